@@ -1,0 +1,1 @@
+"""What the tests, the benchmark and the demo share: installers, a scripted far end, a host."""

@@ -1,0 +1,122 @@
+"""The built file without Open WebUI, loaded and called as the host does it."""
+
+import asyncio
+import sys
+import types
+import uuid
+
+from harness import install
+
+
+def load_pipe_module(function_id="copilot"):
+    module = types.ModuleType(f"function_{function_id}")
+    sys.modules[module.__name__] = module
+    exec(compile(install.PIPE_FILE.read_text(), install.PIPE_FILE, "exec"), vars(module))
+    return module
+
+
+async def eventually(condition, seconds=15):
+    async with asyncio.timeout(seconds):
+        while not (result := condition()):
+            await asyncio.sleep(0.02)
+    return result
+
+
+class Answer:
+    """What the host would show of a reply, and the messages that it would send back next time."""
+
+    def __init__(self):
+        self.text = self.thinking = self.error = ""
+        self.usage, self.events, self.items, self.messages = {}, [], [], []
+
+    @property
+    def statuses(self):
+        return [event["data"]["description"] for event in self.events if event["type"] == "status"]
+
+    @property
+    def notices(self):
+        return self.statuses[-1] if self.statuses else ""
+
+    @property
+    def results(self):
+        return [message["content"] for message in self.messages if message["role"] == "tool"]
+
+    async def emit(self, event):
+        self.events.append(event)
+
+    def _assistant(self):
+        if not self.messages or self.messages[-1]["role"] != "assistant":
+            self.messages.append({"role": "assistant", "content": ""})
+        return self.messages[-1]
+
+    def take(self, chunk):
+        self.usage = chunk.get("usage", self.usage)
+        self.error += chunk.get("error", {}).get("detail", "")
+        for choice in chunk.get("choices", []):
+            delta = choice.get("delta") or choice["message"]
+            self.thinking += delta.get("reasoning_content", "")
+            if text := delta.get("content"):
+                self.text += text
+                self._assistant()["content"] += text
+        if item := chunk.get("item"):
+            self.items.append(item)
+            if item["type"] == "function_call":
+                function = {"name": item["name"], "arguments": item["arguments"]}
+                call = {"id": item["call_id"], "type": "function", "function": function}
+                self._assistant().setdefault("tool_calls", []).append(call)
+            else:
+                text = item["output"][0]["text"]
+                self.messages.append(
+                    {"role": "tool", "tool_call_id": item["call_id"], "content": text}
+                )
+
+
+class DirectChat:
+    def __init__(
+        self, pipe, model="my-llama", user="ann", role="user", chat_id=None, **user_valves
+    ):
+        self.pipe, self.model, self.messages = pipe, model, []
+        self.user = {"id": user, "role": role, "valves": pipe.UserValves(**user_valves)}
+        self.metadata = {"chat_id": str(uuid.uuid4()) if chat_id is None else chat_id}
+        self.tools, self.browser, self.answer = {}, None, Answer()
+
+    async def say(self, content, **body):
+        self.messages.append({"role": "user", "content": content})
+        return await self.reply(**body)
+
+    async def regenerate(self):
+        while self.messages[-1]["role"] != "user":
+            self.messages.pop()
+        return await self.reply()
+
+    async def reply(self, task=None, **body):
+        answer = self.answer = Answer()
+        metadata = {"message_id": "reply", "session_id": self.browser and "socket", **self.metadata}
+        body = {"model": f"copilot.{self.model}", "messages": self.messages, "stream": True, **body}
+        try:
+            result = await self.pipe.pipe(
+                body,
+                __user__=self.user,
+                __metadata__=metadata,
+                __tools__=self.tools,
+                __task__=task,
+                __event_emitter__=answer.emit,
+                __event_call__=self.browser,
+            )
+            if isinstance(result, dict):
+                answer.take(result)
+            else:
+                async for chunk in result:
+                    answer.take(chunk)
+        finally:
+            self.messages += [] if task else answer.messages
+        return answer
+
+    async def stop_when(self, condition, content):
+        """Send a message, and press Stop once the condition holds."""
+        self.answer = Answer()
+        task = asyncio.create_task(self.say(content))
+        await eventually(condition)
+        task.cancel()
+        await asyncio.wait([task])
+        return self.answer

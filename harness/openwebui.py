@@ -1,0 +1,208 @@
+"""A real Open WebUI on loopback, and a user of its API."""
+
+import os
+import socket
+import subprocess
+import time
+import uuid
+
+import httpx
+import psutil
+
+from harness import install
+
+FUNCTION_ID = "github_copilot_official_sdk_pipe"
+PASSWORD = "only-on-loopback"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{condition.__qualname__} did not hold within {seconds} s")
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    """A child process that serves HTTP on loopback."""
+
+    def __init__(self, command, port, log, **options):
+        self.url, self.log = f"http://127.0.0.1:{port}", log
+        with log.open("a") as output:
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, **options)
+        try:
+            wait_until(self._is_up, 600)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _is_up(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"The server ended:\n{self.log.read_text()[-3000:]}")
+        try:
+            return httpx.get(f"{self.url}/health", trust_env=False).is_success
+        except httpx.TransportError:
+            return False
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(15)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+class Host(Server):
+    def __init__(self, folder, version=install.HOST_VERSIONS[0], port=None, python=None, **env):
+        self.version, self.data = version, folder / "data"
+        self.python = python or install.open_webui(version)
+        port = port or free_port()
+        for name in ("data", "static"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        settings = {
+            "DATA_DIR": str(self.data),
+            "STATIC_DIR": str(folder / "static"),
+            "WEBUI_SECRET_KEY": "canary-host-secret-of-at-least-32-bytes",
+            "COPILOT_CLI_PATH": os.environ.get("COPILOT_CLI_PATH") or str(install.runtime()),
+            "OFFLINE_MODE": "true",
+            "RAG_EMBEDDING_ENGINE": "openai",
+            "RAG_OPENAI_API_BASE_URL": f"http://127.0.0.1:{port}/no-embeddings",
+            "ENABLE_OPENAI_API": "false",
+            "ENABLE_OLLAMA_API": "false",
+            "ENABLE_VERSION_UPDATE_CHECK": "false",
+            "ENABLE_EVALUATION_ARENA_MODELS": "false",
+            "ANONYMIZED_TELEMETRY": "false",
+        }
+        command = [
+            self.python.with_name("open-webui"),
+            "serve",
+            "--host=127.0.0.1",
+            f"--port={port}",
+        ]
+        log = folder / f"host-{port}.log"
+        super().__init__(command, port, log, env={**os.environ, **settings, **env}, cwd=folder)
+
+    def runtimes(self):
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if child.name() == "copilot-runtime"]
+
+    def sign_up(self, name="admin"):
+        """The first account is the admin."""
+        form = {"name": name, "email": f"{name}@example.com", "password": PASSWORD}
+        return User(self, User(self, {}).post("/api/v1/auths/signup", form))
+
+
+class User:
+    def __init__(self, host, account):
+        self.host, self.account, self.id = host, account, account.get("id")
+        headers = {"Authorization": f"Bearer {account['token']}"} if account else {}
+        self.http = httpx.Client(base_url=host.url, headers=headers, timeout=280, trust_env=False)
+
+    def request(self, method, path, **options):
+        response = self.http.request(method, path, **options)
+        if not response.is_success:
+            raise RuntimeError(f"{method} {path}: {response.status_code} {response.text[:500]}")
+        return response.json()
+
+    def get(self, path):
+        return self.request("GET", path)
+
+    def post(self, path, body=None):
+        return self.request("POST", path, json=body)
+
+    def add_user(self, name):
+        form = {"name": name, "email": f"{name}@example.com", "password": PASSWORD, "role": "user"}
+        return User(self.host, self.post("/api/v1/auths/add", form))
+
+    def save_function(self, id=FUNCTION_ID, content=None, name="GitHub Copilot"):
+        content = content or install.PIPE_FILE.read_text()
+        form = {"id": id, "name": name, "content": content, "meta": {"description": name}}
+        if any(function["id"] == id for function in self.get("/api/v1/functions/")):
+            self.post(f"/api/v1/functions/id/{id}/update", form)
+        else:
+            self.post("/api/v1/functions/create", form)
+            self.post(f"/api/v1/functions/id/{id}/toggle")
+
+    def set_valves(self, id=FUNCTION_ID, **valves):
+        self.post(f"/api/v1/functions/id/{id}/valves/update", valves)
+        return self.models()
+
+    def set_user_valves(self, **valves):
+        self.post(f"/api/v1/functions/id/{FUNCTION_ID}/valves/user/update", valves)
+
+    def models(self):
+        return {
+            model["id"]: model["name"] for model in self.get("/api/models?refresh=true")["data"]
+        }
+
+    def upload(self, name, content):
+        file = self.request("POST", "/api/v1/files/?process=false", files={"file": (name, content)})
+        return {"type": "file", "id": file["id"], "url": file["id"], "name": name}
+
+    def chat(self, model="my-llama", history=None):
+        return SavedChat(
+            self, model if "." in model or "/" in model else f"{FUNCTION_ID}.{model}", history
+        )
+
+
+class SavedChat:
+    """A saved chat, driven as the browser drives it. `say` returns the stored reply."""
+
+    def __init__(self, user, model, history=None):
+        self.user, self.model = user, model.removeprefix("/")
+        history = history or {"messages": {}, "currentId": None}
+        chat = {"title": "Chat", "models": [self.model], "history": history}
+        self.id = user.post("/api/v1/chats/new", {"chat": chat})["id"]
+        self.leaf, self.question = history["currentId"], None
+
+    def form(self, text=None, files=(), **extra):
+        """Without text, it regenerates the last reply."""
+        if text is not None:
+            self.question = {"id": str(uuid.uuid4()), "parentId": self.leaf, "role": "user"}
+            self.question.update(content=text, files=list(files), childrenIds=[], timestamp=0)
+        self.leaf = str(uuid.uuid4())
+        return {
+            "model": self.model,
+            "stream": True,
+            "chat_id": self.id,
+            "id": self.leaf,
+            "parent_id": self.question["parentId"],
+            "user_message": self.question,
+            "messages": [{"role": "user", "content": self.question["content"]}],
+            **extra,
+        }
+
+    def say(self, text=None, files=(), **extra):
+        self.user.post("/api/chat/completions", self.form(text, files, **extra))
+        return wait_until(self.finished_reply, 120)
+
+    def stored(self):
+        return self.user.get(f"/api/v1/chats/{self.id}")
+
+    def finished_reply(self, id=None):
+        message = self.stored()["chat"]["history"]["messages"].get(id or self.leaf, {})
+        return StoredReply(message) if message.get("done") else None
+
+
+class StoredReply:
+    def __init__(self, message):
+        self.message = message
+        self.output = message.get("output") or []
+        self.usage = message.get("usage")
+        self.error = str(message.get("error") or "")
+        self.statuses = [status.get("description") for status in message.get("statusHistory", [])]
+        parts = (part for item in self.items("message") for part in item["content"])
+        self.text = "".join(part["text"] for part in parts)
+        results = self.items("function_call_output")
+        self.results = [item["output"][0]["text"] for item in results]
+
+    def items(self, kind):
+        return [item for item in self.output if item["type"] == kind]

@@ -1,0 +1,192 @@
+"""A scripted model provider and Copilot API on loopback. It records what it receives."""
+
+import asyncio
+import json
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from harness.wires import STREAMS, Reply, overflow, read_messages, whole
+
+GITHUB_TOKEN = "ghu_invented0token0for0the0fake0api"
+ROUTES = {"/chat/completions": "completions", "/messages": "anthropic", "/responses": "responses"}
+
+
+def official_model(id, multiplier=1.0, window=30_000, supports=(), **extra):
+    limits = {"max_prompt_tokens": window, "max_context_window_tokens": window + 4_000}
+    capabilities = {
+        "type": "chat",
+        "supports": {"streaming": True, "tool_calls": True, "vision": True, **dict(supports)},
+        "limits": {**limits, "max_output_tokens": 4_000},
+    }
+    return {
+        "id": id,
+        "name": id,
+        "model_picker_enabled": True,
+        "capabilities": capabilities,
+        "billing": {"multiplier": multiplier},
+        **extra,
+    }
+
+
+@dataclass
+class Seen:
+    """One model request."""
+
+    number: int
+    wire: str
+    path: str
+    headers: dict
+    body: dict
+    tokens: int
+    hung_up: bool = False
+
+    @property
+    def model(self):
+        return self.body.get("model")
+
+    @property
+    def system(self):
+        return "".join(text for role, text in read_messages(self.body) if role == "system")
+
+    @property
+    def chat(self):
+        return [message for message in read_messages(self.body) if message[0] != "system"]
+
+    @property
+    def tools(self):
+        return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or []]
+
+    @property
+    def is_summary(self):
+        return "<overview>" in self.chat[-1][1] and "<next_steps>" in self.chat[-1][1]
+
+
+class Provider:
+    def __init__(self, tls=None):
+        self.reset()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._run(self._start(tls))
+
+    def reset(self):
+        self.requests = []
+        self.listings = []
+        self.script = deque()
+        self.answer = lambda seen: Reply(f"reply {seen.number}")
+        self.window = None
+        self.models = [{"id": "my-llama"}, {"id": "gpt-4.1"}]
+        self.official_models = [official_model("fake-official")]
+        self.listing_status = 200
+
+    def say(self, *replies):
+        """Queue answers: text, a Reply, or a function of the request."""
+        self.script.extend(replies)
+
+    @property
+    def last(self):
+        return self.requests[-1]
+
+    @property
+    def summaries(self):
+        return [seen for seen in self.requests if seen.is_summary]
+
+    def close(self):
+        self._run(self._runner.cleanup())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _start(self, tls):
+        app = web.Application(client_max_size=2**30)
+        app.router.add_route("*", "/{path:.*}", self._route)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._runner.addresses[0][1]}"
+
+    async def _route(self, request):
+        if request.path == "/copilot_internal/user":
+            return self._github_user(request)
+        if request.path in ("/models", "/v1/models", "/capi/models", "/openai/v1/models"):
+            self.listings.append(request)
+            if self.listing_status != 200:
+                return web.json_response({"error": {"message": "no"}}, status=self.listing_status)
+            official = request.path == "/capi/models"
+            return web.json_response({"data": self.official_models if official else self.models})
+        if request.path.endswith("/embeddings"):
+            texts = (await request.json())["input"]
+            return web.json_response({"data": [{"embedding": [1.0, 0.5]} for _ in texts]})
+        for suffix, wire in ROUTES.items():
+            if request.path.endswith(suffix):
+                return await self._infer(request, wire)
+        raise web.HTTPNotFound
+
+    def _github_user(self, request):
+        if GITHUB_TOKEN not in request.headers.get("Authorization", ""):
+            return web.json_response({"message": "Bad credentials"}, status=401)
+        quota = {
+            "entitlement": 300,
+            "remaining": 200,
+            "percent_remaining": 66.7,
+            "overage_count": 0,
+            "overage_permitted": False,
+            "unlimited": False,
+        }
+        user = {"login": "tester", "copilot_plan": "individual"}
+        user["endpoints"] = {"api": f"{self.url}/capi"}
+        return web.json_response({**user, "quota_snapshots": {"premium_interactions": quota}})
+
+    def _choose(self, seen):
+        if seen.is_summary:
+            return Reply(f"<overview>SUMMARY {seen.number}</overview>")
+        reply = self.script.popleft() if self.script else self.answer
+        reply = reply(seen) if callable(reply) else reply
+        return Reply(reply) if isinstance(reply, str) else reply
+
+    async def _infer(self, request, wire):
+        raw = await request.read()
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        number = len(self.requests) + 1
+        seen = Seen(number, wire, request.path_qs, headers, json.loads(raw), len(raw) // 4)
+        self.requests.append(seen)
+        if self.window and seen.tokens > self.window:
+            return web.json_response(overflow(wire, seen.tokens, self.window), status=400)
+        reply = self._choose(seen)
+        if reply.status != 200:
+            error = {"error": {"message": reply.text}}
+            return web.json_response(error, status=reply.status, headers=reply.headers)
+        try:
+            if reply.end == "silent":
+                await asyncio.Event().wait()
+            if not seen.body.get("stream"):
+                await asyncio.sleep(reply.pause)
+                return web.json_response(whole(wire, reply, seen))
+            return await self._stream(request, reply, seen)
+        except (asyncio.CancelledError, ConnectionError):
+            seen.hung_up = True
+            raise
+
+    async def _stream(self, request, reply, seen):
+        response = web.StreamResponse(
+            headers={"Content-Type": "text/event-stream", **reply.headers}
+        )
+        await response.prepare(request)
+        for event in STREAMS[seen.wire](reply, seen):
+            if event is None:
+                if reply.end == "stall":
+                    await asyncio.Event().wait()
+                if reply.end == "cut":
+                    await asyncio.sleep(0.1)
+                    request.transport.close()
+                    return response
+                continue
+            name = f"event: {event['type']}\n" if seen.wire != "completions" else ""
+            data = event if isinstance(event, str) else json.dumps(event)
+            await response.write(f"{name}data: {data}\n\n".encode())
+            if reply.pause:
+                await asyncio.sleep(reply.pause)
+        return response

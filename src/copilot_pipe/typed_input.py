@@ -1,0 +1,90 @@
+"""Typed input: lists, sizes, switches and addresses, as people really write them."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+
+from yarl import URL
+
+from .errors import PipeError
+
+SMALLEST_WINDOW = 1_000
+SWITCH_WORDS = {
+    **dict.fromkeys(("true", "on", "yes", "1"), True),
+    **dict.fromkeys(("false", "off", "no", "0"), False),
+}
+
+
+def tidy(text: str) -> str:
+    """Undo what keyboards and clipboards add: full-width signs, invisible marks, spaces."""
+    return re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFKC", text)).strip()
+
+
+def read_list(text: str) -> tuple[str, ...]:
+    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", tidy(text)))
+    return tuple(dict.fromkeys(item for item in items if item))
+
+
+def read_switch(name: str, value: object) -> bool | None:
+    """None means inherit."""
+    word = tidy(str(value)).lower()
+    if value is None or word in ("", "inherit"):
+        return None
+    if word not in SWITCH_WORDS:
+        raise PipeError("bad_choice", name=name, value=value, choices="on, off, inherit")
+    return SWITCH_WORDS[word]
+
+
+def read_windows(text: str) -> dict[str, int]:
+    """`32k`, or `model=size` pairs. The key "" holds the size for every other model."""
+    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
+    windows: dict[str, int] = {}
+    for item in read_list(ungrouped):
+        found = re.fullmatch(r"(?:([^=]+?)\s*[=:]\s*)?(\d+(?:\.\d+)?)\s*([km]?)", item.lower())
+        size = int(float(found[2]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[3]]) if found else 0
+        if not found or size < SMALLEST_WINDOW or windows.setdefault(found[1] or "", size) != size:
+            raise PipeError("bad_window", value=item)
+    return windows
+
+
+def read_json(name: str, text: str) -> object:
+    try:
+        return json.loads(text.strip().lstrip("\ufeff"))
+    except json.JSONDecodeError as error:
+        # The text may hold a secret, so name only the place.
+        raise PipeError("bad_json", name=name, line=error.lineno, column=error.colno) from None
+
+
+def read_pairs(name: str, value: object) -> dict[str, str]:
+    """A JSON object of names and plain values."""
+    if isinstance(value, str):
+        value = read_json(name, value) if tidy(value) else {}
+    if not isinstance(value, dict) or not all(
+        re.fullmatch(r"[\w-]+", key.strip(), re.ASCII)
+        and isinstance(item, str | int | float)
+        and str(item).strip().isprintable()
+        for key, item in value.items()
+    ):
+        raise PipeError("bad_pairs", name=name)
+    return {key.strip(): str(item).strip() for key, item in value.items()}
+
+
+def read_secret(name: str, text: str) -> str:
+    secret = re.sub(r"(?i)^bearer\s+", "", tidy(text).strip("\"'"))
+    if not (secret.isascii() and secret.isprintable()):
+        raise PipeError("bad_secret", name=name)
+    return secret
+
+
+def read_base_url(name: str, text: str) -> URL:
+    """The endpoint's root, also when the address of one of its routes was pasted."""
+    try:
+        url = URL(tidy(text).strip("\"'"))
+    except ValueError:
+        raise PipeError("bad_url", name=name) from None
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+        raise PipeError("bad_url", name=name)
+    root = re.sub(r"(/(chat/completions|responses|messages|models))?/*$", "", url.path)
+    return url.with_path(root).with_query(url.query)
