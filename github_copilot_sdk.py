@@ -1912,7 +1912,8 @@ WITHHELD_ARGUMENTS = {
     "task": ("model", "reasoning_effort", "context_tier", "mode"),
     "bash": ("detach", "shellId"),
 }
-TIMESTAMP = re.compile(r"\A<current_datetime>[^<]*</current_datetime>\n\n")
+IMAGE_CAPTION = "Attached image"
+TIMESTAMP = re.compile(r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)")
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
@@ -1937,7 +1938,7 @@ def read_parameters(body: Json) -> Json:
 
 
 def remove_runtime_additions(body: Json) -> None:
-    """Leave the messages as they are on screen, so that a rebuilt session sends the same bytes."""
+    """Leave the messages as they are on screen, so that a rebuilt session sends the same prompt."""
     for message in body.get("messages") or body.get("input") or []:
         for key in [key for key in message if key.startswith("__copilot")]:
             del message[key]
@@ -1950,7 +1951,10 @@ def remove_runtime_additions(body: Json) -> None:
             for part in content:
                 if "text" in part:
                     part["text"] = TIMESTAMP.sub("", part["text"])
-            message["content"] = [part for part in content if part.get("text") != ""] or content
+            if any("image" in part.get("type", "") for part in content):
+                message["content"] = [
+                    p for p in content if p.get("text") not in ("", IMAGE_CAPTION)
+                ]
     for tool in body.get("tools") or []:
         function = tool.get("function", tool)
         schema = function.get("parameters") or function.get("input_schema") or {}
@@ -2449,11 +2453,14 @@ class Runtime:
 
     async def stop(self) -> None:
         """No need to be gentle: its sessions are a cache, and are deleted with it."""
+        process = self.client._cli_process  # the SDK leaves its pipes to the garbage collector
         await self.client.force_stop()
-        await asyncio.to_thread(self._clean_up)
+        await asyncio.to_thread(self._clean_up, process)
 
-    def _clean_up(self) -> None:
+    def _clean_up(self, process: Any) -> None:
         end_commands("COPILOT_HOME", self.folder)
+        for pipe in (process.stdin, process.stdout, process.stderr) if process else ():
+            pipe.close()
         remove_folder(self.folder)
         remove_folder(self.temp_dir)
 
@@ -2668,9 +2675,15 @@ class Session:
                     await self.runtime.client.delete_session(self.id)
         except Exception as error:
             log.warning("A Copilot session did not close cleanly: %r", error)
+        await asyncio.to_thread(self._clean_up)
+
+    def _clean_up(self) -> None:
         if self.used_shell:
-            await asyncio.to_thread(end_commands, "COPILOT_AGENT_SESSION_ID", self.id)
-        await asyncio.to_thread(remove_folder, self.folder)
+            end_commands("COPILOT_AGENT_SESSION_ID", self.id)
+        remove_folder(self.folder)
+        (self.folder.parent / ".session-operation-locks" / f"{self.id}.lock").unlink(
+            missing_ok=True
+        )
 
 
 class SessionPool:

@@ -147,17 +147,23 @@ class User:
         file = self.request("POST", "/api/v1/files/?process=false", files={"file": (name, content)})
         return {"type": "file", "id": file["id"], "url": file["id"], "name": name}
 
-    def chat(self, model="my-llama", history=None):
-        return SavedChat(
-            self, model if "." in model or "/" in model else f"{FUNCTION_ID}.{model}", history
-        )
+    def add_model(self, id, base, **custom_params):
+        form = {"id": id, "name": id, "base_model_id": f"{FUNCTION_ID}.{base}", "meta": {}}
+        everyone = {"principal_type": "user", "principal_id": "*", "permission": "read"}
+        params = {"system": "You are a pirate.", "custom_params": custom_params}
+        self.post("/api/v1/models/create", {**form, "params": params, "access_grants": [everyone]})
+        self.models()
+        return id
+
+    def chat(self, model=f"{FUNCTION_ID}.my-llama", history=None):
+        return SavedChat(self, model, history)
 
 
 class SavedChat:
     """A saved chat, driven as the browser drives it. `say` returns the stored reply."""
 
     def __init__(self, user, model, history=None):
-        self.user, self.model = user, model.removeprefix("/")
+        self.user, self.model = user, model
         history = history or {"messages": {}, "currentId": None}
         chat = {"title": "Chat", "models": [self.model], "history": history}
         self.id = user.post("/api/v1/chats/new", {"chat": chat})["id"]

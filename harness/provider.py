@@ -15,11 +15,11 @@ ROUTES = {"/chat/completions": "completions", "/messages": "anthropic", "/respon
 
 
 def official_model(id, multiplier=1.0, window=30_000, supports=(), **extra):
-    limits = {"max_prompt_tokens": window, "max_context_window_tokens": window + 4_000}
+    limits = {"max_prompt_tokens": window, "max_context_window_tokens": window + 16_000}
     capabilities = {
         "type": "chat",
         "supports": {"streaming": True, "tool_calls": True, "vision": True, **dict(supports)},
-        "limits": {**limits, "max_output_tokens": 4_000},
+        "limits": {**limits, "max_output_tokens": 16_000},
     }
     return {
         "id": id,

@@ -15,7 +15,7 @@ class Reply:
     status: int = 200
     headers: dict = field(default_factory=dict)
     pause: float = 0  # seconds between events
-    end: str = "finish"  # or "cut", "stall", "silent"
+    end: str = "finish"  # or "length", "cut", "stall", "silent"
 
     @property
     def pieces(self):
@@ -84,7 +84,7 @@ def completions(reply, seen):
         entry = {"index": index, "id": f"call_{seen.number}_{index}", "type": "function"}
         yield chunk({"tool_calls": [{**entry, "function": function}]})
     yield None
-    yield chunk({}, "tool_calls" if reply.calls else "stop")
+    yield chunk({}, "tool_calls" if reply.calls else "length" if reply.end == "length" else "stop")
     usage = {
         "prompt_tokens": seen.tokens,
         "completion_tokens": 7,
@@ -137,7 +137,8 @@ def responses(reply, seen):
         items.append((item, "output_text", reply.pieces))
     for index, (name, arguments) in enumerate(reply.calls):
         item = {"type": "function_call", "call_id": f"call_{seen.number}_{index}", "name": name}
-        items.append(({**item, "arguments": json.dumps(arguments)}, "", []))
+        freeform = {"type": "custom_tool_call", **arguments} if name == "apply_patch" else {}
+        items.append(({**item, "arguments": json.dumps(arguments), **freeform}, "", []))
     for index, (item, kind, pieces) in enumerate(items):
         item.update(id=f"item_{seen.number}_{index}", status="completed")
         place = {"output_index": index, "item_id": item["id"], "content_index": 0}

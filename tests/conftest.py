@@ -3,6 +3,12 @@ import pytest
 from harness.provider import Provider
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--host", action="append", help="an Open WebUI version; default: all supported"
+    )
+
+
 @pytest.fixture(scope="session")
 def shared_provider():
     provider = Provider()

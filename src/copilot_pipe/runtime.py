@@ -122,10 +122,13 @@ class Runtime:
 
     async def stop(self) -> None:
         """No need to be gentle: its sessions are a cache, and are deleted with it."""
+        process = self.client._cli_process  # the SDK leaves its pipes to the garbage collector
         await self.client.force_stop()
-        await asyncio.to_thread(self._clean_up)
+        await asyncio.to_thread(self._clean_up, process)
 
-    def _clean_up(self) -> None:
+    def _clean_up(self, process: Any) -> None:
         end_commands("COPILOT_HOME", self.folder)
+        for pipe in (process.stdin, process.stdout, process.stderr) if process else ():
+            pipe.close()
         remove_folder(self.folder)
         remove_folder(self.temp_dir)

@@ -110,9 +110,15 @@ class Session:
                     await self.runtime.client.delete_session(self.id)
         except Exception as error:
             log.warning("A Copilot session did not close cleanly: %r", error)
+        await asyncio.to_thread(self._clean_up)
+
+    def _clean_up(self) -> None:
         if self.used_shell:
-            await asyncio.to_thread(end_commands, "COPILOT_AGENT_SESSION_ID", self.id)
-        await asyncio.to_thread(remove_folder, self.folder)
+            end_commands("COPILOT_AGENT_SESSION_ID", self.id)
+        remove_folder(self.folder)
+        (self.folder.parent / ".session-operation-locks" / f"{self.id}.lock").unlink(
+            missing_ok=True
+        )
 
 
 class SessionPool:

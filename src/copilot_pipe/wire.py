@@ -34,7 +34,8 @@ WITHHELD_ARGUMENTS = {
     "task": ("model", "reasoning_effort", "context_tier", "mode"),
     "bash": ("detach", "shellId"),
 }
-TIMESTAMP = re.compile(r"\A<current_datetime>[^<]*</current_datetime>\n\n")
+IMAGE_CAPTION = "Attached image"
+TIMESTAMP = re.compile(r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)")
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
@@ -59,7 +60,7 @@ def read_parameters(body: Json) -> Json:
 
 
 def remove_runtime_additions(body: Json) -> None:
-    """Leave the messages as they are on screen, so that a rebuilt session sends the same bytes."""
+    """Leave the messages as they are on screen, so that a rebuilt session sends the same prompt."""
     for message in body.get("messages") or body.get("input") or []:
         for key in [key for key in message if key.startswith("__copilot")]:
             del message[key]
@@ -72,7 +73,10 @@ def remove_runtime_additions(body: Json) -> None:
             for part in content:
                 if "text" in part:
                     part["text"] = TIMESTAMP.sub("", part["text"])
-            message["content"] = [part for part in content if part.get("text") != ""] or content
+            if any("image" in part.get("type", "") for part in content):
+                message["content"] = [
+                    p for p in content if p.get("text") not in ("", IMAGE_CAPTION)
+                ]
     for tool in body.get("tools") or []:
         function = tool.get("function", tool)
         schema = function.get("parameters") or function.get("input_schema") or {}

@@ -117,6 +117,7 @@ async def test_reasoning_effort_goes_to_official_models_that_support_it(make_pip
 async def test_official_models_on_other_wires(make_pipe, provider, route, wire):
     provider.official_models = [official_model("other", supported_endpoints=[route, f"ws:{route}"])]
     answer = await DirectChat(make_pipe(official=True), "github_copilot_sdk-other").say("hi")
+    assert answer.error == ""
     assert (answer.text, provider.last.wire) == ("reply 1", wire)
 
 

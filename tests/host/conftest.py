@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from harness import install
+from harness.openwebui import Host
+from harness.provider import GITHUB_TOKEN
+
+QUIET_TASKS = ("TITLE", "TAGS", "FOLLOW_UP", "RETRIEVAL_QUERY", "AUTOCOMPLETE")
+
+
+def pytest_generate_tests(metafunc):
+    if "version" in metafunc.fixturenames:
+        versions = metafunc.config.getoption("--host") or install.HOST_VERSIONS
+        metafunc.parametrize("version", versions, scope="package")
+
+
+@pytest.fixture(scope="package")
+def host(version, tmp_path_factory, shared_provider):
+    install.sandbox_programs()
+    host = Host(
+        tmp_path_factory.mktemp("host"),
+        version,
+        BYPASS_MODEL_ACCESS_CONTROL="true",
+        USER_PERMISSIONS_WORKSPACE_MODELS_ACCESS="true",
+        USER_PERMISSIONS_WORKSPACE_SKILLS_ACCESS="true",
+        RAG_OPENAI_API_BASE_URL=f"{shared_provider.url}/v1",
+        **{f"ENABLE_{task}_GENERATION": "false" for task in QUIET_TASKS},
+    )
+    try:
+        host.admin = host.sign_up()
+        host.admin.save_function()
+        host.ann, host.bob = host.admin.add_user("ann"), host.admin.add_user("bob")
+        yield host
+    finally:
+        host.stop()
+
+
+@pytest.fixture
+def valves(provider):
+    return {
+        "GH_TOKEN": GITHUB_TOKEN,
+        "BYOK_BASE_URL": f"{provider.url}/v1",
+        "BYOK_API_KEY": "sk-admin-key",
+        "MODEL_CACHE_TTL": 0,
+        "CUSTOM_ENV_VARS": json.dumps({"COPILOT_DEBUG_GITHUB_API_URL": provider.url}),
+    }
+
+
+@pytest.fixture
+def admin(host, valves):
+    host.admin.set_valves(**valves)
+    return host.admin
+
+
+@pytest.fixture
+def ann(host, admin):
+    host.ann.set_user_valves()
+    return host.ann
+
+
+@pytest.fixture
+def bob(host, admin):
+    return host.bob
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    from harness.browser import launch
+
+    with sync_playwright() as playwright:
+        yield launch(playwright)
+
+
+@pytest.fixture
+def open_tab(browser, request):
+    from harness.browser import Tab
+
+    tabs = []
+
+    def open_tab(user, path="/?model=github_copilot_official_sdk_pipe.my-llama", **options):
+        tabs.append(Tab(browser, user, path, **options))
+        return tabs[-1]
+
+    yield open_tab
+    for tab in tabs:
+        tab.screenshot(request.node.originalname)
+        tab.context.close()

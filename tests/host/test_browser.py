@@ -1,0 +1,178 @@
+"""What a person sees and does. Screenshots land in .cache/screenshots."""
+
+import re
+
+from playwright.sync_api import expect
+
+from harness.openwebui import FUNCTION_ID, wait_until
+from harness.wires import Reply, call
+
+SALES = "month,units\nJan,120\nFeb,150\nMar,90\nApr,210\n"
+ANALYSIS = """python - <<'END'
+import pandas, matplotlib.pyplot as plot
+sales = pandas.read_csv("sales 2026.csv")
+sales.plot.bar(x="month", y="units", figsize=(5, 2.2), rot=0)
+plot.tight_layout(); plot.savefig("chart.png")
+print("total", sales.units.sum())
+END"""
+REPORT = """<h3>Draft report</h3><p style="height: 60px">570 units sold; April was the best month.</p>
+<button data-openwebui-prompt="Why did March dip?" data-openwebui-action="fill">Ask about March</button>
+<button onclick="OpenWebUIBridge.submit('Forecast May')">Forecast</button>"""
+
+
+def publish(name):
+    return call("publish_file_from_workspace", filename=name)
+
+
+def test_an_admin_sets_valves_and_chats(admin, provider, open_tab):
+    admin.set_valves()
+    tab = open_tab(admin, "/admin/functions")
+    tab.page.get_by_label("Valves").first.click()
+    for label, value in (
+        ("Byok Base Url", f"{provider.url}/v1/"),
+        ("Byok Api Key", "sk-typed-key"),
+    ):
+        row = tab.page.locator("div.w-full", has=tab.page.get_by_text(label, exact=True))
+        row = row.filter(has=tab.page.get_by_role("button")).last.locator("..")
+        row.get_by_role("button", name="Default").click()
+        row.locator("input, textarea").first.fill(value)
+    expect(row.locator("input")).to_have_attribute("type", "password")
+    tab.screenshot("valves")
+    tab.page.get_by_role("button", name="Save").click()
+    wait_until(lambda: f"{FUNCTION_ID}.my-llama" in admin.models())
+
+    tab.page.goto(f"{admin.host.url}/?model={FUNCTION_ID}.my-llama")
+    provider.say(Reply("Hello from the model", reasoning="A greeting."))
+    tab.say("Hello", "Hello from the model")
+    assert provider.last.headers["authorization"] == "Bearer sk-typed-key"
+    tab.say("/context ", "Who pays")
+    tab.say("/doctor ", "everyone has a sandboxed one")
+
+
+def test_regenerate_edit_stop_and_continue(ann, provider, open_tab):
+    tab = open_tab(ann)
+    tab.say("one", "reply 1")
+    tab.say("two", "reply 2")
+    first = [("user", "one"), ("assistant", "reply 1")]
+    tab.page.locator("[aria-label=Regenerate]").last.click()
+    tab.page.get_by_text("Try Again").click()
+    tab.sees("reply 3")
+    tab.settled()
+    assert provider.last.chat == [*first, ("user", "two")]
+
+    tab.page.locator(".edit-user-message-button").last.dispatch_event("click")
+    tab.page.locator("textarea[id^=message-edit]").fill("second")
+    tab.page.locator("#confirm-edit-message-button").click()
+    tab.sees("reply 4")
+    tab.settled()
+    assert provider.last.chat == [*first, ("user", "second")]
+
+    provider.say(Reply("half of it", end="stall"))
+    tab.send("three")
+    tab.sees("half of it")
+    tab.press("Stop")
+    wait_until(lambda: provider.last.hung_up)
+    tab.sees("Stopped.")
+    provider.say(" and the rest")
+    tab.press("Continue Response")
+    tab.sees("and the rest")
+    tab.settled()
+    assert provider.last.chat[-2] == ("assistant", "half of it")
+    tab.say("four", "reply 7")
+    assert re.fullmatch(r"half of it\s+and the rest", provider.last.chat[-2][1])
+
+
+def test_a_temporary_chat_and_replies_side_by_side(ann, provider, open_tab):
+    models = f"{FUNCTION_ID}.my-llama,{FUNCTION_ID}.github_copilot_sdk-fake-official"
+    provider.answer = lambda seen: f"{seen.model} heard {seen.chat[-1][1]}"
+    tab = open_tab(ann, f"/?temporary-chat=true&models={models}")
+    for word in ("one", "two"):
+        tab.say(word, f"my-llama heard {word}")
+        tab.sees(f"fake-official heard {word}")
+    assert [[role for role, _ in seen.chat] for seen in provider.requests[2:]] == [
+        ["user", "assistant", "user"]
+    ] * 2
+
+
+def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_tab):
+    admin.set_valves(**valves, BYOK_CONTEXT_WINDOW="32k")
+    provider.window = 32_000
+    chat = ann.chat()
+    provider.say(*(Reply("the " * 7_000),) * 4)
+    for number in range(4):
+        chat.say(f"问题 {number}")
+    tab = open_tab(ann, f"/c/{chat.id}", locale="zh-CN")
+    tab.send("继续")
+    tab.sees("INFINITE_SESSION_BYOK 已关闭")
+    tab.send("/compact ")
+    tab.sees("对话已压缩")
+    assert len(provider.summaries) == 1
+
+
+def test_a_question_and_a_failed_card(ann, provider, open_tab, version):
+    provider.say(
+        call("ask_user", question="Which colour?", choices=["Red", "Blue"]),
+        call("bash", command="printf 'a \"b\" <c>\\n'; exit 3", description="Fail"),
+        "All done",
+    )
+    tab = open_tab(ann)
+    tab.send("Paint it")
+    tab.sees("Which colour?")
+    tab.screenshot("question")
+    if version == "0.10.2":
+        tab.page.locator("textarea").last.fill("Blue")
+        tab.page.get_by_role("button", name="Confirm").click()
+    else:
+        tab.page.get_by_role("button", name="Blue").click()
+    tab.sees("All done")
+    tab.settled()
+    assert "Blue" in provider.requests[1].chat[-1][1]
+    tab.page.reload()
+    tab.page.get_by_text("Explored").click()
+    tab.page.get_by_text(re.compile(r"^(View Result from )?bash$")).last.click()
+    tab.sees('a "b" <c>')
+    assert len(provider.requests) == 3
+
+
+def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path):
+    (tmp_path / "sales 2026.csv").write_text(SALES)
+    tab = open_tab(ann, color_scheme="dark")
+    expect(tab.page.locator("#chat-input")).to_be_visible()
+    tab.page.locator("input[type=file][multiple]").first.set_input_files(
+        tmp_path / "sales 2026.csv"
+    )
+    wait_until(
+        lambda: tab.page.wait_for_timeout(50) or "completed" in str(ann.get("/api/v1/files/"))
+    )
+    todos = [{"title": "Analyse", "status": "done"}, {"title": "Report", "status": "in_progress"}]
+    provider.say(
+        call("bash", command=ANALYSIS, description="Analyse"),
+        call("update_todos", todos=todos),
+        call("create", path="report.html", file_text=REPORT),
+        publish("chart.png"),
+        publish("report.html"),
+        "You sold **570 units**. The chart and a draft report are above.",
+    )
+    tab.say("Analyse these sales, and give me a chart and a report.", "a draft report are above")
+    assert "total 570" in provider.requests[1].chat[-1][1]
+    chart = tab.page.locator("img[src*='/api/v1/files/']").first
+    expect(chart).to_have_js_property("naturalWidth", 500)
+    tab.page.mouse.move(0, 0)
+    tab.screenshot("report")
+
+    edit = call("edit", path="report.html", old_str="Draft", new_str="Final")
+    provider.say(edit, publish("report.html"), "Here is the final version.")
+    tab.say("Make it final.", "the final version")
+    tab.page.reload()
+    expect(tab.page.locator("iframe")).to_have_count(2)
+    frame = tab.page.locator("iframe").last.content_frame
+    expect(frame.locator("h3")).to_have_text("Final report")
+    expect(frame.locator("html")).to_have_attribute("data-theme", "dark")
+    fits = "html => Math.abs(html.offsetHeight - innerHeight) < 2"
+    wait_until(lambda: frame.locator("html").evaluate(fits))
+    frame.get_by_text("Ask about March").click()
+    expect(tab.page.locator("#chat-input")).to_have_text("Why did March dip?")
+    frame.get_by_text("Forecast").click()
+    tab.page.get_by_role("button", name="Confirm").click()
+    tab.sees("reply 10")
+    assert provider.last.chat[-1][1].endswith("Forecast May")

@@ -1,0 +1,299 @@
+"""The agent's tools, and what they cannot reach."""
+
+import asyncio
+import json
+import shutil
+import sys
+import zipfile
+
+import pytest
+
+from harness.direct import DirectChat
+from harness.provider import official_model
+from harness.wires import Reply, call
+
+
+def bash(command):
+    return call("bash", command=command, description="run")
+
+
+def delegate(**more):
+    return call(
+        "task", agent_type="helper", name="help", description="help", prompt="do it", **more
+    )
+
+
+def browser(*answers):
+    async def answer(event):
+        answer.seen.append(event)
+        return answers[len(answer.seen) - 1]
+
+    answer.seen = []
+    return answer
+
+
+@pytest.fixture
+def canary(data, monkeypatch):
+    monkeypatch.setenv("WEBUI_SECRET_KEY", "CANARY-variable")
+    for name in ("webui.db", "uploads/file", "copilot_workspace/bob/chat/file", "../elsewhere"):
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        (data / name).write_text("CANARY-file")
+    return data / "webui.db"
+
+
+@pytest.fixture
+def no_sandbox(tmp_path):
+    """Valves under which the runtime finds a shell but no bubblewrap."""
+    (tmp_path / "bin").mkdir()
+    for name in ("bash", "sh", "mkdir"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    return {"CUSTOM_ENV_VARS": json.dumps({"PATH": str(tmp_path / "bin")})}
+
+
+async def test_the_sandbox_runs_python_and_reaches_nothing_else(pipe, provider, canary, data):
+    provider.say(bash('echo CANARY-temp | tee "$TMPDIR/left" /tmp/left "$HOME/left"; mktemp'), "ok")
+    await DirectChat(pipe, user="bob").say("CANARY-chat")
+    provider.say(
+        bash("python -c 'import aiohttp; print(6 * 7)' | tee mine.txt"),
+        bash(f'grep -rs CANARY- {data.parent} "$TMPDIR" /tmp/left; env; cat /proc/*/environ'),
+        bash(f"python -c \"import urllib.request as u; u.urlopen('{provider.url}/models')\""),
+        bash("ls /etc/shadow; test -s /etc/shadow && echo readable"),
+        call("grep", pattern="42"),
+    )
+    listings = len(provider.listings)
+    answer = await DirectChat(pipe, chat_id="chat").say("hi")
+    assert answer.results[0].startswith("42") and "mine.txt" in answer.results[4]
+    assert (data / "copilot_workspace/ann/chat/mine.txt").read_text() == "42\n"
+    assert "PATH=" in answer.results[1] and "sk-admin-key" not in answer.results[1]
+    assert not any(
+        f"CANARY-{kind}" in answer.results[1] for kind in ("variable", "file", "temp", "chat")
+    )
+    assert "refused" in answer.results[2] and len(provider.listings) == listings
+    assert "readable" not in answer.results[3]
+    assert [item["status"] for item in answer.items[1::2]][2] == "failed"
+
+
+async def test_a_data_folder_inside_the_library_stays_hidden(
+    make_pipe, provider, tmp_path, monkeypatch
+):
+    package = tmp_path / "prefix/lib/site-packages/host"
+    (package / "data").mkdir(parents=True)
+    (package / "data/webui.db").write_text("CANARY")
+    (package / "code.py").write_text("library")
+    monkeypatch.setenv("DATA_DIR", str(package / "data"))
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "prefix"))
+    provider.say(
+        bash(f"cat {package}/code.py {package}/data/webui.db; echo mine > note"),
+        call("view", path=str(package / "data/copilot_workspace/ann/chat/note")),
+    )
+    results = (await DirectChat(make_pipe(), chat_id="chat").say("hi")).results
+    assert "library" in results[0] and "CANARY" not in results[0] and "mine" in results[1]
+
+
+@pytest.mark.parametrize("access", ["auto", "off", "unconfined_everyone"])
+async def test_file_tools_stay_inside_the_workspace(make_pipe, provider, canary, data, access):
+    workspace = data / "copilot_workspace/ann/chat"
+    workspace.mkdir(parents=True)
+    (workspace / "link").symlink_to(canary)
+    (workspace / "door").symlink_to(data)
+    (workspace / "dangling").symlink_to(data / "planted")
+    provider.say(
+        call("view", path=str(canary)),
+        call("view", path=str(workspace / "link")),
+        call("view", path="../../bob/chat/file"),
+        call("grep", pattern="CANARY", paths=[str(workspace), str(data)], output_mode="content"),
+        call("grep", pattern="CANARY", paths="door", output_mode="content"),
+        call("grep", pattern="CANARY", output_mode="content"),
+        call("glob", pattern="*.db", paths=str(data)),
+        call("edit", path=str(workspace / "link"), old_str="CANARY", new_str="changed"),
+        call("create", path=str(workspace / "door/planted"), file_text="x"),
+        call("create", path=str(workspace / "dangling"), file_text="x"),
+        call("create", path=str(workspace / "fine.txt"), file_text="fine"),
+    )
+    answer = await DirectChat(make_pipe(SHELL_ACCESS=access), chat_id="chat").say("hi")
+    assert len(answer.results) == 11 and "CANARY-file" not in str(answer.results)
+    assert "webui.db" not in answer.results[6]
+    assert canary.read_text() == "CANARY-file" and not (data / "planted").exists()
+    assert (workspace / "fine.txt").read_text() == "fine"
+    assert ("bash" in provider.last.tools) == (access != "off")
+
+
+async def test_a_patch_cannot_move_a_file_out(make_pipe, provider, canary, data):
+    def patch(body):
+        return call("apply_patch", input=f"*** Begin Patch\n{body}\n*** End Patch\n")
+
+    provider.say(
+        patch("*** Add File: note.txt\n+mine"),
+        patch(f"*** Update File: note.txt\n*** Move to: {data}/planted\n@@\n-mine\n+moved"),
+        patch(f"*** Update File: {canary}\n*** Move to: taken.txt\n@@\n-CANARY-file\n+x"),
+        patch(f"*** Delete File: {canary}"),
+    )
+    provider.official_models = [official_model("gpt-5.4", supported_endpoints=["/responses"])]
+    pipe = make_pipe(official=True, SHELL_ACCESS="off")
+    answer = await DirectChat(pipe, "copilot-gpt-5.4", chat_id="chat").say("hi")
+    assert "apply_patch" in provider.last.tools
+    assert (data / "copilot_workspace/ann/chat/note.txt").read_text() == "mine\n", answer.results
+    assert canary.read_text() == "CANARY-file" and not (data / "planted").exists()
+
+
+async def test_without_a_sandbox_users_have_no_shell_and_admins_confirm(
+    make_pipe, provider, no_sandbox
+):
+    pipe = make_pipe(**no_sandbox)
+    for chat in (DirectChat(pipe), DirectChat(pipe, role="admin")):
+        provider.say(bash("echo ran-$((1+1))"), "ok")
+        assert "ran-2" not in (await chat.say("hi")).results[0]
+        assert "bash" not in provider.last.tools
+
+    chat.browser = browser(True, False, {"error": "Client session disconnected."})
+    provider.say(*[bash("echo ran-$((1+1)) # ```")] * 3)
+    results = (await chat.say("hi")).results
+    assert ["ran-2" in result for result in results] == [True, False, False]
+    assert chat.browser.seen[0]["data"]["message"] == "````\necho ran-$((1+1)) # ```\n````"
+    report = (await chat.say("/doctor")).text
+    assert "admins confirm each command" in report and "bubblewrap" in report and "Docker" in report
+
+
+async def test_unconfined_for_admins_only(make_pipe, provider, canary):
+    pipe = make_pipe(SHELL_ACCESS="unconfined_admins")
+    for role, reads in (("admin", True), ("user", False)):
+        provider.say(bash(f"cat {canary}; env"), "ok")
+        (result,) = (await DirectChat(pipe, role=role).say("hi")).results
+        assert ("CANARY-file" in result) == reads and "CANARY-variable" not in result
+
+
+async def test_installed_packages_persist_for_one_user(make_pipe, provider, data):
+    workspace = data / "copilot_workspace/ann/first"
+    workspace.mkdir(parents=True)
+    with zipfile.ZipFile(workspace / "anns-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("anns.py", "print('imported')")
+        wheel.writestr(
+            "anns-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: anns\nVersion: 1\n"
+        )
+        wheel.writestr("anns-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("anns-1.dist-info/RECORD", "")
+    pipe = make_pipe(SANDBOX_NETWORK=True)
+    loopback = (
+        f"python -c \"import urllib.request as u; u.urlopen('{provider.url}/models', timeout=3)\""
+    )
+    install = "python -m pip install --no-index --disable-pip-version-check *.whl"
+    provider.say(bash(install), bash(loopback), "ok")
+    results = (await DirectChat(pipe, chat_id="first").say("hi")).results
+    assert "Successfully installed" in results[0]
+    assert "Error" in results[1] and len(provider.listings) == 1
+    for user, works in (("ann", True), ("bob", False)):
+        provider.say(bash("python -c 'import anns'"), "ok")
+        assert ("imported" in (await DirectChat(pipe, user=user).say("hi")).results[0]) == works
+
+
+async def test_large_output_lands_in_the_workspace(pipe, provider, data):
+    provider.say(bash("seq 100000"))
+    (result,) = (await DirectChat(pipe, chat_id="chat").say("hi")).results
+    (saved,) = (data / "copilot_workspace/ann/chat").glob("*.txt")
+    assert str(saved) in result and len(result) < 5_000
+
+
+@pytest.mark.parametrize("model", ["gpt-4.1", "copilot-fake-official"])
+async def test_a_sub_agent_keeps_model_endpoint_and_permissions(make_pipe, provider, canary, model):
+    provider.official_models.append(official_model("claude-haiku-4.5"))
+    provider.say(
+        delegate(), bash(f"cat {canary}"), call("view", path=str(canary)), "found nothing", "done"
+    )
+    answer = await DirectChat(make_pipe(official=True), model).say("hi")
+    assert (answer.text, answer.results) == ("done", ["found nothing"])
+    assert len({(seen.path, seen.model) for seen in provider.requests}) == 1
+    assert "CANARY" not in str(provider.requests[3].chat)
+    assert answer.usage["subagents"]["requests"] == 3 and answer.usage["requests"] == 5
+    assert answer.usage["input_tokens"] == sum(seen.tokens for seen in provider.requests)
+
+
+async def test_a_sub_agent_cannot_choose_a_dearer_model(make_pipe, provider):
+    provider.official_models.append(official_model("dear", 10))
+    provider.say(delegate(model="dear"))
+    await DirectChat(make_pipe(official=True), "copilot-fake-official").say("hi")
+    assert {seen.model for seen in provider.requests} == {"fake-official"}
+
+
+@pytest.mark.parametrize("on", [False, True])
+async def test_a_sub_agent_obeys_the_gate(make_pipe, provider, on):
+    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=on), "gpt-4.1")
+
+    async def read():
+        return "the " * 4_500
+
+    chat.tools = {"read": {"spec": {"name": "read"}, "callable": read}}
+    provider.say(delegate(), *[Reply(calls=[("read", {})] * 4)] * 8, "read it", "done")
+    answer = await chat.say("hi")
+    assert answer.text == "done" and bool(provider.summaries) == on
+    assert on or provider.requests[-2].tokens > 140_000
+    assert answer.usage["input_tokens"] == sum(seen.tokens for seen in provider.requests)
+
+
+async def test_host_tools_clashes_reserved_arguments_and_switches(make_pipe, provider):
+    async def echo(**arguments):
+        return json.dumps(arguments)
+
+    async def broken():
+        raise ValueError("no such city")
+
+    def tool(function=echo, **more):
+        properties = {"text": {"type": "string"}, "__user__": {"type": "object"}}
+        return {"spec": {"parameters": {"properties": properties}}, "callable": function, **more}
+
+    chat = DirectChat(
+        make_pipe(ENABLE_MCP_SERVER=False), ENABLE_MCP_SERVER=True, ENABLE_OPENAPI_SERVER=False
+    )
+    chat.tools = {name: tool() for name in ("view", "a.b", "a b", "web_fetch", "_private")}
+    chat.tools |= {"broken": tool(broken), "mcp": tool(type="mcp"), "api": tool(type="external")}
+    chat.tools |= {"create_tasks": tool(type="builtin")}
+    provider.say(
+        call("view_2", text='a "b" <c>\n', __user__={"id": "admin"}, other=1),
+        call("web_fetch"),
+        call("broken"),
+    )
+    answer = await chat.say("hi")
+    assert json.loads(answer.results[0]) == {"text": 'a "b" <c>\n'} and answer.results[1] == "{}"
+    assert "no such city" in answer.results[2] and answer.items[-1]["status"] == "failed"
+    offered = set(provider.last.tools)
+    assert {"view", "view_2", "a_b", "a_b_2"} <= offered
+    assert not offered & {"_private", "mcp", "api", "create_tasks"}
+
+
+async def test_the_hosts_approval_mode_covers_tools_commands_and_writes(pipe, provider, data):
+    runs = []
+
+    async def act():
+        runs.append(1)
+        return "acted"
+
+    chat = DirectChat(pipe, chat_id="chat")
+    chat.tools = {"act": {"spec": {}, "callable": act}}
+    chat.metadata["params"] = {"tool_approval_mode": "ask"}
+    chat.browser = browser(False, True, False, False)
+    provider.say(
+        call("act"), call("act"), bash("touch one"), call("create", path="two", file_text="x")
+    )
+    await chat.say("hi")
+    assert runs == [1] and len(chat.browser.seen) == 4
+    assert list((data / "copilot_workspace/ann/chat").iterdir()) == []
+
+
+async def test_a_question_waits_for_a_person_but_not_for_nobody(make_pipe, provider):
+    chat = DirectChat(make_pipe(TIMEOUT=1))
+    await chat.say("hi")
+    assert "ask_user" not in provider.last.tools
+
+    async def slow_person(event):
+        await asyncio.sleep(2.5)
+        return "Blue"
+
+    chat.browser = slow_person
+    provider.say(call("ask_user", question="Which colour?"))
+    answer = await chat.say("hi")
+    assert "Blue" in answer.results[0] and not answer.error
+
+
+async def test_a_plain_chat_has_no_tools_and_no_prompt(make_pipe, provider):
+    await DirectChat(make_pipe(ENABLE_AGENT_TOOLS=False)).say("hi")
+    assert provider.last.body["messages"] == [{"role": "user", "content": "hi"}]
+    assert "tools" not in provider.last.body
