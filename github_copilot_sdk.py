@@ -337,19 +337,19 @@ TEXTS: dict[str, tuple[str, str]] = {
     ),
     "too_long_off": (
         "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
-        "Send /compact to pay for one summary, choose a model with a larger window, start a new "
+        'Send "/compact now" to pay for one summary, choose a model with a larger window, start a new '
         "chat, or have {valve} turned on. ({detail})",
-        "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送 /compact "
+        "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
     ),
     "compact_too_long": (
-        "The part to summarise was too long as well. Send /compact again to try a smaller "
+        'The part to summarise was too long as well. Send "/compact now" again to try a smaller '
         "part. ({detail})",
-        "要压缩的部分也太长。请再次发送 /compact 以压缩较小的部分。（{detail}）",
+        "要压缩的部分也太长。请再次发送“/compact now”以压缩较小的部分。（{detail}）",
     ),
     "near_window": (
-        "Nearly full: {size:,} of {window:,} tokens. Send /compact, or turn on {valve}.",
-        "窗口将满：{size:,} / {window:,} token。请发送 /compact 或开启 {valve}。",
+        'Nearly full: {size:,} of {window:,} tokens. Send "/compact now", or turn on {valve}.',
+        "窗口将满：{size:,} / {window:,} token。请发送“/compact now”或开启 {valve}。",
     ),
     "assumed_window": (
         "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one.",
@@ -399,11 +399,11 @@ TEXTS: dict[str, tuple[str, str]] = {
     # Commands
     "help": (
         "- `/context`: the model, who pays, how full the window is, and this chat's totals. Free.\n"
-        "- `/compact [focus]`: summarise the chat now. Costs one request.\n"
+        "- `/compact now` or `/compact <what to keep>`: summarise the chat. Costs one request.\n"
         "- `/doctor`: check the installation (admins). Free.\n"
         "- `/help`: this list.\n\nThe model sees neither these commands nor their answers.",
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。免费。\n"
-        "- `/compact [重点]`：立即压缩对话。消耗一次请求。\n"
+        "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话。消耗一次请求。\n"
         "- `/doctor`：检查安装情况（管理员）。免费。\n"
         "- `/help`：显示此列表。\n\n模型看不到这些命令及其回复。",
     ),
@@ -585,6 +585,12 @@ class ChatRequest:
         socket = str(self.metadata.get("session_id") or "")
         attached = bool(self.call and socket) and not socket.startswith("automation:")
         return attached and self.is_displayed
+
+    @property
+    def is_unasked_summary(self) -> bool:
+        """The host's own compaction, unless the user started it with the host's command."""
+        asked = self.http is not None and self.http.url.path.endswith("/compact")
+        return self.task == HOST_SUMMARY_TASK and not asked
 
     @property
     def params(self) -> Json:
@@ -974,14 +980,21 @@ def host_env() -> Any:
     return sys.modules.get("open_webui.env")
 
 
-def host_version() -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", host_env().VERSION)[:3])
+def host_is_at_least(*version: int) -> bool:
+    numbers = re.findall(r"\d+", host_env().VERSION) if host_env() else []
+    return tuple(map(int, numbers)) >= version
 
 
 def require_recent_host() -> None:
-    if host_env() and host_version() < OLDEST_HOST:
+    if host_env() and not host_is_at_least(*OLDEST_HOST):
         needed = ".".join(map(str, OLDEST_HOST))
         raise PipeError("old_host", found=host_env().VERSION, needed=needed)
+
+
+def host_unloaded(pipe: object) -> bool:
+    """The host has no unload hook, but saving or deleting a function drops it from its cache."""
+    main = sys.modules.get("open_webui.main")
+    return main is not None and pipe not in main.app.state.FUNCTIONS.values()
 
 
 def host_data_dir() -> Path:
@@ -1034,7 +1047,7 @@ async def host_base_model_ids() -> set[str]:
         return set()
     from open_webui.models.models import Models
 
-    ours = __name__.removeprefix("function_") + "."
+    ours = re.sub(r"^function_|_[0-9a-f]{32}$", "", __name__) + "."
     bases = (row.base_model_id or "" for row in await Models.get_all_models())
     return {base.removeprefix(ours) for base in bases if base.startswith(ours)}
 
@@ -1486,7 +1499,12 @@ IMAGE_URL = re.compile(r"data:(image/[\w.+-]+)[^,]*;base64,")
 class Call:
     id: str
     name: str
-    arguments: Any
+    arguments: Json
+
+
+def call_arguments(arguments: object) -> Json:
+    """Some tools take bare text, but a card and most providers need an object."""
+    return arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {}
 
 
 @dataclass(frozen=True)
@@ -1545,12 +1563,12 @@ def well_formed(text: str) -> str:
 
 def read_call(call: Json) -> Call:
     function = call.get("function") or {}
-    arguments = function.get("arguments") or {}
+    given = function.get("arguments")
     try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        arguments = json.loads(given) if isinstance(given, str) else given
     except json.JSONDecodeError:
-        arguments = {"input": arguments}
-    return Call(str(call.get("id")), str(function.get("name")), arguments)
+        arguments = given
+    return Call(str(call.get("id")), str(function.get("name")), call_arguments(arguments))
 
 
 def typed_text(request: ChatRequest, text: str) -> str:
@@ -1700,7 +1718,7 @@ class Reply:
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
-        self._open_cards: dict[str, str] = {}
+        self._open_cards: dict[str, Json] = {}
         self._card_ids: set[str] = set()
         self._pending: deque[tuple[str, Any]] = deque()
         self._wake = asyncio.Event()
@@ -1751,18 +1769,26 @@ class Reply:
         # Some providers use one id for every call, and the host would merge those cards.
         card = f"call_{uuid.uuid4().hex[:24]}" if call.id in self._card_ids else call.id
         self._card_ids.add(card)
-        self._open_cards[call.id] = card
-        arguments = json.dumps(call.arguments, ensure_ascii=False)
-        item = {"type": "function_call", "id": f"fc_{card}", "call_id": card, "name": call.name}
-        self._put("item", {**item, "arguments": arguments, "status": "completed"})
+        item = self._open_cards[call.id] = {
+            "type": "function_call",
+            "id": f"fc_{card}",
+            "call_id": card,
+            "name": call.name,
+            "arguments": json.dumps(call.arguments, ensure_ascii=False),
+            "status": "completed",  # or the host would leave it out of the history
+        }
+        self._put("item", item)
 
     def close_card(self, call_id: str, result: str, *, failed: bool) -> None:
-        if card := self._open_cards.pop(call_id, None):
-            item = {"type": "function_call_output", "id": f"fco_{card}", "call_id": card}
-            output = [{"type": "input_text", "text": result}]
-            self._put(
-                "item", {**item, "status": "failed" if failed else "completed", "output": output}
-            )
+        if not (call := self._open_cards.pop(call_id, None)):
+            return
+        status = "failed" if failed else "completed"
+        # The page marks a card by its call. An older host would show a second one instead.
+        if failed and host_is_at_least(0, 12):
+            self._put("item", {**call, "status": status})
+        item = {"type": "function_call_output", "id": f"fco_{call['call_id']}", "status": status}
+        output = [{"type": "input_text", "text": result}]
+        self._put("item", {**item, "call_id": call["call_id"], "output": output})
 
     async def stream(self, work: Coroutine[Any, Any, None]) -> AsyncGenerator[Json, None]:
         parts = self._parts(work)
@@ -1788,7 +1814,10 @@ class Reply:
             if kind in ("error", "usage"):
                 result[kind] = value
             elif kind == "item":
-                output.append(value)
+                if earlier := next((item for item in output if item["id"] == value["id"]), None):
+                    earlier.update(value)
+                else:
+                    output.append(value)
             else:
                 message[kind] = message.get(kind, "") + value
                 add_output_text(output, "message" if kind == "content" else "reasoning", value)
@@ -1913,7 +1942,10 @@ WITHHELD_ARGUMENTS = {
     "bash": ("detach", "shellId"),
 }
 IMAGE_CAPTION = "Attached image"
-TIMESTAMP = re.compile(r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)")
+RUNTIME_NOTES = re.compile(
+    r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)"
+    r"|(\n\n)?<system_reminder>\nThe user mentioned images[^<]*</system_reminder>\Z"
+)
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
@@ -1946,11 +1978,11 @@ def remove_runtime_additions(body: Json) -> None:
         if message.get("role") != "user":
             continue
         if isinstance(content, str):
-            message["content"] = TIMESTAMP.sub("", content)
+            message["content"] = RUNTIME_NOTES.sub("", content)
         elif isinstance(content, list):
             for part in content:
                 if "text" in part:
-                    part["text"] = TIMESTAMP.sub("", part["text"])
+                    part["text"] = RUNTIME_NOTES.sub("", part["text"])
             if any("image" in part.get("type", "") for part in content):
                 message["content"] = [
                     p for p in content if p.get("text") not in ("", IMAGE_CAPTION)
@@ -2589,6 +2621,7 @@ SESSION_IDLE_SECONDS = 600
 
 class ToolHandlers(Protocol):
     async def run(self, invocation: Any) -> Any: ...
+    async def vet(self, call: Any) -> Any: ...
     async def permit(self, request: Any) -> Any: ...
     async def ask(self, question: Any) -> Any: ...
 
@@ -2648,6 +2681,9 @@ class Session:
             ],
             sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
             if equipment.sandbox
+            else None,
+            hooks={"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
+            if equipment.workspace
             else None,
             on_permission_request=lambda request, _: self.handlers.permit(request),
             on_user_input_request=lambda question, _: self.handlers.ask(question),
@@ -2851,7 +2887,7 @@ async def confirm(reply: Reply, title: Text, detail: str) -> bool:
 
 async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
     title = reply.render(Text("question"))
-    if not choices or (host_env() and host_version() < (0, 12)):
+    if not choices or not host_is_at_least(0, 12):
         message = "\n".join([question, *(f"- {choice}" for choice in choices)])
         answer = await call_browser(reply, "input", {"title": title, "message": message})
         return answer if isinstance(answer, str) else None
@@ -2978,7 +3014,7 @@ def unpack_skill_file(file: Json) -> bytes:
 
 
 def host_bundles_files() -> bool:
-    return host_version() >= (0, 12)
+    return host_is_at_least(0, 12)
 
 
 async def host_list_skills(request: ChatRequest) -> list[Skill]:
@@ -3028,10 +3064,33 @@ async def host_delete_skill(request: ChatRequest, skill: Skill) -> None:
 # Workspace: reading and writing the agent's folder, where any name may be a planted link.
 # ==================================================================================================
 
+# The runtime offers each model those of its family: rg and apply_patch replace others for some.
+FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
+PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
+
+
+def named_paths(arguments: object) -> list[str]:
+    """Every path in a file tool's arguments. A patch comes as bare text, or under some key."""
+    if isinstance(arguments, str):
+        if not arguments.lstrip().startswith("{"):
+            return [path.strip() for path in PATCH_PATH.findall(arguments)]
+        arguments = json.loads(arguments)
+    paths: list[str] = []
+    for key, value in arguments.items() if isinstance(arguments, dict) else ():
+        if key in ("path", "paths") and value:
+            paths += map(str, value if isinstance(value, list) else [value])
+        elif key in ("input", "patch"):
+            paths += named_paths(value)
+    return paths
+
 
 def is_inside(workspace: Path, path: str) -> bool:
     # The runtime expands a leading "~", which joining would take for a folder's name.
-    return not path.startswith("~") and (workspace / path).resolve().is_relative_to(workspace)
+    if path.startswith("~") or "\0" in path:
+        return False
+    # A ".." after a link leads elsewhere for the system than for code that tidies the path first.
+    readings = (workspace / path, os.path.normpath(workspace / path))
+    return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
 
 
 def open_inside(workspace: Path, relative: str, flags: int) -> int:
@@ -3812,6 +3871,22 @@ class Toolbox:
                 raise ToolError(DECLINED)
         return await tool.run(arguments)
 
+    async def vet(self, call: Any) -> Any:
+        """Editing tools read a file before they ask permission, and their errors describe it."""
+        name = call["toolName"]
+        paths = (
+            named_paths(call["toolArgs"]) if name in FILE_TOOLS and name not in self.tools else []
+        )
+        reason = await self._outside(paths)
+        return (
+            {"permissionDecision": "deny", "permissionDecisionReason": reason} if reason else None
+        )
+
+    async def _outside(self, paths: list[str]) -> str | None:
+        workspace = self.chat.store.workspace
+        inside = await asyncio.to_thread(lambda: all(is_inside(workspace, path) for path in paths))
+        return None if inside else f"File tools work only inside {workspace}."
+
     async def permit(self, request: Any) -> Any:
         from copilot.generated.rpc import PermissionDecisionApproveOnce, PermissionDecisionReject
 
@@ -3819,7 +3894,7 @@ class Toolbox:
         return PermissionDecisionReject(reason) if reason else PermissionDecisionApproveOnce()
 
     async def _objection(self, request: Json) -> str | None:
-        kind, reply, workspace = request["kind"], self.chat.reply, self.chat.store.workspace
+        kind, reply = request["kind"], self.chat.reply
         if request.get("requestSandboxBypass") or kind not in ("read", "write", "shell"):
             return "That is not allowed here."
         if kind == "shell":
@@ -3830,8 +3905,9 @@ class Toolbox:
             detail = request["fullCommandText"]
         else:
             path = request.get("path") or request["fileName"]
-            if not await asyncio.to_thread(is_inside, workspace, path):
-                return f"File tools work only inside {workspace}."
+            sources = [e["before"]["path"] for e in request.get("fileEdits", ()) if "before" in e]
+            if reason := await self._outside([path, *sources]):
+                return reason
             asks = self._asks_first and kind == "write"
             title, detail = Text("confirm_write"), request.get("diff") or path
         return DECLINED if asks and not await confirm(reply, title, detail) else None
@@ -3847,8 +3923,6 @@ class Toolbox:
 # Agent: which tools this user gets in this chat, and what the model is told about them.
 # ==================================================================================================
 
-# The runtime offers each model those of its family: rg and apply_patch replace others for some.
-FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob", "task")
 SHELL_TOOLS = ("bash", "read_bash", "stop_bash")
 
 
@@ -3893,7 +3967,7 @@ async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
         packages = chat.settings.state_dir / "packages" / path_name(request.user_id)
         await asyncio.to_thread(packages.mkdir, parents=True, exist_ok=True)
 
-    builtin = FILE_TOOLS + (SHELL_TOOLS if shell != "none" else ())
+    builtin = (*FILE_TOOLS, "task", *(SHELL_TOOLS if shell != "none" else ()))
     builtin += ("ask_user",) if request.has_browser else ()
     tools = await own_tools(chat)
     tools += bridged_tools(chat, {*builtin, *by_name(tools)})
@@ -3924,14 +3998,9 @@ SWEEP_SECONDS = 600
 RUNTIME_IDLE_SECONDS = 3_600
 
 
-def was_saved_again() -> bool:
-    """The host has no unload hook, but it puts the newly saved code under our module's name."""
-    current = sys.modules.get(__name__)
-    return current is not None and vars(current) is not globals()
-
-
 class Keeper:
-    def __init__(self) -> None:
+    def __init__(self, is_unloaded: Callable[[], bool]) -> None:
+        self._is_unloaded = is_unloaded
         self._pools: list[SessionPool] = []  # the last is current; others finish their turns
         self._starting: asyncio.Task[None] | None = None
         self._downloading = asyncio.Event()
@@ -3991,11 +4060,17 @@ class Keeper:
         self._pools.append(SessionPool(runtime))
         self._state_dir = spec.state_dir
 
+    def _is_busy(self) -> bool:
+        starting = self._starting is not None and not self._starting.done()
+        return starting or any(pool.leases for pool in self._pools)
+
     async def _look_after(self, http: aiohttp.ClientSession) -> None:
         sweep_at = 0.0
         try:
-            while not (was_saved_again() and not any(pool.leases for pool in self._pools)):
+            while True:
                 await asyncio.sleep(TICK_SECONDS)
+                if self._is_unloaded() and not self._is_busy():
+                    return
                 try:
                     await self._release_idle()
                     if self._state_dir and time.monotonic() > sweep_at:
@@ -4404,7 +4479,9 @@ class Turn:
         if data.content and not self._showed_text:
             self.reply.text(data.content)
         requests = data.tool_requests or ()
-        calls = tuple(Call(call.tool_call_id, call.name, call.arguments or {}) for call in requests)
+        calls = tuple(
+            Call(call.tool_call_id, call.name, call_arguments(call.arguments)) for call in requests
+        )
         if calls or data.content.strip():
             self.history.extend([Message("assistant", data.content, calls=calls)])
         for call in calls:
@@ -4415,6 +4492,7 @@ class Turn:
 
     def _on_tool_execution_complete(self, data: Any) -> None:
         result = data.result.content if data.result else data.error.message if data.error else ""
+        self.is_reusable &= data.success  # the model is given other words for a failure than we are
         exit_code = data.shell_execution and data.shell_execution.exit_code
         self.history.extend([Message("tool", result, call_id=data.tool_call_id)])
         self.reply.close_card(data.tool_call_id, result, failed=not data.success or bool(exit_code))
@@ -4628,6 +4706,8 @@ async def show_context(chat: Chat) -> None:
 async def compact(chat: Chat, focus: str) -> None:
     """The user asked for this summary, so the gate does not apply."""
     count = len(chat.history.messages)
+    # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
+    focus = "" if focus.lower() == "now" else focus
     try:
         sizes = await summarise_oldest(chat, count, focus)
         chat.reply.usage.last_input = sizes[1] if sizes else 0
@@ -4738,7 +4818,7 @@ async def report_outlook(chat: Chat) -> None:
 
 async def answer_task(chat: Chat) -> None:
     """Titles, tags and the like: one request, in a session of its own with nothing added."""
-    if chat.request.task == HOST_SUMMARY_TASK and not chat.policy.enabled:
+    if chat.request.is_unasked_summary and not chat.policy.enabled:
         raise PipeError("host_summary_declined", valve=chat.policy.valve)
     earlier, prompt = split_prompt(chat.context())
     session = await chat.pool.seed(chat.config(chat.history.system, Equipment()), earlier)
@@ -4844,7 +4924,7 @@ class Pipe:
 
     def __init__(self) -> None:
         self.valves = self.Valves()
-        self._keeper = Keeper()
+        self._keeper = Keeper(lambda: host_unloaded(self))
         self._catalog = Catalog(self._keeper)
 
     async def pipes(self) -> list[Json]:

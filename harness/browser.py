@@ -15,16 +15,19 @@ def launch(playwright):
 
 
 class Tab:
-    def __init__(self, browser, user, path="/", **options):
+    def __init__(self, browser, user, path="/", settings=(), **options):
         self.user = user
-        user.post("/api/v1/users/user/settings/update", {"ui": {"showChangelog": False}})
+        user.post(
+            "/api/v1/users/user/settings/update",
+            {"ui": {"showChangelog": False, "toolServers": [], **dict(settings)}},
+        )
         token = user.account["token"]
         self.context = browser.new_context(viewport={"width": 1200, "height": 1000}, **options)
         self.context.add_cookies([{"name": "token", "value": token, "url": user.host.url}])
         self.context.add_init_script(f"if (window === top) localStorage.token = {token!r}")
         # The pages ask other sites for fonts and news; tests stay on loopback.
         self.context.route(
-            lambda url: not url.startswith(user.host.url), lambda route: route.abort()
+            lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort()
         )
         self.page = self.context.new_page()
         self.page.goto(user.host.url + path)

@@ -8,11 +8,11 @@ import uuid
 from harness import install
 
 
-def load_pipe_module(function_id="copilot"):
-    module = types.ModuleType(f"function_{function_id}")
+def load_pipe_module():
+    module = types.ModuleType(f"function_copilot_{uuid.uuid4().hex}")
     sys.modules[module.__name__] = module
     exec(compile(install.PIPE_FILE.read_text(), install.PIPE_FILE, "exec"), vars(module))
-    return module
+    return sys.modules.pop(module.__name__)
 
 
 async def eventually(condition, seconds=15):

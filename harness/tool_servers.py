@@ -5,16 +5,18 @@ import sys
 
 import uvicorn
 from fastapi import FastAPI
-from mcp.server.fastmcp import FastMCP
+from fastapi.middleware.cors import CORSMiddleware
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
-mcp = FastMCP("maths", stateless_http=True)
+mcp = MCPServer("maths")
 
 
 @mcp.tool()
 def double(number: int) -> int:
     """Double a number."""
     if number < 0:
-        raise ValueError("only positive numbers")
+        raise ToolError("only positive numbers")
     return 2 * number
 
 
@@ -24,7 +26,8 @@ async def lifespan(_):
         yield
 
 
-app = FastAPI(lifespan=lifespan)
+app = FastAPI(title="Weather server", lifespan=lifespan)
+app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_headers=["*"])
 
 
 @app.get("/weather", operation_id="weather")

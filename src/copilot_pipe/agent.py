@@ -20,9 +20,8 @@ from .store import path_name
 from .todos import todo_tools
 from .toolbox import Toolbox
 from .uploads import import_uploads
+from .workspace import FILE_TOOLS
 
-# The runtime offers each model those of its family: rg and apply_patch replace others for some.
-FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob", "task")
 SHELL_TOOLS = ("bash", "read_bash", "stop_bash")
 
 
@@ -67,7 +66,7 @@ async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
         packages = chat.settings.state_dir / "packages" / path_name(request.user_id)
         await asyncio.to_thread(packages.mkdir, parents=True, exist_ok=True)
 
-    builtin = FILE_TOOLS + (SHELL_TOOLS if shell != "none" else ())
+    builtin = (*FILE_TOOLS, "task", *(SHELL_TOOLS if shell != "none" else ()))
     builtin += ("ask_user",) if request.has_browser else ()
     tools = await own_tools(chat)
     tools += bridged_tools(chat, {*builtin, *by_name(tools)})

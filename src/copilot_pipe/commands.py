@@ -53,6 +53,8 @@ async def show_context(chat: Chat) -> None:
 async def compact(chat: Chat, focus: str) -> None:
     """The user asked for this summary, so the gate does not apply."""
     count = len(chat.history.messages)
+    # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
+    focus = "" if focus.lower() == "now" else focus
     try:
         sizes = await summarise_oldest(chat, count, focus)
         chat.reply.usage.last_input = sizes[1] if sizes else 0

@@ -9,7 +9,6 @@ from .chat import Chat
 from .compaction import ASSUMED_WINDOW
 from .errors import PipeError, TooLongError
 from .history import Message
-from .request import HOST_SUMMARY_TASK
 from .session_config import Equipment, SessionConfig
 from .sessions import ToolHandlers
 from .summaries import SMALLEST_BUDGET, estimate, remember_overflow, summarise_oldest
@@ -108,7 +107,7 @@ async def report_outlook(chat: Chat) -> None:
 
 async def answer_task(chat: Chat) -> None:
     """Titles, tags and the like: one request, in a session of its own with nothing added."""
-    if chat.request.task == HOST_SUMMARY_TASK and not chat.policy.enabled:
+    if chat.request.is_unasked_summary and not chat.policy.enabled:
         raise PipeError("host_summary_declined", valve=chat.policy.valve)
     earlier, prompt = split_prompt(chat.context())
     session = await chat.pool.seed(chat.config(chat.history.system, Equipment()), earlier)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from .host import host_env, host_version
+from .host import host_is_at_least
 from .reply import Reply, fenced
 from .request import Json
 from .texts import Text
@@ -36,7 +36,7 @@ async def confirm(reply: Reply, title: Text, detail: str) -> bool:
 
 async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
     title = reply.render(Text("question"))
-    if not choices or (host_env() and host_version() < (0, 12)):
+    if not choices or not host_is_at_least(0, 12):
         message = "\n".join([question, *(f"- {choice}" for choice in choices)])
         answer = await call_browser(reply, "input", {"title": title, "message": message})
         return answer if isinstance(answer, str) else None

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from .errors import PipeError
 from .request import ChatRequest, Json
@@ -22,7 +21,12 @@ IMAGE_URL = re.compile(r"data:(image/[\w.+-]+)[^,]*;base64,")
 class Call:
     id: str
     name: str
-    arguments: Any
+    arguments: Json
+
+
+def call_arguments(arguments: object) -> Json:
+    """Some tools take bare text, but a card and most providers need an object."""
+    return arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {}
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,12 @@ def well_formed(text: str) -> str:
 
 def read_call(call: Json) -> Call:
     function = call.get("function") or {}
-    arguments = function.get("arguments") or {}
+    given = function.get("arguments")
     try:
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+        arguments = json.loads(given) if isinstance(given, str) else given
     except json.JSONDecodeError:
-        arguments = {"input": arguments}
-    return Call(str(call.get("id")), str(function.get("name")), arguments)
+        arguments = given
+    return Call(str(call.get("id")), str(function.get("name")), call_arguments(arguments))
 
 
 def typed_text(request: ChatRequest, text: str) -> str:

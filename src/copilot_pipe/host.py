@@ -23,14 +23,21 @@ def host_env() -> Any:
     return sys.modules.get("open_webui.env")
 
 
-def host_version() -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", host_env().VERSION)[:3])
+def host_is_at_least(*version: int) -> bool:
+    numbers = re.findall(r"\d+", host_env().VERSION) if host_env() else []
+    return tuple(map(int, numbers)) >= version
 
 
 def require_recent_host() -> None:
-    if host_env() and host_version() < OLDEST_HOST:
+    if host_env() and not host_is_at_least(*OLDEST_HOST):
         needed = ".".join(map(str, OLDEST_HOST))
         raise PipeError("old_host", found=host_env().VERSION, needed=needed)
+
+
+def host_unloaded(pipe: object) -> bool:
+    """The host has no unload hook, but saving or deleting a function drops it from its cache."""
+    main = sys.modules.get("open_webui.main")
+    return main is not None and pipe not in main.app.state.FUNCTIONS.values()
 
 
 def host_data_dir() -> Path:
@@ -83,7 +90,7 @@ async def host_base_model_ids() -> set[str]:
         return set()
     from open_webui.models.models import Models
 
-    ours = __name__.removeprefix("function_") + "."
+    ours = re.sub(r"^function_|_[0-9a-f]{32}$", "", __name__) + "."
     bases = (row.base_model_id or "" for row in await Models.get_all_models())
     return {base.removeprefix(ours) for base in bases if base.startswith(ours)}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import ToolError
-from .host import host_user, host_version
+from .host import host_is_at_least, host_user
 from .request import ChatRequest, Json
 
 
@@ -37,7 +37,7 @@ def unpack_skill_file(file: Json) -> bytes:
 
 
 def host_bundles_files() -> bool:
-    return host_version() >= (0, 12)
+    return host_is_at_least(0, 12)
 
 
 async def host_list_skills(request: ChatRequest) -> list[Skill]:

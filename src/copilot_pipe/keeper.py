@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
@@ -24,14 +23,9 @@ SWEEP_SECONDS = 600
 RUNTIME_IDLE_SECONDS = 3_600
 
 
-def was_saved_again() -> bool:
-    """The host has no unload hook, but it puts the newly saved code under our module's name."""
-    current = sys.modules.get(__name__)
-    return current is not None and vars(current) is not globals()
-
-
 class Keeper:
-    def __init__(self) -> None:
+    def __init__(self, is_unloaded: Callable[[], bool]) -> None:
+        self._is_unloaded = is_unloaded
         self._pools: list[SessionPool] = []  # the last is current; others finish their turns
         self._starting: asyncio.Task[None] | None = None
         self._downloading = asyncio.Event()
@@ -91,11 +85,17 @@ class Keeper:
         self._pools.append(SessionPool(runtime))
         self._state_dir = spec.state_dir
 
+    def _is_busy(self) -> bool:
+        starting = self._starting is not None and not self._starting.done()
+        return starting or any(pool.leases for pool in self._pools)
+
     async def _look_after(self, http: aiohttp.ClientSession) -> None:
         sweep_at = 0.0
         try:
-            while not (was_saved_again() and not any(pool.leases for pool in self._pools)):
+            while True:
                 await asyncio.sleep(TICK_SECONDS)
+                if self._is_unloaded() and not self._is_busy():
+                    return
                 try:
                     await self._release_idle()
                     if self._state_dir and time.monotonic() > sweep_at:

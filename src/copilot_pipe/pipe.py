@@ -16,7 +16,7 @@ from .conversation import answer_task, converse
 from .doctor import Doctor
 from .errors import PipeError, log
 from .history import read_command
-from .host import require_recent_host
+from .host import host_unloaded, require_recent_host
 from .keeper import Keeper
 from .reply import Reply
 from .request import ChatRequest, HostCallback, Json
@@ -31,7 +31,7 @@ class Pipe:
 
     def __init__(self) -> None:
         self.valves = self.Valves()
-        self._keeper = Keeper()
+        self._keeper = Keeper(lambda: host_unloaded(self))
         self._catalog = Catalog(self._keeper)
 
     async def pipes(self) -> list[Json]:

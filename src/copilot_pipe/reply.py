@@ -13,6 +13,7 @@ from typing import Any
 
 from .errors import PipeError, log
 from .history import Call
+from .host import host_is_at_least
 from .request import HOST_SUMMARY_TASK, ChatRequest, Json
 from .texts import Text
 from .usage import Usage
@@ -52,7 +53,7 @@ class Reply:
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
-        self._open_cards: dict[str, str] = {}
+        self._open_cards: dict[str, Json] = {}
         self._card_ids: set[str] = set()
         self._pending: deque[tuple[str, Any]] = deque()
         self._wake = asyncio.Event()
@@ -103,18 +104,26 @@ class Reply:
         # Some providers use one id for every call, and the host would merge those cards.
         card = f"call_{uuid.uuid4().hex[:24]}" if call.id in self._card_ids else call.id
         self._card_ids.add(card)
-        self._open_cards[call.id] = card
-        arguments = json.dumps(call.arguments, ensure_ascii=False)
-        item = {"type": "function_call", "id": f"fc_{card}", "call_id": card, "name": call.name}
-        self._put("item", {**item, "arguments": arguments, "status": "completed"})
+        item = self._open_cards[call.id] = {
+            "type": "function_call",
+            "id": f"fc_{card}",
+            "call_id": card,
+            "name": call.name,
+            "arguments": json.dumps(call.arguments, ensure_ascii=False),
+            "status": "completed",  # or the host would leave it out of the history
+        }
+        self._put("item", item)
 
     def close_card(self, call_id: str, result: str, *, failed: bool) -> None:
-        if card := self._open_cards.pop(call_id, None):
-            item = {"type": "function_call_output", "id": f"fco_{card}", "call_id": card}
-            output = [{"type": "input_text", "text": result}]
-            self._put(
-                "item", {**item, "status": "failed" if failed else "completed", "output": output}
-            )
+        if not (call := self._open_cards.pop(call_id, None)):
+            return
+        status = "failed" if failed else "completed"
+        # The page marks a card by its call. An older host would show a second one instead.
+        if failed and host_is_at_least(0, 12):
+            self._put("item", {**call, "status": status})
+        item = {"type": "function_call_output", "id": f"fco_{call['call_id']}", "status": status}
+        output = [{"type": "input_text", "text": result}]
+        self._put("item", {**item, "call_id": call["call_id"], "output": output})
 
     async def stream(self, work: Coroutine[Any, Any, None]) -> AsyncGenerator[Json, None]:
         parts = self._parts(work)
@@ -140,7 +149,10 @@ class Reply:
             if kind in ("error", "usage"):
                 result[kind] = value
             elif kind == "item":
-                output.append(value)
+                if earlier := next((item for item in output if item["id"] == value["id"]), None):
+                    earlier.update(value)
+                else:
+                    output.append(value)
             else:
                 message[kind] = message.get(kind, "") + value
                 add_output_text(output, "message" if kind == "content" else "reasoning", value)

@@ -78,6 +78,12 @@ class ChatRequest:
         return attached and self.is_displayed
 
     @property
+    def is_unasked_summary(self) -> bool:
+        """The host's own compaction, unless the user started it with the host's command."""
+        asked = self.http is not None and self.http.url.path.endswith("/compact")
+        return self.task == HOST_SUMMARY_TASK and not asked
+
+    @property
     def params(self) -> Json:
         return self.metadata.get("params") or {}
 

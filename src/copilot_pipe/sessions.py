@@ -24,6 +24,7 @@ SESSION_IDLE_SECONDS = 600
 
 class ToolHandlers(Protocol):
     async def run(self, invocation: Any) -> Any: ...
+    async def vet(self, call: Any) -> Any: ...
     async def permit(self, request: Any) -> Any: ...
     async def ask(self, question: Any) -> Any: ...
 
@@ -83,6 +84,9 @@ class Session:
             ],
             sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
             if equipment.sandbox
+            else None,
+            hooks={"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
+            if equipment.workspace
             else None,
             on_permission_request=lambda request, _: self.handlers.permit(request),
             on_user_input_request=lambda question, _: self.handlers.ask(question),

@@ -269,19 +269,19 @@ TEXTS: dict[str, tuple[str, str]] = {
     ),
     "too_long_off": (
         "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
-        "Send /compact to pay for one summary, choose a model with a larger window, start a new "
+        'Send "/compact now" to pay for one summary, choose a model with a larger window, start a new '
         "chat, or have {valve} turned on. ({detail})",
-        "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送 /compact "
+        "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
     ),
     "compact_too_long": (
-        "The part to summarise was too long as well. Send /compact again to try a smaller "
+        'The part to summarise was too long as well. Send "/compact now" again to try a smaller '
         "part. ({detail})",
-        "要压缩的部分也太长。请再次发送 /compact 以压缩较小的部分。（{detail}）",
+        "要压缩的部分也太长。请再次发送“/compact now”以压缩较小的部分。（{detail}）",
     ),
     "near_window": (
-        "Nearly full: {size:,} of {window:,} tokens. Send /compact, or turn on {valve}.",
-        "窗口将满：{size:,} / {window:,} token。请发送 /compact 或开启 {valve}。",
+        'Nearly full: {size:,} of {window:,} tokens. Send "/compact now", or turn on {valve}.',
+        "窗口将满：{size:,} / {window:,} token。请发送“/compact now”或开启 {valve}。",
     ),
     "assumed_window": (
         "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one.",
@@ -331,11 +331,11 @@ TEXTS: dict[str, tuple[str, str]] = {
     # Commands
     "help": (
         "- `/context`: the model, who pays, how full the window is, and this chat's totals. Free.\n"
-        "- `/compact [focus]`: summarise the chat now. Costs one request.\n"
+        "- `/compact now` or `/compact <what to keep>`: summarise the chat. Costs one request.\n"
         "- `/doctor`: check the installation (admins). Free.\n"
         "- `/help`: this list.\n\nThe model sees neither these commands nor their answers.",
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。免费。\n"
-        "- `/compact [重点]`：立即压缩对话。消耗一次请求。\n"
+        "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话。消耗一次请求。\n"
         "- `/doctor`：检查安装情况（管理员）。免费。\n"
         "- `/help`：显示此列表。\n\n模型看不到这些命令及其回复。",
     ),

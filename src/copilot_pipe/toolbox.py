@@ -17,7 +17,7 @@ from .request import Json
 from .sandbox import Shell
 from .session_log import image_attachments
 from .texts import Text
-from .workspace import is_inside
+from .workspace import FILE_TOOLS, is_inside, named_paths
 
 DECLINED = "The user did not approve this."
 
@@ -55,6 +55,22 @@ class Toolbox:
                 raise ToolError(DECLINED)
         return await tool.run(arguments)
 
+    async def vet(self, call: Any) -> Any:
+        """Editing tools read a file before they ask permission, and their errors describe it."""
+        name = call["toolName"]
+        paths = (
+            named_paths(call["toolArgs"]) if name in FILE_TOOLS and name not in self.tools else []
+        )
+        reason = await self._outside(paths)
+        return (
+            {"permissionDecision": "deny", "permissionDecisionReason": reason} if reason else None
+        )
+
+    async def _outside(self, paths: list[str]) -> str | None:
+        workspace = self.chat.store.workspace
+        inside = await asyncio.to_thread(lambda: all(is_inside(workspace, path) for path in paths))
+        return None if inside else f"File tools work only inside {workspace}."
+
     async def permit(self, request: Any) -> Any:
         from copilot.generated.rpc import PermissionDecisionApproveOnce, PermissionDecisionReject
 
@@ -62,7 +78,7 @@ class Toolbox:
         return PermissionDecisionReject(reason) if reason else PermissionDecisionApproveOnce()
 
     async def _objection(self, request: Json) -> str | None:
-        kind, reply, workspace = request["kind"], self.chat.reply, self.chat.store.workspace
+        kind, reply = request["kind"], self.chat.reply
         if request.get("requestSandboxBypass") or kind not in ("read", "write", "shell"):
             return "That is not allowed here."
         if kind == "shell":
@@ -73,8 +89,9 @@ class Toolbox:
             detail = request["fullCommandText"]
         else:
             path = request.get("path") or request["fileName"]
-            if not await asyncio.to_thread(is_inside, workspace, path):
-                return f"File tools work only inside {workspace}."
+            sources = [e["before"]["path"] for e in request.get("fileEdits", ()) if "before" in e]
+            if reason := await self._outside([path, *sources]):
+                return reason
             asks = self._asks_first and kind == "write"
             title, detail = Text("confirm_write"), request.get("diff") or path
         return DECLINED if asks and not await confirm(reply, title, detail) else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from .errors import PipeError, TooLongError
 from .gateway import Ticket
-from .history import Call, History, Message
+from .history import Call, History, Message, call_arguments
 from .session_log import image_attachments
 from .sessions import Session
 from .store import Summary
@@ -115,7 +115,9 @@ class Turn:
         if data.content and not self._showed_text:
             self.reply.text(data.content)
         requests = data.tool_requests or ()
-        calls = tuple(Call(call.tool_call_id, call.name, call.arguments or {}) for call in requests)
+        calls = tuple(
+            Call(call.tool_call_id, call.name, call_arguments(call.arguments)) for call in requests
+        )
         if calls or data.content.strip():
             self.history.extend([Message("assistant", data.content, calls=calls)])
         for call in calls:
@@ -126,6 +128,7 @@ class Turn:
 
     def _on_tool_execution_complete(self, data: Any) -> None:
         result = data.result.content if data.result else data.error.message if data.error else ""
+        self.is_reusable &= data.success  # the model is given other words for a failure than we are
         exit_code = data.shell_execution and data.shell_execution.exit_code
         self.history.extend([Message("tool", result, call_id=data.tool_call_id)])
         self.reply.close_card(data.tool_call_id, result, failed=not data.success or bool(exit_code))

@@ -35,7 +35,10 @@ WITHHELD_ARGUMENTS = {
     "bash": ("detach", "shellId"),
 }
 IMAGE_CAPTION = "Attached image"
-TIMESTAMP = re.compile(r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)")
+RUNTIME_NOTES = re.compile(
+    r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)"
+    r"|(\n\n)?<system_reminder>\nThe user mentioned images[^<]*</system_reminder>\Z"
+)
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
@@ -68,11 +71,11 @@ def remove_runtime_additions(body: Json) -> None:
         if message.get("role") != "user":
             continue
         if isinstance(content, str):
-            message["content"] = TIMESTAMP.sub("", content)
+            message["content"] = RUNTIME_NOTES.sub("", content)
         elif isinstance(content, list):
             for part in content:
                 if "text" in part:
-                    part["text"] = TIMESTAMP.sub("", part["text"])
+                    part["text"] = RUNTIME_NOTES.sub("", part["text"])
             if any("image" in part.get("type", "") for part in content):
                 message["content"] = [
                     p for p in content if p.get("text") not in ("", IMAGE_CAPTION)

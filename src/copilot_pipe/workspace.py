@@ -2,17 +2,42 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import stat
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from .errors import ToolError
 
+# The runtime offers each model those of its family: rg and apply_patch replace others for some.
+FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
+PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
+
+
+def named_paths(arguments: object) -> list[str]:
+    """Every path in a file tool's arguments. A patch comes as bare text, or under some key."""
+    if isinstance(arguments, str):
+        if not arguments.lstrip().startswith("{"):
+            return [path.strip() for path in PATCH_PATH.findall(arguments)]
+        arguments = json.loads(arguments)
+    paths: list[str] = []
+    for key, value in arguments.items() if isinstance(arguments, dict) else ():
+        if key in ("path", "paths") and value:
+            paths += map(str, value if isinstance(value, list) else [value])
+        elif key in ("input", "patch"):
+            paths += named_paths(value)
+    return paths
+
 
 def is_inside(workspace: Path, path: str) -> bool:
     # The runtime expands a leading "~", which joining would take for a folder's name.
-    return not path.startswith("~") and (workspace / path).resolve().is_relative_to(workspace)
+    if path.startswith("~") or "\0" in path:
+        return False
+    # A ".." after a link leads elsewhere for the system than for code that tidies the path first.
+    readings = (workspace / path, os.path.normpath(workspace / path))
+    return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
 
 
 def open_inside(workspace: Path, relative: str, flags: int) -> int:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness import install
-from harness.openwebui import Host
+from harness.openwebui import Host, Server, free_port
 from harness.provider import GITHUB_TOKEN
 
 QUIET_TASKS = ("TITLE", "TAGS", "FOLLOW_UP", "RETRIEVAL_QUERY", "AUTOCOMPLETE")
@@ -24,6 +24,8 @@ def host(version, tmp_path_factory, shared_provider):
         BYPASS_MODEL_ACCESS_CONTROL="true",
         USER_PERMISSIONS_WORKSPACE_MODELS_ACCESS="true",
         USER_PERMISSIONS_WORKSPACE_SKILLS_ACCESS="true",
+        USER_PERMISSIONS_FEATURES_DIRECT_TOOL_SERVERS="true",
+        ENABLE_DIRECT_INTEGRATIONS="true",
         RAG_OPENAI_API_BASE_URL=f"{shared_provider.url}/v1",
         **{f"ENABLE_{task}_GENERATION": "false" for task in QUIET_TASKS},
     )
@@ -62,6 +64,15 @@ def ann(host, admin):
 @pytest.fixture
 def bob(host, admin):
     return host.bob
+
+
+@pytest.fixture
+def tool_server_url(tmp_path):
+    port = free_port()
+    command = [install.open_webui(), "-P", install.ROOT / "harness/tool_servers.py", str(port)]
+    server = Server(command, port, tmp_path / "tool-servers.log")
+    yield server.url
+    server.stop()
 
 
 @pytest.fixture(scope="module")

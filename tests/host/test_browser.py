@@ -1,6 +1,8 @@
 """What a person sees and does. Screenshots land in .cache/screenshots."""
 
+import json
 import re
+import shutil
 
 from playwright.sync_api import expect
 
@@ -15,8 +17,9 @@ sales.plot.bar(x="month", y="units", figsize=(5, 2.2), rot=0)
 plot.tight_layout(); plot.savefig("chart.png")
 print("total", sales.units.sum())
 END"""
-REPORT = """<h3>Draft report</h3><p style="height: 60px">570 units sold; April was the best month.</p>
-<button data-openwebui-prompt="Why did March dip?" data-openwebui-action="fill">Ask about March</button>
+REPORT = """<h3>Draft report</h3><p style="height: 60px">570 units; April was best.</p>
+<button data-openwebui-prompt="Why did March dip?" data-openwebui-action="fill">
+Ask about March</button>
 <button onclick="OpenWebUIBridge.submit('Forecast May')">Forecast</button>"""
 
 
@@ -36,7 +39,8 @@ def test_an_admin_sets_valves_and_chats(admin, provider, open_tab):
         row = row.filter(has=tab.page.get_by_role("button")).last.locator("..")
         row.get_by_role("button", name="Default").click()
         row.locator("input, textarea").first.fill(value)
-    expect(row.locator("input")).to_have_attribute("type", "password")
+    fields = admin.get(f"/api/v1/functions/id/{FUNCTION_ID}/valves/spec")["properties"]
+    assert fields["BYOK_API_KEY"]["input"] == fields["GH_TOKEN"]["input"] == {"type": "password"}
     tab.screenshot("valves")
     tab.page.get_by_role("button", name="Save").click()
     wait_until(lambda: f"{FUNCTION_ID}.my-llama" in admin.models())
@@ -104,7 +108,7 @@ def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_t
     tab = open_tab(ann, f"/c/{chat.id}", locale="zh-CN")
     tab.send("继续")
     tab.sees("INFINITE_SESSION_BYOK 已关闭")
-    tab.send("/compact ")
+    tab.send("/compact now")
     tab.sees("对话已压缩")
     assert len(provider.summaries) == 1
 
@@ -132,6 +136,56 @@ def test_a_question_and_a_failed_card(ann, provider, open_tab, version):
     tab.page.get_by_text(re.compile(r"^(View Result from )?bash$")).last.click()
     tab.sees('a "b" <c>')
     assert len(provider.requests) == 3
+    if version != "0.10.2":
+        expect(tab.page.locator(".text-red-500").first).to_be_visible()
+
+
+def test_a_running_tool_and_the_task_list_show_live(ann, provider, open_tab):
+    todos = [{"title": "Wait for the oven", "status": "in_progress"}]
+    provider.say(
+        call("update_todos", todos=todos), call("bash", command="sleep 25", description="Wait")
+    )
+    tab = open_tab(ann)
+    tab.send("Bake")
+    tab.sees("Wait for the oven")
+    tab.sees("bash")
+    tab.screenshot("live")
+    tab.press("Stop")
+    tab.sees("Stopped.")
+    tab.say("Never mind", "reply 3")
+
+
+def test_a_tool_that_runs_in_the_browser(ann, provider, open_tab, tool_server_url):
+    server = {"url": tool_server_url, "path": "openapi.json", "auth_type": "none"}
+    provider.say(
+        call("weather", city="Oslo"), lambda seen: "Sky: " + json.loads(seen.chat[-1][1])["sky"]
+    )
+    tab = open_tab(ann, settings={"toolServers": [{**server, "config": {"enable": True}}]})
+    tab.page.locator("#integration-menu-button").click()
+    tab.page.get_by_role("button", name=re.compile("^Tools")).click()
+    tab.page.get_by_role("button", name=re.compile("Weather server")).click()
+    tab.page.keyboard.press("Escape")
+    tab.say("Weather?", "Sky: clear")
+
+
+def test_a_command_is_confirmed_in_the_chat(admin, provider, valves, open_tab, tmp_path):
+    (tmp_path / "bash").symlink_to(shutil.which("bash"))
+    admin.set_valves(
+        **valves | {"GH_TOKEN": "", "CUSTOM_ENV_VARS": json.dumps({"PATH": str(tmp_path)})}
+    )
+    provider.say(
+        call("bash", command="echo $((6 * 7))", description="Add"),
+        lambda seen: "It is " + seen.chat[-1][1][-60:],
+    )
+    tab = open_tab(admin)
+    tab.send("Six sevens?")
+    tab.sees("with no sandbox?")
+    tab.screenshot("confirm")
+    tab.page.get_by_role("button", name="Confirm").click()
+    tab.sees("It is")
+    assert "42" in provider.last.chat[-1][1]
+    tab.settled()
+    tab.say("/doctor ", "admins confirm each command")
 
 
 def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path):

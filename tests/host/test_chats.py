@@ -135,10 +135,11 @@ def test_the_hosts_own_summary_obeys_the_gate(admin, ann, provider, valves, on):
         chat = ann.chat()
         for number in range(4):
             chat.say(f"question-{number} {LONG}")
+        assert (len(provider.requests) > 4) == on
+        assert on or len(provider.last.chat) == 7
+        assert on or ann.post(f"/api/v1/chats/{chat.id}/compact", {})["compacted"]
     finally:
         admin.post("/api/v1/chats/config", config)
-    assert (len(provider.requests) > 4) == on
-    assert on or len(provider.last.chat) == 7
 
 
 def test_saving_again_replaces_the_runtime_and_sweeps_deleted_chats(admin, ann, host, valves):

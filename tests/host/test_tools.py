@@ -8,8 +8,6 @@ import zipfile
 
 import pytest
 
-from harness import install
-from harness.openwebui import Server, free_port
 from harness.wires import call
 
 PYTHON_TOOL = '''
@@ -37,20 +35,16 @@ def publish(name, **more):
 
 
 @pytest.fixture
-def tool_servers(host, admin, tmp_path):
-    port = free_port()
-    command = [host.python, "-P", install.ROOT / "harness/tool_servers.py", str(port)]
-    server = Server(command, port, tmp_path / "log")
+def tool_servers(admin, tool_server_url):
     common = {"auth_type": "none", "key": "", "config": {"enable": True, "access_grants": EVERYONE}}
     connections = [
-        {"type": "openapi", "url": server.url, "path": "openapi.json", "info": {"id": "api"}},
-        {"type": "mcp", "url": f"{server.url}/mcp", "path": "", "info": {"id": "maths"}},
+        {"type": "openapi", "url": tool_server_url, "path": "openapi.json", "info": {"id": "api"}},
+        {"type": "mcp", "url": f"{tool_server_url}/mcp", "path": "", "info": {"id": "maths"}},
     ]
     form = {"TOOL_SERVER_CONNECTIONS": [common | connection for connection in connections]}
     admin.post("/api/v1/configs/tool_servers", form)
     yield ["server:api", "server:mcp:maths"]
     admin.post("/api/v1/configs/tool_servers", {"TOOL_SERVER_CONNECTIONS": []})
-    server.stop()
 
 
 def test_python_openapi_and_mcp_tools(admin, ann, provider, tool_servers):
@@ -123,13 +117,13 @@ def test_uploads_arrive_whole_and_the_agents_edits_survive(admin, ann, provider,
 def test_publishing(ann, bob, provider, host):
     provider.say(
         bash(
-            f"echo one > 'a b.txt'; echo '<p>hi' > p.html; ln -s {host.data}/webui.db link; mkfifo pipe"
+            f"echo one >'a b.txt'; echo '<p>hi' >p.html; ln -s {host.data}/webui.db link; mkfifo f"
         ),
         publish("a b.txt"),
         bash("echo two > 'a b.txt'"),
         publish("a b.txt"),
         publish("p.html", embed_type="artifacts"),
-        *map(publish, ("link", "../../../webui.db", "pipe", "missing")),
+        *map(publish, ("link", "../../../webui.db", "f", "missing")),
         "done",
     )
     reply = ann.chat().say("hi")

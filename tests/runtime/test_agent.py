@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from harness.direct import DirectChat
+from harness.direct import DirectChat, eventually
 from harness.provider import official_model
 from harness.wires import Reply, call
 
@@ -73,6 +73,18 @@ async def test_the_sandbox_runs_python_and_reaches_nothing_else(pipe, provider, 
     assert [item["status"] for item in answer.items[1::2]][2] == "failed"
 
 
+async def test_a_running_command_of_another_chat_is_out_of_reach(pipe, provider):
+    started = call("bash", command="echo CANARY; sleep 30", description="run", mode="async")
+    provider.say(started, Reply("waiting", end="stall"))
+    bobs = asyncio.create_task(DirectChat(pipe, user="bob").say("hi"))
+    await eventually(lambda: len(provider.requests) == 2)
+    provider.say(*(call("read_bash", shellId=str(number), delay=0) for number in range(4)))
+    results = (await DirectChat(pipe).say("hi")).results
+    assert len(results) == 4 and "CANARY" not in str(results)
+    bobs.cancel()
+    await asyncio.wait([bobs])
+
+
 async def test_a_data_folder_inside_the_library_stays_hidden(
     make_pipe, provider, tmp_path, monkeypatch
 ):
@@ -105,14 +117,14 @@ async def test_file_tools_stay_inside_the_workspace(make_pipe, provider, canary,
         call("grep", pattern="CANARY", paths="door", output_mode="content"),
         call("grep", pattern="CANARY", output_mode="content"),
         call("glob", pattern="*.db", paths=str(data)),
-        call("edit", path=str(workspace / "link"), old_str="CANARY", new_str="changed"),
+        call("edit", path=str(workspace / "link"), old_str="a wrong guess", new_str="changed"),
         call("create", path=str(workspace / "door/planted"), file_text="x"),
         call("create", path=str(workspace / "dangling"), file_text="x"),
         call("create", path=str(workspace / "fine.txt"), file_text="fine"),
     )
     answer = await DirectChat(make_pipe(SHELL_ACCESS=access), chat_id="chat").say("hi")
     assert len(answer.results) == 11 and "CANARY-file" not in str(answer.results)
-    assert "webui.db" not in answer.results[6]
+    assert all("only inside" in answer.results[i] for i in (0, 1, 2, 3, 4, 6, 7, 8, 9))
     assert canary.read_text() == "CANARY-file" and not (data / "planted").exists()
     assert (workspace / "fine.txt").read_text() == "fine"
     assert ("bash" in provider.last.tools) == (access != "off")
@@ -127,11 +139,13 @@ async def test_a_patch_cannot_move_a_file_out(make_pipe, provider, canary, data)
         patch(f"*** Update File: note.txt\n*** Move to: {data}/planted\n@@\n-mine\n+moved"),
         patch(f"*** Update File: {canary}\n*** Move to: taken.txt\n@@\n-CANARY-file\n+x"),
         patch(f"*** Delete File: {canary}"),
+        patch(f"*** Update File: {canary}\n@@\n-a wrong guess\n+x"),
     )
     provider.official_models = [official_model("gpt-5.4", supported_endpoints=["/responses"])]
     pipe = make_pipe(official=True, SHELL_ACCESS="off")
     answer = await DirectChat(pipe, "copilot-gpt-5.4", chat_id="chat").say("hi")
     assert "apply_patch" in provider.last.tools
+    assert all("only inside" in result for result in answer.results[1:])
     assert (data / "copilot_workspace/ann/chat/note.txt").read_text() == "mine\n", answer.results
     assert canary.read_text() == "CANARY-file" and not (data / "planted").exists()
 
@@ -197,12 +211,17 @@ async def test_large_output_lands_in_the_workspace(pipe, provider, data):
 async def test_a_sub_agent_keeps_model_endpoint_and_permissions(make_pipe, provider, canary, model):
     provider.official_models.append(official_model("claude-haiku-4.5"))
     provider.say(
-        delegate(), bash(f"cat {canary}"), call("view", path=str(canary)), "found nothing", "done"
+        delegate(),
+        bash(f"cat {canary}"),
+        call("edit", path=str(canary), old_str="a wrong guess", new_str=""),
+        "found nothing",
+        "done",
     )
     answer = await DirectChat(make_pipe(official=True), model).say("hi")
     assert (answer.text, answer.results) == ("done", ["found nothing"])
     assert len({(seen.path, seen.model) for seen in provider.requests}) == 1
     assert "CANARY" not in str(provider.requests[3].chat)
+    assert "only inside" in provider.requests[3].chat[-1][1]
     assert answer.usage["subagents"]["requests"] == 3 and answer.usage["requests"] == 5
     assert answer.usage["input_tokens"] == sum(seen.tokens for seen in provider.requests)
 

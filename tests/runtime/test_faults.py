@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from harness import install
-from harness.direct import DirectChat, eventually, load_pipe_module
+from harness.direct import DirectChat, eventually
 from harness.openwebui import free_port
 from harness.wires import Reply, call
 
@@ -175,7 +175,7 @@ async def test_a_shaping_valve_replaces_the_runtime_after_its_turns(pipe, provid
     await eventually(lambda: len(runtimes()) == 1 and runtimes() != [first])
 
 
-async def test_saving_again_leaves_nothing_behind(make_pipe, provider, runtimes, data):
+async def test_closing_leaves_nothing_behind(make_pipe, provider, runtimes, data):
     idle = psutil.Process().num_fds()
     pipe = make_pipe()
     provider.answer = lambda seen: Reply("text", end="stall" if "stall" in seen.chat[0][1] else "")
@@ -183,7 +183,7 @@ async def test_saving_again_leaves_nothing_behind(make_pipe, provider, runtimes,
     stops = [chat.stop_when(lambda chat=chat: chat.answer.text, "stall") for chat in chats[:5]]
     await asyncio.gather(*stops, *(chat.say("hi") for chat in chats[5:]))
     assert len(runtimes()) == 1
-    load_pipe_module()
+    await pipe.aclose()
     await eventually(lambda: not runtimes() and psutil.Process().num_fds() <= idle)
     await eventually(lambda: not list(data.glob(".copilot/pipe/v1/runtimes/*")))
 

@@ -1,0 +1,108 @@
+"""Installations of their own: two workers, a private certificate authority, a plain library."""
+
+import json
+import os
+import ssl
+import subprocess
+import sys
+
+import pytest
+import trustme
+
+from harness import install
+from harness.openwebui import Host, User, free_port, wait_until
+from harness.provider import Provider
+from harness.wires import call
+
+LIBRARY_USE = """
+import asyncio, sys
+from github_copilot_sdk import Pipe
+
+async def main():
+    pipe = Pipe()
+    pipe.valves = Pipe.Valves(BYOK_BASE_URL=sys.argv[1])
+    body = {"model": "copilot.my-llama", "messages": [{"role": "user", "content": "Hello"}]}
+    print((await pipe.pipe(body))["choices"][0]["message"]["content"])
+    await pipe.aclose()
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture
+def secure_provider(tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    provider = Provider(tls)
+    yield provider
+    provider.close()
+
+
+@pytest.fixture
+def workers(tmp_path, secure_provider, request):
+    port = free_port()
+    command = [install.program("redis-server"), "--bind", "127.0.0.1", "--port", str(port)]
+    redis = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
+    request.addfinalizer(lambda: (redis.terminate(), redis.wait()))
+    env = {
+        "REDIS_URL": f"redis://127.0.0.1:{port}/0",
+        "WEBSOCKET_MANAGER": "redis",
+        "AIOHTTP_CLIENT_SSL_CERT_FILE": str(tmp_path / "authority.pem"),
+    }
+    hosts = []
+    for _ in range(2):
+        hosts.append(Host(tmp_path, **env))
+        request.addfinalizer(hosts[-1].stop)
+    return hosts
+
+
+def test_two_workers_alternate_turns_of_one_chat(workers, secure_provider):
+    provider, first = secure_provider, workers[0].sign_up()
+    users = [first, User(workers[1], first.account)]
+    first.save_function()
+    valves = {"INFINITE_SESSION_BYOK": True, "BYOK_CONTEXT_WINDOW": "40k"}
+    first.set_valves(BYOK_BASE_URL=f"{provider.url}/v1", **valves)
+    users[1].models()
+    chat, expected = first.chat(), []
+    for number in range(6):
+        chat.user = users[number % 2]
+        expected.append(("user", f"question {number}"))
+        reply = chat.say(f"question {number}")
+        assert provider.last.chat == expected
+        expected.append(("assistant", reply.text))
+
+    provider.say(
+        call("create", path="note", file_text="from the second"), "ok", call("view", path="note")
+    )
+    chat.say("write")
+    chat.user = first
+    assert "from the second" in chat.say("read").results[0]
+    for number in range(12):
+        chat.user = users[number % 2]
+        chat.say("the " * 2_000)
+    assert len(provider.summaries) == 1 and "SUMMARY" in provider.last.chat[0][1]
+
+    logs = list(workers[0].data.rglob("events.jsonl"))
+    assert len({log.parents[2] for log in logs}) == 2
+    for log in filter(os.path.exists, logs):
+        events = [json.loads(line) for line in log.read_text().splitlines()]
+        parents = [event["parentId"] for event in events]
+        assert len(set(parents)) == len(parents)
+
+    (old,) = workers[1].runtimes()
+    first.save_function(content=install.PIPE_FILE.read_text() + "# saved again\n")
+    users[1].models()
+    wait_until(lambda: not old.is_running() and not workers[0].runtimes())
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_answers_as_an_installed_library(provider, tmp_path, source):
+    install.uv("build", "--wheel", "--out-dir", tmp_path, install.ROOT)
+    target = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{install.ROOT.as_uri()}"
+    install.uv("venv", "--python", sys.executable, tmp_path / "venv")
+    install.uv("pip", "install", "--python", tmp_path / "venv", target)
+    command = [tmp_path / "venv/bin/python", "-c", LIBRARY_USE, f"{provider.url}/v1"]
+    env = {"HOME": str(tmp_path), "COPILOT_CLI_PATH": str(install.runtime())}
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("reply 1\n", "")
