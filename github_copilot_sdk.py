@@ -38,6 +38,7 @@ import tarfile
 import tempfile
 import time
 import unicodedata
+import urllib.request
 import uuid
 import zipfile
 from collections import Counter, defaultdict, deque
@@ -337,7 +338,8 @@ TEXTS: dict[str, tuple[str, str]] = {
     ),
     "too_long_off": (
         "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
-        'Send "/compact now" to pay for one summary, choose a model with a larger window, start a new '
+        'Send "/compact now" to pay for one summary, choose a model with a larger window, '
+        "start a new "
         "chat, or have {valve} turned on. ({detail})",
         "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
@@ -398,8 +400,8 @@ TEXTS: dict[str, tuple[str, str]] = {
     ),
     # Commands
     "help": (
-        "- `/context`: the model, who pays, how full the window is, and this chat's totals. Free.\n"
-        "- `/compact now` or `/compact <what to keep>`: summarise the chat. Costs one request.\n"
+        "- `/context`: the model, who pays, the window's use and this chat's totals. Free.\n"
+        "- `/compact now` or `/compact <what to keep>`: summarise it. One request.\n"
         "- `/doctor`: check the installation (admins). Free.\n"
         "- `/help`: this list.\n\nThe model sees neither these commands nor their answers.",
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。免费。\n"
@@ -1415,6 +1417,11 @@ class Equipment:
     sandbox: Json | None = field(default=None, repr=False)
     shell_setup: str = ""
 
+    @property
+    def needs_vetting(self) -> bool:
+        """A sandbox checks paths itself, and the hook would slow every turn."""
+        return "view" in self.builtin_tools and not self.sandbox
+
 
 class SessionOptions(TypedDict, total=False):
     model: str
@@ -1486,10 +1493,66 @@ def choice_schema(*choices: str) -> Json:
 
 
 # ==================================================================================================
+# Bursts: text deltas that arrive together are handed to the runtime as one.
+#
+# Each delta costs two events through the SDK, on the host's event loop. Nothing is held back: only
+# what a single read returned is joined.
+# ==================================================================================================
+
+EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
+ONE_DATA_LINE = re.compile(rb"(event: ?[\w.]+\r?\n)?data: ?(\{.*\})\r?\n\r?\n")
+
+
+def text_slot(event: Any) -> tuple[object, Json, str] | None:
+    """For an event that only adds text: which text it adds to, and where it holds it."""
+    match event:
+        case {"choices": [{"delta": {"content": str()} as delta} as choice]}:
+            others = (value for key, value in delta.items() if key not in ("content", "role"))
+            if not (any(others) or choice.get("finish_reason") or event.get("usage")):
+                return choice.get("index"), delta, "content"
+        case {"type": "content_block_delta", "delta": {"type": "text_delta", "text": str()}}:
+            return event.get("index"), event["delta"], "text"
+        case {"type": "response.output_text.delta", "delta": str()}:
+            return (event.get("output_index"), event.get("content_index")), event, "delta"
+    return None
+
+
+class BurstJoiner:
+    def __init__(self) -> None:
+        self.unfinished = b""
+
+    def join(self, chunk: bytes) -> bytes:
+        *events, self.unfinished = EVENT_END.split(self.unfinished + chunk)
+        if len(events) < 2:
+            return b"".join(events)
+        joined: list[Any] = []  # untouched bytes, or (event line, event, slot) to add text to
+        for raw in events:
+            found = ONE_DATA_LINE.fullmatch(raw)
+            try:
+                event = json.loads(found[2]) if found else None
+            except ValueError:  # the runtime's to judge
+                event = None
+            if not found or not (slot := text_slot(event)):
+                joined.append(raw)
+            elif joined and isinstance(joined[-1], tuple) and joined[-1][2][0] == slot[0]:
+                joined[-1][2][1][slot[2]] += slot[1][slot[2]]
+            else:
+                joined.append((found[1] or b"", event, slot))
+        return b"".join(
+            b"%sdata: %s\n\n" % (item[0], json.dumps(item[1]).encode())
+            if isinstance(item, tuple)
+            else item
+            for item in joined
+        )
+
+
+# ==================================================================================================
 # History: the visible chat as plain messages, and a digest of each of its prefixes.
 # ==================================================================================================
 
 IMAGE_TOKENS = 1_000
+# Before 0.12 the page refuses every further message after an error in a reply without text.
+BLANK_REPLY = "\u200b"
 COMMAND = re.compile(r"[/／](?:(context|help|doctor)|(compact)(?:\s+(.*))?)", re.I | re.S)
 ATTACHED_FILES = re.compile(r"<attached_files>.*?</attached_files>\s*", re.S)
 IMAGE_URL = re.compile(r"data:(image/[\w.+-]+)[^,]*;base64,")
@@ -1613,6 +1676,7 @@ def read_history(request: ChatRequest) -> History:
             message = Message(role, text, call_id=str(entry.get("tool_call_id")))
         else:
             calls = tuple(map(read_call, entry.get("tool_calls") or ()))
+            text = text.strip(BLANK_REPLY)
             message = Message("assistant", text, calls=calls)
         if not in_command and (text.strip() or images or message.calls or role == "tool"):
             messages.append(message)
@@ -1884,6 +1948,8 @@ class Reply:
             failure = Text("unexpected", detail=f"{type(error).__name__}: {error}")
         self._conclude()
         if failure:
+            if self.request.is_displayed and host_env() and not host_is_at_least(0, 12):
+                self._put("content", BLANK_REPLY)
             words = self.render(failure)
             # The host reads `detail`; OpenAI's clients read `message`.
             self._put("error", {"detail": words, "message": words})
@@ -2131,7 +2197,7 @@ def new_http_session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, ssl=host_tls()),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        trust_env=True,
+        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
     )
 
 
@@ -2256,10 +2322,12 @@ def relay(response: aiohttp.ClientResponse, ticket: Ticket) -> httpx.Response:
 
     class Body(httpx.AsyncByteStream):
         async def __aiter__(self) -> AsyncIterator[bytes]:
+            bursts = BurstJoiner()
             async for chunk in response.content.iter_any():
                 if b"data:" in chunk and b'"ping"' not in chunk:  # keep-alives are still silence
                     ticket.heard_at = time.monotonic()
-                yield chunk
+                yield bursts.join(chunk)
+            yield bursts.unfinished
 
         async def aclose(self) -> None:
             response.release()
@@ -2368,10 +2436,16 @@ def remove_folder(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
+def runtime_temp_dir(runtime_folder: Path) -> Path:
+    """Not under the state folder, whose path may be too long for the sandbox's sockets."""
+    return Path(tempfile.gettempdir(), f"copilot-pipe-{runtime_folder.name[:12]}")
+
+
 def sweep_expired(state_dir: Path) -> None:
     """Unsaved chats, and the folders of runtimes whose worker died. A live one touches its own."""
     for folder in (*state_dir.glob("unsaved/*/*"), *state_dir.glob("runtimes/*")):
         if time.time() - folder.stat().st_mtime > UNSAVED_LIFETIME:
+            remove_folder(runtime_temp_dir(folder))
             remove_folder(folder)
 
 
@@ -2445,9 +2519,10 @@ class Runtime:
     def __init__(self, spec: RuntimeSpec, executable: Path, http: aiohttp.ClientSession) -> None:
         self.spec = spec
         self.executable = executable
+        self.is_stale = False
         self.gateway = Gateway(http)
         self.folder = spec.state_dir / "runtimes" / uuid.uuid4().hex
-        self.temp_dir = Path(tempfile.gettempdir(), f"copilot-pipe-{self.folder.name[:12]}")
+        self.temp_dir = runtime_temp_dir(self.folder)
 
     async def start(self) -> None:
         self.client = await asyncio.to_thread(self._prepare)
@@ -2462,7 +2537,12 @@ class Runtime:
 
         self.folder.mkdir(mode=0o700, parents=True)
         self.temp_dir.mkdir(mode=0o700)
-        private = {"HOME": str(self.folder), "TMPDIR": str(self.temp_dir)}
+        # The runtime would run git in each workspace, outside the sandbox, under whatever
+        # configuration the agent wrote there. The agent's own shell gets the real one.
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin" / "git").symlink_to("/bin/false")
+        path = f"{self.folder / 'bin'}:{self.spec.environment['PATH']}"
+        private = {"HOME": str(self.folder), "TMPDIR": str(self.temp_dir), "PATH": path}
         return CopilotClient(
             connection=RuntimeConnection.for_stdio(path=str(self.executable)),
             mode="empty",
@@ -2474,12 +2554,18 @@ class Runtime:
             request_handler=self.gateway.handler(),
         )
 
+    @property
+    def is_usable(self) -> bool:
+        process = self.client._cli_process
+        return not self.is_stale and process is not None and process.poll() is None
+
     async def is_alive(self) -> bool:
         """A runtime that dies sends no event."""
         try:
             await asyncio.wait_for(self.client.ping(), ANSWER_SECONDS)
         except Exception as error:
             log.warning("The Copilot runtime does not answer: %r", error)
+            self.is_stale = True
             return False
         return True
 
@@ -2656,6 +2742,7 @@ class Session:
         self.config, equipment = config, config.equipment
         workspace = str(equipment.workspace or self.folder / "files")
         agents: list[Any] = [HELPER_AGENT] if "task" in equipment.builtin_tools else []
+        hooks: Any = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
         self.handle = await self.runtime.client.resume_session(
             self.id,
             **config.options,
@@ -2682,9 +2769,7 @@ class Session:
             sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
             if equipment.sandbox
             else None,
-            hooks={"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
-            if equipment.workspace
-            else None,
+            hooks=hooks if equipment.needs_vetting else None,
             on_permission_request=lambda request, _: self.handlers.permit(request),
             on_user_input_request=lambda question, _: self.handlers.ask(question),
         )
@@ -2729,7 +2814,6 @@ class SessionPool:
         self.runtime = runtime
         self.leases = 0
         self.used_at = time.monotonic()
-        self.is_stale = False
         self.sandbox_probe: asyncio.Task[Any] | None = None
         self._idle: dict[object, Session] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -2755,10 +2839,15 @@ class SessionPool:
 
     async def _prepare(self, session: Session, opening: Coroutine[Any, Any, None]) -> None:
         """Shielded: Stop would otherwise leave a session open that nobody knows of."""
-        task = asyncio.create_task(opening)
+        task = asyncio.create_task(asyncio.wait_for(opening, ANSWER_SECONDS))
         try:
             await asyncio.shield(task)
-        except BaseException:
+        except Exception as error:
+            self.discard(session)
+            if not await self.runtime.is_alive():
+                raise PipeError("runtime_died") from error
+            raise
+        except asyncio.CancelledError:
             task.add_done_callback(lambda _: self.discard(session))
             raise
 
@@ -3649,10 +3738,9 @@ def publish_tool(chat: Chat) -> AgentTool:
 Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
 PROBE_SECONDS = 60
 # The runtime shows a sandbox all of /etc, where services keep passwords. We leave it these.
-PUBLIC_ETC = re.compile(
-    r"alternatives|ld\.so\..*|ssl|pki|ca-certificates.*|crypto-policies|fonts|passwd|group|hosts?"
-    r"(\.conf)?|resolv\.conf|nsswitch\.conf|gai\.conf|localtime|timezone|os-release|debian_version"
-    r"|mime\.types|magic.*|protocols|services|terminfo|locale.*|python3.*|java.*|perl|matplotlibrc"
+PUBLIC_ETC = (
+    *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
+    *("mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
 )
 
 
@@ -3711,25 +3799,21 @@ def plan_sandbox(runtime: Runtime) -> Sandbox:
     readable += [
         path for path in (beside / "ripgrep", beside.parent.parent / "ripgrep") if path.exists()
     ]
-    etc = [p for p in Path("/etc").iterdir() if not PUBLIC_ETC.fullmatch(p.name)]
-    denied = [p for p in (*etc, Path("/etc/ssl/private")) if p.exists() and not p.is_symlink()]
-    return Sandbox(
-        list(map(str, readable)),
-        list(map(str, (runtime.temp_dir, *denied))),
-        runtime.spec.sandbox_network,
-    )
+    readable += [Path("/etc", name) for name in PUBLIC_ETC if Path("/etc", name).exists()]
+    denied = [str(runtime.temp_dir), "/etc"]
+    return Sandbox(list(map(str, readable)), denied, runtime.spec.sandbox_network)
 
 
-def shell_setup(workspace: Path, packages: Path | None) -> str:
+def shell_setup(workspace: Path, packages: Path | None, system_path: str) -> str:
     """Sourced before each command: the host's Python, and a home that nobody else shares."""
-    path = [Path(sys.executable).parent]
+    path: list[object] = [Path(sys.executable).parent, system_path]
     variables: dict[str, object] = {"HOME": workspace / ".home", "MPLBACKEND": "Agg"}
     if packages:
         libraries = sysconfig.get_path("purelib", "posix_prefix", {"base": str(packages)})
         variables.update(PIP_PREFIX=packages, PYTHONPATH=libraries, NPM_CONFIG_PREFIX=packages)
         path.insert(0, packages / "bin")
+    variables["PATH"] = os.pathsep.join(map(str, path))
     lines = [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
-    lines.append(f'export PATH={shlex.quote(os.pathsep.join(map(str, path)))}:"$PATH"')
     return "\n".join([*lines, '[ -d "$HOME" ] || mkdir -p "$HOME"', ""])
 
 
@@ -3977,7 +4061,9 @@ async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
         builtin,
         tuple(tool.spec for tool in tools),
         sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
-        shell_setup(workspace, packages) if shell != "none" else "",
+        shell_setup(workspace, packages, chat.pool.runtime.spec.environment["PATH"])
+        if shell != "none"
+        else "",
     )
     uploads = await import_uploads(chat)
     prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)
@@ -4001,7 +4087,7 @@ RUNTIME_IDLE_SECONDS = 3_600
 class Keeper:
     def __init__(self, is_unloaded: Callable[[], bool]) -> None:
         self._is_unloaded = is_unloaded
-        self._pools: list[SessionPool] = []  # the last is current; others finish their turns
+        self._pools: list[SessionPool] = []  # one is current; stale ones finish their turns
         self._starting: asyncio.Task[None] | None = None
         self._downloading = asyncio.Event()
         self._http: aiohttp.ClientSession | None = None
@@ -4020,20 +4106,18 @@ class Keeper:
         self, settings: Settings, on_download: Callable[[], None] = lambda: None
     ) -> AsyncIterator[SessionPool]:
         spec = runtime_spec(settings)
-        while True:
-            pool = self._pools[-1] if self._pools else None
-            if not pool or pool.is_stale or pool.runtime.spec != spec:
-                await self._wait_for_start(spec, on_download)
-                continue
-            pool.leases += 1
-            try:
-                if await pool.runtime.is_alive():
-                    yield pool
-                    return
-                pool.is_stale = True
-            finally:
-                pool.leases -= 1
-                pool.used_at = time.monotonic()
+        while not (pool := self._current(spec)):
+            await self._wait_for_start(spec, on_download)
+        pool.leases += 1
+        try:
+            yield pool
+        finally:
+            pool.leases -= 1
+            pool.used_at = time.monotonic()
+
+    def _current(self, spec: RuntimeSpec) -> SessionPool | None:
+        usable = (pool for pool in self._pools if pool.runtime.is_usable)
+        return next((pool for pool in usable if pool.runtime.spec == spec), None)
 
     async def _wait_for_start(self, spec: RuntimeSpec, on_download: Callable[[], None]) -> None:
         """All who wait share one start, which goes on if they leave."""
@@ -4057,6 +4141,8 @@ class Keeper:
             self._downloading.clear()
         runtime = Runtime(spec, executable, self.http)
         await runtime.start()
+        for earlier in self._pools:
+            earlier.runtime.is_stale = True
         self._pools.append(SessionPool(runtime))
         self._state_dir = spec.state_dir
 
@@ -4088,9 +4174,7 @@ class Keeper:
         for pool in list(self._pools):
             pool.release_idle()
             unused = time.monotonic() - pool.used_at > RUNTIME_IDLE_SECONDS
-            if not pool.leases and (pool.is_stale or unused or pool is not self._pools[-1]):
-                for other in self._pools[: self._pools.index(pool)]:
-                    other.is_stale = True
+            if not pool.leases and (unused or not pool.runtime.is_usable):
                 self._pools.remove(pool)
                 await pool.close()
 
@@ -4200,7 +4284,7 @@ async def list_copilot(pool: SessionPool, token: str) -> dict[str, Model] | None
     if listing.fetched_at < asked_at:
         fresh = await fetch_entries(gateway.http, listing.url, listing.headers, "GitHub Copilot")
         if fresh != listing.models:
-            pool.is_stale = True
+            pool.runtime.is_stale = True
             return None
     runtime_ids = {model.id for model in known.models}
     models = (official_model(entry, runtime_ids) for entry in listing.models)

@@ -11,7 +11,9 @@ expect.set_options(timeout=30_000)
 
 def launch(playwright):
     path = shutil.which("google-chrome") or install.program("chromium")
-    return playwright.chromium.launch(executable_path=path)
+    # The pages ask other sites for fonts and news; tests stay on loopback.
+    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    return playwright.chromium.launch(executable_path=path, args=[loopback_only])
 
 
 class Tab:
@@ -25,11 +27,11 @@ class Tab:
         self.context = browser.new_context(viewport={"width": 1200, "height": 1000}, **options)
         self.context.add_cookies([{"name": "token", "value": token, "url": user.host.url}])
         self.context.add_init_script(f"if (window === top) localStorage.token = {token!r}")
-        # The pages ask other sites for fonts and news; tests stay on loopback.
-        self.context.route(
-            lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort()
-        )
         self.page = self.context.new_page()
+        # Older pages give it no label; it is the round button with a stop sign.
+        self.stop_button = self.page.locator(
+            "button[aria-label=Stop], form button.bg-white.rounded-full"
+        )
         self.page.goto(user.host.url + path)
 
     def send(self, text):
@@ -40,7 +42,7 @@ class Tab:
         expect(self.page.get_by_text(text).first).to_be_visible()
 
     def settled(self):
-        expect(self.page.locator("button[aria-label=Stop]")).to_have_count(0)
+        expect(self.stop_button).to_have_count(0)
 
     def say(self, text, reply):
         self.send(text)

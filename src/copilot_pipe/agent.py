@@ -76,7 +76,9 @@ async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
         builtin,
         tuple(tool.spec for tool in tools),
         sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
-        shell_setup(workspace, packages) if shell != "none" else "",
+        shell_setup(workspace, packages, chat.pool.runtime.spec.environment["PATH"])
+        if shell != "none"
+        else "",
     )
     uploads = await import_uploads(chat)
     prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)

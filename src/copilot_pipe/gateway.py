@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import time
+import urllib.request
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING
 import aiohttp
 from yarl import URL
 
+from .bursts import BurstJoiner
 from .errors import PipeError, TooLongError
 from .host import host_tls
 from .reply import Reply, redact
@@ -97,7 +99,7 @@ def new_http_session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, ssl=host_tls()),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        trust_env=True,
+        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
     )
 
 
@@ -222,10 +224,12 @@ def relay(response: aiohttp.ClientResponse, ticket: Ticket) -> httpx.Response:
 
     class Body(httpx.AsyncByteStream):
         async def __aiter__(self) -> AsyncIterator[bytes]:
+            bursts = BurstJoiner()
             async for chunk in response.content.iter_any():
                 if b"data:" in chunk and b'"ping"' not in chunk:  # keep-alives are still silence
                     ticket.heard_at = time.monotonic()
-                yield chunk
+                yield bursts.join(chunk)
+            yield bursts.unfinished
 
         async def aclose(self) -> None:
             response.release()

@@ -12,6 +12,8 @@ from .errors import PipeError
 from .request import ChatRequest, Json
 
 IMAGE_TOKENS = 1_000
+# Before 0.12 the page refuses every further message after an error in a reply without text.
+BLANK_REPLY = "\u200b"
 COMMAND = re.compile(r"[/／](?:(context|help|doctor)|(compact)(?:\s+(.*))?)", re.I | re.S)
 ATTACHED_FILES = re.compile(r"<attached_files>.*?</attached_files>\s*", re.S)
 IMAGE_URL = re.compile(r"data:(image/[\w.+-]+)[^,]*;base64,")
@@ -135,6 +137,7 @@ def read_history(request: ChatRequest) -> History:
             message = Message(role, text, call_id=str(entry.get("tool_call_id")))
         else:
             calls = tuple(map(read_call, entry.get("tool_calls") or ()))
+            text = text.strip(BLANK_REPLY)
             message = Message("assistant", text, calls=calls)
         if not in_command and (text.strip() or images or message.calls or role == "tool"):
             messages.append(message)

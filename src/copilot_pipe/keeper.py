@@ -26,7 +26,7 @@ RUNTIME_IDLE_SECONDS = 3_600
 class Keeper:
     def __init__(self, is_unloaded: Callable[[], bool]) -> None:
         self._is_unloaded = is_unloaded
-        self._pools: list[SessionPool] = []  # the last is current; others finish their turns
+        self._pools: list[SessionPool] = []  # one is current; stale ones finish their turns
         self._starting: asyncio.Task[None] | None = None
         self._downloading = asyncio.Event()
         self._http: aiohttp.ClientSession | None = None
@@ -45,20 +45,18 @@ class Keeper:
         self, settings: Settings, on_download: Callable[[], None] = lambda: None
     ) -> AsyncIterator[SessionPool]:
         spec = runtime_spec(settings)
-        while True:
-            pool = self._pools[-1] if self._pools else None
-            if not pool or pool.is_stale or pool.runtime.spec != spec:
-                await self._wait_for_start(spec, on_download)
-                continue
-            pool.leases += 1
-            try:
-                if await pool.runtime.is_alive():
-                    yield pool
-                    return
-                pool.is_stale = True
-            finally:
-                pool.leases -= 1
-                pool.used_at = time.monotonic()
+        while not (pool := self._current(spec)):
+            await self._wait_for_start(spec, on_download)
+        pool.leases += 1
+        try:
+            yield pool
+        finally:
+            pool.leases -= 1
+            pool.used_at = time.monotonic()
+
+    def _current(self, spec: RuntimeSpec) -> SessionPool | None:
+        usable = (pool for pool in self._pools if pool.runtime.is_usable)
+        return next((pool for pool in usable if pool.runtime.spec == spec), None)
 
     async def _wait_for_start(self, spec: RuntimeSpec, on_download: Callable[[], None]) -> None:
         """All who wait share one start, which goes on if they leave."""
@@ -82,6 +80,8 @@ class Keeper:
             self._downloading.clear()
         runtime = Runtime(spec, executable, self.http)
         await runtime.start()
+        for earlier in self._pools:
+            earlier.runtime.is_stale = True
         self._pools.append(SessionPool(runtime))
         self._state_dir = spec.state_dir
 
@@ -113,9 +113,7 @@ class Keeper:
         for pool in list(self._pools):
             pool.release_idle()
             unused = time.monotonic() - pool.used_at > RUNTIME_IDLE_SECONDS
-            if not pool.leases and (pool.is_stale or unused or pool is not self._pools[-1]):
-                for other in self._pools[: self._pools.index(pool)]:
-                    other.is_stale = True
+            if not pool.leases and (unused or not pool.runtime.is_usable):
                 self._pools.remove(pool)
                 await pool.close()
 

@@ -107,7 +107,7 @@ async def list_copilot(pool: SessionPool, token: str) -> dict[str, Model] | None
     if listing.fetched_at < asked_at:
         fresh = await fetch_entries(gateway.http, listing.url, listing.headers, "GitHub Copilot")
         if fresh != listing.models:
-            pool.is_stale = True
+            pool.runtime.is_stale = True
             return None
     runtime_ids = {model.id for model in known.models}
     models = (official_model(entry, runtime_ids) for entry in listing.models)

@@ -12,8 +12,8 @@ from collections.abc import AsyncGenerator, Coroutine, Iterable
 from typing import Any
 
 from .errors import PipeError, log
-from .history import Call
-from .host import host_is_at_least
+from .history import BLANK_REPLY, Call
+from .host import host_env, host_is_at_least
 from .request import HOST_SUMMARY_TASK, ChatRequest, Json
 from .texts import Text
 from .usage import Usage
@@ -219,6 +219,8 @@ class Reply:
             failure = Text("unexpected", detail=f"{type(error).__name__}: {error}")
         self._conclude()
         if failure:
+            if self.request.is_displayed and host_env() and not host_is_at_least(0, 12):
+                self._put("content", BLANK_REPLY)
             words = self.render(failure)
             # The host reads `detail`; OpenAI's clients read `message`.
             self._put("error", {"detail": words, "message": words})

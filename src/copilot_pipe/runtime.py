@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import os
 import signal
-import tempfile
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +18,7 @@ from .endpoints import read_choice
 from .errors import PipeError, log
 from .gateway import Gateway
 from .settings import Settings
-from .store import remove_folder
+from .store import remove_folder, runtime_temp_dir
 from .typed_input import read_pairs
 
 if TYPE_CHECKING:
@@ -82,9 +81,10 @@ class Runtime:
     def __init__(self, spec: RuntimeSpec, executable: Path, http: aiohttp.ClientSession) -> None:
         self.spec = spec
         self.executable = executable
+        self.is_stale = False
         self.gateway = Gateway(http)
         self.folder = spec.state_dir / "runtimes" / uuid.uuid4().hex
-        self.temp_dir = Path(tempfile.gettempdir(), f"copilot-pipe-{self.folder.name[:12]}")
+        self.temp_dir = runtime_temp_dir(self.folder)
 
     async def start(self) -> None:
         self.client = await asyncio.to_thread(self._prepare)
@@ -99,7 +99,12 @@ class Runtime:
 
         self.folder.mkdir(mode=0o700, parents=True)
         self.temp_dir.mkdir(mode=0o700)
-        private = {"HOME": str(self.folder), "TMPDIR": str(self.temp_dir)}
+        # The runtime would run git in each workspace, outside the sandbox, under whatever
+        # configuration the agent wrote there. The agent's own shell gets the real one.
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin" / "git").symlink_to("/bin/false")
+        path = f"{self.folder / 'bin'}:{self.spec.environment['PATH']}"
+        private = {"HOME": str(self.folder), "TMPDIR": str(self.temp_dir), "PATH": path}
         return CopilotClient(
             connection=RuntimeConnection.for_stdio(path=str(self.executable)),
             mode="empty",
@@ -111,12 +116,18 @@ class Runtime:
             request_handler=self.gateway.handler(),
         )
 
+    @property
+    def is_usable(self) -> bool:
+        process = self.client._cli_process
+        return not self.is_stale and process is not None and process.poll() is None
+
     async def is_alive(self) -> bool:
         """A runtime that dies sends no event."""
         try:
             await asyncio.wait_for(self.client.ping(), ANSWER_SECONDS)
         except Exception as error:
             log.warning("The Copilot runtime does not answer: %r", error)
+            self.is_stale = True
             return False
         return True
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 import shlex
 import site
 import sys
@@ -23,10 +22,9 @@ from .sessions import SessionPool
 Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
 PROBE_SECONDS = 60
 # The runtime shows a sandbox all of /etc, where services keep passwords. We leave it these.
-PUBLIC_ETC = re.compile(
-    r"alternatives|ld\.so\..*|ssl|pki|ca-certificates.*|crypto-policies|fonts|passwd|group|hosts?"
-    r"(\.conf)?|resolv\.conf|nsswitch\.conf|gai\.conf|localtime|timezone|os-release|debian_version"
-    r"|mime\.types|magic.*|protocols|services|terminfo|locale.*|python3.*|java.*|perl|matplotlibrc"
+PUBLIC_ETC = (
+    *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
+    *("mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
 )
 
 
@@ -85,25 +83,21 @@ def plan_sandbox(runtime: Runtime) -> Sandbox:
     readable += [
         path for path in (beside / "ripgrep", beside.parent.parent / "ripgrep") if path.exists()
     ]
-    etc = [p for p in Path("/etc").iterdir() if not PUBLIC_ETC.fullmatch(p.name)]
-    denied = [p for p in (*etc, Path("/etc/ssl/private")) if p.exists() and not p.is_symlink()]
-    return Sandbox(
-        list(map(str, readable)),
-        list(map(str, (runtime.temp_dir, *denied))),
-        runtime.spec.sandbox_network,
-    )
+    readable += [Path("/etc", name) for name in PUBLIC_ETC if Path("/etc", name).exists()]
+    denied = [str(runtime.temp_dir), "/etc"]
+    return Sandbox(list(map(str, readable)), denied, runtime.spec.sandbox_network)
 
 
-def shell_setup(workspace: Path, packages: Path | None) -> str:
+def shell_setup(workspace: Path, packages: Path | None, system_path: str) -> str:
     """Sourced before each command: the host's Python, and a home that nobody else shares."""
-    path = [Path(sys.executable).parent]
+    path: list[object] = [Path(sys.executable).parent, system_path]
     variables: dict[str, object] = {"HOME": workspace / ".home", "MPLBACKEND": "Agg"}
     if packages:
         libraries = sysconfig.get_path("purelib", "posix_prefix", {"base": str(packages)})
         variables.update(PIP_PREFIX=packages, PYTHONPATH=libraries, NPM_CONFIG_PREFIX=packages)
         path.insert(0, packages / "bin")
+    variables["PATH"] = os.pathsep.join(map(str, path))
     lines = [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
-    lines.append(f'export PATH={shlex.quote(os.pathsep.join(map(str, path)))}:"$PATH"')
     return "\n".join([*lines, '[ -d "$HOME" ] || mkdir -p "$HOME"', ""])
 
 

@@ -46,6 +46,11 @@ class Equipment:
     sandbox: Json | None = field(default=None, repr=False)
     shell_setup: str = ""
 
+    @property
+    def needs_vetting(self) -> bool:
+        """A sandbox checks paths itself, and the hook would slow every turn."""
+        return "view" in self.builtin_tools and not self.sandbox
+
 
 class SessionOptions(TypedDict, total=False):
     model: str

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Protocol
 
-from .errors import log
+from .errors import PipeError, log
 from .history import Message
 from .runtime import ANSWER_SECONDS, Runtime, end_commands
 from .session_config import BUILTIN_AGENTS, HELPER_AGENT, SessionConfig
@@ -59,6 +59,7 @@ class Session:
         self.config, equipment = config, config.equipment
         workspace = str(equipment.workspace or self.folder / "files")
         agents: list[Any] = [HELPER_AGENT] if "task" in equipment.builtin_tools else []
+        hooks: Any = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
         self.handle = await self.runtime.client.resume_session(
             self.id,
             **config.options,
@@ -85,9 +86,7 @@ class Session:
             sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
             if equipment.sandbox
             else None,
-            hooks={"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
-            if equipment.workspace
-            else None,
+            hooks=hooks if equipment.needs_vetting else None,
             on_permission_request=lambda request, _: self.handlers.permit(request),
             on_user_input_request=lambda question, _: self.handlers.ask(question),
         )
@@ -132,7 +131,6 @@ class SessionPool:
         self.runtime = runtime
         self.leases = 0
         self.used_at = time.monotonic()
-        self.is_stale = False
         self.sandbox_probe: asyncio.Task[Any] | None = None
         self._idle: dict[object, Session] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -158,10 +156,15 @@ class SessionPool:
 
     async def _prepare(self, session: Session, opening: Coroutine[Any, Any, None]) -> None:
         """Shielded: Stop would otherwise leave a session open that nobody knows of."""
-        task = asyncio.create_task(opening)
+        task = asyncio.create_task(asyncio.wait_for(opening, ANSWER_SECONDS))
         try:
             await asyncio.shield(task)
-        except BaseException:
+        except Exception as error:
+            self.discard(session)
+            if not await self.runtime.is_alive():
+                raise PipeError("runtime_died") from error
+            raise
+        except asyncio.CancelledError:
             task.add_done_callback(lambda _: self.discard(session))
             raise
 

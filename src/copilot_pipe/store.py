@@ -10,6 +10,7 @@ import hashlib
 import json
 import re
 import shutil
+import tempfile
 import time
 import uuid
 from dataclasses import dataclass
@@ -113,10 +114,16 @@ def remove_folder(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
+def runtime_temp_dir(runtime_folder: Path) -> Path:
+    """Not under the state folder, whose path may be too long for the sandbox's sockets."""
+    return Path(tempfile.gettempdir(), f"copilot-pipe-{runtime_folder.name[:12]}")
+
+
 def sweep_expired(state_dir: Path) -> None:
     """Unsaved chats, and the folders of runtimes whose worker died. A live one touches its own."""
     for folder in (*state_dir.glob("unsaved/*/*"), *state_dir.glob("runtimes/*")):
         if time.time() - folder.stat().st_mtime > UNSAVED_LIFETIME:
+            remove_folder(runtime_temp_dir(folder))
             remove_folder(folder)
 
 

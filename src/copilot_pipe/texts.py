@@ -269,7 +269,8 @@ TEXTS: dict[str, tuple[str, str]] = {
     ),
     "too_long_off": (
         "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
-        'Send "/compact now" to pay for one summary, choose a model with a larger window, start a new '
+        'Send "/compact now" to pay for one summary, choose a model with a larger window, '
+        "start a new "
         "chat, or have {valve} turned on. ({detail})",
         "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
@@ -330,8 +331,8 @@ TEXTS: dict[str, tuple[str, str]] = {
     ),
     # Commands
     "help": (
-        "- `/context`: the model, who pays, how full the window is, and this chat's totals. Free.\n"
-        "- `/compact now` or `/compact <what to keep>`: summarise the chat. Costs one request.\n"
+        "- `/context`: the model, who pays, the window's use and this chat's totals. Free.\n"
+        "- `/compact now` or `/compact <what to keep>`: summarise it. One request.\n"
         "- `/doctor`: check the installation (admins). Free.\n"
         "- `/help`: this list.\n\nThe model sees neither these commands nor their answers.",
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。免费。\n"

@@ -30,7 +30,7 @@ def publish(name):
 def test_an_admin_sets_valves_and_chats(admin, provider, open_tab):
     admin.set_valves()
     tab = open_tab(admin, "/admin/functions")
-    tab.page.get_by_label("Valves").first.click()
+    tab.page.locator("button[aria-label=Valves], button:has(path[d^='M9.594'])").first.click()
     for label, value in (
         ("Byok Base Url", f"{provider.url}/v1/"),
         ("Byok Api Key", "sk-typed-key"),
@@ -74,7 +74,7 @@ def test_regenerate_edit_stop_and_continue(ann, provider, open_tab):
     provider.say(Reply("half of it", end="stall"))
     tab.send("three")
     tab.sees("half of it")
-    tab.press("Stop")
+    tab.stop_button.click()
     wait_until(lambda: provider.last.hung_up)
     tab.sees("Stopped.")
     provider.say(" and the rest")
@@ -108,6 +108,7 @@ def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_t
     tab = open_tab(ann, f"/c/{chat.id}", locale="zh-CN")
     tab.send("继续")
     tab.sees("INFINITE_SESSION_BYOK 已关闭")
+    tab.settled()
     tab.send("/compact now")
     tab.sees("对话已压缩")
     assert len(provider.summaries) == 1
@@ -150,7 +151,7 @@ def test_a_running_tool_and_the_task_list_show_live(ann, provider, open_tab):
     tab.sees("Wait for the oven")
     tab.sees("bash")
     tab.screenshot("live")
-    tab.press("Stop")
+    tab.stop_button.click()
     tab.sees("Stopped.")
     tab.say("Never mind", "reply 3")
 
@@ -162,8 +163,8 @@ def test_a_tool_that_runs_in_the_browser(ann, provider, open_tab, tool_server_ur
     )
     tab = open_tab(ann, settings={"toolServers": [{**server, "config": {"enable": True}}]})
     tab.page.locator("#integration-menu-button").click()
-    tab.page.get_by_role("button", name=re.compile("^Tools")).click()
-    tab.page.get_by_role("button", name=re.compile("Weather server")).click()
+    tab.page.get_by_text(re.compile(r"^\s*Tools\s+1")).click()
+    tab.page.get_by_text("Weather server").click()
     tab.page.keyboard.press("Escape")
     tab.say("Weather?", "Sky: clear")
 
@@ -188,16 +189,16 @@ def test_a_command_is_confirmed_in_the_chat(admin, provider, valves, open_tab, t
     tab.say("/doctor ", "admins confirm each command")
 
 
-def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path):
+def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path, version):
     (tmp_path / "sales 2026.csv").write_text(SALES)
-    tab = open_tab(ann, color_scheme="dark")
+    older = version == "0.10.2"  # it takes prompts only from same-origin frames
+    tab = open_tab(ann, color_scheme="dark", settings={"iframeSandboxAllowSameOrigin": older})
     expect(tab.page.locator("#chat-input")).to_be_visible()
     tab.page.locator("input[type=file][multiple]").first.set_input_files(
         tmp_path / "sales 2026.csv"
     )
-    wait_until(
-        lambda: tab.page.wait_for_timeout(50) or "completed" in str(ann.get("/api/v1/files/"))
-    )
+    tab.sees("sales 2026.csv")
+    expect(tab.page.locator("form .spinner_ajPY")).to_have_count(0)
     todos = [{"title": "Analyse", "status": "done"}, {"title": "Report", "status": "in_progress"}]
     provider.say(
         call("bash", command=ANALYSIS, description="Analyse"),
@@ -227,6 +228,7 @@ def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path):
     frame.get_by_text("Ask about March").click()
     expect(tab.page.locator("#chat-input")).to_have_text("Why did March dip?")
     frame.get_by_text("Forecast").click()
-    tab.page.get_by_role("button", name="Confirm").click()
+    if not older:
+        tab.page.get_by_role("button", name="Confirm").click()
     tab.sees("reply 10")
     assert provider.last.chat[-1][1].endswith("Forecast May")

@@ -49,7 +49,7 @@ def test_a_reply_without_streaming_keeps_its_cards(ann, provider):
 def test_an_error_is_stored_with_what_was_streamed(ann, provider):
     provider.say(Reply("half of it", end="cut"))
     reply = ann.chat().say("hi")
-    assert reply.text == "half of it" and "broke off" in reply.error
+    assert reply.text.startswith("half of it") and "broke off" in reply.error
 
 
 def test_api_calls(ann, provider):

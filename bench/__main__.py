@@ -1,0 +1,176 @@
+"""Measure the built file in real Open WebUI against a bare relay. Prints Markdown tables."""
+
+import argparse
+import os
+import platform
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from bench.rig import PIPE, RELAY, Rig, history
+from harness.wires import Reply
+
+DELTAS = [f"w{number} " for number in range(5_000)]
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(*heads):
+    print()
+    row(*heads)
+    print("|-" * len(heads) + "|")
+
+
+def speed(rig):
+    def report(name, target, rounds, measure):
+        pipe, relay = rig.compare(rounds, measure)
+        cells = (f"{p:.0f} / {r:.0f} ms, {p / r:.2f}x" for p, r in zip(pipe, relay, strict=True))
+        row(name, *cells, target)
+
+    def chats(exchanges, **extra):
+        made = {model: rig.admin.chat(model, history(exchanges)) for model in (PIPE, RELAY)}
+        for chat in made.values():
+            rig.turn(chat, **extra)
+        return made
+
+    def long_reply(model):
+        rig.provider.say(Reply(DELTAS))
+        times = rig.turn(chat := warm[model])
+        assert chat.finished_reply().text == "".join(DELTAS).strip()
+        return times
+
+    table("Pipe / relay", "First token", "Whole turn", "Target")
+    warm = chats(0)
+    report("Warm turn in a saved chat", "1.5x", 30, lambda model: rig.turn(warm[model]))
+    report("First turn of a new chat", "2.5x", 30, lambda model: rig.turn(rig.admin.chat(model)))
+    long = chats(193)
+    report("Turn 200", "1.5x", 12, lambda model: rig.turn(long[model]))
+    report("Regenerate at turn 200", "3x", 12, lambda model: rig.turn(long[model], None))
+    warm = chats(0)
+    report("5,000 deltas, text intact", "1.5x, whole turn", 5, long_reply)
+
+
+def prompts(rig):
+    table("Request", "Measured", "Target")
+    rig.turn(rig.admin.chat(PIPE))
+    row('"hi" with the agent\'s tools', f"{rig.provider.last.tokens:,} tokens", "3,500")
+    before = len(rig.provider.requests)
+    form = {"model": PIPE, "messages": [{"role": "user", "content": "hi"}]}
+    rig.admin.post("/api/v1/tasks/title/completions", form)
+    seen = rig.provider.last
+    added = seen.tokens - len(seen.chat[-1][1]) // 4
+    requests = len(rig.provider.requests) - before
+    row("A title task", f"{requests} request, {added} tokens above the host's prompt", "1; 100")
+
+
+def load(rig):
+    table("Load", *rig.footprint())
+    row("Before", *rig.footprint().values())
+    chats = [rig.admin.chat(PIPE) for _ in range(50)]
+    rig.provider.say(*[Reply("one two three four five", pause=1.5)] * 50)
+    with rig.peak() as peak, ThreadPoolExecutor(50) as pool:
+        replies = list(pool.map(lambda chat: chat.say("hi"), chats))
+    answered = sum(reply.text == "one two three four five" for reply in replies)
+    row(f"50 chats at once, {answered} answered (peak)", *peak.values())
+    for number in range(1, 501):
+        assert rig.admin.chat(PIPE).say("hi").text
+        if number in (100, 300, 500):
+            row(f"After {number} chats in a row", *rig.footprint().values())
+    time.sleep(rig.idle_seconds)
+    row(f"After {rig.idle_seconds} s idle", *rig.footprint().values())
+
+
+def scale(rig):
+    def messages(count):
+        chat = rig.admin.chat(PIPE, history(count // 2))
+        return lambda: rig.turn(chat)[1]
+
+    def upload(megabytes):
+        file = rig.admin.upload("data.bin", os.urandom(megabytes * 10**6))
+        return lambda: rig.turn(rig.admin.chat(PIPE), files=[file])[1]
+
+    def tools(count):
+        methods = (
+            f'    def tool_{n}(self, text: str) -> str:\n        "Tool {n}."\n'
+            for n in range(count)
+        )
+        form = {"id": f"t{count}", "name": f"t{count}", "meta": {}}
+        rig.admin.post(
+            "/api/v1/tools/create", {**form, "content": "class Tools:\n" + "".join(methods)}
+        )
+        return lambda: rig.turn(rig.admin.chat(PIPE), tool_ids=[f"t{count}"])[1]
+
+    def models(count):
+        rig.provider.models = [
+            {"id": "my-llama"},
+            *({"id": f"model-{n}"} for n in range(count - 1)),
+        ]
+
+        def listing():
+            started = time.perf_counter()
+            assert len(rig.set_valves(MODEL_CACHE_TTL=0)) >= count
+            return 1000 * (time.perf_counter() - started)
+
+        return listing
+
+    table("Time, and growth of host and runtime", "Usual size", "Ten times that")
+    for name, prepare, usual in (
+        ("Rebuilding a chat of 200 messages", messages, 200),
+        ("A turn with a 10 MB upload", upload, 10),
+        ("A first turn with 20 tools", tools, 20),
+        ("Listing 100 models", models, 100),
+    ):
+        cells = []
+        for size in (usual, 10 * usual):
+            measure, before = prepare(size), rig.footprint()
+            with rig.peak() as peak:
+                milliseconds = measure()
+            growth = sum(peak[key] - before[key] for key in ("host MB", "runtime MB"))
+            cells.append(f"{milliseconds:.0f} ms, +{growth} MB")
+        row(name, *cells)
+    rig.provider.reset()
+    rig.set_valves()
+
+
+def stalls(rig):
+    table("Longest stall of the event loop, ms", "In the pipe", "Garbage collector", "Any cause")
+    file = rig.admin.upload("data.bin", os.urandom(100 * 10**6))
+    for name, exchanges, replies, files in (
+        ("Ordinary turns", 0, ["hello"] * 20, []),
+        ("5,000 deltas", 0, [Reply(DELTAS)] * 2, []),
+        ("2,000 messages", 1_000, ["hello"] * 2, []),
+        ("A 100 MB upload", 0, ["hello"], [file]),
+    ):
+        chat = rig.admin.chat(PIPE, history(exchanges))
+        rig.provider.say(*replies)
+        with rig.stalls() as longest:
+            for _ in replies:
+                rig.turn(chat, files=files)
+        row(name, longest["pipe"], longest["collector"], longest["any"])
+
+
+def main():
+    parts = {part.__name__: part for part in (speed, prompts, load, scale, stalls)}
+    parser = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
+    parser.add_argument("--only", action="append", choices=parts)
+    parser.add_argument("--idle", type=int, default=10, help="seconds to wait after the 500 chats")
+    options = parser.parse_args()
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        rig = Rig(Path(folder))
+        rig.idle_seconds = options.idle
+        try:
+            rig.start()
+            for name in options.only or parts:
+                parts[name](rig)
+        finally:
+            rig.stop()
+
+
+main()

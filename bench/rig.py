@@ -1,0 +1,123 @@
+"""Real Open WebUI with the built pipe and the relay, an instant provider, and a stopwatch."""
+
+import contextlib
+import json
+import statistics
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import socketio
+
+from harness import install
+from harness.openwebui import FUNCTION_ID, Host, wait_until
+from harness.provider import Provider
+
+PIPE, RELAY = f"{FUNCTION_ID}.my-llama", "relay"
+
+
+def history(exchanges):
+    messages, parent = {}, None
+    for number in range(2 * exchanges):
+        id, role = f"m{number}", ("user", "assistant")[number % 2]
+        content = f"Message {number}. " + "Some ordinary words. " * (5 if role == "user" else 25)
+        messages[id] = {"id": id, "parentId": parent, "role": role, "content": content}
+        messages[id].update(done=True, timestamp=number, childrenIds=[])
+        if parent:
+            messages[parent]["childrenIds"].append(id)
+        parent = id
+    return {"messages": messages, "currentId": parent}
+
+
+class Rig:
+    def __init__(self, folder):
+        install.sandbox_programs()
+        self.provider = Provider()
+        self.host = Host(folder)
+        self.first_text, self.delivered, self.socket = {}, set(), socketio.Client()
+
+    def start(self):
+        self.admin = admin = self.host.sign_up()
+        admin.save_function()
+        for name in (RELAY, "stall_watch"):
+            admin.save_function(name, (Path(__file__).parent / f"{name}.py").read_text(), name)
+        admin.set_valves(RELAY, URL=f"{self.provider.url}/v1/chat/completions")
+        self.set_valves()
+        self.socket.on("events", self._on_event)
+        self.socket.connect(
+            self.host.url,
+            auth={"token": admin.account["token"]},
+            socketio_path="/ws/socket.io",
+            transports=["websocket"],
+        )
+        for model in (PIPE, RELAY) * 3:
+            self.turn(admin.chat(model))
+
+    def stop(self):
+        self.socket.disconnect()
+        self.host.stop()
+
+    def set_valves(self, **valves):
+        return self.admin.set_valves(BYOK_BASE_URL=f"{self.provider.url}/v1", **valves)
+
+    def _on_event(self, event):
+        if event["data"].get("type") == "response:completion":
+            self.first_text.setdefault(event["message_id"], time.perf_counter())
+        elif event["data"].get("type") == "chat:completion" and event["data"]["data"].get("done"):
+            self.delivered.add(event["message_id"])
+
+    def turn(self, chat, text="hi", **extra):
+        """Milliseconds until the browser's socket has the first text, and until it is stored."""
+        form = chat.form(text, **extra)
+        started = time.perf_counter()
+        self.admin.post("/api/chat/completions", form)
+        ended = time.perf_counter()
+        wait_until(lambda: form["id"] in self.delivered)
+        time.sleep(0.1)  # keeps one turn's tidying out of the next
+        return 1000 * (self.first_text[form["id"]] - started), 1000 * (ended - started)
+
+    def compare(self, rounds, measure):
+        """Medians of (first text, whole turn) for the pipe and for the relay, interleaved."""
+        times = {PIPE: [], RELAY: []}
+        for number in range(rounds):
+            for model in (PIPE, RELAY)[:: 1 if number % 2 else -1]:
+                times[model].append(measure(model))
+        return [[statistics.median(c) for c in zip(*rows, strict=True)] for rows in times.values()]
+
+    def footprint(self):
+        host, (runtime,) = psutil.Process(self.host.process.pid), self.host.runtimes()
+        return {
+            "processes": len(host.children(recursive=True)),
+            "host descriptors": host.num_fds(),
+            "runtime descriptors": runtime.num_fds(),
+            "host MB": host.memory_info().rss // 10**6,
+            "runtime MB": runtime.memory_info().rss // 10**6,
+        }
+
+    @contextlib.contextmanager
+    def peak(self):
+        highest, done = self.footprint(), threading.Event()
+
+        def watch():
+            while not done.wait(0.05):
+                highest.update({k: max(v, highest[k]) for k, v in self.footprint().items()})
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield highest
+        finally:
+            done.set()
+            watcher.join()
+
+    def ask(self, model, text):
+        body = {"model": model, "messages": [{"role": "user", "content": text}]}
+        return self.admin.post("/api/chat/completions", body)["choices"][0]["message"]["content"]
+
+    @contextlib.contextmanager
+    def stalls(self):
+        longest = {}
+        self.ask("stall_watch", "start")
+        yield longest
+        longest.update(json.loads(self.ask("stall_watch", "stop")))

@@ -1,0 +1,114 @@
+"""Valves as people type them."""
+
+import random
+import string
+
+import pytest
+
+from copilot_pipe.endpoints import build_endpoint, named_endpoint_fields
+from copilot_pipe.errors import PipeError
+from copilot_pipe.settings import folder_valve
+from copilot_pipe.texts import TEXTS
+from copilot_pipe.typed_input import read_list, read_pairs, read_secret, read_windows
+from copilot_pipe.valves import AdminValves, PersonalValves
+from copilot_pipe.wire import refusal_error
+
+
+@pytest.mark.parametrize(
+    "text", ["32k", " 32K ", "32000", "32,000", "32 000", "32_000", "３２ｋ", "0.032M"]
+)
+def test_one_window(text):
+    assert read_windows(text) == {"": 32_000}
+
+
+@pytest.mark.parametrize("separator", [",", ", ", ";", "\n", "\r\n", "，"])
+def test_window_pairs(separator):
+    text = separator.join(["Llama3:8b = 8k", "org/big: 1,000,000", "64k", ""])
+    assert read_windows(text) == {"llama3:8b": 8_000, "org/big": 1_000_000, "": 64_000}
+
+
+@pytest.mark.parametrize("text", ["32", "32.000", "lots", "a=", "-5k", "a=8k, a=16k", "8k, 16k"])
+def test_an_unclear_window_is_named(text):
+    with pytest.raises(PipeError, match="BYOK_CONTEXT_WINDOW"):
+        read_windows(text)
+
+
+def test_lists_and_secrets():
+    assert read_list('\ufeff a, "b" ;c\r\na，d、e,') == ("a", "b", "c", "d", "e")
+    assert read_secret("KEY", ' "Bearer sk-1"\n') == "sk-1"
+
+
+@pytest.mark.parametrize(
+    "text", ['{"A": "sk-secret"', '["sk-secret"]', '{"A": "sk-secret\\r\\nB: c"}']
+)
+def test_bad_json_names_the_valve_but_no_secret(text):
+    with pytest.raises(PipeError, match="BYOK_HEADERS") as caught:
+        read_pairs("BYOK_HEADERS", text)
+    assert "sk-secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("url", ["api.example.com/v1", "ftp://h", "http://", "https://me:pw@h/v1"])
+def test_a_bad_address_is_named(url):
+    with pytest.raises(PipeError, match="BYOK_BASE_URL"):
+        build_endpoint({"base_url": url})
+
+
+def test_a_model_name_cannot_steer_the_address():
+    fields = {"type": "azure", "base_url": "https://h", "azure_api_version": "1"}
+    url = build_endpoint(fields).inference_url("../../files?x=")
+    assert (
+        str(url)
+        == "https://h/openai/deployments/..%2F..%2Ffiles%3Fx%3D/chat/completions?api-version=1"
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ['[{"base_url": "x"}]', '[{"name": "a"}, {"name": "A"}]', '{"name": "a", "key": 1}']
+)
+def test_unclear_endpoints_are_named(text):
+    with pytest.raises(PipeError, match="BYOK_ENDPOINTS"):
+        named_endpoint_fields(AdminValves(BYOK_ENDPOINTS=text))
+
+
+def test_stored_valves_are_read_kindly(monkeypatch, tmp_path):
+    assert AdminValves(BYOK_TYPE=" OpenAI", TIMEOUT="", SESSION_MODE="plan") == AdminValves(
+        BYOK_TYPE="openai", TIMEOUT=300
+    )
+    assert PersonalValves(MAX_MULTIPLIER="", INFINITE_SESSION="ON").INFINITE_SESSION == "on"
+    monkeypatch.setenv("DATA_DIR", str(tmp_path))
+    assert folder_valve("/app/backend/data/.copilot/", ".copilot") == tmp_path / ".copilot"
+
+
+@pytest.mark.parametrize(
+    ("words", "window"),
+    [
+        ("This model's maximum context length is 8,192 tokens.", 8192),
+        ("prompt is too long: 210000 tokens > 200000 maximum", 200_000),
+        ("request (9000 tokens) exceeds the available context size (8192 tokens)", 8192),
+        (
+            "The input token count (9) exceeds the maximum number of tokens allowed (1048576).",
+            1_048_576,
+        ),
+        ("prompt token count of 70000 exceeds the limit of 64000", 64_000),
+        ("Your input exceeds the context window of this model.", None),
+    ],
+)
+def test_overflow_is_recognised(words, window):
+    assert refusal_error("host", 400, words).window == window
+
+
+def test_both_languages_name_the_same_values():
+    def names(text):
+        return {name for _, name, _, _ in string.Formatter().parse(text) if name}
+
+    assert [key for key, (en, zh) in TEXTS.items() if names(en) != names(zh)] == []
+
+
+def test_any_window_text_is_read_or_named():
+    chooser = random.Random(1)
+    for _ in range(3_000):
+        text = "".join(chooser.choices("0123456789kKm=:,;. a\n_", k=chooser.randrange(14)))
+        try:
+            assert all(size >= 1_000 for size in read_windows(text).values())
+        except PipeError as error:
+            assert "BYOK_CONTEXT_WINDOW" in str(error)

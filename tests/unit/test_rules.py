@@ -1,0 +1,174 @@
+"""Rules that hold for every input."""
+
+import io
+import itertools
+import json
+import random
+import sys
+import tarfile
+import types
+from pathlib import Path
+
+import pytest
+
+from copilot_pipe import skill_archive, uploads
+from copilot_pipe.bursts import BurstJoiner, text_slot
+from copilot_pipe.compaction import decide_compaction
+from copilot_pipe.errors import ToolError
+from copilot_pipe.history import Message, read_history
+from copilot_pipe.host import WorkspaceModel
+from copilot_pipe.pipe import Pipe
+from copilot_pipe.request import ChatRequest
+from copilot_pipe.route import Model, Route, byok_id, is_byok_model, split_byok_id
+from copilot_pipe.settings import Settings
+from copilot_pipe.store import ChatStore, open_store, path_name
+from copilot_pipe.summaries import choose_cut
+from copilot_pipe.valves import AdminValves, PersonalValves
+from copilot_pipe.workspace import write_inside
+from harness.wires import STREAMS, Reply
+
+
+def test_only_the_payers_side_opens_the_gate():
+    yes_no, choice = (False, True), (None, False, True)
+    for valve, parameter, by_admin, user, own_key in itertools.product(
+        yes_no, choice, yes_no, ("inherit", "off", "on"), yes_no
+    ):
+        settings = Settings(
+            AdminValves(BYOK_BASE_URL="http://h", INFINITE_SESSION_BYOK=valve),
+            PersonalValves(INFINITE_SESSION_BYOK=user, BYOK_API_KEY="own" if own_key else ""),
+            WorkspaceModel({" Infinite-Session-BYOK": parameter}, by_admin),
+        )
+        endpoint = settings.endpoint("")
+        policy = decide_compaction(settings, Route(Model("m"), endpoint, endpoint.is_users_own))
+        if user == "off" or (user == "on" and own_key):
+            assert policy.enabled == (user == "on")
+        elif parameter is False or (parameter and by_admin):
+            assert policy.enabled == parameter
+        else:
+            assert policy.enabled == valve
+
+
+def test_every_byok_id_leads_back_to_its_endpoint_and_model():
+    chooser = random.Random(2)
+    parts = ["copilot-", "github_copilot_sdk-", "byok:", "/", ".", "none", "gpt-4.1", ":"]
+    for _ in range(2_000):
+        endpoint, model = (
+            chooser.choice(["", "lab"]),
+            "".join(chooser.choices(parts, k=chooser.randint(1, 4))),
+        )
+        model_id = byok_id(endpoint, model)
+        assert is_byok_model(model_id) and split_byok_id(model_id) == (endpoint, model)
+
+
+def test_ids_and_file_names_stay_in_their_folder(tmp_path):
+    chooser = random.Random(3)
+    parts = ["..", "/", "\\", "\0", "a", "_", " ", "文" * 90, ".txt", ":", "\n"]
+    texts = {"".join(chooser.choices(parts, k=chooser.randrange(6))) for _ in range(500)}
+    assert len({path_name(text) for text in texts}) == len(texts)
+    (tmp_path / "source").write_text("x")
+    store = ChatStore(tmp_path, tmp_path / "workspace")
+    store.workspace.mkdir()
+    for number, text in enumerate(texts):
+        assert (tmp_path / path_name(text)).resolve().parent == tmp_path
+        uploads.copy_upload(store, f"note-{number}", text, tmp_path / "source")
+    assert len(list(store.workspace.iterdir())) == len(texts)
+
+
+def test_an_upload_over_the_limit_is_not_copied(tmp_path):
+    with (tmp_path / "large").open("wb") as file:
+        file.truncate(uploads.MAX_FILE_BYTES + 1)
+    assert (
+        uploads.copy_upload(ChatStore(tmp_path, tmp_path), "note", "copy", tmp_path / "large")
+        is None
+    )
+
+
+def test_writing_follows_no_link(tmp_path):
+    (tmp_path / "workspace").mkdir()
+    (tmp_path / "workspace/.skills").symlink_to(tmp_path)
+    with pytest.raises(NotADirectoryError):
+        write_inside(tmp_path / "workspace", ".skills/planted", replace=True)
+
+
+def test_a_cut_makes_progress_and_splits_no_tool_call():
+    chooser = random.Random(4)
+    for _ in range(500):
+        roles = ["user", *chooser.choices(["user", "assistant", "tool"], k=12)]
+        messages = [Message(role, "x" * chooser.randrange(900)) for role in roles]
+        cut = choose_cut(messages, 0, len(messages), chooser.randrange(3_000))
+        assert cut > 0 and (cut == len(messages) or messages[cut].role != "tool")
+
+
+def tar(*entries):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in entries:
+            member = tarfile.TarInfo(name)
+            member.size = len(content or b"")
+            member.type = tarfile.SYMTYPE if content is None else tarfile.REGTYPE
+            archive.addfile(member, io.BytesIO(content or b""))
+    return packed.getvalue()
+
+
+def test_skill_archives(monkeypatch):
+    source = skill_archive.archive_source("https://github.com/o/r/tree/main/skills/a/")
+    assert source == ("https://codeload.github.com/o/r/tar.gz/main", "skills/a")
+    main = ("r/skills/a/SKILL.md", b"\xef\xbb\xbf---\r\nname: first\r\n---\r\nText")
+    data = tar(
+        main, ("r/skills/a/x.bin", b"\xff"), ("r/skills/a/link", None), ("r/b/SKILL.md", b"b")
+    )
+    (skill,) = skill_archive.read_archive(data, source[1])
+    assert (skill.name, skill.files) == (
+        "first",
+        [{"path": "x.bin", "content": "/w==", "encoding": "base64"}],
+    )
+    for name in ("../x", "/x", "a\\..\\..\\x"):
+        with pytest.raises(ToolError, match="leaves it"):
+            skill_archive.read_archive(tar(main, (name, b"x")))
+    monkeypatch.setattr(skill_archive, "MAX_ARCHIVE_BYTES", 1_000)
+    with pytest.raises(ToolError, match="limit"):
+        skill_archive.read_archive(tar(main, ("r/zeros", bytes(2_000))))
+
+
+def test_state_of_format_1_still_opens(tmp_path, monkeypatch):
+    """The file names below are released: a change to the digest needs a migration."""
+    monkeypatch.setenv("DATA_DIR", str(tmp_path))
+    saved = json.loads((Path(__file__).parent / "state_v1.json").read_text())
+    for name, text in saved["files"].items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    request = ChatRequest({"messages": saved["messages"]}, {"id": "ann"}, {"chat_id": "chat"})
+    history = read_history(request)
+    store = open_store(Settings(AdminValves()).state_dir, request, history)
+    summary = store.find_summary(history)
+    assert (summary.covers, summary.text) == (4, "The summary.")
+    assert [entry["parts"]["agent"]["input_tokens"] for entry in store.read_ledger()] == [100]
+
+
+async def test_an_older_host_gets_a_clear_message(monkeypatch):
+    monkeypatch.setitem(sys.modules, "open_webui.env", types.SimpleNamespace(VERSION="0.8.12"))
+    pipe = Pipe()
+    assert "needs Open WebUI 0.10.2 or newer; this is 0.8.12" in (await pipe.pipes())[0]["name"]
+    assert "0.10.2" in (await pipe.pipe({"model": "f.m"}))["error"]["detail"]
+
+
+@pytest.mark.parametrize("wire", STREAMS)
+def test_joining_bursts_changes_nothing_but_the_number_of_deltas(wire):
+    def meaning(stream):
+        events = [json.loads(line[6:]) for line in stream.splitlines() if line[:7] == b"data: {"]
+        runs = itertools.groupby(events, lambda event: bool(text_slot(event)))
+        return [
+            "".join(slot[1][slot[2]] for slot in map(text_slot, run)) if is_text else list(run)
+            for is_text, run in runs
+        ]
+
+    chooser = random.Random(5)
+    reply = Reply(chooser.choices(["a", " 文", "\n\n", "data: ", "😀"], k=200), "hm", [("t", {})])
+    events = STREAMS[wire](reply, types.SimpleNamespace(number=1, model="m", tokens=9))
+    lines = [f"data: {json.dumps(event, ensure_ascii=False)}" for event in events if event]
+    for ending in ("\n\n", "\r\n\r\n"):
+        stream = (ending.join([": ping", "data: [{broken}", *lines]) + ending).encode()
+        cuts = [0, *sorted(chooser.sample(range(len(stream)), 20)), None]
+        joiner = BurstJoiner()
+        joined = b"".join(joiner.join(stream[a:b]) for a, b in itertools.pairwise(cuts))
+        assert meaning(joined) == meaning(stream) and len(joined) < len(stream) / 2
