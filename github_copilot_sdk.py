@@ -2153,6 +2153,7 @@ class Ticket:
     may_compact: bool
     max_requests: int
     retries: int
+    is_spent: bool = False
     failure: PipeError | None = None
     summary_failure: PipeError | None = None
     closed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -2164,7 +2165,7 @@ class Ticket:
             self.closed.set()
 
     def admit(self, kind: str) -> bool:
-        if self.closed.is_set() or (kind == "compaction" and not self.may_compact):
+        if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
             return False
         if 0 < self.max_requests <= self.reply.usage.total["requests"]:
             self.close(PipeError("too_many_requests", limit=self.max_requests))
@@ -2484,6 +2485,7 @@ class RuntimeSpec:
 def runtime_spec(settings: Settings) -> RuntimeSpec:
     admin = settings.admin
     environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+    environment["MALLOC_ARENA_MAX"] = "1"  # it has a thread per session; arenas cost a tenth more
     environment |= {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
     if authority := os.environ.get("AIOHTTP_CLIENT_SSL_CERT_FILE"):
         environment["NODE_EXTRA_CA_CERTS"] = authority
@@ -2555,9 +2557,13 @@ class Runtime:
         )
 
     @property
-    def is_usable(self) -> bool:
+    def is_running(self) -> bool:
         process = self.client._cli_process
-        return not self.is_stale and process is not None and process.poll() is None
+        return process is not None and process.poll() is None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.is_running and not self.is_stale
 
     async def is_alive(self) -> bool:
         """A runtime that dies sends no event."""
@@ -2701,7 +2707,7 @@ def session_log(session_id: str, messages: list[Message]) -> str:
 # Sessions: a cache of visible chats. One that differs in anything is dropped and seeded anew.
 # ==================================================================================================
 
-MAX_IDLE_SESSIONS = 32
+MAX_SESSIONS = 32  # beyond this, idle ones make way; a turn is never refused
 SESSION_IDLE_SECONDS = 600
 
 
@@ -2728,48 +2734,44 @@ class Session:
 
     async def seed(self, config: SessionConfig, messages: list[Message]) -> None:
         await asyncio.to_thread(self._write, config, messages)
-        await self.resume(config)
+        if messages:
+            await self.resume(config)
+        else:  # quicker than resuming an empty log
+            await self._open(self.runtime.client.create_session, config)
 
     def _write(self, config: SessionConfig, messages: list[Message]) -> None:
         (self.folder / "files").mkdir(parents=True)  # the one folder of ours that a sandbox sees
         (self.folder / "files" / "setup.sh").write_text(config.equipment.shell_setup)
-        (self.folder / "events.jsonl").write_text(session_log(self.id, messages))
+        if messages:
+            (self.folder / "events.jsonl").write_text(session_log(self.id, messages))
 
     async def resume(self, config: SessionConfig) -> None:
+        resume = self.runtime.client.resume_session
+        await self._open(partial(resume, allow_transcript_recovery=False), config)
+
+    async def _open(
+        self, opener: Callable[..., Awaitable[CopilotSession]], config: SessionConfig
+    ) -> None:
         from copilot import Tool
         from copilot.generated.rpc import SandboxConfig, SessionUpdateOptionsParams
 
         self.config, equipment = config, config.equipment
         workspace = str(equipment.workspace or self.folder / "files")
-        agents: list[Any] = [HELPER_AGENT] if "task" in equipment.builtin_tools else []
-        hooks: Any = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
-        self.handle = await self.runtime.client.resume_session(
-            self.id,
+        vetting = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
+        self.handle = await opener(
+            session_id=self.id,
             **config.options,
             system_message={"mode": "replace", "content": config.system_prompt},
             streaming=True,
             include_sub_agent_streaming_events=False,
-            allow_transcript_recovery=False,
             working_directory=workspace,
             large_output={"output_directory": workspace},
             disabled_mcp_servers=["github-mcp-server"],
             excluded_builtin_agents=BUILTIN_AGENTS,
-            custom_agents=agents,
+            custom_agents=[HELPER_AGENT] if "task" in equipment.builtin_tools else [],
             available_tools=["custom:*", *(f"builtin:{name}" for name in equipment.builtin_tools)],
-            tools=[
-                Tool(
-                    **vars(spec),
-                    handler=lambda invocation: self.handlers.run(invocation),
-                    overrides_built_in_tool=True,
-                    skip_permission=True,
-                    defer="never",
-                )
-                for spec in equipment.tools
-            ],
-            sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
-            if equipment.sandbox
-            else None,
-            hooks=hooks if equipment.needs_vetting else None,
+            sandbox_config=equipment.sandbox and SandboxConfig.from_dict(equipment.sandbox),
+            hooks=vetting if equipment.needs_vetting else None,
             on_permission_request=lambda request, _: self.handlers.permit(request),
             on_user_input_request=lambda question, _: self.handlers.ask(question),
         )
@@ -2778,6 +2780,14 @@ class Session:
             scripts = [{"path": str(self.folder / "files" / "setup.sh"), "shell": "bash"}]
             update = SessionUpdateOptionsParams.from_dict({"shell": {"initScripts": scripts}})
             await self.handle.rpc.options.update(update)
+        if equipment.tools:  # last, because each step above would process them all again
+            ours: Json = {
+                "overrides_built_in_tool": True,
+                "skip_permission": True,
+                "defer": "never",
+            }
+            ours["handler"] = lambda invocation: self.handlers.run(invocation)
+            await self.handle.set_tools([Tool(**vars(spec), **ours) for spec in equipment.tools])
 
     async def running_tasks(self) -> list[str]:
         tasks = (await self.handle.rpc.tasks.list()).to_dict()["tasks"]
@@ -2787,7 +2797,7 @@ class Session:
         from copilot.generated.rpc import TasksCancelRequest
 
         try:
-            if self._is_open:
+            if self._is_open and self.runtime.is_running:
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await self.handle.abort()
                     for task in await self.running_tasks():
@@ -2819,6 +2829,8 @@ class SessionPool:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def seed(self, config: SessionConfig, messages: list[Message]) -> Session:
+        if self.leases > 1:  # otherwise the keeper does it, when nobody is waiting
+            self.release_idle()
         session = Session(self.runtime)
         await self._prepare(session, session.seed(config, messages))
         return session
@@ -2856,12 +2868,11 @@ class SessionPool:
             self.discard(replaced)
         session.used_at = time.monotonic()
         self._idle[key] = session
-        self.release_idle()
 
     def release_idle(self) -> None:
         for key, session in list(self._idle.items()):  # oldest first
             expired = time.monotonic() - session.used_at > SESSION_IDLE_SECONDS
-            if expired or len(self._idle) > MAX_IDLE_SESSIONS:
+            if expired or len(self._idle) + self.leases > MAX_SESSIONS:
                 self.discard(self._idle.pop(key))
 
     def discard(self, session: Session) -> None:
@@ -2872,7 +2883,7 @@ class SessionPool:
 
     async def close(self) -> None:
         if self._closing:
-            await asyncio.wait(self._closing, timeout=2)
+            await asyncio.wait(self._closing, timeout=ANSWER_SECONDS)
         await self.runtime.stop()
 
 
@@ -4481,7 +4492,9 @@ class Turn:
         self.is_reusable = True
         self._summarising: int | None = None
         self._answered = False
-        self._showed_text = self._showed_thinking = False  # of the request under way
+        self._streamed: Counter[str] = Counter()  # characters shown of each unfinished message
+        self._finished: set[str] = set()
+        self._showed_thinking = False
         self._reconnects = 0
         self._used_tools = False
         self._manual = False
@@ -4551,8 +4564,8 @@ class Turn:
             handler(event.data)
 
     def _on_assistant_message_delta(self, data: Any) -> None:
-        if data.delta_content:
-            self._showed_text = True
+        if data.delta_content and data.message_id not in self._finished:
+            self._streamed[data.message_id] += len(data.delta_content)
             self.reply.text(data.delta_content)
 
     def _on_assistant_reasoning_delta(self, data: Any) -> None:
@@ -4560,8 +4573,10 @@ class Turn:
         self.reply.thinking(data.delta_content)
 
     def _on_assistant_message(self, data: Any) -> None:
-        if data.content and not self._showed_text:
-            self.reply.text(data.content)
+        # Deltas travel apart from other events, and a provider may send none.
+        self._finished.add(data.message_id)
+        if rest := data.content[self._streamed.pop(data.message_id, 0) :]:
+            self.reply.text(rest)
         requests = data.tool_requests or ()
         calls = tuple(
             Call(call.tool_call_id, call.name, call_arguments(call.arguments)) for call in requests
@@ -4572,7 +4587,7 @@ class Turn:
             self._used_tools = True
             self.session.used_shell |= call.name in ("bash", "task")
             self.reply.open_card(call)
-        self._showed_text = self._showed_thinking = False
+        self._showed_thinking = False
 
     def _on_tool_execution_complete(self, data: Any) -> None:
         result = data.result.content if data.result else data.error.message if data.error else ""
@@ -4585,8 +4600,7 @@ class Turn:
         self._count("agent", data)
         if data.finish_reason == "length":  # the runtime would buy a continuation unasked
             self.reply.notice(Text("cut_at_limit"))
-            self.is_reusable = False
-            self.ticket.close()
+            self.is_reusable, self.ticket.is_spent = False, True
 
     def _on_subagent_assistant_usage(self, data: Any) -> None:
         self._count("subagents", data)
@@ -4603,13 +4617,14 @@ class Turn:
         """The gateway retries refusals, so this is a stream that broke. It would start over."""
         self._reconnects += 1
         source, retries = self.ticket.route.label, self.ticket.retries
-        if self._showed_text or self._showed_thinking or self._reconnects > retries:
+        if self._streamed or self._showed_thinking or self._reconnects > retries:
             self.ticket.close(PipeError("stream_cut", source=source))
         else:
             self.reply.progress(Text("retrying", source=source, n=self._reconnects, of=retries))
 
     def _on_session_error(self, data: Any) -> None:
-        self.ticket.close(PipeError("runtime_error", detail=data.message))
+        failure = PipeError("runtime_error", detail=data.message)
+        self.ticket.close(None if self.ticket.is_spent else failure)
 
     def _on_session_truncation(self, data: Any) -> None:
         """The runtime has dropped messages to make room. The model must not answer without them."""

@@ -48,6 +48,19 @@ def speed(rig):
     warm = chats(0)
     report("Warm turn in a saved chat", "1.5x", 30, lambda model: rig.turn(warm[model]))
     report("First turn of a new chat", "2.5x", 30, lambda model: rig.turn(rig.admin.chat(model)))
+    warm = chats(0, browser=False)
+    report(
+        "Warm turn, without the host's tools",
+        "1.5x",
+        30,
+        lambda model: rig.turn(warm[model], browser=False),
+    )
+    report(
+        "First turn, without the host's tools",
+        "2.5x",
+        30,
+        lambda model: rig.turn(rig.admin.chat(model), browser=False),
+    )
     long = chats(193)
     report("Turn 200", "1.5x", 12, lambda model: rig.turn(long[model]))
     report("Regenerate at turn 200", "3x", 12, lambda model: rig.turn(long[model], None))
@@ -57,8 +70,10 @@ def speed(rig):
 
 def prompts(rig):
     table("Request", "Measured", "Target")
+    rig.turn(rig.admin.chat(PIPE), browser=False)
+    row('"hi", without the host\'s tools', f"{rig.provider.last.tokens:,} tokens", "3,500")
     rig.turn(rig.admin.chat(PIPE))
-    row('"hi" with the agent\'s tools', f"{rig.provider.last.tokens:,} tokens", "3,500")
+    row('"hi", with them', f"{rig.provider.last.tokens:,} tokens", "")
     before = len(rig.provider.requests)
     form = {"model": PIPE, "messages": [{"role": "user", "content": "hi"}]}
     rig.admin.post("/api/v1/tasks/title/completions", form)

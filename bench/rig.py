@@ -34,8 +34,8 @@ class Rig:
     def __init__(self, folder):
         install.sandbox_programs()
         self.provider = Provider()
-        self.host = Host(folder)
-        self.first_text, self.delivered, self.socket = {}, set(), socketio.Client()
+        self.host = Host(folder, DATABASE_SQLITE_PRAGMA_BUSY_TIMEOUT="60000")
+        self.first_text, self.done, self.socket = {}, {}, socketio.Client()
 
     def start(self):
         self.admin = admin = self.host.sign_up()
@@ -65,15 +65,17 @@ class Rig:
         if event["data"].get("type") == "response:completion":
             self.first_text.setdefault(event["message_id"], time.perf_counter())
         elif event["data"].get("type") == "chat:completion" and event["data"]["data"].get("done"):
-            self.delivered.add(event["message_id"])
+            self.done[event["message_id"]] = time.perf_counter()
 
-    def turn(self, chat, text="hi", **extra):
-        """Milliseconds until the browser's socket has the first text, and until it is stored."""
-        form = chat.form(text, **extra)
+    def turn(self, chat, text="hi", browser=True, **extra):
+        """Milliseconds until the socket has the first text, and until it has "done".
+
+        A browser names its socket in the request, which makes the host add its built-in tools.
+        """
+        form = chat.form(text, session_id=self.socket.get_sid() if browser else None, **extra)
         started = time.perf_counter()
         self.admin.post("/api/chat/completions", form)
-        ended = time.perf_counter()
-        wait_until(lambda: form["id"] in self.delivered)
+        ended = wait_until(lambda: self.done.get(form["id"]), 120)
         time.sleep(0.1)  # keeps one turn's tidying out of the next
         return 1000 * (self.first_text[form["id"]] - started), 1000 * (ended - started)
 

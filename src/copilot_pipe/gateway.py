@@ -55,6 +55,7 @@ class Ticket:
     may_compact: bool
     max_requests: int
     retries: int
+    is_spent: bool = False
     failure: PipeError | None = None
     summary_failure: PipeError | None = None
     closed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -66,7 +67,7 @@ class Ticket:
             self.closed.set()
 
     def admit(self, kind: str) -> bool:
-        if self.closed.is_set() or (kind == "compaction" and not self.may_compact):
+        if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
             return False
         if 0 < self.max_requests <= self.reply.usage.total["requests"]:
             self.close(PipeError("too_many_requests", limit=self.max_requests))

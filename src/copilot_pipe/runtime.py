@@ -46,6 +46,7 @@ class RuntimeSpec:
 def runtime_spec(settings: Settings) -> RuntimeSpec:
     admin = settings.admin
     environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+    environment["MALLOC_ARENA_MAX"] = "1"  # it has a thread per session; arenas cost a tenth more
     environment |= {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
     if authority := os.environ.get("AIOHTTP_CLIENT_SSL_CERT_FILE"):
         environment["NODE_EXTRA_CA_CERTS"] = authority
@@ -117,9 +118,13 @@ class Runtime:
         )
 
     @property
-    def is_usable(self) -> bool:
+    def is_running(self) -> bool:
         process = self.client._cli_process
-        return not self.is_stale and process is not None and process.poll() is None
+        return process is not None and process.poll() is None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.is_running and not self.is_stale
 
     async def is_alive(self) -> bool:
         """A runtime that dies sends no event."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import time
 import uuid
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .errors import PipeError, log
 from .history import Message
+from .request import Json
 from .runtime import ANSWER_SECONDS, Runtime, end_commands
 from .session_config import BUILTIN_AGENTS, HELPER_AGENT, SessionConfig
 from .session_log import session_log
@@ -18,7 +20,7 @@ from .store import remove_folder
 if TYPE_CHECKING:
     from copilot import CopilotSession
 
-MAX_IDLE_SESSIONS = 32
+MAX_SESSIONS = 32  # beyond this, idle ones make way; a turn is never refused
 SESSION_IDLE_SECONDS = 600
 
 
@@ -45,48 +47,44 @@ class Session:
 
     async def seed(self, config: SessionConfig, messages: list[Message]) -> None:
         await asyncio.to_thread(self._write, config, messages)
-        await self.resume(config)
+        if messages:
+            await self.resume(config)
+        else:  # quicker than resuming an empty log
+            await self._open(self.runtime.client.create_session, config)
 
     def _write(self, config: SessionConfig, messages: list[Message]) -> None:
         (self.folder / "files").mkdir(parents=True)  # the one folder of ours that a sandbox sees
         (self.folder / "files" / "setup.sh").write_text(config.equipment.shell_setup)
-        (self.folder / "events.jsonl").write_text(session_log(self.id, messages))
+        if messages:
+            (self.folder / "events.jsonl").write_text(session_log(self.id, messages))
 
     async def resume(self, config: SessionConfig) -> None:
+        resume = self.runtime.client.resume_session
+        await self._open(partial(resume, allow_transcript_recovery=False), config)
+
+    async def _open(
+        self, opener: Callable[..., Awaitable[CopilotSession]], config: SessionConfig
+    ) -> None:
         from copilot import Tool
         from copilot.generated.rpc import SandboxConfig, SessionUpdateOptionsParams
 
         self.config, equipment = config, config.equipment
         workspace = str(equipment.workspace or self.folder / "files")
-        agents: list[Any] = [HELPER_AGENT] if "task" in equipment.builtin_tools else []
-        hooks: Any = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
-        self.handle = await self.runtime.client.resume_session(
-            self.id,
+        vetting = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
+        self.handle = await opener(
+            session_id=self.id,
             **config.options,
             system_message={"mode": "replace", "content": config.system_prompt},
             streaming=True,
             include_sub_agent_streaming_events=False,
-            allow_transcript_recovery=False,
             working_directory=workspace,
             large_output={"output_directory": workspace},
             disabled_mcp_servers=["github-mcp-server"],
             excluded_builtin_agents=BUILTIN_AGENTS,
-            custom_agents=agents,
+            custom_agents=[HELPER_AGENT] if "task" in equipment.builtin_tools else [],
             available_tools=["custom:*", *(f"builtin:{name}" for name in equipment.builtin_tools)],
-            tools=[
-                Tool(
-                    **vars(spec),
-                    handler=lambda invocation: self.handlers.run(invocation),
-                    overrides_built_in_tool=True,
-                    skip_permission=True,
-                    defer="never",
-                )
-                for spec in equipment.tools
-            ],
-            sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
-            if equipment.sandbox
-            else None,
-            hooks=hooks if equipment.needs_vetting else None,
+            sandbox_config=equipment.sandbox and SandboxConfig.from_dict(equipment.sandbox),
+            hooks=vetting if equipment.needs_vetting else None,
             on_permission_request=lambda request, _: self.handlers.permit(request),
             on_user_input_request=lambda question, _: self.handlers.ask(question),
         )
@@ -95,6 +93,14 @@ class Session:
             scripts = [{"path": str(self.folder / "files" / "setup.sh"), "shell": "bash"}]
             update = SessionUpdateOptionsParams.from_dict({"shell": {"initScripts": scripts}})
             await self.handle.rpc.options.update(update)
+        if equipment.tools:  # last, because each step above would process them all again
+            ours: Json = {
+                "overrides_built_in_tool": True,
+                "skip_permission": True,
+                "defer": "never",
+            }
+            ours["handler"] = lambda invocation: self.handlers.run(invocation)
+            await self.handle.set_tools([Tool(**vars(spec), **ours) for spec in equipment.tools])
 
     async def running_tasks(self) -> list[str]:
         tasks = (await self.handle.rpc.tasks.list()).to_dict()["tasks"]
@@ -104,7 +110,7 @@ class Session:
         from copilot.generated.rpc import TasksCancelRequest
 
         try:
-            if self._is_open:
+            if self._is_open and self.runtime.is_running:
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await self.handle.abort()
                     for task in await self.running_tasks():
@@ -136,6 +142,8 @@ class SessionPool:
         self._closing: set[asyncio.Task[None]] = set()
 
     async def seed(self, config: SessionConfig, messages: list[Message]) -> Session:
+        if self.leases > 1:  # otherwise the keeper does it, when nobody is waiting
+            self.release_idle()
         session = Session(self.runtime)
         await self._prepare(session, session.seed(config, messages))
         return session
@@ -173,12 +181,11 @@ class SessionPool:
             self.discard(replaced)
         session.used_at = time.monotonic()
         self._idle[key] = session
-        self.release_idle()
 
     def release_idle(self) -> None:
         for key, session in list(self._idle.items()):  # oldest first
             expired = time.monotonic() - session.used_at > SESSION_IDLE_SECONDS
-            if expired or len(self._idle) > MAX_IDLE_SESSIONS:
+            if expired or len(self._idle) + self.leases > MAX_SESSIONS:
                 self.discard(self._idle.pop(key))
 
     def discard(self, session: Session) -> None:
@@ -189,5 +196,5 @@ class SessionPool:
 
     async def close(self) -> None:
         if self._closing:
-            await asyncio.wait(self._closing, timeout=2)
+            await asyncio.wait(self._closing, timeout=ANSWER_SECONDS)
         await self.runtime.stop()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -33,7 +34,9 @@ class Turn:
         self.is_reusable = True
         self._summarising: int | None = None
         self._answered = False
-        self._showed_text = self._showed_thinking = False  # of the request under way
+        self._streamed: Counter[str] = Counter()  # characters shown of each unfinished message
+        self._finished: set[str] = set()
+        self._showed_thinking = False
         self._reconnects = 0
         self._used_tools = False
         self._manual = False
@@ -103,8 +106,8 @@ class Turn:
             handler(event.data)
 
     def _on_assistant_message_delta(self, data: Any) -> None:
-        if data.delta_content:
-            self._showed_text = True
+        if data.delta_content and data.message_id not in self._finished:
+            self._streamed[data.message_id] += len(data.delta_content)
             self.reply.text(data.delta_content)
 
     def _on_assistant_reasoning_delta(self, data: Any) -> None:
@@ -112,8 +115,10 @@ class Turn:
         self.reply.thinking(data.delta_content)
 
     def _on_assistant_message(self, data: Any) -> None:
-        if data.content and not self._showed_text:
-            self.reply.text(data.content)
+        # Deltas travel apart from other events, and a provider may send none.
+        self._finished.add(data.message_id)
+        if rest := data.content[self._streamed.pop(data.message_id, 0) :]:
+            self.reply.text(rest)
         requests = data.tool_requests or ()
         calls = tuple(
             Call(call.tool_call_id, call.name, call_arguments(call.arguments)) for call in requests
@@ -124,7 +129,7 @@ class Turn:
             self._used_tools = True
             self.session.used_shell |= call.name in ("bash", "task")
             self.reply.open_card(call)
-        self._showed_text = self._showed_thinking = False
+        self._showed_thinking = False
 
     def _on_tool_execution_complete(self, data: Any) -> None:
         result = data.result.content if data.result else data.error.message if data.error else ""
@@ -137,8 +142,7 @@ class Turn:
         self._count("agent", data)
         if data.finish_reason == "length":  # the runtime would buy a continuation unasked
             self.reply.notice(Text("cut_at_limit"))
-            self.is_reusable = False
-            self.ticket.close()
+            self.is_reusable, self.ticket.is_spent = False, True
 
     def _on_subagent_assistant_usage(self, data: Any) -> None:
         self._count("subagents", data)
@@ -155,13 +159,14 @@ class Turn:
         """The gateway retries refusals, so this is a stream that broke. It would start over."""
         self._reconnects += 1
         source, retries = self.ticket.route.label, self.ticket.retries
-        if self._showed_text or self._showed_thinking or self._reconnects > retries:
+        if self._streamed or self._showed_thinking or self._reconnects > retries:
             self.ticket.close(PipeError("stream_cut", source=source))
         else:
             self.reply.progress(Text("retrying", source=source, n=self._reconnects, of=retries))
 
     def _on_session_error(self, data: Any) -> None:
-        self.ticket.close(PipeError("runtime_error", detail=data.message))
+        failure = PipeError("runtime_error", detail=data.message)
+        self.ticket.close(None if self.ticket.is_spent else failure)
 
     def _on_session_truncation(self, data: Any) -> None:
         """The runtime has dropped messages to make room. The model must not answer without them."""

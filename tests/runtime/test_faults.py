@@ -123,8 +123,9 @@ async def test_a_background_command_neither_holds_the_reply_nor_spends_later(pip
 async def test_the_runtime_killed_while_idle(pipe, provider, runtimes):
     chat = DirectChat(pipe)
     await chat.say("hi")
-    runtimes()[0].kill()
-    await eventually(lambda: not runtimes())
+    (runtime,) = runtimes()
+    runtime.kill()
+    await eventually(lambda: not runtime.is_running())
     await assert_recovers(chat, provider)
 
 
@@ -189,7 +190,7 @@ async def test_closing_leaves_nothing_behind(make_pipe, provider, runtimes, data
 
 
 async def test_live_sessions_are_capped(module, pipe, data):
-    module.MAX_IDLE_SESSIONS = 2
+    module.MAX_SESSIONS = 2
     for _ in range(5):
         await DirectChat(pipe).say("hi")
     await eventually(

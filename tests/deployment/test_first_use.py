@@ -1,0 +1,71 @@
+"""What a newcomer does first: paste the file into the editor, or run the demo's model."""
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from harness import install
+from harness.browser import Tab, launch
+from harness.direct import DirectChat, load_pipe_module
+from harness.local_model import LOCAL_MODEL, LOCAL_VALVES, start_local_model
+from harness.openwebui import Host, wait_until
+
+
+@pytest.fixture
+def host_without_sdk(tmp_path):
+    python = install.environment("host-bare", "Open WebUI without the SDK", "open-webui==0.12.4")
+    install.uv("pip", "uninstall", "--python", python, "github-copilot-sdk")
+    host = Host(tmp_path, python=python, OFFLINE_MODE="false")
+    yield host
+    host.stop()
+
+
+def test_pasting_into_the_editor_installs_the_requirements(host_without_sdk, provider):
+    admin = host_without_sdk.sign_up()
+    with sync_playwright() as playwright:
+        permissions = ["clipboard-read", "clipboard-write"]
+        tab = Tab(launch(playwright), admin, "/admin/functions/create", permissions=permissions)
+        tab.page.get_by_placeholder("Function Name").fill("Copilot")
+        tab.page.get_by_placeholder("Function Description").fill("The Copilot agent")
+        tab.page.evaluate(
+            "text => navigator.clipboard.writeText(text)", install.PIPE_FILE.read_text()
+        )
+        tab.page.locator(".cm-content").click()
+        tab.page.keyboard.press("Control+A")
+        tab.page.keyboard.press("Control+V")
+        tab.page.get_by_role("button", name="Save").click()
+        tab.page.get_by_role("button", name="Confirm").click()
+        (function,) = wait_until(lambda: admin.get("/api/v1/functions/"), 200)
+    admin.post(f"/api/v1/functions/id/{function['id']}/toggle")
+    admin.set_valves(function["id"], BYOK_BASE_URL=f"{provider.url}/v1")
+    assert admin.chat(f"{function['id']}.my-llama").say("hi").text == "reply 1"
+
+
+@pytest.fixture
+def local_model(tmp_path):
+    server = start_local_model(tmp_path, "--max-model-len=4096")
+    yield server
+    server.stop()
+
+
+@pytest.mark.timeout(900)
+async def test_chat_overflow_and_compaction_on_a_real_server(local_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("COPILOT_CLI_PATH", str(install.runtime()))
+    pipe = load_pipe_module().Pipe()
+    valves = LOCAL_VALVES | {"BYOK_CONTEXT_WINDOW": "4096"}
+    pipe.valves = pipe.Valves(BYOK_BASE_URL=f"{local_model.url}/v1", **valves)
+    chat = DirectChat(pipe, LOCAL_MODEL)
+    try:
+        answers = [await chat.say("What is the capital of France?", temperature=0, max_tokens=30)]
+        while not answers[-1].error and len(answers) < 9:
+            answers.append(await chat.say("The river is wide and slow. " * 110, max_tokens=10))
+        answers += [await chat.say("/compact now"), await chat.say("Say hello.", max_tokens=10)]
+    finally:
+        await pipe.aclose()
+    for answer in answers:
+        print(repr(answer.text[:90]), answer.notices, answer.error, answer.usage)
+    first, *_, overflow, compacted, after = answers
+    assert "Paris" in first.text
+    assert "INFINITE_SESSION_BYOK is off" in overflow.error and overflow.usage["requests"] == 1
+    assert "Chat summarised" in compacted.text and compacted.usage["requests"] == 1
+    assert after.text and not after.error
