@@ -2007,6 +2007,7 @@ WITHHELD_ARGUMENTS = {
     "task": ("model", "reasoning_effort", "context_tier", "mode"),
     "bash": ("detach", "shellId"),
 }
+SMALL_WINDOW = 32_000
 IMAGE_CAPTION = "Attached image"
 RUNTIME_NOTES = re.compile(
     r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)"
@@ -2015,11 +2016,13 @@ RUNTIME_NOTES = re.compile(
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
-    r"reduce the length|model token limit",
+    r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
+    r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)",
     re.I,
 )
 STATED_WINDOW = re.compile(
-    r"(?:length is|length of|limit of|context size \(|allowed \(|tokens > )\s*(\d{4,})", re.I
+    r"(?:length is|length of|limit of|context size \(|allowed \(|tokens > |at most)\s*(\d{4,})",
+    re.I,
 )
 
 
@@ -2033,6 +2036,17 @@ def read_parameters(body: Json) -> Json:
     if "reasoning_effort" in parameters:
         parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
     return parameters
+
+
+def summary_parameters(window: int | None) -> Json:
+    """Not the chat's, which could cut it short. But a small model can ramble until it is full."""
+    return {"max_tokens": window // 16} if window and window < SMALL_WINDOW else {}
+
+
+def mark_as_finished(events: bytes) -> bytes:
+    """The runtime would pay for more of a summary that reached its token limit."""
+    events = re.sub(rb'("finish_reason": ?)"length"', rb'\1"stop"', events)
+    return re.sub(rb'("stop_reason": ?)"max_tokens"', rb'\1"end_turn"', events)
 
 
 def remove_runtime_additions(body: Json) -> None:
@@ -2168,7 +2182,8 @@ class Ticket:
         if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
             return False
         if 0 < self.max_requests <= self.reply.usage.total["requests"]:
-            self.close(PipeError("too_many_requests", limit=self.max_requests))
+            paused = PipeError("too_many_requests", limit=self.max_requests)
+            self.report(kind, PipeError("no_summary") if kind == "compaction" else paused)
             return False
         self.reply.usage.parts[kind]["requests"] += 1
         return True
@@ -2229,8 +2244,8 @@ def outgoing_body(content: bytes, ticket: Ticket, kind: str) -> bytes:
     body["model"] = model.id
     remove_runtime_additions(body)
     if endpoint := ticket.route.endpoint:
-        # A stop word or a short limit that is meant for the answer would ruin a summary.
-        apply_parameters(body, endpoint.wire, {} if kind == "compaction" else ticket.parameters)
+        parameters = summary_parameters(model.window) if kind == "compaction" else ticket.parameters
+        apply_parameters(body, endpoint.wire, parameters)
     return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
 
 
@@ -2286,7 +2301,7 @@ class Gateway:
                     url, headers=headers, data=body, allow_redirects=False
                 )
                 if response.status == 200:
-                    return relay(response, ticket)
+                    return relay(response, ticket, kind)
                 async with response:
                     text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
             except (aiohttp.ClientError, TimeoutError) as error:
@@ -2318,7 +2333,7 @@ class Gateway:
         return httpx.Response(200, json={**listing, "data": listing["data"] + aliases})
 
 
-def relay(response: aiohttp.ClientResponse, ticket: Ticket) -> httpx.Response:
+def relay(response: aiohttp.ClientResponse, ticket: Ticket, kind: str) -> httpx.Response:
     import httpx
 
     class Body(httpx.AsyncByteStream):
@@ -2327,7 +2342,8 @@ def relay(response: aiohttp.ClientResponse, ticket: Ticket) -> httpx.Response:
             async for chunk in response.content.iter_any():
                 if b"data:" in chunk and b'"ping"' not in chunk:  # keep-alives are still silence
                     ticket.heard_at = time.monotonic()
-                yield bursts.join(chunk)
+                events = bursts.join(chunk)
+                yield mark_as_finished(events) if kind == "compaction" else events
             yield bursts.unfinished
 
         async def aclose(self) -> None:
@@ -2533,6 +2549,9 @@ class Runtime:
         except Exception as error:
             await self.stop()
             raise PipeError("start_failed", path=self.executable, detail=repr(error)) from error
+        # The SDK reads each message's header byte by byte, and waits for the GIL after each.
+        process: Any = self.client._cli_process
+        process.stdout = io.BufferedReader(process.stdout)
 
     def _prepare(self) -> CopilotClient:
         from copilot import CopilotClient, RuntimeConnection
@@ -3117,6 +3136,12 @@ def host_bundles_files() -> bool:
     return host_is_at_least(0, 12)
 
 
+def host_offers_no_skills(request: ChatRequest) -> bool:
+    """When it adds its built-in tools, it has just looked: `view_skill` is there if a skill is."""
+    looked = any(tool.get("type") == "builtin" for tool in request.tools.values())
+    return looked and host_bundles_files() and "view_skill" not in request.tools
+
+
 async def host_list_skills(request: ChatRequest) -> list[Skill]:
     from open_webui.models.skills import Skills
 
@@ -3264,13 +3289,12 @@ def add_folder_skills(skills: list[Skill], root: Path) -> list[Skill]:
     return [*by_row.values(), *shared]
 
 
-async def readable_skills(chat: Chat) -> list[Skill]:
+async def readable_skills(chat: Chat, *, ask_host: bool = True) -> list[Skill]:
     if not host_env():
         return []
     settings = chat.settings
-    rows = (
-        await host_list_skills(chat.request) if settings.allows("ENABLE_OPENWEBUI_SKILLS") else []
-    )
+    ask_host = ask_host and settings.allows("ENABLE_OPENWEBUI_SKILLS")
+    rows = await host_list_skills(chat.request) if ask_host else []
     skills = await asyncio.to_thread(add_folder_skills, rows, settings.skills_dir)
     disabled = set(settings.disabled_skills)
     allowed = (s for s in skills if not disabled & {s.name.lower(), s.row and s.row.id})
@@ -3324,7 +3348,9 @@ async def load_skill(chat: Chat, arguments: Json) -> ToolOutput:
 
 
 async def skill_tools(chat: Chat) -> list[AgentTool]:
-    if not (skills := await readable_skills(chat)):
+    if not (
+        skills := await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
+    ):
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
@@ -4724,7 +4750,9 @@ def clip(messages: list[Message], budget: int) -> list[Message]:
     return clipped
 
 
-async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, int] | None:
+async def summarise_oldest(
+    chat: Chat, end: int, focus: str = "", *, only_request: bool = False
+) -> tuple[int, int] | None:
     """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
     refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
     limit = min(chat.policy.limit, refused.get("limit", chat.policy.limit))
@@ -4745,6 +4773,7 @@ async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, 
     config = unlimited.config("You summarise conversations faithfully.", Equipment())
     session = await chat.pool.seed(config, part)
     ticket = chat.ticket(may_compact=True, retries=0)
+    ticket.max_requests = 1 if only_request else ticket.max_requests
     turn = Turn(session, ticket, History(), chat.settings.admin.TIMEOUT)
     try:
         text = (await turn.summarise(focus)).text
@@ -4808,7 +4837,7 @@ async def compact(chat: Chat, focus: str) -> None:
     # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
     focus = "" if focus.lower() == "now" else focus
     try:
-        sizes = await summarise_oldest(chat, count, focus)
+        sizes = await summarise_oldest(chat, count, focus, only_request=True)
         chat.reply.usage.last_input = sizes[1] if sizes else 0
     except TooLongError as error:
         raise PipeError("compact_too_long", detail=error.detail) from None

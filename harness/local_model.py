@@ -12,8 +12,8 @@ LOCAL_VALVES = {
 }
 
 
-def start_local_model(folder, *options):
+def start_local_model(folder):
     program, port = install.local_model_server(), free_port()
     print(f"==> Starting {LOCAL_MODEL} (downloads 270 MB once)", flush=True)
-    command = [program, "serve", LOCAL_MODEL, "--host=127.0.0.1", f"--port={port}", *options]
-    return Server([*command, "--dtype=float32"], port, folder / "model.log")
+    command = [program, "serve", LOCAL_MODEL, "--host=127.0.0.1", f"--port={port}"]
+    return Server([*command, "--dtype=float32", "--max-model-len=8192"], port, folder / "model.log")

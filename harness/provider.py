@@ -77,6 +77,7 @@ class Provider:
         self.script = deque()
         self.answer = lambda seen: Reply(f"reply {seen.number}")
         self.window = None
+        self.summary_end = "finish"
         self.models = [{"id": "my-llama"}, {"id": "gpt-4.1"}]
         self.official_models = [official_model("fake-official")]
         self.listing_status = 200
@@ -142,7 +143,7 @@ class Provider:
 
     def _choose(self, seen):
         if seen.is_summary:
-            return Reply(f"<overview>SUMMARY {seen.number}</overview>")
+            return Reply(f"<overview>SUMMARY {seen.number}</overview>", end=self.summary_end)
         reply = self.script.popleft() if self.script else self.answer
         reply = reply(seen) if callable(reply) else reply
         return Reply(reply) if isinstance(reply, str) else reply

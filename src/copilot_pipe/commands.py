@@ -56,7 +56,7 @@ async def compact(chat: Chat, focus: str) -> None:
     # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
     focus = "" if focus.lower() == "now" else focus
     try:
-        sizes = await summarise_oldest(chat, count, focus)
+        sizes = await summarise_oldest(chat, count, focus, only_request=True)
         chat.reply.usage.last_input = sizes[1] if sizes else 0
     except TooLongError as error:
         raise PipeError("compact_too_long", detail=error.detail) from None

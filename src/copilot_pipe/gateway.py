@@ -24,7 +24,13 @@ from .reply import Reply, redact
 from .request import Json
 from .route import Route
 from .texts import Text
-from .wire import apply_parameters, refusal_error, remove_runtime_additions
+from .wire import (
+    apply_parameters,
+    mark_as_finished,
+    refusal_error,
+    remove_runtime_additions,
+    summary_parameters,
+)
 
 if TYPE_CHECKING:
     import httpx
@@ -70,7 +76,8 @@ class Ticket:
         if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
             return False
         if 0 < self.max_requests <= self.reply.usage.total["requests"]:
-            self.close(PipeError("too_many_requests", limit=self.max_requests))
+            paused = PipeError("too_many_requests", limit=self.max_requests)
+            self.report(kind, PipeError("no_summary") if kind == "compaction" else paused)
             return False
         self.reply.usage.parts[kind]["requests"] += 1
         return True
@@ -131,8 +138,8 @@ def outgoing_body(content: bytes, ticket: Ticket, kind: str) -> bytes:
     body["model"] = model.id
     remove_runtime_additions(body)
     if endpoint := ticket.route.endpoint:
-        # A stop word or a short limit that is meant for the answer would ruin a summary.
-        apply_parameters(body, endpoint.wire, {} if kind == "compaction" else ticket.parameters)
+        parameters = summary_parameters(model.window) if kind == "compaction" else ticket.parameters
+        apply_parameters(body, endpoint.wire, parameters)
     return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
 
 
@@ -188,7 +195,7 @@ class Gateway:
                     url, headers=headers, data=body, allow_redirects=False
                 )
                 if response.status == 200:
-                    return relay(response, ticket)
+                    return relay(response, ticket, kind)
                 async with response:
                     text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
             except (aiohttp.ClientError, TimeoutError) as error:
@@ -220,7 +227,7 @@ class Gateway:
         return httpx.Response(200, json={**listing, "data": listing["data"] + aliases})
 
 
-def relay(response: aiohttp.ClientResponse, ticket: Ticket) -> httpx.Response:
+def relay(response: aiohttp.ClientResponse, ticket: Ticket, kind: str) -> httpx.Response:
     import httpx
 
     class Body(httpx.AsyncByteStream):
@@ -229,7 +236,8 @@ def relay(response: aiohttp.ClientResponse, ticket: Ticket) -> httpx.Response:
             async for chunk in response.content.iter_any():
                 if b"data:" in chunk and b'"ping"' not in chunk:  # keep-alives are still silence
                     ticket.heard_at = time.monotonic()
-                yield bursts.join(chunk)
+                events = bursts.join(chunk)
+                yield mark_as_finished(events) if kind == "compaction" else events
             yield bursts.unfinished
 
         async def aclose(self) -> None:

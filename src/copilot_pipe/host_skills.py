@@ -40,6 +40,12 @@ def host_bundles_files() -> bool:
     return host_is_at_least(0, 12)
 
 
+def host_offers_no_skills(request: ChatRequest) -> bool:
+    """When it adds its built-in tools, it has just looked: `view_skill` is there if a skill is."""
+    looked = any(tool.get("type") == "builtin" for tool in request.tools.values())
+    return looked and host_bundles_files() and "view_skill" not in request.tools
+
+
 async def host_list_skills(request: ChatRequest) -> list[Skill]:
     from open_webui.models.skills import Skills
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import io
 import os
 import signal
 import uuid
@@ -94,6 +95,9 @@ class Runtime:
         except Exception as error:
             await self.stop()
             raise PipeError("start_failed", path=self.executable, detail=repr(error)) from error
+        # The SDK reads each message's header byte by byte, and waits for the GIL after each.
+        process: Any = self.client._cli_process
+        process.stdout = io.BufferedReader(process.stdout)
 
     def _prepare(self) -> CopilotClient:
         from copilot import CopilotClient, RuntimeConnection

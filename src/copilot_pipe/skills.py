@@ -12,7 +12,13 @@ from .agent_tool import STRING, AgentTool, ToolOutput, object_schema
 from .chat import Chat
 from .errors import ToolError
 from .host import host_env
-from .host_skills import Skill, host_list_skills, pack_skill_file, unpack_skill_file
+from .host_skills import (
+    Skill,
+    host_list_skills,
+    host_offers_no_skills,
+    pack_skill_file,
+    unpack_skill_file,
+)
 from .request import Json
 from .session_config import ToolSpec
 from .settings import Settings
@@ -52,13 +58,12 @@ def add_folder_skills(skills: list[Skill], root: Path) -> list[Skill]:
     return [*by_row.values(), *shared]
 
 
-async def readable_skills(chat: Chat) -> list[Skill]:
+async def readable_skills(chat: Chat, *, ask_host: bool = True) -> list[Skill]:
     if not host_env():
         return []
     settings = chat.settings
-    rows = (
-        await host_list_skills(chat.request) if settings.allows("ENABLE_OPENWEBUI_SKILLS") else []
-    )
+    ask_host = ask_host and settings.allows("ENABLE_OPENWEBUI_SKILLS")
+    rows = await host_list_skills(chat.request) if ask_host else []
     skills = await asyncio.to_thread(add_folder_skills, rows, settings.skills_dir)
     disabled = set(settings.disabled_skills)
     allowed = (s for s in skills if not disabled & {s.name.lower(), s.row and s.row.id})
@@ -112,7 +117,9 @@ async def load_skill(chat: Chat, arguments: Json) -> ToolOutput:
 
 
 async def skill_tools(chat: Chat) -> list[AgentTool]:
-    if not (skills := await readable_skills(chat)):
+    if not (
+        skills := await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
+    ):
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"

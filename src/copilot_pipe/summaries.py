@@ -61,7 +61,9 @@ def clip(messages: list[Message], budget: int) -> list[Message]:
     return clipped
 
 
-async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, int] | None:
+async def summarise_oldest(
+    chat: Chat, end: int, focus: str = "", *, only_request: bool = False
+) -> tuple[int, int] | None:
     """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
     refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
     limit = min(chat.policy.limit, refused.get("limit", chat.policy.limit))
@@ -82,6 +84,7 @@ async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, 
     config = unlimited.config("You summarise conversations faithfully.", Equipment())
     session = await chat.pool.seed(config, part)
     ticket = chat.ticket(may_compact=True, retries=0)
+    ticket.max_requests = 1 if only_request else ticket.max_requests
     turn = Turn(session, ticket, History(), chat.settings.admin.TIMEOUT)
     try:
         text = (await turn.summarise(focus)).text

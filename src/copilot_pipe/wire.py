@@ -34,6 +34,7 @@ WITHHELD_ARGUMENTS = {
     "task": ("model", "reasoning_effort", "context_tier", "mode"),
     "bash": ("detach", "shellId"),
 }
+SMALL_WINDOW = 32_000
 IMAGE_CAPTION = "Attached image"
 RUNTIME_NOTES = re.compile(
     r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)"
@@ -42,11 +43,13 @@ RUNTIME_NOTES = re.compile(
 TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
-    r"reduce the length|model token limit",
+    r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
+    r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)",
     re.I,
 )
 STATED_WINDOW = re.compile(
-    r"(?:length is|length of|limit of|context size \(|allowed \(|tokens > )\s*(\d{4,})", re.I
+    r"(?:length is|length of|limit of|context size \(|allowed \(|tokens > |at most)\s*(\d{4,})",
+    re.I,
 )
 
 
@@ -60,6 +63,17 @@ def read_parameters(body: Json) -> Json:
     if "reasoning_effort" in parameters:
         parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
     return parameters
+
+
+def summary_parameters(window: int | None) -> Json:
+    """Not the chat's, which could cut it short. But a small model can ramble until it is full."""
+    return {"max_tokens": window // 16} if window and window < SMALL_WINDOW else {}
+
+
+def mark_as_finished(events: bytes) -> bytes:
+    """The runtime would pay for more of a summary that reached its token limit."""
+    events = re.sub(rb'("finish_reason": ?)"length"', rb'\1"stop"', events)
+    return re.sub(rb'("stop_reason": ?)"max_tokens"', rb'\1"end_turn"', events)
 
 
 def remove_runtime_additions(body: Json) -> None:

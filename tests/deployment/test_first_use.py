@@ -42,7 +42,7 @@ def test_pasting_into_the_editor_installs_the_requirements(host_without_sdk, pro
 
 @pytest.fixture
 def local_model(tmp_path):
-    server = start_local_model(tmp_path, "--max-model-len=4096")
+    server = start_local_model(tmp_path)
     yield server
     server.stop()
 
@@ -52,19 +52,20 @@ async def test_chat_overflow_and_compaction_on_a_real_server(local_model, tmp_pa
     monkeypatch.setenv("DATA_DIR", str(tmp_path))
     monkeypatch.setenv("COPILOT_CLI_PATH", str(install.runtime()))
     pipe = load_pipe_module().Pipe()
-    valves = LOCAL_VALVES | {"BYOK_CONTEXT_WINDOW": "4096"}
-    pipe.valves = pipe.Valves(BYOK_BASE_URL=f"{local_model.url}/v1", **valves)
+    pipe.valves = pipe.Valves(BYOK_BASE_URL=f"{local_model.url}/v1", **LOCAL_VALVES)
     chat = DirectChat(pipe, LOCAL_MODEL)
     try:
         answers = [await chat.say("What is the capital of France?", temperature=0, max_tokens=30)]
-        while not answers[-1].error and len(answers) < 9:
-            answers.append(await chat.say("The river is wide and slow. " * 110, max_tokens=10))
+        for _ in range(11):
+            chat.messages.append({"role": "user", "content": "The river is wide and slow. " * 110})
+            chat.messages.append({"role": "assistant", "content": "I see."})
+        answers.append(await chat.say("What did I describe?", max_tokens=10))
         answers += [await chat.say("/compact now"), await chat.say("Say hello.", max_tokens=10)]
     finally:
         await pipe.aclose()
     for answer in answers:
         print(repr(answer.text[:90]), answer.notices, answer.error, answer.usage)
-    first, *_, overflow, compacted, after = answers
+    first, overflow, compacted, after = answers
     assert "Paris" in first.text
     assert "INFINITE_SESSION_BYOK is off" in overflow.error and overflow.usage["requests"] == 1
     assert "Chat summarised" in compacted.text and compacted.usage["requests"] == 1

@@ -73,6 +73,14 @@ async def test_compact_reaches_a_session_that_is_live_on_another_worker(make_pip
     assert "SUMMARY 2" in provider.last.chat[0][1] and provider.last.chat[1:] == [("user", "next")]
 
 
+async def test_a_rambling_summary_is_bounded_and_costs_one_request(make_pipe, provider):
+    chat = DirectChat(make_pipe(BYOK_CONTEXT_WINDOW="16k"))
+    await chat.say("hi")
+    provider.summary_end = "length"
+    assert "Chat summarised" in (await chat.say("/compact now")).text
+    assert len(provider.requests) == 2 and provider.last.body["max_tokens"] == 1_000
+
+
 async def test_doctor_names_the_fix(make_pipe, provider):
     report = (await DirectChat(make_pipe(official=True), role="admin").say("/doctor")).text
     assert report.count("✅") == 4 and "sandboxed" in report

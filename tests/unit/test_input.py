@@ -90,6 +90,7 @@ def test_stored_valves_are_read_kindly(monkeypatch, tmp_path):
             1_048_576,
         ),
         ("prompt token count of 70000 exceeds the limit of 64000", 64_000),
+        ("The prompt has 4785 tokens, but the model takes at most 4096, prompt and answer", 4096),
         ("Your input exceeds the context window of this model.", None),
     ],
 )
