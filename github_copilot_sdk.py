@@ -151,9 +151,9 @@ TEXTS: dict[str, tuple[str, str]] = {
         "{name} 不能是“{value}”。可选值：{choices}。",
     ),
     "bad_window": (
-        'BYOK_CONTEXT_WINDOW cannot use "{value}". Write one size of 1,000 tokens or more, such '
+        '{name} cannot use "{value}". Write one size of 1,000 tokens or more, such '
         "as 32k, or pairs such as my-model=32k, other=128000.",
-        "BYOK_CONTEXT_WINDOW 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），"
+        "{name} 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），"
         "或成对填写（如 my-model=32k, other=128000）。",
     ),
     "bad_json": (
@@ -640,7 +640,7 @@ def read_switch(name: str, value: object) -> bool | None:
     return SWITCH_WORDS[word]
 
 
-def read_windows(text: str) -> dict[str, int]:
+def read_windows(name: str, text: str) -> dict[str, int]:
     """`32k`, or `model=size` pairs. The key "" holds the size for every other model."""
     ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
     windows: dict[str, int] = {}
@@ -648,7 +648,7 @@ def read_windows(text: str) -> dict[str, int]:
         found = re.fullmatch(r"(?:([^=]+?)\s*[=:]\s*)?(\d+(?:\.\d+)?)\s*([km]?)", item.lower())
         size = int(float(found[2]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[3]]) if found else 0
         if not found or size < SMALLEST_WINDOW or windows.setdefault(found[1] or "", size) != size:
-            raise PipeError("bad_window", value=item)
+            raise PipeError("bad_window", name=name, value=item)
     return windows
 
 
@@ -921,7 +921,7 @@ def build_endpoint(fields: Json, name: str = "", *, is_users_own: bool = False) 
         root=root,
         headers=headers | {header.lower(): value for header, value in extra.items()},
         models=read_list(text["models"]),
-        windows=read_windows(text["context_window"]),
+        windows=read_windows(label("context_window"), text["context_window"]),
         azure_api_version=tidy(text["azure_api_version"]) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), fields.get("infinite_session")),
         is_users_own=is_users_own,
@@ -958,7 +958,7 @@ def named_endpoint_fields(admin: AdminValves) -> dict[str, Json]:
     for entry in listed if isinstance(listed, list) else [listed]:
         pairs = entry.items() if isinstance(entry, dict) else ()
         fields = {key.strip().lower().removeprefix("byok_"): value for key, value in pairs}
-        name = tidy(str(fields.pop("name", ""))).lower()
+        name = tidy(str(fields.pop("name", None) or "")).lower()
         if not re.fullmatch(r"[\w .-]+", name) or name in named:
             raise PipeError("bad_endpoint_name")
         if unknown := fields.keys() - {*ENDPOINT_FIELDS, "infinite_session"}:
@@ -1749,7 +1749,7 @@ class Usage:
 
 # With no index, the browser would put an item before the last one instead of after it.
 AFTER_ALL_ITEMS = 1_000_000
-SHORTEST_SECRET = 6
+SHORTEST_SECRET = 8  # stand-in keys such as "ollama" also occur as plain words
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
@@ -2230,11 +2230,11 @@ def network_error(source: str, error: Exception) -> PipeError:
     return PipeError("unreachable", source=source, detail=error if plain else type(error).__name__)
 
 
-def refuse(reason: str) -> httpx.Response:
+def refuse(reason: str, status: int = 400) -> httpx.Response:
     """400 is the one status that the runtime neither retries nor reads as a sign-in failure."""
     import httpx
 
-    return httpx.Response(400, json={"error": {"message": reason}})
+    return httpx.Response(status, json={"error": {"message": reason}})
 
 
 def outgoing_body(content: bytes, ticket: Ticket, kind: str) -> bytes:
@@ -2277,6 +2277,8 @@ class Gateway:
         kind = REQUEST_KINDS.get(context.interaction_type or "")
         if not ticket or not kind:
             return refuse("Nobody asked for this request.")
+        if "content-encoding" in headers:  # asks for the body again, in a form that we can check
+            return refuse("Send it uncompressed.", 415)
         url = URL(str(request.url), encoded=True)
         if endpoint := ticket.route.endpoint:
             url = endpoint.inference_url(ticket.route.model.id)
@@ -2449,6 +2451,10 @@ def open_store(state_dir: Path, request: ChatRequest, history: History) -> ChatS
 
 
 def remove_folder(folder: Path) -> None:
+    for parent, names, _ in os.walk(folder):  # the agent may have made some read-only
+        for inner in (Path(parent, name) for name in names):
+            if not inner.is_symlink():
+                inner.chmod(0o700)
     if folder.exists():
         shutil.rmtree(folder)
 
@@ -3670,8 +3676,8 @@ def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | N
     """The name that it got, or None if it is too large."""
     if source.stat().st_size > MAX_FILE_BYTES:
         return None
-    with source.open("rb") as original:
-        fcntl.flock(original, fcntl.LOCK_EX)  # replies side by side bring the same files
+    with source.open("rb") as original, (store.folder / "uploads.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # replies side by side bring the same files
         if copied := store.read(note):
             return str(copied["name"])
         stem, suffix = safe_name(name)
@@ -4256,6 +4262,7 @@ async def fetch_entries(
         raise network_error(source, error) from None
     if response.status != 200:
         secrets = [value.removeprefix("Bearer ") for value in headers.values()]
+        secrets += URL(url).query.values()
         raise refusal_error(source, response.status, redact(text, secrets))
     try:
         found = json.loads(text)
@@ -4709,6 +4716,7 @@ class Turn:
 
 SMALLEST_BUDGET = 1_000
 SHARE_OF_REFUSED = 0.7
+REFUSAL_SECONDS = 86_400  # its cause may have been a passing one, such as too many tools
 
 
 def estimate(messages: list[Message]) -> int:
@@ -4722,7 +4730,16 @@ def refusal_note(chat: Chat) -> str:
 async def remember_overflow(chat: Chat, error: TooLongError, refused: list[Message]) -> None:
     """A refusal is the best evidence of how much a summary request may hold."""
     limit = prompt_limit(error.window) if error.window else estimate(refused) * SHARE_OF_REFUSED
-    await asyncio.to_thread(chat.store.write, refusal_note(chat), {"limit": int(limit)})
+    note = {"limit": int(limit), "until": time.time() + REFUSAL_SECONDS}
+    await asyncio.to_thread(chat.store.write, refusal_note(chat), note)
+
+
+async def summary_budget(chat: Chat) -> int:
+    refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
+    limit = chat.policy.limit
+    if refused and time.time() < refused["until"]:
+        limit = min(limit, refused["limit"])
+    return max(limit - SUMMARY_PROMPT_TOKENS, SMALLEST_BUDGET)
 
 
 def choose_cut(messages: list[Message], start: int, end: int, budget: int) -> int:
@@ -4754,9 +4771,7 @@ async def summarise_oldest(
     chat: Chat, end: int, focus: str = "", *, only_request: bool = False
 ) -> tuple[int, int] | None:
     """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
-    refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
-    limit = min(chat.policy.limit, refused.get("limit", chat.policy.limit))
-    budget = max(limit - SUMMARY_PROMPT_TOKENS, SMALLEST_BUDGET)
+    budget = await summary_budget(chat)
     start = chat.summary.covers if chat.summary else 0
     carried = estimate(chat.context(start)[:1])
     cut = choose_cut(chat.history.messages, start, end, budget - carried)

@@ -106,7 +106,7 @@ def build_endpoint(fields: Json, name: str = "", *, is_users_own: bool = False) 
         root=root,
         headers=headers | {header.lower(): value for header, value in extra.items()},
         models=read_list(text["models"]),
-        windows=read_windows(text["context_window"]),
+        windows=read_windows(label("context_window"), text["context_window"]),
         azure_api_version=tidy(text["azure_api_version"]) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), fields.get("infinite_session")),
         is_users_own=is_users_own,
@@ -143,7 +143,7 @@ def named_endpoint_fields(admin: AdminValves) -> dict[str, Json]:
     for entry in listed if isinstance(listed, list) else [listed]:
         pairs = entry.items() if isinstance(entry, dict) else ()
         fields = {key.strip().lower().removeprefix("byok_"): value for key, value in pairs}
-        name = tidy(str(fields.pop("name", ""))).lower()
+        name = tidy(str(fields.pop("name", None) or "")).lower()
         if not re.fullmatch(r"[\w .-]+", name) or name in named:
             raise PipeError("bad_endpoint_name")
         if unknown := fields.keys() - {*ENDPOINT_FIELDS, "infinite_session"}:

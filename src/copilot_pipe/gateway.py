@@ -124,11 +124,11 @@ def network_error(source: str, error: Exception) -> PipeError:
     return PipeError("unreachable", source=source, detail=error if plain else type(error).__name__)
 
 
-def refuse(reason: str) -> httpx.Response:
+def refuse(reason: str, status: int = 400) -> httpx.Response:
     """400 is the one status that the runtime neither retries nor reads as a sign-in failure."""
     import httpx
 
-    return httpx.Response(400, json={"error": {"message": reason}})
+    return httpx.Response(status, json={"error": {"message": reason}})
 
 
 def outgoing_body(content: bytes, ticket: Ticket, kind: str) -> bytes:
@@ -171,6 +171,8 @@ class Gateway:
         kind = REQUEST_KINDS.get(context.interaction_type or "")
         if not ticket or not kind:
             return refuse("Nobody asked for this request.")
+        if "content-encoding" in headers:  # asks for the body again, in a form that we can check
+            return refuse("Send it uncompressed.", 415)
         url = URL(str(request.url), encoded=True)
         if endpoint := ticket.route.endpoint:
             url = endpoint.inference_url(ticket.route.model.id)

@@ -42,6 +42,7 @@ async def fetch_entries(
         raise network_error(source, error) from None
     if response.status != 200:
         secrets = [value.removeprefix("Bearer ") for value in headers.values()]
+        secrets += URL(url).query.values()
         raise refusal_error(source, response.status, redact(text, secrets))
     try:
         found = json.loads(text)

@@ -20,7 +20,7 @@ from .usage import Usage
 
 # With no index, the browser would put an item before the last one instead of after it.
 AFTER_ALL_ITEMS = 1_000_000
-SHORTEST_SECRET = 6
+SHORTEST_SECRET = 8  # stand-in keys such as "ollama" also occur as plain words
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -110,6 +111,10 @@ def open_store(state_dir: Path, request: ChatRequest, history: History) -> ChatS
 
 
 def remove_folder(folder: Path) -> None:
+    for parent, names, _ in os.walk(folder):  # the agent may have made some read-only
+        for inner in (Path(parent, name) for name in names):
+            if not inner.is_symlink():
+                inner.chmod(0o700)
     if folder.exists():
         shutil.rmtree(folder)
 

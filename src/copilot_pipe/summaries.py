@@ -7,6 +7,7 @@ that does fit is summarised, and the rest is kept word for word.
 from __future__ import annotations
 
 import asyncio
+import time
 from dataclasses import replace
 
 from .chat import Chat
@@ -20,6 +21,7 @@ from .turn import SUMMARY_PROMPT_TOKENS, Turn
 
 SMALLEST_BUDGET = 1_000
 SHARE_OF_REFUSED = 0.7
+REFUSAL_SECONDS = 86_400  # its cause may have been a passing one, such as too many tools
 
 
 def estimate(messages: list[Message]) -> int:
@@ -33,7 +35,16 @@ def refusal_note(chat: Chat) -> str:
 async def remember_overflow(chat: Chat, error: TooLongError, refused: list[Message]) -> None:
     """A refusal is the best evidence of how much a summary request may hold."""
     limit = prompt_limit(error.window) if error.window else estimate(refused) * SHARE_OF_REFUSED
-    await asyncio.to_thread(chat.store.write, refusal_note(chat), {"limit": int(limit)})
+    note = {"limit": int(limit), "until": time.time() + REFUSAL_SECONDS}
+    await asyncio.to_thread(chat.store.write, refusal_note(chat), note)
+
+
+async def summary_budget(chat: Chat) -> int:
+    refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
+    limit = chat.policy.limit
+    if refused and time.time() < refused["until"]:
+        limit = min(limit, refused["limit"])
+    return max(limit - SUMMARY_PROMPT_TOKENS, SMALLEST_BUDGET)
 
 
 def choose_cut(messages: list[Message], start: int, end: int, budget: int) -> int:
@@ -65,9 +76,7 @@ async def summarise_oldest(
     chat: Chat, end: int, focus: str = "", *, only_request: bool = False
 ) -> tuple[int, int] | None:
     """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
-    refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
-    limit = min(chat.policy.limit, refused.get("limit", chat.policy.limit))
-    budget = max(limit - SUMMARY_PROMPT_TOKENS, SMALLEST_BUDGET)
+    budget = await summary_budget(chat)
     start = chat.summary.covers if chat.summary else 0
     carried = estimate(chat.context(start)[:1])
     cut = choose_cut(chat.history.messages, start, end, budget - carried)

@@ -82,9 +82,9 @@ TEXTS: dict[str, tuple[str, str]] = {
         "{name} 不能是“{value}”。可选值：{choices}。",
     ),
     "bad_window": (
-        'BYOK_CONTEXT_WINDOW cannot use "{value}". Write one size of 1,000 tokens or more, such '
+        '{name} cannot use "{value}". Write one size of 1,000 tokens or more, such '
         "as 32k, or pairs such as my-model=32k, other=128000.",
-        "BYOK_CONTEXT_WINDOW 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），"
+        "{name} 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），"
         "或成对填写（如 my-model=32k, other=128000）。",
     ),
     "bad_json": (

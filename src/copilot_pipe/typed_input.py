@@ -37,7 +37,7 @@ def read_switch(name: str, value: object) -> bool | None:
     return SWITCH_WORDS[word]
 
 
-def read_windows(text: str) -> dict[str, int]:
+def read_windows(name: str, text: str) -> dict[str, int]:
     """`32k`, or `model=size` pairs. The key "" holds the size for every other model."""
     ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
     windows: dict[str, int] = {}
@@ -45,7 +45,7 @@ def read_windows(text: str) -> dict[str, int]:
         found = re.fullmatch(r"(?:([^=]+?)\s*[=:]\s*)?(\d+(?:\.\d+)?)\s*([km]?)", item.lower())
         size = int(float(found[2]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[3]]) if found else 0
         if not found or size < SMALLEST_WINDOW or windows.setdefault(found[1] or "", size) != size:
-            raise PipeError("bad_window", value=item)
+            raise PipeError("bad_window", name=name, value=item)
     return windows
 
 

@@ -44,8 +44,8 @@ def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | N
     """The name that it got, or None if it is too large."""
     if source.stat().st_size > MAX_FILE_BYTES:
         return None
-    with source.open("rb") as original:
-        fcntl.flock(original, fcntl.LOCK_EX)  # replies side by side bring the same files
+    with source.open("rb") as original, (store.folder / "uploads.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # replies side by side bring the same files
         if copied := store.read(note):
             return str(copied["name"])
         stem, suffix = safe_name(name)

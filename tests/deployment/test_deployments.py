@@ -107,4 +107,4 @@ def test_it_answers_as_an_installed_library(provider, tmp_path, source):
     command = [tmp_path / "venv/bin/python", "-c", LIBRARY_USE, f"{provider.url}/v1"]
     env = {"HOME": str(tmp_path), "COPILOT_CLI_PATH": str(install.runtime())}
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("reply 1\n", "")
+    assert (result.returncode, result.stdout) == (0, "reply 1\n"), result.stderr

@@ -18,19 +18,23 @@ from copilot_pipe.wire import refusal_error
     "text", ["32k", " 32K ", "32000", "32,000", "32 000", "32_000", "３２ｋ", "0.032M"]
 )
 def test_one_window(text):
-    assert read_windows(text) == {"": 32_000}
+    assert read_windows("BYOK_CONTEXT_WINDOW", text) == {"": 32_000}
 
 
 @pytest.mark.parametrize("separator", [",", ", ", ";", "\n", "\r\n", "，"])
 def test_window_pairs(separator):
     text = separator.join(["Llama3:8b = 8k", "org/big: 1,000,000", "64k", ""])
-    assert read_windows(text) == {"llama3:8b": 8_000, "org/big": 1_000_000, "": 64_000}
+    assert read_windows("BYOK_CONTEXT_WINDOW", text) == {
+        "llama3:8b": 8_000,
+        "org/big": 1_000_000,
+        "": 64_000,
+    }
 
 
 @pytest.mark.parametrize("text", ["32", "32.000", "lots", "a=", "-5k", "a=8k, a=16k", "8k, 16k"])
 def test_an_unclear_window_is_named(text):
     with pytest.raises(PipeError, match="BYOK_CONTEXT_WINDOW"):
-        read_windows(text)
+        read_windows("BYOK_CONTEXT_WINDOW", text)
 
 
 def test_lists_and_secrets():
@@ -110,6 +114,6 @@ def test_any_window_text_is_read_or_named():
     for _ in range(3_000):
         text = "".join(chooser.choices("0123456789kKm=:,;. a\n_", k=chooser.randrange(14)))
         try:
-            assert all(size >= 1_000 for size in read_windows(text).values())
+            assert all(size >= 1_000 for size in read_windows("BYOK_CONTEXT_WINDOW", text).values())
         except PipeError as error:
             assert "BYOK_CONTEXT_WINDOW" in str(error)
