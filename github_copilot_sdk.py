@@ -2486,7 +2486,10 @@ async def sweep_deleted_chats(state_dir: Path) -> None:
 # ==================================================================================================
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-INHERITED_VARIABLES = ("LANG", "TZ", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR")
+INHERITED_VARIABLES = (
+    *("LANG", "TZ", "NO_PROXY", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
 PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
 LOG_LEVELS = ("error", "none", "warning", "info", "debug", "all")
 ANSWER_SECONDS = 30
@@ -3783,7 +3786,7 @@ PROBE_SECONDS = 60
 # The runtime shows a sandbox all of /etc, where services keep passwords. We leave it these.
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
-    *("mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("resolv.conf", "mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
 )
 
 

@@ -24,7 +24,7 @@ PROBE_SECONDS = 60
 # The runtime shows a sandbox all of /etc, where services keep passwords. We leave it these.
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
-    *("mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("resolv.conf", "mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
 )
 
 
