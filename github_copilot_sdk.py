@@ -256,8 +256,8 @@ TEXTS: dict[str, tuple[str, str]] = {
         "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
     ),
     "retrying": (
-        "{source} did not answer. Retry {n} of {of}…",
-        "{source} 未能应答，正在重试（{n}/{of}）…",
+        "The request to {source} failed. Retry {n} of {of}…",
+        "请求 {source} 失败，正在重试（{n}/{of}）…",
     ),
     "stream_cut": (
         "The reply of {source} broke off. Continue it, or regenerate.",
@@ -344,6 +344,17 @@ TEXTS: dict[str, tuple[str, str]] = {
         "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
     ),
+    "tools_fill_window": (
+        "The tools and system prompt alone fill this model's window. Turn off "
+        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
+        "with a larger window.",
+        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
+        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。",
+    ),
+    "tools_crowd_window": (
+        "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS.",
+        "工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。",
+    ),
     "compact_too_long": (
         'The part to summarise was too long as well. Send "/compact now" again to try a smaller '
         "part. ({detail})",
@@ -412,11 +423,11 @@ TEXTS: dict[str, tuple[str, str]] = {
     "context": (
         "- **Model**: {model} at {source}\n- **Who pays**: {payer}\n"
         "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
-        "- **Compaction**: {state}, decided by {decided_by}{summary}\n\n"
+        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
         "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-:|-:|-:|-:|-:|",
         "- **模型**：{model}（{source}）\n- **付费方**：{payer}\n"
         "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
-        "- **压缩**：{state}，由{decided_by} 决定{summary}\n\n"
+        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
         "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-:|-:|-:|-:|-:|",
     ),
     "payer_user": ("you, with your own key", "你（使用自己的密钥）"),
@@ -425,6 +436,19 @@ TEXTS: dict[str, tuple[str, str]] = {
     "summary_covers": (
         ". A summary stands for the first {count} messages.",
         "。前 {count} 条消息已由摘要代替。",
+    ),
+    "needs_own_key": (
+        " (your own “on” counts only on your own key)",
+        "（仅在使用自己的密钥时才能开启）",
+    ),
+    "check_compaction": ("Compaction", "压缩"),
+    "compaction_states": (
+        "{official} for official models, {byok} for BYOK.",
+        "官方模型：{official}；BYOK：{byok}。",
+    ),
+    "unknown_window_model": (
+        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling.",
+        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。",
     ),
     "on": ("on", "开启"),
     "off": ("off", "关闭"),
@@ -553,6 +577,12 @@ class ChatRequest:
         if len(messages) > MAX_MESSAGES:
             raise PipeError("too_many_messages", limit=MAX_MESSAGES)
         return messages
+
+    @property
+    def typed(self) -> str:
+        """The user's latest message as the chat shows it, where the host tells us."""
+        content = (self.metadata.get("user_message") or {}).get("content")
+        return content if isinstance(content, str) else ""
 
     @property
     def user_id(self) -> str:
@@ -1070,6 +1100,15 @@ async def host_save_tasks(request: ChatRequest, tasks: list[Json]) -> None:
         await Chats.update_chat_tasks_by_id(request.chat_id, tasks)
 
 
+async def host_save_usage(request: ChatRequest, usage: Json) -> None:
+    """For a stopped reply, whose last chunk the host no longer reads."""
+    if host_env() and request.is_saved and request.is_displayed:
+        from open_webui.models.chats import Chats
+
+        place = (request.chat_id, request.metadata["message_id"])
+        await Chats.upsert_message_to_chat_by_id_and_message_id(*place, {"usage": usage})
+
+
 async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | None:
     """The name and local path of an upload, if this user may read it."""
     from open_webui.models.files import Files
@@ -1350,12 +1389,16 @@ class CompactionPolicy:
         }
 
 
-def decide_compaction(settings: Settings, route: Route) -> CompactionPolicy:
-    """The most specific choice wins, but only the payer's side can say yes."""
+def read_thresholds(settings: Settings) -> tuple[float, float]:
     start_at, wait_at = settings.admin.COMPACTION_THRESHOLD, settings.admin.BUFFER_THRESHOLD
     if not 0 < start_at < wait_at <= 1:
         raise PipeError("bad_thresholds", start=start_at, wait=wait_at)
+    return start_at, wait_at
 
+
+def decide_compaction(settings: Settings, route: Route) -> CompactionPolicy:
+    """The most specific choice wins, but only the payer's side can say yes."""
+    start_at, wait_at = read_thresholds(settings)
     valve = "INFINITE_SESSION_BYOK" if route.is_byok_model else "INFINITE_SESSION"
     choices: list[tuple[str, bool | None, bool]] = []  # who, what, whether they may say yes
     if route.endpoint:
@@ -1636,7 +1679,7 @@ def read_call(call: Json) -> Call:
 
 def typed_text(request: ChatRequest, text: str) -> str:
     """The last message without what the host put around it for this turn alone."""
-    typed = (request.metadata.get("user_message") or {}).get("content")
+    typed: object = request.typed
     if not typed and request.metadata.get("sources"):
         typed = request.metadata.get("base_user_prompt")
     return typed if isinstance(typed, str) and typed and typed in text else text
@@ -1703,6 +1746,7 @@ class Usage:
     parts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     last_input: int = 0
     last_output: int = 0
+    overhead: int = 0  # tokens of the system prompt and tools, which no summary can shrink
     premium: Json = field(default_factory=dict)
 
     @property
@@ -1773,6 +1817,7 @@ class Reply:
         self.usage = Usage()
         self.secrets: list[str] = []
         self.show_thinking = True
+        self.finish_reason = "stop"
         self.open_dialogs = 0
         self.dialog_lock = asyncio.Lock()
         self.first_text_at: float | None = None
@@ -1867,6 +1912,8 @@ class Reply:
                     yield self._chunk([]) | {"usage": value}
                 else:
                     yield self._chunk([{"index": 0, "delta": {kind: value}, "finish_reason": None}])
+            if self.finish_reason != "stop":  # the host adds that one
+                yield self._chunk([{"index": 0, "delta": {}, "finish_reason": self.finish_reason}])
         finally:
             await parts.aclose()
 
@@ -1893,7 +1940,7 @@ class Reply:
             return result
         if self.request.is_displayed:
             result["output"] = output
-        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
         return {**self._head, "object": "chat.completion", "choices": [choice], **result}
 
     def _chunk(self, choices: list[Json]) -> Json:
@@ -1933,6 +1980,8 @@ class Reply:
         for kind, value in self._pending:
             if kind == "event" and self.request.emit:
                 await self.request.emit(value)
+            elif kind == "usage":
+                await host_save_usage(self.request, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
         """The one boundary where exceptions become words. The host would lose the partial reply."""
@@ -1950,6 +1999,7 @@ class Reply:
         if failure:
             if self.request.is_displayed and host_env() and not host_is_at_least(0, 12):
                 self._put("content", BLANK_REPLY)
+                self.event("message", {"content": BLANK_REPLY})  # for after a reload
             words = self.render(failure)
             # The host reads `detail`; OpenAI's clients read `message`.
             self._put("error", {"detail": words, "message": words})
@@ -2168,6 +2218,7 @@ class Ticket:
     max_requests: int
     retries: int
     is_spent: bool = False
+    summaries_due: int = 0  # one request for each summary: the runtime would try six times
     failure: PipeError | None = None
     summary_failure: PipeError | None = None
     closed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -2182,8 +2233,7 @@ class Ticket:
         if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
             return False
         if 0 < self.max_requests <= self.reply.usage.total["requests"]:
-            paused = PipeError("too_many_requests", limit=self.max_requests)
-            self.report(kind, PipeError("no_summary") if kind == "compaction" else paused)
+            self.close(PipeError("too_many_requests", limit=self.max_requests))
             return False
         self.reply.usage.parts[kind]["requests"] += 1
         return True
@@ -2296,6 +2346,10 @@ class Gateway:
         self, url: URL, headers: dict[str, str], body: bytes, ticket: Ticket, kind: str
     ) -> httpx.Response:
         source, attempt = ticket.route.label, 0
+        if kind == "compaction":
+            if not ticket.summaries_due:
+                return refuse("This summary has had its request.")
+            ticket.summaries_due -= 1
         while ticket.admit(kind):
             wait = 2.0**attempt
             try:
@@ -2416,7 +2470,8 @@ class ChatStore:
         return None
 
     def record_usage(self, usage: Usage, digest: str = "") -> None:
-        entry = {"parts": usage.parts, "digest": digest, "size": usage.chat_size, "end": True}
+        entry = {"parts": usage.parts, "digest": digest, "size": usage.chat_size}
+        entry |= {"overhead": usage.overhead, "end": True}
         with (self.folder / "usage.jsonl").open("a") as ledger:
             # The leading break keeps this line whole after one that a crash tore.
             ledger.write("\n" + json.dumps(entry))
@@ -2971,6 +3026,12 @@ class Chat:
         if await asyncio.to_thread(self.store.first_time, f"{text.key} {self.route.model.id}"):
             self.reply.notice(text)
 
+    async def overhead(self) -> int:
+        if self.reply.usage.overhead:
+            return self.reply.usage.overhead
+        ledger = await asyncio.to_thread(self.store.read_ledger)
+        return next((entry["overhead"] for entry in reversed(ledger) if entry.get("overhead")), 0)
+
     async def record_usage(self) -> None:
         if self.reply.usage.parts:
             digest = self.history.digests[-1]
@@ -3520,6 +3581,9 @@ async def manage_skills(chat: Chat, arguments: Json) -> ToolOutput:
     action = str(arguments["action"]).strip().lower()
     if action not in SKILL_ACTIONS:
         raise ToolError(f"The action is one of: {', '.join(SKILL_ACTIONS)}.")
+    needed = {"list": None, "install": "url"}.get(action, "skill_name")
+    if needed and not arguments.get(needed):
+        raise ToolError(f"{action} needs {needed}.")
     result = await perform(chat, action, arguments)
     if arguments.get("output_format") == "json":
         return ToolOutput(json.dumps(result, ensure_ascii=False))
@@ -3684,7 +3748,7 @@ def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | N
         if copied := store.read(note):
             return str(copied["name"])
         stem, suffix = safe_name(name)
-        taken = {path.name for path in store.workspace.iterdir()}
+        taken = {".home", ".skills", *(path.name for path in store.workspace.iterdir())}
         names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
         name = next(candidate for candidate in names if candidate not in taken)
         with write_inside(store.workspace, name, replace=False) as copy:
@@ -4586,7 +4650,12 @@ class Turn:
     def _on_started(self, starting: asyncio.Future[object]) -> None:
         if not starting.cancelled() and (error := starting.exception()):
             self.ticket.close(
-                self.ticket.summary_failure or PipeError("runtime_error", detail=error)
+                self.ticket.summary_failure
+                or (
+                    PipeError("no_summary")
+                    if self._manual
+                    else PipeError("runtime_error", detail=error)
+                )
             )
 
     def _on_event(self, event: Any) -> None:
@@ -4636,6 +4705,7 @@ class Turn:
         self._count("agent", data)
         if data.finish_reason == "length":  # the runtime would buy a continuation unasked
             self.reply.notice(Text("cut_at_limit"))
+            self.reply.finish_reason = "length"
             self.is_reusable, self.ticket.is_spent = False, True
 
     def _on_subagent_assistant_usage(self, data: Any) -> None:
@@ -4659,8 +4729,16 @@ class Turn:
             self.reply.progress(Text("retrying", source=source, n=self._reconnects, of=retries))
 
     def _on_session_error(self, data: Any) -> None:
-        failure = PipeError("runtime_error", detail=data.message)
-        self.ticket.close(None if self.ticket.is_spent else failure)
+        if self.ticket.is_spent:
+            self.ticket.close()
+        elif "prompt budget" in data.message:
+            self.ticket.close(TooLongError(data.message))
+        else:
+            self.ticket.close(PipeError("runtime_error", detail=data.message))
+
+    def _on_session_warning(self, data: Any) -> None:
+        if data.warning_type == "compaction_static_context_blocked":
+            self.ticket.close(PipeError("tools_fill_window"))
 
     def _on_session_truncation(self, data: Any) -> None:
         """The runtime has dropped messages to make room. The model must not answer without them."""
@@ -4678,6 +4756,16 @@ class Turn:
             self.ticket.may_compact = False
         if self.ticket.may_compact:
             self._summarising = len(self.history.messages)
+            self.ticket.summaries_due += 1
+
+    def _on_subagent_session_compaction_start(self, _: Any) -> None:
+        self.ticket.summaries_due += 1
+
+    def _on_session_usage_info(self, data: Any) -> None:
+        if not self._manual:
+            self.reply.usage.overhead = (data.system_tokens or 0) + (
+                data.tool_definitions_tokens or 0
+            )
 
     def _on_session_compaction_complete(self, data: Any) -> None:
         self._on_subagent_session_compaction_complete(data)
@@ -4685,8 +4773,11 @@ class Turn:
         if data.success and data.summary_content and covers is not None:
             self.summary = Summary(covers, self.history.digests[covers], data.summary_content)
             self.summarised_tokens = data.pre_compaction_tokens or 0
-        elif self.ticket.summary_failure and not self._manual:
-            self.reply.notice(Text("summary_failed", detail=self.ticket.summary_failure.text))
+            self.is_reusable = False  # a seeded session repeats fewer old messages beside it
+        elif covers is not None and not self._manual:
+            failure = self.ticket.summary_failure or PipeError("no_summary")
+            self.reply.notice(Text("summary_failed", detail=failure.text))
+            self.ticket.may_compact = False
         self._close_when_finished()
 
     def _on_subagent_session_compaction_complete(self, data: Any) -> None:
@@ -4770,9 +4861,7 @@ def clip(messages: list[Message], budget: int) -> list[Message]:
     return clipped
 
 
-async def summarise_oldest(
-    chat: Chat, end: int, focus: str = "", *, only_request: bool = False
-) -> tuple[int, int] | None:
+async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, int] | None:
     """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
     budget = await summary_budget(chat)
     start = chat.summary.covers if chat.summary else 0
@@ -4786,12 +4875,14 @@ async def summarise_oldest(
         part = clip(part, budget)
         chat.reply.notice(Text("clipped"))
 
+    if len(part) == 1:  # the runtime summarises nothing less than an exchange
+        part.append(Message("assistant", "(No reply yet.)"))
+
     chat.reply.progress(Text("compacting"))
     unlimited = replace(chat, policy=replace(chat.policy, enabled=False))
     config = unlimited.config("You summarise conversations faithfully.", Equipment())
     session = await chat.pool.seed(config, part)
     ticket = chat.ticket(may_compact=True, retries=0)
-    ticket.max_requests = 1 if only_request else ticket.max_requests
     turn = Turn(session, ticket, History(), chat.settings.admin.TIMEOUT)
     try:
         text = (await turn.summarise(focus)).text
@@ -4804,7 +4895,8 @@ async def summarise_oldest(
     await chat.adopt(Summary(cut, chat.history.digests[cut], text))
     scale = turn.summarised_tokens / estimate(part) or 1  # the runtime's count corrects our guess
     left = chat.context() if cut < len(chat.history.messages) else chat.context()[:1]
-    return round(before * scale), round(estimate(left) * scale)
+    overhead = await chat.overhead()
+    return overhead + round(before * scale), overhead + round(estimate(left) * scale)
 
 
 # ==================================================================================================
@@ -4821,9 +4913,10 @@ def code_span(text: str) -> str:
 async def show_context(chat: Chat) -> None:
     ledger = await asyncio.to_thread(chat.store.read_ledger)
     sizes = [entry["size"] for entry in ledger if entry["digest"] == chat.history.digests[-1]]
-    size = (sizes and sizes[-1]) or estimate(chat.context())
+    size = (sizes and sizes[-1]) or estimate(chat.context()) + await chat.overhead()
     window = chat.route.model.window or ASSUMED_WINDOW
     filled = min(round(BAR_CELLS * size / window), BAR_CELLS)
+    wanted = getattr(chat.settings.user, chat.policy.valve) == "on"
     report = Text(
         "context",
         model=code_span(chat.route.model.id),
@@ -4836,6 +4929,7 @@ async def show_context(chat: Chat) -> None:
         assumed=Text("window_assumed") if not chat.route.model.window else "",
         state=Text("on" if chat.policy.enabled else "off"),
         decided_by=chat.policy.decided_by,
+        ignored=Text("needs_own_key") if wanted and not chat.policy.enabled else "",
         summary=Text("summary_covers", count=chat.summary.covers) if chat.summary else "",
     )
     totals: dict[str, Counter[str]] = defaultdict(Counter, agent=Counter())
@@ -4855,7 +4949,7 @@ async def compact(chat: Chat, focus: str) -> None:
     # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
     focus = "" if focus.lower() == "now" else focus
     try:
-        sizes = await summarise_oldest(chat, count, focus, only_request=True)
+        sizes = await summarise_oldest(chat, count, focus)
         chat.reply.usage.last_input = sizes[1] if sizes else 0
     except TooLongError as error:
         raise PipeError("compact_too_long", detail=error.detail) from None
@@ -4876,6 +4970,12 @@ async def compact(chat: Chat, focus: str) -> None:
 # Several providers refuse a chat that ends with the assistant, or answer it from the start.
 CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, without repeating it."
 MAX_REFUSED_SUMMARIES = 3
+SKIPPED_AFTER_COMMAND = (
+    "title_generation",
+    "tags_generation",
+    "follow_up_generation",
+    "query_generation",
+)
 
 
 def split_prompt(messages: list[Message]) -> tuple[list[Message], Message | None]:
@@ -4932,6 +5032,9 @@ async def run_turn(chat: Chat, config: SessionConfig, handlers: ToolHandlers) ->
 
 async def make_room(chat: Chat, error: TooLongError) -> None:
     """Summarise the oldest messages if the policy allows it; otherwise name the ways forward."""
+    limit = prompt_limit(error.window) if error.window else chat.policy.limit
+    if chat.reply.usage.overhead > limit * chat.policy.start_at:
+        raise PipeError("tools_fill_window")
     await remember_overflow(chat, error, chat.context())
     if not chat.policy.enabled:
         raise PipeError("too_long_off", detail=error.detail, valve=chat.policy.valve)
@@ -4958,6 +5061,8 @@ async def report_outlook(chat: Chat) -> None:
     if chat.route.limit and not policy.enabled and size >= policy.limit * policy.start_at:
         window = chat.route.model.window
         await chat.say_once(Text("near_window", size=size, window=window, valve=policy.valve))
+    if policy.enabled and usage.overhead > policy.limit / 2:
+        await chat.say_once(Text("tools_crowd_window", size=usage.overhead))
     if "left" in usage.premium:
         chat.reply.notice(Text("premium", **usage.premium))
 
@@ -4966,6 +5071,8 @@ async def answer_task(chat: Chat) -> None:
     """Titles, tags and the like: one request, in a session of its own with nothing added."""
     if chat.request.is_unasked_summary and not chat.policy.enabled:
         raise PipeError("host_summary_declined", valve=chat.policy.valve)
+    if chat.request.task in SKIPPED_AFTER_COMMAND and match_command(chat.request.typed):
+        return chat.reply.text("{}")  # commands are free
     earlier, prompt = split_prompt(chat.context())
     session = await chat.pool.seed(chat.config(chat.history.system, Equipment()), earlier)
     ticket = chat.ticket(may_compact=False, retries=0)
@@ -5005,6 +5112,7 @@ class Doctor:
             names = []
         for name in names:
             await self._check("check_endpoint", self._endpoint(name))
+        await self._check("check_compaction", self._compaction())
         if has_runtime:
             await self._check("check_shell", self._shell())
 
@@ -5046,7 +5154,18 @@ class Doctor:
         if endpoint.dialect == "azure" and endpoint.models:
             return Text("azure_unchecked", source=code_span(endpoint.label))
         models = await list_endpoint(self.keeper.http, endpoint)
+        known = {"", *(model.lower() for model in (*models, *endpoint.models))}
+        if unknown := endpoint.windows.keys() - known:
+            raise PipeError(
+                "unknown_window_model", model=code_span(min(unknown)), source=endpoint.label
+            )
         return Text("source_works", source=code_span(endpoint.label), count=len(models))
+
+    async def _compaction(self) -> Text:
+        read_thresholds(self.settings)
+        valves = (self.settings.admin.INFINITE_SESSION, self.settings.admin.INFINITE_SESSION_BYOK)
+        official, byok = (Text("on" if enabled else "off") for enabled in valves)
+        return Text("compaction_states", official=official, byok=byok)
 
     async def _shell(self) -> Text:
         access = self.settings.admin.SHELL_ACCESS

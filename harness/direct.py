@@ -53,7 +53,7 @@ class Answer:
         self.usage = chunk.get("usage", self.usage)
         self.error += chunk.get("error", {}).get("detail", "")
         for choice in chunk.get("choices", []):
-            delta = choice.get("delta") or choice["message"]
+            delta = choice.get("delta", choice.get("message"))
             self.thinking += delta.get("reasoning_content", "")
             if text := delta.get("content"):
                 self.text += text

@@ -70,6 +70,12 @@ class Chat:
         if await asyncio.to_thread(self.store.first_time, f"{text.key} {self.route.model.id}"):
             self.reply.notice(text)
 
+    async def overhead(self) -> int:
+        if self.reply.usage.overhead:
+            return self.reply.usage.overhead
+        ledger = await asyncio.to_thread(self.store.read_ledger)
+        return next((entry["overhead"] for entry in reversed(ledger) if entry.get("overhead")), 0)
+
     async def record_usage(self) -> None:
         if self.reply.usage.parts:
             digest = self.history.digests[-1]

@@ -22,9 +22,10 @@ def code_span(text: str) -> str:
 async def show_context(chat: Chat) -> None:
     ledger = await asyncio.to_thread(chat.store.read_ledger)
     sizes = [entry["size"] for entry in ledger if entry["digest"] == chat.history.digests[-1]]
-    size = (sizes and sizes[-1]) or estimate(chat.context())
+    size = (sizes and sizes[-1]) or estimate(chat.context()) + await chat.overhead()
     window = chat.route.model.window or ASSUMED_WINDOW
     filled = min(round(BAR_CELLS * size / window), BAR_CELLS)
+    wanted = getattr(chat.settings.user, chat.policy.valve) == "on"
     report = Text(
         "context",
         model=code_span(chat.route.model.id),
@@ -37,6 +38,7 @@ async def show_context(chat: Chat) -> None:
         assumed=Text("window_assumed") if not chat.route.model.window else "",
         state=Text("on" if chat.policy.enabled else "off"),
         decided_by=chat.policy.decided_by,
+        ignored=Text("needs_own_key") if wanted and not chat.policy.enabled else "",
         summary=Text("summary_covers", count=chat.summary.covers) if chat.summary else "",
     )
     totals: dict[str, Counter[str]] = defaultdict(Counter, agent=Counter())
@@ -56,7 +58,7 @@ async def compact(chat: Chat, focus: str) -> None:
     # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
     focus = "" if focus.lower() == "now" else focus
     try:
-        sizes = await summarise_oldest(chat, count, focus, only_request=True)
+        sizes = await summarise_oldest(chat, count, focus)
         chat.reply.usage.last_input = sizes[1] if sizes else 0
     except TooLongError as error:
         raise PipeError("compact_too_long", detail=error.detail) from None

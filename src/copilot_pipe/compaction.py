@@ -41,12 +41,16 @@ class CompactionPolicy:
         }
 
 
-def decide_compaction(settings: Settings, route: Route) -> CompactionPolicy:
-    """The most specific choice wins, but only the payer's side can say yes."""
+def read_thresholds(settings: Settings) -> tuple[float, float]:
     start_at, wait_at = settings.admin.COMPACTION_THRESHOLD, settings.admin.BUFFER_THRESHOLD
     if not 0 < start_at < wait_at <= 1:
         raise PipeError("bad_thresholds", start=start_at, wait=wait_at)
+    return start_at, wait_at
 
+
+def decide_compaction(settings: Settings, route: Route) -> CompactionPolicy:
+    """The most specific choice wins, but only the payer's side can say yes."""
+    start_at, wait_at = read_thresholds(settings)
     valve = "INFINITE_SESSION_BYOK" if route.is_byok_model else "INFINITE_SESSION"
     choices: list[tuple[str, bool | None, bool]] = []  # who, what, whether they may say yes
     if route.endpoint:

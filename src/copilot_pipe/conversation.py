@@ -8,7 +8,8 @@ from collections import Counter
 from .chat import Chat
 from .compaction import ASSUMED_WINDOW
 from .errors import PipeError, TooLongError
-from .history import Message
+from .history import Message, match_command
+from .route import prompt_limit
 from .session_config import Equipment, SessionConfig
 from .sessions import ToolHandlers
 from .summaries import SMALLEST_BUDGET, estimate, remember_overflow, summarise_oldest
@@ -19,6 +20,12 @@ from .usage import Usage
 # Several providers refuse a chat that ends with the assistant, or answer it from the start.
 CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, without repeating it."
 MAX_REFUSED_SUMMARIES = 3
+SKIPPED_AFTER_COMMAND = (
+    "title_generation",
+    "tags_generation",
+    "follow_up_generation",
+    "query_generation",
+)
 
 
 def split_prompt(messages: list[Message]) -> tuple[list[Message], Message | None]:
@@ -75,6 +82,9 @@ async def run_turn(chat: Chat, config: SessionConfig, handlers: ToolHandlers) ->
 
 async def make_room(chat: Chat, error: TooLongError) -> None:
     """Summarise the oldest messages if the policy allows it; otherwise name the ways forward."""
+    limit = prompt_limit(error.window) if error.window else chat.policy.limit
+    if chat.reply.usage.overhead > limit * chat.policy.start_at:
+        raise PipeError("tools_fill_window")
     await remember_overflow(chat, error, chat.context())
     if not chat.policy.enabled:
         raise PipeError("too_long_off", detail=error.detail, valve=chat.policy.valve)
@@ -101,6 +111,8 @@ async def report_outlook(chat: Chat) -> None:
     if chat.route.limit and not policy.enabled and size >= policy.limit * policy.start_at:
         window = chat.route.model.window
         await chat.say_once(Text("near_window", size=size, window=window, valve=policy.valve))
+    if policy.enabled and usage.overhead > policy.limit / 2:
+        await chat.say_once(Text("tools_crowd_window", size=usage.overhead))
     if "left" in usage.premium:
         chat.reply.notice(Text("premium", **usage.premium))
 
@@ -109,6 +121,8 @@ async def answer_task(chat: Chat) -> None:
     """Titles, tags and the like: one request, in a session of its own with nothing added."""
     if chat.request.is_unasked_summary and not chat.policy.enabled:
         raise PipeError("host_summary_declined", valve=chat.policy.valve)
+    if chat.request.task in SKIPPED_AFTER_COMMAND and match_command(chat.request.typed):
+        return chat.reply.text("{}")  # commands are free
     earlier, prompt = split_prompt(chat.context())
     session = await chat.pool.seed(chat.config(chat.history.system, Equipment()), earlier)
     ticket = chat.ticket(may_compact=False, retries=0)

@@ -6,6 +6,7 @@ from collections.abc import Awaitable
 
 from .catalog import Catalog
 from .commands import code_span
+from .compaction import read_thresholds
 from .endpoints import named_endpoint_fields
 from .errors import PipeError
 from .install import SDK_VERSION
@@ -38,6 +39,7 @@ class Doctor:
             names = []
         for name in names:
             await self._check("check_endpoint", self._endpoint(name))
+        await self._check("check_compaction", self._compaction())
         if has_runtime:
             await self._check("check_shell", self._shell())
 
@@ -79,7 +81,18 @@ class Doctor:
         if endpoint.dialect == "azure" and endpoint.models:
             return Text("azure_unchecked", source=code_span(endpoint.label))
         models = await list_endpoint(self.keeper.http, endpoint)
+        known = {"", *(model.lower() for model in (*models, *endpoint.models))}
+        if unknown := endpoint.windows.keys() - known:
+            raise PipeError(
+                "unknown_window_model", model=code_span(min(unknown)), source=endpoint.label
+            )
         return Text("source_works", source=code_span(endpoint.label), count=len(models))
+
+    async def _compaction(self) -> Text:
+        read_thresholds(self.settings)
+        valves = (self.settings.admin.INFINITE_SESSION, self.settings.admin.INFINITE_SESSION_BYOK)
+        official, byok = (Text("on" if enabled else "off") for enabled in valves)
+        return Text("compaction_states", official=official, byok=byok)
 
     async def _shell(self) -> Text:
         access = self.settings.admin.SHELL_ACCESS

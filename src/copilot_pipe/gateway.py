@@ -62,6 +62,7 @@ class Ticket:
     max_requests: int
     retries: int
     is_spent: bool = False
+    summaries_due: int = 0  # one request for each summary: the runtime would try six times
     failure: PipeError | None = None
     summary_failure: PipeError | None = None
     closed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -76,8 +77,7 @@ class Ticket:
         if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
             return False
         if 0 < self.max_requests <= self.reply.usage.total["requests"]:
-            paused = PipeError("too_many_requests", limit=self.max_requests)
-            self.report(kind, PipeError("no_summary") if kind == "compaction" else paused)
+            self.close(PipeError("too_many_requests", limit=self.max_requests))
             return False
         self.reply.usage.parts[kind]["requests"] += 1
         return True
@@ -190,6 +190,10 @@ class Gateway:
         self, url: URL, headers: dict[str, str], body: bytes, ticket: Ticket, kind: str
     ) -> httpx.Response:
         source, attempt = ticket.route.label, 0
+        if kind == "compaction":
+            if not ticket.summaries_due:
+                return refuse("This summary has had its request.")
+            ticket.summaries_due -= 1
         while ticket.admit(kind):
             wait = 2.0**attempt
             try:

@@ -97,7 +97,7 @@ def read_call(call: Json) -> Call:
 
 def typed_text(request: ChatRequest, text: str) -> str:
     """The last message without what the host put around it for this turn alone."""
-    typed = (request.metadata.get("user_message") or {}).get("content")
+    typed: object = request.typed
     if not typed and request.metadata.get("sources"):
         typed = request.metadata.get("base_user_prompt")
     return typed if isinstance(typed, str) and typed and typed in text else text

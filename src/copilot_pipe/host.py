@@ -111,6 +111,15 @@ async def host_save_tasks(request: ChatRequest, tasks: list[Json]) -> None:
         await Chats.update_chat_tasks_by_id(request.chat_id, tasks)
 
 
+async def host_save_usage(request: ChatRequest, usage: Json) -> None:
+    """For a stopped reply, whose last chunk the host no longer reads."""
+    if host_env() and request.is_saved and request.is_displayed:
+        from open_webui.models.chats import Chats
+
+        place = (request.chat_id, request.metadata["message_id"])
+        await Chats.upsert_message_to_chat_by_id_and_message_id(*place, {"usage": usage})
+
+
 async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | None:
     """The name and local path of an upload, if this user may read it."""
     from open_webui.models.files import Files

@@ -97,6 +97,9 @@ async def manage_skills(chat: Chat, arguments: Json) -> ToolOutput:
     action = str(arguments["action"]).strip().lower()
     if action not in SKILL_ACTIONS:
         raise ToolError(f"The action is one of: {', '.join(SKILL_ACTIONS)}.")
+    needed = {"list": None, "install": "url"}.get(action, "skill_name")
+    if needed and not arguments.get(needed):
+        raise ToolError(f"{action} needs {needed}.")
     result = await perform(chat, action, arguments)
     if arguments.get("output_format") == "json":
         return ToolOutput(json.dumps(result, ensure_ascii=False))

@@ -13,7 +13,7 @@ from typing import Any
 
 from .errors import PipeError, log
 from .history import BLANK_REPLY, Call
-from .host import host_env, host_is_at_least
+from .host import host_env, host_is_at_least, host_save_usage
 from .request import HOST_SUMMARY_TASK, ChatRequest, Json
 from .texts import Text
 from .usage import Usage
@@ -44,6 +44,7 @@ class Reply:
         self.usage = Usage()
         self.secrets: list[str] = []
         self.show_thinking = True
+        self.finish_reason = "stop"
         self.open_dialogs = 0
         self.dialog_lock = asyncio.Lock()
         self.first_text_at: float | None = None
@@ -138,6 +139,8 @@ class Reply:
                     yield self._chunk([]) | {"usage": value}
                 else:
                     yield self._chunk([{"index": 0, "delta": {kind: value}, "finish_reason": None}])
+            if self.finish_reason != "stop":  # the host adds that one
+                yield self._chunk([{"index": 0, "delta": {}, "finish_reason": self.finish_reason}])
         finally:
             await parts.aclose()
 
@@ -164,7 +167,7 @@ class Reply:
             return result
         if self.request.is_displayed:
             result["output"] = output
-        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
         return {**self._head, "object": "chat.completion", "choices": [choice], **result}
 
     def _chunk(self, choices: list[Json]) -> Json:
@@ -204,6 +207,8 @@ class Reply:
         for kind, value in self._pending:
             if kind == "event" and self.request.emit:
                 await self.request.emit(value)
+            elif kind == "usage":
+                await host_save_usage(self.request, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
         """The one boundary where exceptions become words. The host would lose the partial reply."""
@@ -221,6 +226,7 @@ class Reply:
         if failure:
             if self.request.is_displayed and host_env() and not host_is_at_least(0, 12):
                 self._put("content", BLANK_REPLY)
+                self.event("message", {"content": BLANK_REPLY})  # for after a reload
             words = self.render(failure)
             # The host reads `detail`; OpenAI's clients read `message`.
             self._put("error", {"detail": words, "message": words})

@@ -44,6 +44,12 @@ class ChatRequest:
         return messages
 
     @property
+    def typed(self) -> str:
+        """The user's latest message as the chat shows it, where the host tells us."""
+        content = (self.metadata.get("user_message") or {}).get("content")
+        return content if isinstance(content, str) else ""
+
+    @property
     def user_id(self) -> str:
         return str(self.user.get("id") or "anonymous")
 

@@ -76,7 +76,8 @@ class ChatStore:
         return None
 
     def record_usage(self, usage: Usage, digest: str = "") -> None:
-        entry = {"parts": usage.parts, "digest": digest, "size": usage.chat_size, "end": True}
+        entry = {"parts": usage.parts, "digest": digest, "size": usage.chat_size}
+        entry |= {"overhead": usage.overhead, "end": True}
         with (self.folder / "usage.jsonl").open("a") as ledger:
             # The leading break keeps this line whole after one that a crash tore.
             ledger.write("\n" + json.dumps(entry))

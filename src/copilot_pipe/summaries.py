@@ -72,9 +72,7 @@ def clip(messages: list[Message], budget: int) -> list[Message]:
     return clipped
 
 
-async def summarise_oldest(
-    chat: Chat, end: int, focus: str = "", *, only_request: bool = False
-) -> tuple[int, int] | None:
+async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, int] | None:
     """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
     budget = await summary_budget(chat)
     start = chat.summary.covers if chat.summary else 0
@@ -88,12 +86,14 @@ async def summarise_oldest(
         part = clip(part, budget)
         chat.reply.notice(Text("clipped"))
 
+    if len(part) == 1:  # the runtime summarises nothing less than an exchange
+        part.append(Message("assistant", "(No reply yet.)"))
+
     chat.reply.progress(Text("compacting"))
     unlimited = replace(chat, policy=replace(chat.policy, enabled=False))
     config = unlimited.config("You summarise conversations faithfully.", Equipment())
     session = await chat.pool.seed(config, part)
     ticket = chat.ticket(may_compact=True, retries=0)
-    ticket.max_requests = 1 if only_request else ticket.max_requests
     turn = Turn(session, ticket, History(), chat.settings.admin.TIMEOUT)
     try:
         text = (await turn.summarise(focus)).text
@@ -106,4 +106,5 @@ async def summarise_oldest(
     await chat.adopt(Summary(cut, chat.history.digests[cut], text))
     scale = turn.summarised_tokens / estimate(part) or 1  # the runtime's count corrects our guess
     left = chat.context() if cut < len(chat.history.messages) else chat.context()[:1]
-    return round(before * scale), round(estimate(left) * scale)
+    overhead = await chat.overhead()
+    return overhead + round(before * scale), overhead + round(estimate(left) * scale)

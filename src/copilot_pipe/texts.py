@@ -187,8 +187,8 @@ TEXTS: dict[str, tuple[str, str]] = {
         "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
     ),
     "retrying": (
-        "{source} did not answer. Retry {n} of {of}…",
-        "{source} 未能应答，正在重试（{n}/{of}）…",
+        "The request to {source} failed. Retry {n} of {of}…",
+        "请求 {source} 失败，正在重试（{n}/{of}）…",
     ),
     "stream_cut": (
         "The reply of {source} broke off. Continue it, or regenerate.",
@@ -275,6 +275,17 @@ TEXTS: dict[str, tuple[str, str]] = {
         "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
     ),
+    "tools_fill_window": (
+        "The tools and system prompt alone fill this model's window. Turn off "
+        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
+        "with a larger window.",
+        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
+        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。",
+    ),
+    "tools_crowd_window": (
+        "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS.",
+        "工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。",
+    ),
     "compact_too_long": (
         'The part to summarise was too long as well. Send "/compact now" again to try a smaller '
         "part. ({detail})",
@@ -343,11 +354,11 @@ TEXTS: dict[str, tuple[str, str]] = {
     "context": (
         "- **Model**: {model} at {source}\n- **Who pays**: {payer}\n"
         "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
-        "- **Compaction**: {state}, decided by {decided_by}{summary}\n\n"
+        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
         "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-:|-:|-:|-:|-:|",
         "- **模型**：{model}（{source}）\n- **付费方**：{payer}\n"
         "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
-        "- **压缩**：{state}，由{decided_by} 决定{summary}\n\n"
+        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
         "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-:|-:|-:|-:|-:|",
     ),
     "payer_user": ("you, with your own key", "你（使用自己的密钥）"),
@@ -356,6 +367,19 @@ TEXTS: dict[str, tuple[str, str]] = {
     "summary_covers": (
         ". A summary stands for the first {count} messages.",
         "。前 {count} 条消息已由摘要代替。",
+    ),
+    "needs_own_key": (
+        " (your own “on” counts only on your own key)",
+        "（仅在使用自己的密钥时才能开启）",
+    ),
+    "check_compaction": ("Compaction", "压缩"),
+    "compaction_states": (
+        "{official} for official models, {byok} for BYOK.",
+        "官方模型：{official}；BYOK：{byok}。",
+    ),
+    "unknown_window_model": (
+        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling.",
+        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。",
     ),
     "on": ("on", "开启"),
     "off": ("off", "关闭"),

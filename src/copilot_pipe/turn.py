@@ -92,7 +92,12 @@ class Turn:
     def _on_started(self, starting: asyncio.Future[object]) -> None:
         if not starting.cancelled() and (error := starting.exception()):
             self.ticket.close(
-                self.ticket.summary_failure or PipeError("runtime_error", detail=error)
+                self.ticket.summary_failure
+                or (
+                    PipeError("no_summary")
+                    if self._manual
+                    else PipeError("runtime_error", detail=error)
+                )
             )
 
     def _on_event(self, event: Any) -> None:
@@ -142,6 +147,7 @@ class Turn:
         self._count("agent", data)
         if data.finish_reason == "length":  # the runtime would buy a continuation unasked
             self.reply.notice(Text("cut_at_limit"))
+            self.reply.finish_reason = "length"
             self.is_reusable, self.ticket.is_spent = False, True
 
     def _on_subagent_assistant_usage(self, data: Any) -> None:
@@ -165,8 +171,16 @@ class Turn:
             self.reply.progress(Text("retrying", source=source, n=self._reconnects, of=retries))
 
     def _on_session_error(self, data: Any) -> None:
-        failure = PipeError("runtime_error", detail=data.message)
-        self.ticket.close(None if self.ticket.is_spent else failure)
+        if self.ticket.is_spent:
+            self.ticket.close()
+        elif "prompt budget" in data.message:
+            self.ticket.close(TooLongError(data.message))
+        else:
+            self.ticket.close(PipeError("runtime_error", detail=data.message))
+
+    def _on_session_warning(self, data: Any) -> None:
+        if data.warning_type == "compaction_static_context_blocked":
+            self.ticket.close(PipeError("tools_fill_window"))
 
     def _on_session_truncation(self, data: Any) -> None:
         """The runtime has dropped messages to make room. The model must not answer without them."""
@@ -184,6 +198,16 @@ class Turn:
             self.ticket.may_compact = False
         if self.ticket.may_compact:
             self._summarising = len(self.history.messages)
+            self.ticket.summaries_due += 1
+
+    def _on_subagent_session_compaction_start(self, _: Any) -> None:
+        self.ticket.summaries_due += 1
+
+    def _on_session_usage_info(self, data: Any) -> None:
+        if not self._manual:
+            self.reply.usage.overhead = (data.system_tokens or 0) + (
+                data.tool_definitions_tokens or 0
+            )
 
     def _on_session_compaction_complete(self, data: Any) -> None:
         self._on_subagent_session_compaction_complete(data)
@@ -191,8 +215,11 @@ class Turn:
         if data.success and data.summary_content and covers is not None:
             self.summary = Summary(covers, self.history.digests[covers], data.summary_content)
             self.summarised_tokens = data.pre_compaction_tokens or 0
-        elif self.ticket.summary_failure and not self._manual:
-            self.reply.notice(Text("summary_failed", detail=self.ticket.summary_failure.text))
+            self.is_reusable = False  # a seeded session repeats fewer old messages beside it
+        elif covers is not None and not self._manual:
+            failure = self.ticket.summary_failure or PipeError("no_summary")
+            self.reply.notice(Text("summary_failed", detail=failure.text))
+            self.ticket.may_compact = False
         self._close_when_finished()
 
     def _on_subagent_session_compaction_complete(self, data: Any) -> None:

@@ -49,7 +49,7 @@ def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | N
         if copied := store.read(note):
             return str(copied["name"])
         stem, suffix = safe_name(name)
-        taken = {path.name for path in store.workspace.iterdir()}
+        taken = {".home", ".skills", *(path.name for path in store.workspace.iterdir())}
         names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
         name = next(candidate for candidate in names if candidate not in taken)
         with write_inside(store.workspace, name, replace=False) as copy:

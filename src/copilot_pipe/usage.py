@@ -22,6 +22,7 @@ class Usage:
     parts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     last_input: int = 0
     last_output: int = 0
+    overhead: int = 0  # tokens of the system prompt and tools, which no summary can shrink
     premium: Json = field(default_factory=dict)
 
     @property

@@ -26,6 +26,7 @@ def host(version, tmp_path_factory, shared_provider):
         USER_PERMISSIONS_WORKSPACE_SKILLS_ACCESS="true",
         USER_PERMISSIONS_FEATURES_DIRECT_TOOL_SERVERS="true",
         ENABLE_DIRECT_INTEGRATIONS="true",
+        ENABLE_CHANNELS="true",
         RAG_OPENAI_API_BASE_URL=f"{shared_provider.url}/v1",
         **{f"ENABLE_{task}_GENERATION": "false" for task in QUIET_TASKS},
     )

@@ -6,6 +6,7 @@ import shutil
 
 from playwright.sync_api import expect
 
+from copilot_pipe.richui import rich_page
 from harness.openwebui import FUNCTION_ID, wait_until
 from harness.wires import Reply, call
 
@@ -114,6 +115,34 @@ def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_t
     assert len(provider.summaries) == 1
 
 
+def test_a_compaction_and_premium_requests_show_in_the_chat(ann, provider, open_tab):
+    quota = {"x-quota-snapshot-premium_interactions": "ent=300&ov=0.0&ovPerm=false&rem=50.0"}
+    provider.answer = lambda seen: Reply(f"reply {seen.number}", headers=quota)
+    chat = ann.chat(f"{FUNCTION_ID}.github_copilot_sdk-fake-official")
+    while not provider.summaries:
+        chat.say("the " * 2_000)
+    tab = open_tab(ann, f"/c/{chat.id}")
+    tab.sees(re.compile(r"Chat summarised: [\d,]+ → [\d,]+ tokens. Premium .* 150 left"))
+    tab.say("/context ", "A summary stands for")
+
+
+def test_an_embed_records_choices_and_fills_templates(browser):
+    page = browser.new_page()
+    buttons = "".join(
+        f'<button data-openwebui-select="size" data-value="{size}" '
+        f'data-openwebui-selection-mode="multiple">{size}</button>'
+        for size in "SML"
+    )
+    order = '<a data-openwebui-prompt-template="Order {{ size }}">Go</a>'
+    listener = "<script>sent = []; onmessage = (event) => sent.push(event.data.text)</script>"
+    page.set_content(rich_page(buttons + order + listener, "oled-dark"))
+    for label in ("S", "M", "L", "M", "Go"):
+        page.get_by_text(label, exact=True).click()
+    page.wait_for_function("sent.includes('Order S,L')")
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+    page.close()
+
+
 def test_a_question_and_a_failed_card(ann, provider, open_tab, version):
     provider.say(
         call("ask_user", question="Which colour?", choices=["Red", "Blue"]),
@@ -153,6 +182,10 @@ def test_a_running_tool_and_the_task_list_show_live(ann, provider, open_tab):
     tab.screenshot("live")
     tab.stop_button.click()
     tab.sees("Stopped.")
+    messages = ann.get(f"/api/v1/chats/{tab.page.url.split('/')[-1]}")["chat"]["history"][
+        "messages"
+    ]
+    assert [m["usage"]["requests"] for m in messages.values() if m["role"] == "assistant"] == [2]
     tab.say("Never mind", "reply 3")
 
 
@@ -223,7 +256,9 @@ def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path, ver
     frame = tab.page.locator("iframe").last.content_frame
     expect(frame.locator("h3")).to_have_text("Final report")
     expect(frame.locator("html")).to_have_attribute("data-theme", "dark")
-    fits = "html => Math.abs(html.offsetHeight - innerHeight) < 2"
+    fits = (
+        "html => Math.abs(innerHeight - html.offsetHeight - 10) < 12"  # same-origin gets a margin
+    )
     wait_until(lambda: frame.locator("html").evaluate(fits))
     frame.get_by_text("Ask about March").click()
     expect(tab.page.locator("#chat-input")).to_have_text("Why did March dip?")

@@ -257,8 +257,8 @@ async def test_a_sub_agent_keeps_model_endpoint_and_permissions(make_pipe, provi
 async def test_a_sub_agent_cannot_choose_a_dearer_model(make_pipe, provider):
     provider.official_models.append(official_model("dear", 10))
     provider.say(delegate(model="dear"))
-    await DirectChat(make_pipe(official=True), "copilot-fake-official").say("hi")
-    assert {seen.model for seen in provider.requests} == {"fake-official"}
+    answer = await DirectChat(make_pipe(official=True), "copilot-fake-official").say("hi")
+    assert {seen.model for seen in provider.requests} == {"fake-official"} and not answer.error
 
 
 @pytest.mark.parametrize("on", [False, True])
@@ -304,6 +304,20 @@ async def test_host_tools_clashes_reserved_arguments_and_switches(make_pipe, pro
     offered = set(provider.last.tools)
     assert {"view", "view_2", "a_b", "a_b_2"} <= offered
     assert not offered & {"_private", "mcp", "api", "create_tasks"}
+
+
+async def test_the_hosts_tool_search_keeps_tools_out_of_the_prompt(pipe, provider):
+    async def rare(text):
+        return text.upper()
+
+    chat = DirectChat(pipe)
+    chat.tools = {
+        "rare": {"spec": {"parameters": {"properties": {"text": {}}}}, "callable": rare},
+        "call_tool": {"spec": {}, "type": "builtin"},
+    }
+    chat.metadata["deferred_tools"] = ["rare"]
+    provider.say(call("call_tool", tool_name="rare", params='{"text": "found", "__user__": 1}'))
+    assert (await chat.say("hi")).results == ["FOUND"] and "rare" not in provider.last.tools
 
 
 async def test_the_hosts_approval_mode_covers_tools_commands_and_writes(pipe, provider, data):

@@ -172,6 +172,38 @@ async def test_a_huge_window_survives_compacting_and_a_restart(make_pipe, provid
     assert "of 1,000,000 tokens" in (await chat.say("/context")).text
 
 
+async def test_a_broken_summary_is_not_bought_again_in_the_same_reply(make_pipe, provider):
+    provider.summary_end = "cut"
+    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=True, BYOK_CONTEXT_WINDOW="40k"))
+    while not provider.summaries:
+        answer = await chat.say(filler(0, 2_000))
+    assert answer.text and "A summary failed" in answer.notices and len(provider.summaries) == 1
+    assert "no summary" in (await chat.say("/compact now")).error and len(provider.summaries) == 2
+
+
+@pytest.mark.parametrize("on", [False, True])
+@pytest.mark.parametrize("window", [8_000, 12_000])
+async def test_tools_that_fill_the_window_are_named(make_pipe, provider, on, window):
+    provider.window = window
+    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=on, BYOK_CONTEXT_WINDOW=str(window)))
+    chat.tools = {
+        f"tool{n}": {"spec": {"description": "the " * 200}} for n in range(30 if on else 50)
+    }
+    error = (await chat.say("hi")).error
+    assert "ENABLE_OPENWEBUI_TOOLS" in error
+    assert not provider.summaries
+
+
+@pytest.mark.parametrize("on", [False, True])
+async def test_one_giant_message_does_not_end_the_chat(make_pipe, provider, on):
+    provider.window = 20_000
+    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=on, BYOK_CONTEXT_WINDOW="20k"))
+    assert "too long" in (await chat.say(filler(0, 50_000))).error and not provider.summaries
+    if not on:
+        assert "middle was left out" in (await chat.say("/compact now")).notices
+    assert not (await chat.say("sorry")).error and len(provider.summaries) == 1
+
+
 async def test_a_body_that_is_too_large_offers_a_way_forward(pipe, provider):
     provider.say(Reply("Request Entity Too Large", status=413))
     error = (await DirectChat(pipe).say("hello")).error

@@ -53,6 +53,9 @@ async def test_commands_are_free_and_stay_out_of_the_history(pipe, provider):
     assert "`my-llama`" in report and "admin's key" in report and "░" in report
     assert "off, decided by the admin's valve INFINITE_SESSION_BYOK" in report
     assert "Only an admin" in (await chat.say("/doctor")).error
+    chat.metadata["user_message"] = {"content": "/doctor"}
+    await chat.reply("follow_up_generation", stream=False)
+    del chat.metadata["user_message"]
     assert len(provider.requests) == 1
     for text in ("/help me cook", "/compaction", "/etc/hosts"):
         await chat.say(text)
@@ -83,7 +86,10 @@ async def test_a_rambling_summary_is_bounded_and_costs_one_request(make_pipe, pr
 
 async def test_doctor_names_the_fix(make_pipe, provider):
     report = (await DirectChat(make_pipe(official=True), role="admin").say("/doctor")).text
-    assert report.count("✅") == 4 and "sandboxed" in report
+    assert report.count("✅") == 5 and "sandboxed" in report
+    mistyped = make_pipe(COMPACTION_THRESHOLD=80, BYOK_CONTEXT_WINDOW="my-lama=8k")
+    report = (await DirectChat(mistyped, role="admin").say("/doctor")).text
+    assert "COMPACTION_THRESHOLD (80" in report and "names `my-lama`" in report
     provider.listing_status = 401
     report = (
         await DirectChat(make_pipe(GH_TOKEN="ghu_wrong_one"), "none", role="admin").say("/doctor")
