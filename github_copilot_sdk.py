@@ -1975,13 +1975,13 @@ class Reply:
 
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
+        if self.usage.parts:
+            await host_save_usage(self.request, self.usage.for_host(displayed=True))
         self.notice(Text("stopped"))
         self._conclude()
         for kind, value in self._pending:
             if kind == "event" and self.request.emit:
                 await self.request.emit(value)
-            elif kind == "usage":
-                await host_save_usage(self.request, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
         """The one boundary where exceptions become words. The host would lose the partial reply."""
