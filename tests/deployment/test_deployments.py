@@ -81,9 +81,10 @@ def test_two_workers_alternate_turns_of_one_chat(workers, secure_provider):
     for number in range(12):
         chat.user = users[number % 2]
         chat.say("the " * 2_000)
-    chat.user = first
-    chat.say("last")
-    assert len(provider.summaries) == 1 and "SUMMARY" in provider.last.chat[0][1]
+    for user in users:
+        chat.user = user
+        chat.say("after the summary")
+        assert len(provider.summaries) == 1 and "SUMMARY" in provider.last.chat[0][1]
 
     logs = list(workers[0].data.rglob("events.jsonl"))
     assert len({log.parents[2] for log in logs}) == 2
