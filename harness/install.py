@@ -19,6 +19,11 @@ HOST_EXCLUDES = (
     *("torch", "sentence-transformers", "transformers", "accelerate", "einops", "sentencepiece"),
     *("faster-whisper", "onnxruntime", "opencv-python-headless", "rapidocr", "pyarrow"),
 )
+progress_stream = sys.stderr
+
+
+def announce(description):
+    print(f"==> Installing {description}", file=progress_stream, flush=True)
 
 
 def run(*command, **options):
@@ -32,7 +37,7 @@ def uv(*arguments):
 def once(name, description, install):
     folder = CACHE / name
     if not (folder / "installed").exists():
-        print(f"==> Installing {description}", file=sys.stderr, flush=True)
+        announce(description)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         install(folder)
@@ -46,7 +51,7 @@ def program(name, package=None):
     if not shutil.which(name, path=path):
         if not shutil.which("apt-get"):
             sys.exit(f"Please install {package or name}, then run this again.")
-        print(f"==> Installing {package or name} with apt", file=sys.stderr, flush=True)
+        announce(f"{package or name} with apt")
         apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq", "-y"]
         run(*apt, "update")
         run(*apt, "install", "--no-install-recommends", package or name, stdout=subprocess.DEVNULL)
