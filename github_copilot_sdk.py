@@ -339,8 +339,7 @@ TEXTS: dict[str, tuple[str, str]] = {
     "too_long_off": (
         "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
         'Send "/compact now" to pay for one summary, choose a model with a larger window, '
-        "start a new "
-        "chat, or have {valve} turned on. ({detail})",
+        "start a new chat, or have {valve} turned on. ({detail})",
         "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
     ),
@@ -424,11 +423,11 @@ TEXTS: dict[str, tuple[str, str]] = {
         "- **Model**: {model} at {source}\n- **Who pays**: {payer}\n"
         "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
         "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
-        "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-:|-:|-:|-:|-:|",
+        "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-|-|-|-|-|",
         "- **模型**：{model}（{source}）\n- **付费方**：{payer}\n"
         "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
         "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
-        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-:|-:|-:|-:|-:|",
+        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-|-|-|-|-|",
     ),
     "payer_user": ("you, with your own key", "你（使用自己的密钥）"),
     "payer_admin": ("this server, with the admin's key", "本服务器（使用管理员的密钥）"),
@@ -3418,9 +3417,8 @@ async def load_skill(chat: Chat, arguments: Json) -> ToolOutput:
 
 
 async def skill_tools(chat: Chat) -> list[AgentTool]:
-    if not (
-        skills := await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
-    ):
+    skills = await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
+    if not skills:
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
@@ -3964,7 +3962,7 @@ async def probe_sandbox(pool: SessionPool) -> Sandbox:
         pool.discard(session)
     output = str(result["textResultForLlm"]).split("<shellId")[0].strip()
     problem = "" if "confined-42" in output else output[:600] or "no output"
-    return Sandbox(sandbox.readable, sandbox.denied, sandbox.network, problem)
+    return replace(sandbox, problem=problem)
 
 
 async def checked_sandbox(pool: SessionPool, *, again: bool = False) -> Sandbox:
@@ -4166,14 +4164,13 @@ async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
     tools = await own_tools(chat)
     tools += bridged_tools(chat, {*builtin, *by_name(tools)})
     writable = [packages] if packages else []
+    system_path = chat.pool.runtime.spec.environment["PATH"]
     equipment = Equipment(
         workspace,
-        builtin,
-        tuple(tool.spec for tool in tools),
-        sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
-        shell_setup(workspace, packages, chat.pool.runtime.spec.environment["PATH"])
-        if shell != "none"
-        else "",
+        builtin_tools=builtin,
+        tools=tuple(tool.spec for tool in tools),
+        sandbox=sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
+        shell_setup=shell_setup(workspace, packages, system_path) if shell != "none" else "",
     )
     uploads = await import_uploads(chat)
     prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)
@@ -4649,14 +4646,8 @@ class Turn:
 
     def _on_started(self, starting: asyncio.Future[object]) -> None:
         if not starting.cancelled() and (error := starting.exception()):
-            self.ticket.close(
-                self.ticket.summary_failure
-                or (
-                    PipeError("no_summary")
-                    if self._manual
-                    else PipeError("runtime_error", detail=error)
-                )
-            )
+            failure = PipeError("no_summary" if self._manual else "runtime_error", detail=error)
+            self.ticket.close(self.ticket.summary_failure or failure)
 
     def _on_event(self, event: Any) -> None:
         if self.ticket.closed.is_set():
@@ -5212,8 +5203,15 @@ class Pipe:
         __event_call__: HostCallback | None = None,
     ) -> AsyncGenerator[Json, None] | Json:
         request = ChatRequest(
-            *(body, __user__ or {}, __metadata__ or {}, __tools__ or {}, __files__ or []),
-            *(__task__, __request__, __event_emitter__, __event_call__),
+            body,
+            user=__user__ or {},
+            metadata=__metadata__ or {},
+            tools=__tools__ or {},
+            files=__files__ or [],
+            task=__task__,
+            http=__request__,
+            emit=__event_emitter__,
+            call=__event_call__,
         )
         reply = Reply(request)
         work = self._respond(self.valves, request, reply)

@@ -71,14 +71,13 @@ async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
     tools = await own_tools(chat)
     tools += bridged_tools(chat, {*builtin, *by_name(tools)})
     writable = [packages] if packages else []
+    system_path = chat.pool.runtime.spec.environment["PATH"]
     equipment = Equipment(
         workspace,
-        builtin,
-        tuple(tool.spec for tool in tools),
-        sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
-        shell_setup(workspace, packages, chat.pool.runtime.spec.environment["PATH"])
-        if shell != "none"
-        else "",
+        builtin_tools=builtin,
+        tools=tuple(tool.spec for tool in tools),
+        sandbox=sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
+        shell_setup=shell_setup(workspace, packages, system_path) if shell != "none" else "",
     )
     uploads = await import_uploads(chat)
     prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)

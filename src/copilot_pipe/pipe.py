@@ -54,8 +54,15 @@ class Pipe:
         __event_call__: HostCallback | None = None,
     ) -> AsyncGenerator[Json, None] | Json:
         request = ChatRequest(
-            *(body, __user__ or {}, __metadata__ or {}, __tools__ or {}, __files__ or []),
-            *(__task__, __request__, __event_emitter__, __event_call__),
+            body,
+            user=__user__ or {},
+            metadata=__metadata__ or {},
+            tools=__tools__ or {},
+            files=__files__ or [],
+            task=__task__,
+            http=__request__,
+            emit=__event_emitter__,
+            call=__event_call__,
         )
         reply = Reply(request)
         work = self._respond(self.valves, request, reply)

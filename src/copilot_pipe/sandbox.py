@@ -9,7 +9,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -138,7 +138,7 @@ async def probe_sandbox(pool: SessionPool) -> Sandbox:
         pool.discard(session)
     output = str(result["textResultForLlm"]).split("<shellId")[0].strip()
     problem = "" if "confined-42" in output else output[:600] or "no output"
-    return Sandbox(sandbox.readable, sandbox.denied, sandbox.network, problem)
+    return replace(sandbox, problem=problem)
 
 
 async def checked_sandbox(pool: SessionPool, *, again: bool = False) -> Sandbox:

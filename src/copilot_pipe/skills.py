@@ -117,9 +117,8 @@ async def load_skill(chat: Chat, arguments: Json) -> ToolOutput:
 
 
 async def skill_tools(chat: Chat) -> list[AgentTool]:
-    if not (
-        skills := await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
-    ):
+    skills = await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
+    if not skills:
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"

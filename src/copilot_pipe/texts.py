@@ -270,8 +270,7 @@ TEXTS: dict[str, tuple[str, str]] = {
     "too_long_off": (
         "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
         'Send "/compact now" to pay for one summary, choose a model with a larger window, '
-        "start a new "
-        "chat, or have {valve} turned on. ({detail})",
+        "start a new chat, or have {valve} turned on. ({detail})",
         "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
         "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
     ),
@@ -355,11 +354,11 @@ TEXTS: dict[str, tuple[str, str]] = {
         "- **Model**: {model} at {source}\n- **Who pays**: {payer}\n"
         "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
         "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
-        "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-:|-:|-:|-:|-:|",
+        "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-|-|-|-|-|",
         "- **模型**：{model}（{source}）\n- **付费方**：{payer}\n"
         "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
         "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
-        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-:|-:|-:|-:|-:|",
+        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-|-|-|-|-|",
     ),
     "payer_user": ("you, with your own key", "你（使用自己的密钥）"),
     "payer_admin": ("this server, with the admin's key", "本服务器（使用管理员的密钥）"),

@@ -91,14 +91,8 @@ class Turn:
 
     def _on_started(self, starting: asyncio.Future[object]) -> None:
         if not starting.cancelled() and (error := starting.exception()):
-            self.ticket.close(
-                self.ticket.summary_failure
-                or (
-                    PipeError("no_summary")
-                    if self._manual
-                    else PipeError("runtime_error", detail=error)
-                )
-            )
+            failure = PipeError("no_summary" if self._manual else "runtime_error", detail=error)
+            self.ticket.close(self.ticket.summary_failure or failure)
 
     def _on_event(self, event: Any) -> None:
         if self.ticket.closed.is_set():
