@@ -470,7 +470,7 @@ TEXTS: dict[str, tuple[str, str]] = {
         "{version} with SDK {sdk}, at {path}.",
         "{version}（SDK {sdk}），位于 {path}。",
     ),
-    "source_works": ("{source} lists {count} models.", "{source} 列出了 {count} 个模型。"),
+    "source_works": ("{source} works. Models listed: {count}.", "{source} 列出了 {count} 个模型。"),
     "azure_unchecked": (
         "{source} is set up. Azure can be checked only by sending a message.",
         "{source} 已配置。Azure 只能通过发送消息来检查。",
