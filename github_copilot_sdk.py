@@ -5,11 +5,69 @@ version: 1.0.0
 license: MIT
 required_open_webui_version: 0.10.2
 requirements: github-copilot-sdk==1.0.25
+
+What it executes. One Copilot runtime process per worker, downloaded once from GitHub's releases
+unless COPILOT_CLI_PATH names one. The agent's commands, as SHELL_ACCESS allows. The Open WebUI
+tools that a chat has selected. The system's rm and chmod, to delete its own folders.
+
+What it contacts. GitHub, if a GH_TOKEN is set. The endpoints in the admin's and the users' valves,
+and with HOST_MODELS those of Open WebUI's own connections. An address from which an admin asks to
+install a skill. Nothing else.
+
+What it stores. Each chat's workspace under DATA_DIR/copilot_workspace. Summaries, models'
+reasoning, tools' images, usage and model lists under DATA_DIR/.copilot/pipe. Published files, task
+lists and skills in Open WebUI, where it also keeps the price in a shared model's name current. It
+stores no key.
+
+What it deletes. Its state and its workspace for a chat that was deleted, those of an unsaved chat
+after an hour, and a skill when its user asks. Nothing that was there before it.
+
+It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 """
 
-# Built from src/copilot_pipe by scripts/build.py; edit it there. Each section is one module and
-# uses only those above it, so `Pipe` comes last. It keeps the interface of the Copilot SDK pipe in
-# Fu-Jie/openwebui-extensions.
+# Contents. Each section is one file of src/copilot_pipe; edit it there.
+#   The valves
+#       config/valves.py
+#   Core: errors, messages, token counts and texts. No I/O.
+#       core/languages/english.py, core/text.py, core/errors.py, core/json_values.py,
+#       core/messages.py, core/chat_format.py, core/concurrency.py, core/images.py, core/markup.py,
+#       core/tokens.py
+#   Config: the valves, reading what people typed into them, and the merged settings.
+#       config/parsing.py, config/endpoint_entries.py, config/settings.py
+#   Providers: who pays, where a request goes, and how each provider wants to be spoken to.
+#       providers/sources.py, providers/profiles.py, providers/routes.py,
+#       providers/copilot_models.py, providers/parameters.py, providers/refusals.py,
+#       providers/corrections.py, providers/credentials.py, providers/cuts.py,
+#       providers/event_stream.py, providers/http.py, providers/shaping.py, providers/wires/base.py,
+#       providers/wires/anthropic.py, providers/wires/completions.py, providers/wires/ollama.py,
+#       providers/wires/responses.py, providers/transport.py, providers/listing.py,
+#       providers/model_ids.py
+#   Spend: what may be spent, and what was.
+#       spend/ceilings.py, spend/compaction.py, spend/usage.py, spend/meter.py,
+#       spend/summary_plan.py, spend/summary_prompt.py
+#   Open WebUI: the request, the reply, and every use of the host's own code.
+#       openwebui/request.py, openwebui/host.py, openwebui/chat_rows.py, openwebui/connections.py,
+#       openwebui/history.py, openwebui/reply.py, openwebui/delivery.py, openwebui/dialogs.py,
+#       openwebui/files.py, openwebui/model_rows.py, openwebui/skill_rows.py
+#   Storage: what the pipe keeps, and when it is removed.
+#       storage/disk.py, storage/chats.py, storage/lessons.py, storage/summaries.py,
+#       storage/sweep.py, storage/unseen.py, storage/workspace.py
+#   Runtime: the Copilot runtime's process and sessions, and the gateway to the models.
+#       runtime/events.py, runtime/gateway.py, runtime/process.py, runtime/session_config.py,
+#       runtime/session.py, runtime/copilot_api.py, runtime/attempt.py, runtime/install.py,
+#       runtime/manager.py, runtime/model_client.py
+#   Tools: what the agent can do.
+#       tools/tool.py, tools/host_tools.py, tools/skills.py, tools/skill_archive.py,
+#       tools/manage_skills.py, tools/richui.py, tools/uploads.py, tools/publish.py,
+#       tools/sandbox.py, tools/runner.py, tools/todos.py, tools/outfit.py, tools/recall.py
+#   Chat: turns, summaries, commands and the model menu.
+#       chat/model_lists.py, chat/worker.py, chat/menu.py, chat/routing.py, chat/open_chat.py,
+#       chat/summaries.py, chat/agent_session.py, chat/turn.py, chat/answers.py, chat/commands.py,
+#       chat/doctor.py, chat/dispatch.py
+#   Pipe
+#       pipe.py
+#   Translations
+#       core/languages/chinese.py
 
 from __future__ import annotations
 
@@ -17,12 +75,16 @@ import asyncio
 import base64
 import contextlib
 import fcntl
+import fnmatch
 import hashlib
+import heapq
+import html
 import importlib
 import io
 import itertools
 import json
 import logging
+import math
 import mimetypes
 import os
 import re
@@ -32,6 +94,7 @@ import signal
 import site
 import ssl
 import stat
+import subprocess
 import sys
 import sysconfig
 import tarfile
@@ -41,25 +104,52 @@ import unicodedata
 import urllib.request
 import uuid
 import zipfile
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
     Awaitable,
     Callable,
+    Collection,
     Coroutine,
     Iterable,
     Iterator,
+    Sequence,
 )
-from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime
-from functools import cached_property, partial
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
+from datetime import date
+from enum import Enum, unique
+from functools import cache, cached_property, partial, wraps
 from pathlib import Path, PurePosixPath
-from typing import IO, TYPE_CHECKING, Any, BinaryIO, Literal, Protocol, TypedDict
+from typing import (
+    IO,
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    BinaryIO,
+    ClassVar,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+)
 from urllib.parse import quote
+from weakref import WeakKeyDictionary
 
 import aiohttp
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
 if TYPE_CHECKING:
@@ -67,663 +157,12 @@ if TYPE_CHECKING:
     from copilot import CopilotClient, CopilotSession
     from copilot.copilot_request_handler import CopilotRequestContext, CopilotRequestHandler
     from copilot.session import InfiniteSessionConfig
+    from copilot.session_events import PermissionRequest, ToolExecutionCompleteData
+    from copilot.session_events import SessionEvent as SdkEvent
+    from copilot.tools import ToolInvocation, ToolResult
 # ==================================================================================================
-# Texts: everything that the pipe says to people, in English and Simplified Chinese.
-# ==================================================================================================
-
-
-class Text:
-    """A sentence from the table, to be put into a language once the reader is known."""
-
-    def __init__(self, key: str, **values: object) -> None:
-        self.key = key
-        self.values = values
-
-    def render(self, language: str) -> str:
-        english, chinese = TEXTS[self.key]
-        values = {
-            name: value.render(language) if isinstance(value, Text) else value
-            for name, value in self.values.items()
-        }
-        return (chinese if language.strip().lower().startswith("zh") else english).format(**values)
-
-
-TEXTS: dict[str, tuple[str, str]] = {
-    # Setting up
-    "no_credentials": (
-        "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves.",
-        "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    ),
-    "no_models": (
-        "Copilot: no model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS and BYOK_MODELS.",
-        "Copilot：没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS 和 BYOK_MODELS。",
-    ),
-    "warming_up": (
-        "Copilot: still loading models. Reload the page in a moment.",
-        "Copilot：仍在加载模型，请稍后刷新页面。",
-    ),
-    "own_model": ("My own model", "我自己的模型"),
-    "no_own_model": (
-        "Set your BYOK_BASE_URL or key, and BYOK_MODELS, under Controls > Valves.",
-        "请在“对话高级设置 > Valves”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。",
-    ),
-    "not_a_model": (
-        "This entry is a notice. Reload the page and choose a model. {detail}",
-        "此条目只是提示。请刷新页面并选择一个模型。{detail}",
-    ),
-    "old_host": (
-        "This pipe needs Open WebUI {needed} or newer; this is {found}. Please upgrade it.",
-        "此管道需要 Open WebUI {needed} 或更新版本，当前为 {found}。请先升级。",
-    ),
-    "no_sdk": (
-        "The Copilot SDK did not load ({detail}). Install github-copilot-sdk=={needed} in Open "
-        "WebUI's Python and restart Open WebUI.",
-        "无法加载 Copilot SDK（{detail}）。请在 Open WebUI 的 Python 环境中安装 "
-        "github-copilot-sdk=={needed}，然后重启 Open WebUI。",
-    ),
-    "wrong_sdk": (
-        "Copilot SDK {found} is loaded, but {needed} is needed. Restart Open WebUI. If this "
-        "stays, remove other functions that require another version.",
-        "已加载 Copilot SDK {found}，但需要 {needed}。请重启 Open WebUI；"
-        "若问题仍在，请移除依赖其他版本的函数。",
-    ),
-    "downloading": (
-        "Downloading the Copilot runtime. This happens once.",
-        "正在下载 Copilot 运行时，仅需一次。",
-    ),
-    "download_failed": (
-        "The Copilot runtime could not be downloaded ({detail}). Offline, get the npm package "
-        "@github/copilot-<platform>@{version} and set COPILOT_CLI_PATH to its executable.",
-        "无法下载 Copilot 运行时（{detail}）。离线环境请获取 npm 包 "
-        "@github/copilot-<平台>@{version}，并将 COPILOT_CLI_PATH 设为其可执行文件。",
-    ),
-    "no_executable": (
-        "COPILOT_CLI_PATH names no executable file: {path}",
-        "COPILOT_CLI_PATH 指向的不是可执行文件：{path}",
-    ),
-    "start_failed": (
-        "The Copilot runtime at {path} did not start ({detail}). Check COPILOT_CLI_PATH.",
-        "位于 {path} 的 Copilot 运行时未能启动（{detail}）。请检查 COPILOT_CLI_PATH。",
-    ),
-    # Valves
-    "bad_choice": (
-        '{name} cannot be "{value}". Use one of: {choices}.',
-        "{name} 不能是“{value}”。可选值：{choices}。",
-    ),
-    "bad_window": (
-        '{name} cannot use "{value}". Write one size of 1,000 tokens or more, such '
-        "as 32k, or pairs such as my-model=32k, other=128000.",
-        "{name} 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），"
-        "或成对填写（如 my-model=32k, other=128000）。",
-    ),
-    "bad_json": (
-        "{name} is not valid JSON: see line {line}, column {column}. Use straight double quotes.",
-        "{name} 不是有效的 JSON：见第 {line} 行第 {column} 列。请使用半角双引号。",
-    ),
-    "bad_pairs": (
-        '{name} must be a JSON object of names and one-line values, such as {{"NAME": "value"}}.',
-        '{name} 必须是由名称和单行值组成的 JSON 对象，例如 {{"NAME": "value"}}。',
-    ),
-    "bad_secret": (
-        "{name} holds a line break or a character that no key has. Paste it again.",
-        "{name} 含有换行或密钥中不应出现的字符，请重新粘贴。",
-    ),
-    "bad_url": (
-        "{name} must be an address that starts with http:// or https://, with no password in it.",
-        "{name} 必须是以 http:// 或 https:// 开头且不含密码的地址。",
-    ),
-    "bad_endpoint_name": (
-        'Each entry of BYOK_ENDPOINTS needs its own "name", of letters, digits and dashes.',
-        'BYOK_ENDPOINTS 的每一项都需要唯一的 "name"，由字母、数字和短横线组成。',
-    ),
-    "bad_thresholds": (
-        "COMPACTION_THRESHOLD ({start}) must be above 0 and below BUFFER_THRESHOLD ({wait}), "
-        "which is at most 1. An admin can correct them; the defaults are 0.8 and 0.95.",
-        "COMPACTION_THRESHOLD（{start}）必须大于 0 且小于 BUFFER_THRESHOLD（{wait}），"
-        "后者最大为 1。请管理员修改，默认值为 0.8 和 0.95。",
-    ),
-    "user_endpoints_off": (
-        "The admin has turned off ALLOW_USER_ENDPOINTS. Clear your own BYOK_BASE_URL.",
-        "管理员已关闭 ALLOW_USER_ENDPOINTS。请清空你自己的 BYOK_BASE_URL。",
-    ),
-    # Models
-    "no_token": ("Official models need GH_TOKEN.", "使用官方模型需要设置 GH_TOKEN。"),
-    "no_endpoint": (
-        "No endpoint is set for {model}. Check BYOK_BASE_URL and BYOK_ENDPOINTS.",
-        "未为 {model} 设置端点。请检查 BYOK_BASE_URL 和 BYOK_ENDPOINTS。",
-    ),
-    "unknown_model": (
-        "{source} does not offer {model} to this account. Choose another model.",
-        "{source} 未向此账户提供 {model}。请选择其他模型。",
-    ),
-    "not_in_models": (
-        "{model} is not in BYOK_MODELS ({models}). Choose one of those.",
-        "{model} 不在 BYOK_MODELS（{models}）中。请从中选择。",
-    ),
-    "too_costly": (
-        "{model} costs {cost}x, more than MAX_MULTIPLIER ({ceiling}) allows.",
-        "{model} 的倍率为 {cost}x，超过了 MAX_MULTIPLIER（{ceiling}）。",
-    ),
-    "excluded": (
-        '{model} is excluded by "{keyword}" in EXCLUDE_KEYWORDS.',
-        "{model} 被 EXCLUDE_KEYWORDS 中的“{keyword}”排除。",
-    ),
-    "substituted": (
-        "The runtime tried to use {other} instead of {model}. Nothing was sent; choose another.",
-        "运行时试图用 {other} 代替 {model}。未发送任何请求，请选择其他模型。",
-    ),
-    "copilot_listing": (
-        "GitHub Copilot listed no models ({detail}). Check that GH_TOKEN has Copilot access and "
-        "that this server reaches GitHub.",
-        "无法获取 GitHub Copilot 的模型列表（{detail}）。请确认 GH_TOKEN 具有 Copilot 权限，"
-        "且服务器可以访问 GitHub。",
-    ),
-    "bad_listing": (
-        "{source} did not answer with a list of at most {limit:,} models. Check that the base "
-        "URL is complete (often it ends in /v1), or name the models in BYOK_MODELS.",
-        "{source} 未返回模型列表（上限 {limit:,} 个）。请确认基础地址完整（通常以 /v1 结尾），"
-        "或在 BYOK_MODELS 中填写模型。",
-    ),
-    "azure_needs_models": (
-        "Name the Azure deployments of {source} in BYOK_MODELS.",
-        "请在 BYOK_MODELS 中填写 {source} 的 Azure 部署名称。",
-    ),
-    # Providers
-    "unreachable": (
-        "{source} could not be reached ({detail}). Check the address, proxy and certificates.",
-        "无法连接 {source}（{detail}）。请检查地址、代理和证书。",
-    ),
-    "refused_key": (
-        "{source} refused the credentials ({status}): {words} — Check the key or token.",
-        "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌。",
-    ),
-    "refused_quota": (
-        "{source} reports no credit left ({status}): {words} — Top up, or choose another model.",
-        "{source} 提示额度已用完（{status}）：{words} — 请充值或选择其他模型。",
-    ),
-    "refused_address": (
-        "{source} answered {status}: {words} — Check the model's name, BYOK_WIRE_API and the "
-        "base URL (often it ends in /v1).",
-        "{source} 返回 {status}：{words} — 请检查模型名称、BYOK_WIRE_API 和基础地址"
-        "（通常以 /v1 结尾）。",
-    ),
-    "refused_rate": (
-        "{source} is limiting requests ({status}): {words} — Wait a little, then regenerate.",
-        "{source} 正在限流（{status}）：{words} — 请稍候再重新生成。",
-    ),
-    "refused_other": (
-        "{source} answered {status}: {words} — Regenerate to try again.",
-        "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
-    ),
-    "retrying": (
-        "The request to {source} failed. Retry {n} of {of}…",
-        "请求 {source} 失败，正在重试（{n}/{of}）…",
-    ),
-    "stream_cut": (
-        "The reply of {source} broke off. Continue it, or regenerate.",
-        "{source} 的回复中断了。请继续生成或重新生成。",
-    ),
-    "silent": (
-        "Nothing happened for {seconds} seconds (TIMEOUT), so the reply was ended. Try again.",
-        "{seconds} 秒内没有任何响应（TIMEOUT），回复已结束。请重试。",
-    ),
-    "cut_at_limit": (
-        "The reply reached its token limit; Continue gets more.",
-        "回复已达到 token 上限，可点击“继续生成”。",
-    ),
-    "no_vision": ("This model cannot see images.", "此模型无法识别图片。"),
-    "premium": (
-        "Premium requests: {this_reply:g} for this reply, {used} used, {left} left.",
-        "高级请求：本次 {this_reply:g}，已用 {used}，剩余 {left}。",
-    ),
-    # Faults and limits
-    "stopped": ("Stopped.", "已停止。"),
-    "runtime_died": (
-        "The Copilot runtime stopped. The chat is safe; your next message starts it again.",
-        "Copilot 运行时已停止。对话不受影响，发送下一条消息即可重新启动。",
-    ),
-    "runtime_error": (
-        "The Copilot runtime reports: {detail} — Regenerate to try again.",
-        "Copilot 运行时报告：{detail} — 可重新生成以再次尝试。",
-    ),
-    "disk_failed": (
-        "The pipe could not use its files ({detail}). An admin should check that DATA_DIR and "
-        "COPILOTSDK_CONFIG_DIR are writable and not full.",
-        "管道无法读写文件（{detail}）。请管理员确认 DATA_DIR 和 COPILOTSDK_CONFIG_DIR 可写且未满。",
-    ),
-    "unexpected": (
-        "The pipe failed ({detail}). Try again; an admin can send /doctor and read the log.",
-        "管道出错（{detail}）。请重试；管理员可发送 /doctor 并查看日志。",
-    ),
-    "too_many_requests": (
-        "The agent was paused after {limit} model requests (MAX_REQUESTS_PER_TURN). Send "
-        '"continue" to let it go on.',
-        "智能体在 {limit} 次模型请求后已暂停（MAX_REQUESTS_PER_TURN）。发送“继续”即可接着执行。",
-    ),
-    "too_many_messages": (
-        "This chat has more than {limit:,} messages. Please start a new one.",
-        "此对话已超过 {limit:,} 条消息，请新建对话。",
-    ),
-    "too_many_tools": (
-        "{count:,} tools are selected; the limit is {limit:,}. Deselect some.",
-        "已选择 {count:,} 个工具，上限为 {limit:,}。请减少一些。",
-    ),
-    "empty_message": ("There is no message to answer.", "没有可回复的消息。"),
-    "bad_messages": (
-        '"messages" must be a list of objects with a role and content.',
-        '"messages" 必须是包含 role 和 content 的对象列表。',
-    ),
-    "bad_part": (
-        'Messages can hold text and images, but not "{kind}". Attach it as a file instead.',
-        "消息只能包含文本和图片，不支持“{kind}”。请改为以文件形式上传。",
-    ),
-    "upload_missing": (
-        "{name} is gone or is not yours to read, so the agent does not have it.",
-        "{name} 已不存在或你无权读取，智能体无法使用它。",
-    ),
-    "upload_too_large": (
-        "{name} is over {limit} MB, so it was not copied to the workspace.",
-        "{name} 超过 {limit} MB，未复制到工作区。",
-    ),
-    # Compaction
-    "over_limit": (
-        "{size:,} tokens, for a limit of {limit:,}",
-        "共 {size:,} 个 token，上限为 {limit:,}",
-    ),
-    "too_long": (
-        "This is too long for the model, and a summary would not help. Shorten or delete the "
-        "last message, select fewer tools, or choose a model with a larger window. ({detail})",
-        "内容对此模型来说太长，压缩也无济于事。请缩短或删除最后一条消息、减少工具，"
-        "或改用窗口更大的模型。（{detail}）",
-    ),
-    "too_long_off": (
-        "This chat is too long for the model. Nothing was summarised, because {valve} is off. "
-        'Send "/compact now" to pay for one summary, choose a model with a larger window, '
-        "start a new chat, or have {valve} turned on. ({detail})",
-        "此对话对模型来说太长。由于 {valve} 已关闭，未进行任何压缩。你可以发送“/compact now”"
-        "付费生成一次摘要、改用窗口更大的模型、新建对话，或开启 {valve}。（{detail}）",
-    ),
-    "tools_fill_window": (
-        "The tools and system prompt alone fill this model's window. Turn off "
-        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
-        "with a larger window.",
-        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
-        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。",
-    ),
-    "tools_crowd_window": (
-        "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS.",
-        "工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。",
-    ),
-    "compact_too_long": (
-        'The part to summarise was too long as well. Send "/compact now" again to try a smaller '
-        "part. ({detail})",
-        "要压缩的部分也太长。请再次发送“/compact now”以压缩较小的部分。（{detail}）",
-    ),
-    "near_window": (
-        'Nearly full: {size:,} of {window:,} tokens. Send "/compact now", or turn on {valve}.',
-        "窗口将满：{size:,} / {window:,} token。请发送“/compact now”或开启 {valve}。",
-    ),
-    "assumed_window": (
-        "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one.",
-        "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
-    ),
-    "compacting": ("Summarising earlier messages…", "正在压缩较早的消息…"),
-    "compacted": (
-        "Chat summarised: {before:,} → {after:,} tokens.",
-        "对话已压缩：{before:,} → {after:,} token。",
-    ),
-    "kept_messages": (
-        "The last {count} messages did not fit into one request and are kept as they are.",
-        "最后 {count} 条消息无法放入同一次请求，已原样保留。",
-    ),
-    "clipped": (
-        "A message was too long to summarise whole; its middle was left out.",
-        "有一条消息过长，无法完整压缩，已略去其中间部分。",
-    ),
-    "nothing_to_compact": ("There is nothing new to summarise.", "没有可压缩的新内容。"),
-    "no_summary": (
-        "The model gave no summary, so the chat is unchanged. Try again.",
-        "模型未返回摘要，对话保持不变。请重试。",
-    ),
-    "summary_failed": ("A summary failed: {detail}", "压缩失败：{detail}"),
-    "host_summary_declined": (
-        "Open WebUI's own summary was declined, because {valve} is off.",
-        "由于 {valve} 已关闭，已拒绝 Open WebUI 自带的压缩。",
-    ),
-    "by_admin": ("the admin's valve {valve}", "管理员的 {valve}"),
-    "by_endpoint": ("this endpoint's entry in BYOK_ENDPOINTS", "BYOK_ENDPOINTS 中此端点的设置"),
-    "by_workspace": ("the workspace model's {parameter}", "工作空间模型的 {parameter}"),
-    "by_user": ("your own valve {valve}", "你自己的 {valve}"),
-    # Tools
-    "subagent_working": ("A sub-agent is using {tool}…", "子智能体正在使用 {tool}…"),
-    "subagent_truncated": (
-        "A sub-agent ran out of room and lost {count} of its own messages.",
-        "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
-    ),
-    "question": ("The agent asks", "智能体提问"),
-    "confirm_tool": ("Run {tool}?", "运行 {tool}？"),
-    "confirm_write": ("Change this file?", "修改此文件？"),
-    "confirm_sandboxed": ("Run this command in the sandbox?", "在沙箱中运行此命令？"),
-    "confirm_command": (
-        "Run this command on the server, with no sandbox?",
-        "在服务器上（无沙箱）运行此命令？",
-    ),
-    # Commands
-    "help": (
-        "- `/context`: the model, who pays, the window's use and this chat's totals. Free.\n"
-        "- `/compact now` or `/compact <what to keep>`: summarise it. One request.\n"
-        "- `/doctor`: check the installation (admins). Free.\n"
-        "- `/help`: this list.\n\nThe model sees neither these commands nor their answers.",
-        "- `/context`：模型、付费方、窗口用量及本对话的累计用量。免费。\n"
-        "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话。消耗一次请求。\n"
-        "- `/doctor`：检查安装情况（管理员）。免费。\n"
-        "- `/help`：显示此列表。\n\n模型看不到这些命令及其回复。",
-    ),
-    "context": (
-        "- **Model**: {model} at {source}\n- **Who pays**: {payer}\n"
-        "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
-        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
-        "| This chat | Requests | Input | Output | Cached | Reasoning |\n|-|-|-|-|-|-|",
-        "- **模型**：{model}（{source}）\n- **付费方**：{payer}\n"
-        "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
-        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
-        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n|-|-|-|-|-|-|",
-    ),
-    "payer_user": ("you, with your own key", "你（使用自己的密钥）"),
-    "payer_admin": ("this server, with the admin's key", "本服务器（使用管理员的密钥）"),
-    "window_assumed": (" (assumed; see BYOK_CONTEXT_WINDOW)", "（假定值，见 BYOK_CONTEXT_WINDOW）"),
-    "summary_covers": (
-        ". A summary stands for the first {count} messages.",
-        "。前 {count} 条消息已由摘要代替。",
-    ),
-    "needs_own_key": (
-        " (your own “on” counts only on your own key)",
-        "（仅在使用自己的密钥时才能开启）",
-    ),
-    "check_compaction": ("Compaction", "压缩"),
-    "compaction_states": (
-        "{official} for official models, {byok} for BYOK.",
-        "官方模型：{official}；BYOK：{byok}。",
-    ),
-    "unknown_window_model": (
-        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling.",
-        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。",
-    ),
-    "on": ("on", "开启"),
-    "off": ("off", "关闭"),
-    "spent_agent": ("Replies", "回复"),
-    "spent_subagents": ("Sub-agents", "子智能体"),
-    "spent_compaction": ("Summaries", "摘要"),
-    "spent_tasks": ("Titles, tags and other tasks", "标题、标签等任务"),
-    "spent_total": ("**Total**", "**合计**"),
-    "admins_only": ("Only an admin can use /doctor.", "只有管理员可以使用 /doctor。"),
-    "check_runtime": ("Runtime", "运行时"),
-    "check_copilot": ("Official models", "官方模型"),
-    "check_endpoint": ("BYOK", "BYOK"),
-    "check_shell": ("Shell", "Shell"),
-    "check_copilot_unset": (
-        "not used; set GH_TOKEN to add them.",
-        "未使用；设置 GH_TOKEN 即可添加。",
-    ),
-    "check_endpoint_unset": ("BYOK_BASE_URL is not set.", "未设置 BYOK_BASE_URL。"),
-    "runtime_works": (
-        "{version} with SDK {sdk}, at {path}.",
-        "{version}（SDK {sdk}），位于 {path}。",
-    ),
-    "source_works": ("{source} works. Models listed: {count}.", "{source} 列出了 {count} 个模型。"),
-    "azure_unchecked": (
-        "{source} is set up. Azure can be checked only by sending a message.",
-        "{source} 已配置。Azure 只能通过发送消息来检查。",
-    ),
-    "shell_off": (
-        "nobody has one (SHELL_ACCESS is off).",
-        "已对所有人关闭（SHELL_ACCESS 为 off）。",
-    ),
-    "shell_auto": (
-        "everyone has a sandboxed one; its network is {state}.",
-        "所有人都使用沙箱 Shell，其网络已{state}。",
-    ),
-    "shell_unconfined_admins": (
-        "unconfined for admins; sandboxed for others, with the network {state}.",
-        "管理员不受限制；其他人使用沙箱，其网络已{state}。",
-    ),
-    "shell_unconfined_everyone": (
-        "**unconfined for everyone**: any user can read all of this server's data.",
-        "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
-    ),
-    "no_sandbox": (
-        "the sandbox does not work here, so {who} To get it, install bubblewrap (for "
-        "SANDBOX_NETWORK also slirp4netns and iptables) and allow user namespaces; in Docker, add "
-        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-        "systempaths=unconfined`. Then send /doctor again. The test command said: {detail}",
-        "沙箱在此不可用，因此{who}如需启用，请安装 bubblewrap（SANDBOX_NETWORK 还需要 slirp4netns "
-        "和 iptables）并允许用户命名空间；在 Docker 中请添加 `--security-opt seccomp=unconfined "
-        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`。"
-        "之后再次发送 /doctor。测试命令的输出：{detail}",
-    ),
-    "no_sandbox_auto": (
-        "users have no shell and admins confirm each command.",
-        "普通用户没有 Shell，管理员需逐条确认命令。",
-    ),
-    "no_sandbox_unconfined_admins": (
-        "users have no shell; admins have an unconfined one.",
-        "普通用户没有 Shell，管理员的 Shell 不受限制。",
-    ),
-}
-
-# ==================================================================================================
-# Errors: what can go wrong, and whom it is told to.
-# ==================================================================================================
-
-log = logging.getLogger(__name__)
-
-
-class PipeError(Exception):
-    """A failure that the user reads, in their language."""
-
-    def __init__(self, key: str, **values: object) -> None:
-        self.text = Text(key, **values)
-        super().__init__(self.text.render("en"))
-
-
-class TooLongError(PipeError):
-    """The chat does not fit. `window` is the model's size, where the provider named it."""
-
-    def __init__(self, detail: object, window: int | None = None) -> None:
-        super().__init__("too_long", detail=detail)
-        self.detail = detail
-        self.window = window
-
-
-class ToolError(Exception):
-    """A failure that the model reads, as the result of its tool call."""
-
-
-# ==================================================================================================
-# Request: one call from the host, and what can be told from it.
-# ==================================================================================================
-
-Json = dict[str, Any]
-HostCallback = Callable[[Json], Awaitable[Any]]
-MAX_MESSAGES = 20_000
-HOST_SUMMARY_TASK = "context_compaction"
-
-
-@dataclass(frozen=True, repr=False)
-class ChatRequest:
-    body: Json
-    user: Json = field(default_factory=dict)
-    metadata: Json = field(default_factory=dict)
-    tools: dict[str, Json] = field(default_factory=dict)
-    files: list[Json] = field(default_factory=list)
-    task: str | None = None
-    http: Any = None
-    emit: HostCallback | None = None
-    call: HostCallback | None = None
-
-    @property
-    def model_id(self) -> str:
-        """The id without the function's, which ends at the first dot."""
-        return str(self.body.get("model", "")).split(".", 1)[-1]
-
-    @cached_property
-    def messages(self) -> list[Json]:
-        messages = self.body.get("messages") or []
-        if not isinstance(messages, list) or not all(
-            isinstance(m, dict) and "role" in m for m in messages
-        ):
-            raise PipeError("bad_messages")
-        if len(messages) > MAX_MESSAGES:
-            raise PipeError("too_many_messages", limit=MAX_MESSAGES)
-        return messages
-
-    @property
-    def typed(self) -> str:
-        """The user's latest message as the chat shows it, where the host tells us."""
-        content = (self.metadata.get("user_message") or {}).get("content")
-        return content if isinstance(content, str) else ""
-
-    @property
-    def user_id(self) -> str:
-        return str(self.user.get("id") or "anonymous")
-
-    @property
-    def is_admin(self) -> bool:
-        return self.user.get("role") == "admin"
-
-    @property
-    def chat_id(self) -> str:
-        return str(self.metadata.get("chat_id") or "")
-
-    @property
-    def is_saved(self) -> bool:
-        return bool(self.chat_id) and not self.chat_id.startswith(
-            ("temporary:", "local:", "channel:")
-        )
-
-    @property
-    def is_displayed(self) -> bool:
-        """Whether the host builds a chat message from our reply. API clients get it raw."""
-        return bool(
-            self.chat_id
-            and self.metadata.get("message_id")
-            and not self.task
-            and not self.chat_id.startswith("channel:")
-        )
-
-    @property
-    def has_browser(self) -> bool:
-        socket = str(self.metadata.get("session_id") or "")
-        attached = bool(self.call and socket) and not socket.startswith("automation:")
-        return attached and self.is_displayed
-
-    @property
-    def is_unasked_summary(self) -> bool:
-        """The host's own compaction, unless the user started it with the host's command."""
-        asked = self.http is not None and self.http.url.path.endswith("/compact")
-        return self.task == HOST_SUMMARY_TASK and not asked
-
-    @property
-    def params(self) -> Json:
-        return self.metadata.get("params") or {}
-
-    @property
-    def language(self) -> str:
-        profile = (self.user.get("settings") or {}).get("ui") or {}
-        return str(
-            (self.metadata.get("variables") or {}).get("{{USER_LANGUAGE}}")
-            or (self.http.headers.get("accept-language") if self.http else None)
-            or profile.get("language")
-            or "en"
-        )
-
-
-# ==================================================================================================
-# Typed input: lists, sizes, switches and addresses, as people really write them.
-# ==================================================================================================
-
-SMALLEST_WINDOW = 1_000
-SWITCH_WORDS = {
-    **dict.fromkeys(("true", "on", "yes", "1"), True),
-    **dict.fromkeys(("false", "off", "no", "0"), False),
-}
-
-
-def tidy(text: str) -> str:
-    """Undo what keyboards and clipboards add: full-width signs, invisible marks, spaces."""
-    return re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFKC", text)).strip()
-
-
-def read_list(text: str) -> tuple[str, ...]:
-    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", tidy(text)))
-    return tuple(dict.fromkeys(item for item in items if item))
-
-
-def read_switch(name: str, value: object) -> bool | None:
-    """None means inherit."""
-    word = tidy(str(value)).lower()
-    if value is None or word in ("", "inherit"):
-        return None
-    if word not in SWITCH_WORDS:
-        raise PipeError("bad_choice", name=name, value=value, choices="on, off, inherit")
-    return SWITCH_WORDS[word]
-
-
-def read_windows(name: str, text: str) -> dict[str, int]:
-    """`32k`, or `model=size` pairs. The key "" holds the size for every other model."""
-    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
-    windows: dict[str, int] = {}
-    for item in read_list(ungrouped):
-        found = re.fullmatch(r"(?:([^=]+?)\s*[=:]\s*)?(\d+(?:\.\d+)?)\s*([km]?)", item.lower())
-        size = int(float(found[2]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[3]]) if found else 0
-        if not found or size < SMALLEST_WINDOW or windows.setdefault(found[1] or "", size) != size:
-            raise PipeError("bad_window", name=name, value=item)
-    return windows
-
-
-def read_json(name: str, text: str) -> object:
-    try:
-        return json.loads(text.strip().lstrip("\ufeff"))
-    except json.JSONDecodeError as error:
-        # The text may hold a secret, so name only the place.
-        raise PipeError("bad_json", name=name, line=error.lineno, column=error.colno) from None
-
-
-def read_pairs(name: str, value: object) -> dict[str, str]:
-    """A JSON object of names and plain values."""
-    if isinstance(value, str):
-        value = read_json(name, value) if tidy(value) else {}
-    if not isinstance(value, dict) or not all(
-        re.fullmatch(r"[\w-]+", key.strip(), re.ASCII)
-        and isinstance(item, str | int | float)
-        and str(item).strip().isprintable()
-        for key, item in value.items()
-    ):
-        raise PipeError("bad_pairs", name=name)
-    return {key.strip(): str(item).strip() for key, item in value.items()}
-
-
-def read_secret(name: str, text: str) -> str:
-    secret = re.sub(r"(?i)^bearer\s+", "", tidy(text).strip("\"'"))
-    if not (secret.isascii() and secret.isprintable()):
-        raise PipeError("bad_secret", name=name)
-    return secret
-
-
-def read_base_url(name: str, text: str) -> URL:
-    """The endpoint's root, also when the address of one of its routes was pasted."""
-    try:
-        url = URL(tidy(text).strip("\"'"))
-    except ValueError:
-        raise PipeError("bad_url", name=name) from None
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
-        raise PipeError("bad_url", name=name)
-    root = re.sub(r"(/(chat/completions|responses|messages|models))?/*$", "", url.path)
-    return url.with_path(root).with_query(url.query)
-
-
-# ==================================================================================================
-# Valves: every setting that an admin or a user can change.
+# config/valves.py
+# Every setting that an admin or a user can change.
 # ==================================================================================================
 
 
@@ -749,6 +188,12 @@ class ForgivingValves(BaseModel):
 
 class AdminValves(ForgivingValves):
     GH_TOKEN: str = secret_valve("GitHub token with Copilot access, for the official models.")
+    GH_HOST: str = valve("", "GitHub Enterprise only: your host, such as `example.ghe.com`.")
+    HOST_MODELS: str = valve(
+        "",
+        "Models of Open WebUI's own connections to offer the agent on: ids or patterns, "
+        "comma-separated. `*` is all.",
+    )
     BYOK_TYPE: Literal["openai", "anthropic", "azure"] = valve(
         "openai", "The dialect that your own endpoint speaks."
     )
@@ -764,7 +209,9 @@ class AdminValves(ForgivingValves):
     BYOK_CONTEXT_WINDOW: str = valve(
         "", "Window in tokens: `32k`, or `model=size` pairs. Blank reads it from the model list."
     )
-    BYOK_HEADERS: str = secret_valve('Extra request headers as JSON: `{"X-Team": "docs"}`.')
+    BYOK_HEADERS: str = secret_valve(
+        'Extra request headers as JSON: `{"X-Team": "docs", "X-User": "{{USER_EMAIL}}"}`.'
+    )
     BYOK_AZURE_API_VERSION: str = valve(
         "", "Azure only: a dated `api-version`. Blank uses Azure's v1 API."
     )
@@ -785,6 +232,9 @@ class AdminValves(ForgivingValves):
     )
     COMPACTION_THRESHOLD: float = valve(0.8, "Share of the window at which a summary starts.")
     BUFFER_THRESHOLD: float = valve(0.95, "Share of the window at which the agent waits for it.")
+    COMPACTION_MODEL: str = valve(
+        "", "A cheaper model for summaries, with the same payer. Blank: the chat's model."
+    )
     MAX_REQUESTS_PER_TURN: int = valve(
         200, "Model requests that one message may cause before the agent is paused. 0: no limit."
     )
@@ -847,6 +297,7 @@ class PersonalValves(ForgivingValves):
     INFINITE_SESSION_BYOK: Literal["inherit", "on", "off"] = valve(
         "inherit", "Summarise long chats on BYOK models. `on` needs your own key."
     )
+    COMPACTION_MODEL: str = valve("", "A model for your summaries. Blank: the admin's choice.")
     MAX_MULTIPLIER: float | None = valve(None, "A lower price ceiling than the admin's.")
     EXCLUDE_KEYWORDS: str = valve("", "More keywords of models to refuse.")
     REASONING_EFFORT: Literal["", "low", "medium", "high", "xhigh"] = valve(
@@ -863,341 +314,1119 @@ class PersonalValves(ForgivingValves):
 
 
 # ==================================================================================================
-# Endpoints: where a BYOK request goes, and with whose credentials.
+# core/languages/english.py
+# Everything that the pipe says to people, in English. Other languages translate these.
 # ==================================================================================================
 
-ENDPOINT_FIELDS = (
-    *("type", "wire_api", "base_url", "api_key", "bearer_token", "headers"),
-    *("models", "context_window", "azure_api_version"),
-)
-WIRE_PATHS = {"completions": "chat/completions", "responses": "responses", "anthropic": "messages"}
+
+@unique
+class Say(Enum):
+    # Setting up
+    no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
+    no_models = "Copilot: all models are filtered out"
+    warming_up = "Copilot: still loading; reload the page"
+    own_model = "My own model"
+    no_own_model = (
+        'Set your BYOK_BASE_URL or key, and BYOK_MODELS, under Controls > Valves. If "/model" '
+        'chose a model in this chat, "/model default" goes back.'
+    )
+    not_a_model = "This entry is a notice. Reload the page and choose a model. {detail}"
+    old_host = "This pipe needs Open WebUI {needed} or newer; this is {found}. Please upgrade it."
+    no_sdk = (
+        "The Copilot SDK did not load ({detail}). Install github-copilot-sdk=={needed} in Open "
+        "WebUI's Python and restart Open WebUI."
+    )
+    wrong_sdk = (
+        "Copilot SDK {found} is loaded, but {needed} is needed. Restart Open WebUI. If this stays, "
+        "remove other functions that require another version."
+    )
+    downloading = "Downloading the Copilot runtime. This happens once."
+    download_failed = (
+        "The Copilot runtime could not be downloaded ({detail}). Offline, get the npm package "
+        "@github/copilot-<platform>@{version} and set COPILOT_CLI_PATH to its executable."
+    )
+    no_executable = "COPILOT_CLI_PATH names no executable file: {path}"
+    start_failed = "The Copilot runtime at {path} did not start ({detail}). Check COPILOT_CLI_PATH."
+
+    # Valves
+    bad_choice = '{name} cannot be "{value}". Use one of: {choices}.'
+    bad_window = (
+        '{name} cannot use "{value}". Write one size of 1,000 tokens or more, such as 32k, or '
+        "pairs such as my-model=32k, other=128000."
+    )
+    bad_json = (
+        "{name} is not valid JSON: see line {line}, column {column}. Use straight double quotes."
+    )
+    bad_pairs = (
+        '{name} must be a JSON object of names and one-line values, such as {{"NAME": "value"}}.'
+    )
+    bad_secret = "{name} holds a line break or a character that no key has. Paste it again."
+    bad_url = (
+        "{name} must be an address that starts with http:// or https://, with no password in it."
+    )
+    bad_endpoint_name = (
+        'Entry {number} of BYOK_ENDPOINTS needs its own "name", of letters, digits and dashes.'
+    )
+    bad_thresholds = (
+        "COMPACTION_THRESHOLD ({start}) must be above 0 and below BUFFER_THRESHOLD ({wait}), which "
+        "is at most 1. An admin can correct them; the defaults are 0.8 and 0.95."
+    )
+    user_endpoints_off = (
+        "The admin has turned off ALLOW_USER_ENDPOINTS. Clear your own BYOK_BASE_URL."
+    )
+    bad_field = '{name} has no field "{value}". Use: {choices}.'
+    valve_too_long = "Your valve {name} has more than {limit:,} characters. Shorten it."
+
+    # Models
+    no_token = "Official models need GH_TOKEN."
+    no_endpoint = "No endpoint is set for {model}. Check BYOK_BASE_URL and BYOK_ENDPOINTS."
+    unknown_model = "{source} does not offer {model} to this account. Choose another model."
+    not_in_models = "{model} is not in BYOK_MODELS ({models}). Choose one of those."
+    too_costly = "{model} costs {cost}x, more than MAX_MULTIPLIER ({ceiling}) allows."
+    excluded = '{model} is excluded by "{keyword}" in EXCLUDE_KEYWORDS.'
+    substituted = (
+        "The runtime tried to use {other} instead of {model}. Nothing was sent; choose another."
+    )
+    copilot_listing = (
+        "GitHub Copilot listed no models ({detail}). Check that GH_TOKEN has Copilot access and "
+        "that this server reaches GitHub."
+    )
+    bad_listing = (
+        "{source} did not answer with a list of at most {limit:,} models. Check that the base URL "
+        "is complete (often it ends in /v1), or name the models in BYOK_MODELS."
+    )
+    azure_needs_models = "Name the Azure deployments of {source} in BYOK_MODELS."
+    bad_token = (
+        "GitHub refused GH_TOKEN. It must be a fine-grained personal access token (github_pat_…) "
+        'with the "Copilot Requests" permission, of an account that has Copilot. Classic tokens '
+        "(ghp_…) do not work. For GitHub Enterprise, also set GH_HOST."
+    )
+    only_auto = (
+        'GitHub lets this account choose no model. Free and Student plans get only "auto", which '
+        "this pipe cannot use; an organisation may also have disabled every model. Use the token "
+        "of a paid plan, or a BYOK endpoint."
+    )
+    not_in_own_models = (
+        '{model} is not among the models for your own key ({models}). Send "/model" and one of '
+        "those names to use it in this chat."
+    )
+    no_model_access = (
+        "You have no access to {model}. An admin can grant it under Admin Panel > Settings > "
+        "Models."
+    )
+    no_host_model = (
+        "Open WebUI's connections offer no {model} that HOST_MODELS allows. Choose another model."
+    )
+    hidden_prompt = (
+        "This model has a system prompt that you may not read, so it cannot run on your own "
+        "endpoint. Choose another model, or clear your BYOK_BASE_URL."
+    )
+
+    # Providers
+    unreachable = (
+        "{source} could not be reached ({detail}). Check the address, proxy and certificates."
+    )
+    refused_key = "{source} refused the credentials ({status}): {words} — Check the key or token."
+    refused_quota = (
+        "{source} reports that the quota or credit is used up ({status}): {words} — Top up, or "
+        "choose another model."
+    )
+    refused_address = (
+        "{source} answered {status}: {words} — Check the model's name, BYOK_WIRE_API and the base "
+        "URL (often it ends in /v1)."
+    )
+    refused_rate = (
+        "{source} is limiting requests ({status}): {words} — Wait a little, then regenerate."
+    )
+    refused_other = "{source} answered {status}: {words} — Regenerate to try again."
+    retrying = "The request to {source} failed. Retry {n} of {of}…"
+    stream_cut = "The reply of {source} broke off. Continue it, or regenerate."
+    silent = "Nothing happened for {seconds} seconds (TIMEOUT), so the reply was ended. Try again."
+    cut_at_limit = "The reply reached its token limit; Continue gets more."
+    no_vision = "This model cannot see images."
+    premium = "Premium requests: {this_reply:g} for this reply, {used} used, {left} left."
+    refused_request = (
+        "{source} refused the request ({status}): {words} — Check the chat's parameters and "
+        "attachments, or choose another model."
+    )
+    refused_output = (
+        "{source} has no room for so long an answer ({status}): {words} — Lower max_tokens."
+    )
+    reply_too_large = "The reply of {source} is beyond the pipe's limits for size, so it was ended."
+    filtered = "The provider's content filter ended the reply."
+    empty_answer = "The model gave an empty answer."
+    no_tools = "This model cannot call tools, so it answers without tools."
+    parameters_left_out = "The model does not take {names} here, so that was left out."
+    ollama_window = (
+        "Ollama would read only part of it. To give it more room, raise OLLAMA_CONTEXT_LENGTH on "
+        "its server and restart it."
+    )
+    ollama_num_ctx = (
+        "Ollama would read only part of it. To give it more room, raise the model's num_ctx, or "
+        "OLLAMA_CONTEXT_LENGTH on its server."
+    )
+
+    # Faults and limits
+    stopped = "Stopped."
+    runtime_died = (
+        "The Copilot runtime stopped. The chat is safe; your next message starts it again."
+    )
+    runtime_error = "The Copilot runtime reports: {detail} — Regenerate to try again."
+    disk_failed = (
+        "The pipe could not use its files ({detail}). An admin should check that DATA_DIR and "
+        "COPILOTSDK_CONFIG_DIR are writable and not full."
+    )
+    unexpected = (
+        "The pipe failed ({detail}). Try again; an admin can send /doctor and read the log."
+    )
+    too_many_requests = (
+        "The agent was paused after {limit} model requests (MAX_REQUESTS_PER_TURN). Send "
+        '"continue" to let it go on.'
+    )
+    too_many_messages = "This chat has more than {limit:,} messages. Please start a new one."
+    too_many_tools = "{count:,} tools are selected; the limit is {limit:,}. Deselect some."
+    empty_message = "There is no message to answer."
+    bad_messages = '"messages" must be a list of objects with a role and content.'
+    bad_part = 'Messages can hold text and images, but not "{kind}". Attach it as a file instead.'
+    upload_missing = "{name} is gone or is not yours to read, so the agent does not have it."
+    upload_too_large = "{name} is over {limit} MB, so it was not copied to the workspace."
+    switched_off = (
+        "An admin has switched this function off. Reload the page and choose another model."
+    )
+    too_many_replies = "Too many replies are being written at once. Try again in a moment."
+    message_too_large = (
+        "Message {number} has more than {limit:,} characters. Attach the text as a file instead."
+    )
+    bad_tools = 'Each of "tools" must be a function with a name.'
+
+    # Compaction
+    over_limit = "That is more than {source} takes for this model."
+    too_long = "This is too long for the model. ({detail})"
+    too_long_off = (
+        "This chat is too long for the model, at about {size:,} tokens. Nothing was summarised, "
+        'because {valve} is off, as decided by {decided_by}. Send "/compact now" to pay for a '
+        "summary, choose a model with a larger window, or start a new chat. ({detail})"
+    )
+    tools_fill_window = (
+        "The tools and system prompt alone are too long for this model's window. Turn off "
+        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
+        "with a larger window. ({detail})"
+    )
+    tools_crowd_window = (
+        "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS."
+    )
+    compact_too_long = (
+        "Even small parts of the chat were refused as too long. Check BYOK_CONTEXT_WINDOW and "
+        "COMPACTION_MODEL. ({detail})"
+    )
+    near_window = (
+        'Nearly full: {size:,} of {window:,} tokens. Send "/compact now", or turn on {valve}.'
+    )
+    assumed_window = (
+        "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one."
+    )
+    compacting = "Summarising earlier messages…"
+    compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
+    kept_messages = "The last {count} messages are kept word for word."
+    clipped = "A message was too long to summarise whole; its middle was left out."
+    nothing_to_compact = (
+        "There is nothing new to summarise that would free room, so nothing was spent."
+    )
+    no_summary = "The model gave no summary, so the chat is unchanged. Try again."
+    summary_failed = "A summary failed: {detail}"
+    host_summary_declined = "Open WebUI's own summary was declined, because {valve} is off."
+    by_admin = "the admin's valve {valve}"
+    by_endpoint = "this endpoint's entry in BYOK_ENDPOINTS"
+    by_workspace = "the workspace model's {parameter}"
+    by_user = "your own valve {valve}"
+    too_long_message = (
+        "Your last message is too long for the model, and no summary can help: the chat has about "
+        "{size:,} tokens. Shorten that message, send fewer images with it, attach its text as a "
+        "file, or choose a model with a larger window. ({detail})"
+    )
+    too_long_unsummarised = (
+        "This chat is too long for the model, at about {size:,} tokens, and its summary failed. "
+        'Send "/compact now" to try again. ({detail})'
+    )
+    other_parameter = (
+        " (the workspace model's {given} has no effect here; this model's is `{parameter}`)"
+    )
+    summary_model = "Summaries are made by {model}."
+    summary_other_payer = (
+        "Summaries are made by the chat's model, because COMPACTION_MODEL {model} would change who "
+        "pays."
+    )
+    summary_model_failed = (
+        "Summaries are made by the chat's model, because COMPACTION_MODEL {model} cannot be used: "
+        "{detail}"
+    )
+    no_summary_in_use = "No summary is in use: the model reads the whole chat."
+    summary_dropped = (
+        "The summary is dropped. The model reads the whole chat again: about {size:,} of {window:,}"
+        " tokens."
+    )
+    bad_note = (
+        'Write the note after "/summary add". All notes together can have {limit:,} characters.'
+    )
+    summary_shown = (
+        "The model reads this in place of the first {count} messages, from {first} to {last}:\n\n"
+        "{text}\n\n"
+        "`/summary add <note>` adds to it. `/summary drop` goes back to the full chat."
+    )
+
+    # Tools
+    subagent_working = "A sub-agent is using {tool}…"
+    subagent_truncated = "A sub-agent ran out of room and lost {count} of its own messages."
+    question = "The agent asks"
+    confirm_tool = "Run {tool}?"
+    confirm_write = "Change this file?"
+    confirm_sandboxed = "Run this command in the sandbox?"
+    confirm_command = "Run this command on the server, with no sandbox?"
+    subagent_compacted = "A sub-agent's own work was summarised."
+
+    # Commands
+    help = (
+        "- `/context`: the model, who pays, the window's use and this chat's totals.\n"
+        "- `/compact now` or `/compact <what to keep>`: summarise the chat. This is paid for.\n"
+        "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
+        "- `/model`: list your own endpoint's models. `/model <name>` uses one in this chat.\n"
+        "- `/doctor`: check the installation (admins). `/doctor deep` pays for a tiny request to "
+        "each source.\n"
+        "- `/help`: this list.\n\n"
+        "The others are free. The model sees neither these commands nor their answers."
+    )
+    context = (
+        "- **Model**: {model} at {source}\n"
+        "- **Who pays**: {payer}\n"
+        "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
+        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
+        "| This chat | Requests | Input | Output | Cached | Reasoning |\n"
+        "|-|-|-|-|-|-|"
+    )
+    payer_user = "you, with your own key"
+    payer_admin = "this server, with the admin's key"
+    window_assumed = " (assumed; see BYOK_CONTEXT_WINDOW)"
+    summary_covers = "A summary stands for the first {count} messages; `/summary` shows it."
+    needs_own_key = " (your own “on” counts only on your own key)"
+    check_compaction = "Compaction"
+    compaction_states = "{official} for official models, {byok} for BYOK."
+    unknown_window_model = (
+        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling."
+    )
+    on = "on"
+    off = "off"
+    spent_agent = "Replies"
+    spent_subagents = "Sub-agents"
+    spent_compaction = "Summaries"
+    spent_tasks = "Titles, tags and other tasks"
+    spent_total = "**Total**"
+    admins_only = "Only an admin can use /doctor."
+    check_runtime = "Runtime"
+    check_copilot = "Official models"
+    check_endpoint = "BYOK"
+    check_shell = "Shell"
+    check_copilot_unset = "not used; set GH_TOKEN to add them."
+    check_endpoint_unset = "BYOK_BASE_URL is not set."
+    runtime_works = "{version} with SDK {sdk}, at {path}."
+    source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
+    shell_off = "nobody has one (SHELL_ACCESS is off)."
+    shell_auto = "everyone has a sandboxed one; its network is {state}."
+    shell_unconfined_admins = (
+        "unconfined for admins; sandboxed for others, with the network {state}."
+    )
+    shell_unconfined_everyone = (
+        "**unconfined for everyone**: any user can read all of this server's data."
+    )
+    no_sandbox = (
+        "the sandbox does not work here, so {who} To get it, install bubblewrap (for "
+        "SANDBOX_NETWORK also slirp4netns and iptables) and allow user namespaces; in Docker, add "
+        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+        "systempaths=unconfined`. Then send /doctor again. The test command said: {detail}"
+    )
+    no_sandbox_auto = "users have no shell and admins confirm each command."
+    no_sandbox_unconfined_admins = "users have no shell; admins have an unconfined one."
+    own_models = "{source} offers {models}. Send `/model <name>` to use one in this chat."
+    own_model_unlisted = (
+        "{source} does not list {model}, so messages may fail until you choose again. It offers "
+        "{models}."
+    )
+    own_model_chosen = (
+        "From here on, this chat uses {model} at {source}. `/model default` goes back."
+    )
+    own_model_left = "From here on, this chat uses the model that is chosen in the menu."
+    check_host_models = "Open WebUI's connections"
+    source_unlisted = (
+        "{source} has no model list, so its address, key and model names could not be checked."
+    )
+    key_unchecked = (
+        "{source} lists its models to anyone, so the key could not be checked. Models offered: "
+        "{count}."
+    )
+    nothing_offered = "none of the models of {source} is offered."
+    unknown_named_model = (
+        "BYOK_MODELS names {model}, which {source} does not list. Check its spelling."
+    )
+    unknown_host_pattern = "{pattern} in HOST_MODELS matches no model."
+    host_models_offered = "HOST_MODELS offers {count}."
+    proved = "{model} at {source} answered and called a tool."
+    proved_chat_only = "{model} at {source} answered, but called no tool."
+    doctor_shallow = (
+        "These are the shared settings, and nothing was spent, so no chat was tried. `/doctor "
+        "deep` sends one tiny request to each source."
+    )
+
+    # The menu, where a name has about 45 characters
+    menu_unset = "Copilot: set GH_TOKEN or BYOK_BASE_URL"
+    menu_unreachable = "unreachable"
+    menu_key = "key refused"
+    menu_token = "GH_TOKEN refused"
+    menu_auto = 'offers only "auto"'
+    menu_list = "has no model list"
+    menu_other = "send /doctor"
+    nothing_left = (
+        "No model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS, BYOK_MODELS and HOST_MODELS."
+    )
+
+
+# ==================================================================================================
+# core/text.py
+# A sentence that is put into a language once its reader is known.
+# ==================================================================================================
+
+
+class Text:
+    def __init__(self, key: Say, **values: object) -> None:
+        self.key = key
+        self.values = values
+
+    def render(self, language: str = "en") -> str:
+        values = {
+            name: value.render(language) if isinstance(value, Text) else value
+            for name, value in self.values.items()
+        }
+        return translations(language).get(self.key, self.key.value).format(**values)
+
+
+def translations(language: str) -> dict[Say, str]:
+    return SIMPLIFIED_CHINESE if language.strip().lower().startswith("zh") else {}
+
+
+def on_or_off(state: bool) -> Text:
+    return Text(Say.on if state else Say.off)
+
+
+# ==================================================================================================
+# core/errors.py
+# What can go wrong, and whom it is told to.
+# ==================================================================================================
+
+log = logging.getLogger(__name__)
+
+
+class PipeError(Exception):
+    """A failure that the user reads, in their language."""
+
+    status = 400  # for API callers
+
+    def __init__(self, key: Say, **values: object) -> None:
+        self.text = Text(key, **values)
+        super().__init__(self.text.render())
+
+    def with_status(self, status: int) -> Self:
+        self.status = status
+        return self
+
+
+class TooLongError(PipeError):
+    """The chat does not fit. `window` and `size` are in tokens, where the provider named them."""
+
+    def __init__(self, detail: object, window: int | None = None, size: int | None = None) -> None:
+        super().__init__(Say.too_long, detail=detail)
+        self.detail = detail
+        self.window = window
+        self.size = size
+
+
+class ToolError(Exception):
+    """A failure that the model reads, as the result of its tool call."""
+
+
+# ==================================================================================================
+# core/json_values.py
+# JSON from outside: read without trusting its shape, and written so that any parser takes it.
+# ==================================================================================================
+
+Json = dict[str, Any]
+FINITE_NUMBERS = {"Infinity": sys.float_info.max, "-Infinity": -sys.float_info.max}
+
+
+def parse_json(text: str | bytes) -> Any:
+    """The value, or None if the text is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def dump_json(value: object) -> bytes:
+    """Strict JSON. Python would also write `Infinity` and halves of an emoji."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    except ValueError:
+        return dump_json(json.loads(json.dumps(value), parse_constant=FINITE_NUMBERS.get))
+    return text.encode(errors="replace")
+
+
+def well_formed(text: str) -> str:
+    """The text without halves of an emoji, which browsers and tools can send."""
+    return text.encode(errors="replace").decode()
+
+
+def digest_of(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    digits = str(value).removesuffix(".0")
+    return int(digits) if digits.isdecimal() and len(digits) < 16 else 0
+
+
+# ==================================================================================================
+# core/messages.py
+# Messages, prompts and answers, in a form that belongs to no provider.
+# ==================================================================================================
+
+IMAGE_URL = re.compile(r"data:(image/[\w.+-]{1,100})[^,]{0,200};base64,")
+INTERRUPTED = "Error: interrupted before it finished."
 
 
 @dataclass(frozen=True)
-class Endpoint:
-    name: str  # blank for the one that the single-endpoint valves describe
-    dialect: str
-    wire: str
-    root: URL = field(repr=False)
-    headers: dict[str, str] = field(repr=False)
-    models: tuple[str, ...]
-    windows: dict[str, int]
-    azure_api_version: str
-    compaction: bool | None
-    is_users_own: bool
+class Call:
+    id: str
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Reasoning and signatures that a model wants back. Only their `origin` may be sent them."""
+
+    origin: str
+    data: Json
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    images: tuple[str, ...] = ()  # data URLs
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""
+    trace: Trace | None = None
+    shown_as: str | None = None  # the text as later turns will have it, if that differs
 
     @property
-    def label(self) -> str:
-        return self.name or self.root.host_port_subcomponent or ""
+    def lasting_text(self) -> str:
+        return (self.text if self.shown_as is None else self.shown_as).strip()
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Json
+    grammar: Json | None = None  # for a tool that takes bare text, which calls hold as "input"
+    strict: bool | None = None
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    text: str
+    images: tuple[str, ...] = ()
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    parameters: Json = field(default_factory=dict)  # under OpenAI's names
+    needs_tools: bool = False  # they are an API caller's, so it cannot do without them
+
+
+@dataclass(frozen=True)
+class Answer:
+    message: Message
+    finish: Literal["stop", "length", "content_filter"] = "stop"
+
+
+@dataclass
+class History:
+    """The visible chat, and a digest of each of its prefixes."""
+
+    system: str = ""
+    messages: list[Message] = field(default_factory=list)
+    digests: list[str] = field(default_factory=lambda: [""])  # digests[n] covers messages[:n]
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        # Stored summaries are named by these digests: a change needs a migration.
+        for message in messages:
+            calls = [(call.name, call.arguments) for call in message.calls]
+            facts = (message.role, message.lasting_text, message.images, calls)
+            self.messages.append(message)
+            self.digests.append(digest_of(self.digests[-1], *facts))
+
+
+def last_question(messages: Sequence[Message]) -> int:
+    """The place of the user's latest message, or 0."""
+    return next((n for n in reversed(range(len(messages))) if messages[n].role == "user"), 0)
+
+
+def split_image(url: str) -> tuple[str, str]:
+    """A data URL's media type and base64 data."""
+    head, _, data = url.partition(",")
+    return head.removeprefix("data:").partition(";")[0], data
+
+
+def call_arguments(given: object) -> Json:
+    """Arguments as an object, also when they came as JSON text or as bare text."""
+    parsed = parse_json(given) if isinstance(given, str) else given
+    return parsed if isinstance(parsed, dict) else {"input": given} if given else {}
+
+
+# ==================================================================================================
+# core/chat_format.py
+# Messages and tools in OpenAI's chat format, which the host and the runtime both use.
+# ==================================================================================================
+
+SYSTEM_ROLES = ("system", "developer")
+TEXT_SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def read_content(content: object) -> tuple[str, tuple[str, ...]]:
+    """Text and images. An image that is only an address stays text: we fetch nothing."""
+    if not isinstance(content, list):
+        return well_formed(str(content or "")), ()
+    texts, images = [], []
+    for part in (p if isinstance(p, dict) else {"text": str(p)} for p in content):
+        image = part.get("image_url")
+        url = as_text(image) or as_text(as_object(image).get("url"))
+        if IMAGE_URL.match(url):
+            images.append(url)
+        elif text := part.get("text") or url:
+            texts.append(str(text))
+        elif part.get("type") not in ("text", "input_text", "output_text"):
+            raise PipeError(Say.bad_part, kind=part.get("type"))
+    return well_formed("\n".join(texts)), tuple(images)
+
+
+def read_call(call: Json) -> Call:
+    function = as_object(call.get("function") or call.get("custom"))
+    arguments = call_arguments(function.get("arguments", function.get("input")))
+    return Call(str(call.get("id")), str(function.get("name")), arguments)
+
+
+def chat_call(call: Call) -> Json:
+    function = {"name": call.name, "arguments": dump_json(call.arguments).decode()}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def read_message(entry: Json) -> Message:
+    text, images = read_content(entry.get("content"))
+    if entry["role"] == "user":
+        return Message("user", text, images)
+    if entry["role"] == "tool":
+        return Message("tool", text, call_id=str(entry.get("tool_call_id")))
+    calls = tuple(map(read_call, as_objects(entry.get("tool_calls"))))
+    return Message("assistant", text, calls=calls)
+
+
+def read_system(entries: list[Json]) -> str:
+    texts = (read_content(e.get("content"))[0] for e in entries if e["role"] in SYSTEM_ROLES)
+    return "\n\n".join(texts)
+
+
+def read_tool(entry: Json) -> ToolSpec:
+    tool = as_object(entry.get("function") or entry.get("custom"))
+    if not as_text(tool.get("name")):
+        raise PipeError(Say.bad_tools)
+    spec = ToolSpec(tool["name"], as_text(tool.get("description")), TEXT_SCHEMA)
+    if "custom" in entry:
+        return replace(spec, grammar=as_object(as_object(tool.get("format")).get("grammar")))
+    schema = as_object(tool.get("parameters")) or {"type": "object", "properties": {}}
+    return replace(spec, parameters=schema, strict=tool.get("strict"))
+
+
+# ==================================================================================================
+# core/concurrency.py
+# Working beside the host without holding up its event loop or its threads.
+# ==================================================================================================
+
+Result = TypeVar("Result")
+Parameters = ParamSpec("Parameters")
+LARGE_BYTES = 200_000
+# Not asyncio's default pool: the host signs users in on that one.
+PIPE_THREADS = ThreadPoolExecutor(16, thread_name_prefix="copilot-pipe")
+
+
+async def in_thread(
+    work: Callable[Parameters, Result], *arguments: Parameters.args, **options: Parameters.kwargs
+) -> Result:
+    loop = asyncio.get_running_loop()
+    return await loop.run_in_executor(PIPE_THREADS, partial(work, *arguments, **options))
+
+
+async def in_thread_if_large(size: float, work: Callable[[], Result]) -> Result:
+    """For a small piece, the way to a thread and back costs more than the work."""
+    return await in_thread(work) if size > LARGE_BYTES else work()
+
+
+class SharedTask(Generic[Result]):
+    """One piece of work for many waiters. It goes on when they leave."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Task[Result] | None = None
+        self.started_at = -math.inf
 
     @property
-    def secrets(self) -> list[str]:
-        values = [*self.headers.values(), *self.root.query.values()]
-        return [value.removeprefix("Bearer ") for value in values]
+    def is_running(self) -> bool:
+        return self._task is not None and not self._task.done()
 
-    def url(self, path: str) -> URL:
-        return self.root.joinpath(path, encoded=True).with_query(self.root.query)
+    def start(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> asyncio.Task[Result]:
+        """Start the work, unless it is under way."""
+        if self._task is None or self._task.done():
+            self._task, self.started_at = asyncio.create_task(work()), time.monotonic()
+        return self._task
 
-    def inference_url(self, model: str) -> URL:
-        path = WIRE_PATHS[self.wire]
-        if self.dialect != "azure":
-            return self.url(path)
-        if not self.azure_api_version:
-            return self.url(f"openai/v1/{path}").without_query_params("api-version")
-        if self.wire == "completions":
-            path = f"deployments/{quote(model, safe='')}/{path}"
-        return self.url(f"openai/{path}").update_query({"api-version": self.azure_api_version})
+    async def join(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+        return await asyncio.shield(self.start(work))
+
+    async def cancel(self) -> None:
+        await cancel_all([self._task] if self._task else [])
+
+
+class TaskSet:
+    """Work that nobody waits for, held so that it can be ended and its failures are logged."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def add(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.warning("Background work of the Copilot pipe failed: %r", error)
+
+    async def finish(self, seconds: float | None = None) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+
+    async def cancel(self) -> None:
+        await cancel_all(self._tasks)
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    if running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running)
+
+
+# ==================================================================================================
+# core/images.py
+# Images at a size that every provider takes. The same image always gives the same bytes.
+# ==================================================================================================
+
+LONGEST_SIDE = 2_000  # Anthropic's limit for requests with many images
+LARGEST_IMAGE = 3_500_000  # characters of base64; Anthropic's limit is 5 million
+KEPT_IMAGES = 32
+SHRUNK_IMAGES: dict[str, str] = {}  # by digest, because a chat sends its images with each message
+
+
+def fit_image(url: str) -> str:
+    """Slow; call it in a thread. Without Pillow, which the host has, the image stays as it is."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        return url
+    key = hashlib.sha256(url.encode()).hexdigest()
+    if shrunk := SHRUNK_IMAGES.get(key):
+        return shrunk
+    packed = io.BytesIO()
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(split_image(url)[1]))) as original:
+            if len(url) <= LARGEST_IMAGE and max(original.size) <= LONGEST_SIDE:
+                return url
+            original.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            image = ImageOps.exif_transpose(original).convert("RGBA")
+            flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+            flat.convert("RGB").save(packed, "JPEG", quality=80)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        log.debug("An image is left for the provider to judge: %r", error)
+        return url
+    if len(SHRUNK_IMAGES) >= KEPT_IMAGES:
+        SHRUNK_IMAGES.clear()
+    shrunk = f"data:image/jpeg;base64,{base64.b64encode(packed.getvalue()).decode()}"
+    SHRUNK_IMAGES[key] = shrunk
+    return shrunk
+
+
+def with_fitted_images(message: Message) -> Message:
+    images = tuple(map(fit_image, message.images))
+    return message if images == message.images else replace(message, images=images)
+
+
+# ==================================================================================================
+# core/markup.py
+# Putting outside text into Markdown, and finding tags in it, all in linear time.
+# ==================================================================================================
+
+THINKING_TAGS = ("<think>", "</think>")  # the host takes these blocks out of a reply's text
+SHORTEST_SECRET = 8  # stand-in keys such as "ollama" also occur as plain words
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A code block that the text cannot break out of."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def code_span(text: object) -> str:
+    return f"`{' '.join(str(text).replace('`', ' ').split())}`"
+
+
+def shorten(text: str, length: int) -> str:
+    """At most about `length` characters: the beginning and the end."""
+    half = max(length // 2, 1)
+    return text if len(text) <= length else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def split_blocks(text: str, opening: str, closing: str) -> list[str]:
+    """The text in pieces, with the blocks at the odd places.
+
+    A pattern would search to the end of the text again from each opening that is never closed.
+    """
+    pieces, position = [], 0
+    while (start := text.find(opening, position)) >= 0 and (end := text.find(closing, start)) >= 0:
+        end += len(closing)
+        pieces += [text[position:start], text[start:end]]
+        position = end
+    return [*pieces, text[position:]]
+
+
+def without_blocks(text: str, opening: str, closing: str) -> str:
+    """The text less those blocks and the white space after each."""
+    first, *others = split_blocks(text, opening, closing)[::2]
+    return first + "".join(piece.lstrip() for piece in others)
+
+
+# ==================================================================================================
+# core/tokens.py
+# The one count of a prompt's size: an estimate, corrected by what the provider reported.
+# ==================================================================================================
+
+IMAGE_TOKENS = 1_000
+MESSAGE_TOKENS = 5
+# Keeps a template's fixed cost from passing for a high rate when the measured prompt was tiny.
+STEADYING_TOKENS = 500
+
+
+def text_tokens(text: str) -> int:
+    """Four ASCII characters, or one Chinese character, make about a token."""
+    extra_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
+    return (2 * len(text) + 3 * extra_bytes) // 8
+
+
+def message_tokens(message: Message) -> int:
+    calls = sum(text_tokens(f"{c.name}{c.arguments}") + 4 * MESSAGE_TOKENS for c in message.calls)
+    return text_tokens(message.text) + calls + IMAGE_TOKENS * len(message.images) + MESSAGE_TOKENS
+
+
+def overhead_tokens(prompt: Prompt) -> int:
+    """The system prompt and the tools, which no summary can shrink."""
+    specs = (f"{tool.name}{tool.description}{tool.parameters}" for tool in prompt.tools)
+    return text_tokens(prompt.system) + sum(text_tokens(s) + 2 * MESSAGE_TOKENS for s in specs)
+
+
+def prompt_tokens(prompt: Prompt) -> int:
+    return overhead_tokens(prompt) + sum(map(message_tokens, prompt.messages))
+
+
+def shorten_to_tokens(text: str, tokens: int) -> str:
+    while (size := text_tokens(text)) > max(tokens, MESSAGE_TOKENS):
+        text = shorten(text, len(text) * tokens // size * 19 // 20 - 8)
+    return text
+
+
+@dataclass(frozen=True)
+class TokenScale:
+    """One prompt's size by our estimate and by the provider's count."""
+
+    estimated: int = 0
+    reported: int = 0
+
+    @property
+    def rate(self) -> float:
+        rate = (self.reported + STEADYING_TOKENS) / (self.estimated + STEADYING_TOKENS)
+        return min(max(rate, 0.4), 4.0)
+
+    def count(self, estimate: int) -> int:
+        counted = round((estimate + STEADYING_TOKENS) * self.rate) - STEADYING_TOKENS
+        return max(counted, estimate // 3)
+
+
+# ==================================================================================================
+# config/parsing.py
+# Reading lists, sizes, switches and addresses as people really write them.
+# ==================================================================================================
+
+SMALLEST_WINDOW = 1_000
+
+SWITCH_WORDS = {
+    **dict.fromkeys(("true", "on", "yes", "1"), True),
+    **dict.fromkeys(("false", "off", "no", "0"), False),
+}
+
+
+def tidy(text: str) -> str:
+    """Undo what keyboards and clipboards add: full-width signs, invisible marks, spaces."""
+    return re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFKC", text)).strip()
+
+
+def read_list(text: str) -> tuple[str, ...]:
+    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", tidy(text)))
+    return tuple(dict.fromkeys(item for item in items if item))
 
 
 def read_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
-    choice = tidy(str(value or choices[0])).lower()
+    """One of the choices; the first if the value is blank."""
+    choice = tidy(str(value or "")).lower() or choices[0]
     if choice not in choices:
-        raise PipeError("bad_choice", name=name, value=value, choices=", ".join(choices))
+        raise PipeError(Say.bad_choice, name=name, value=value, choices=", ".join(choices))
     return choice
-
-
-def field_text(value: object) -> str:
-    """In JSON, a valve's comma-separated text may also be written as a list or an object."""
-    if isinstance(value, dict):
-        return "\n".join(f"{key}={item}" for key, item in value.items())
-    return "\n".join(map(str, value)) if isinstance(value, list) else str(value or "")
-
-
-def build_endpoint(fields: Json, name: str = "", *, is_users_own: bool = False) -> Endpoint:
-    def label(key: str) -> str:
-        return f"BYOK_ENDPOINTS ({name}: {key})" if name else f"BYOK_{key.upper()}"
-
-    text = {key: field_text(fields.get(key)) for key in ENDPOINT_FIELDS}
-    dialect = read_choice(label("type"), text["type"], ("openai", "anthropic", "azure"))
-    wire = read_choice(label("wire_api"), text["wire_api"], ("completions", "responses"))
-    root = read_base_url(label("base_url"), text["base_url"])
-    if dialect == "anthropic":
-        root = root.with_path(root.path.rstrip("/").removesuffix("/v1") + "/v1", keep_query=True)
-    if dialect == "azure":
-        root = root.with_path(re.sub(r"/openai(/.*)?$", "", root.path), keep_query=True)
-
-    headers = {}
-    if token := read_secret(label("bearer_token"), text["bearer_token"]):
-        headers["authorization"] = f"Bearer {token}"
-    elif key := read_secret(label("api_key"), text["api_key"]):
-        header = {"anthropic": "x-api-key", "azure": "api-key"}.get(dialect)
-        headers[header or "authorization"] = key if header else f"Bearer {key}"
-    extra = read_pairs(label("headers"), fields.get("headers") or {})
-    return Endpoint(
-        name=name,
-        dialect=dialect,
-        wire="anthropic" if dialect == "anthropic" else wire,
-        root=root,
-        headers=headers | {header.lower(): value for header, value in extra.items()},
-        models=read_list(text["models"]),
-        windows=read_windows(label("context_window"), text["context_window"]),
-        azure_api_version=tidy(text["azure_api_version"]) or root.query.get("api-version", ""),
-        compaction=read_switch(label("infinite_session"), fields.get("infinite_session")),
-        is_users_own=is_users_own,
-    )
-
-
-def filled_fields(valves: AdminValves | PersonalValves) -> Json:
-    values = {key: getattr(valves, f"BYOK_{key.upper()}") for key in ENDPOINT_FIELDS}
-    return {key: value for key, value in values.items() if tidy(value)}
-
-
-def main_endpoint(admin: AdminValves, user: PersonalValves) -> Endpoint | None:
-    """The admin's endpoint as this user's valves change it. Credentials are never mixed."""
-    shared, own = filled_fields(admin), filled_fields(user)
-    dialect = {key: (shared | own).get(key) for key in ("type", "wire_api")}
-    if "base_url" in own:
-        personal = build_endpoint(own | dialect, is_users_own=True)
-        if "base_url" not in shared or personal.root != build_endpoint(shared).root:
-            if not admin.ALLOW_USER_ENDPOINTS:
-                raise PipeError("user_endpoints_off")
-            return personal
-    if "base_url" not in shared:
-        return None
-    if own.keys() & {"api_key", "bearer_token"}:
-        kept = shared.keys() & {"base_url", "context_window", "azure_api_version"}
-        return build_endpoint({key: shared[key] for key in kept} | own | dialect, is_users_own=True)
-    return build_endpoint(shared | dialect)
-
-
-def named_endpoint_fields(admin: AdminValves) -> dict[str, Json]:
-    """Unbuilt, so that a mistake in one endpoint leaves the others working."""
-    listed = read_json("BYOK_ENDPOINTS", admin.BYOK_ENDPOINTS) if tidy(admin.BYOK_ENDPOINTS) else []
-    named: dict[str, Json] = {}
-    for entry in listed if isinstance(listed, list) else [listed]:
-        pairs = entry.items() if isinstance(entry, dict) else ()
-        fields = {key.strip().lower().removeprefix("byok_"): value for key, value in pairs}
-        name = tidy(str(fields.pop("name", None) or "")).lower()
-        if not re.fullmatch(r"[\w .-]+", name) or name in named:
-            raise PipeError("bad_endpoint_name")
-        if unknown := fields.keys() - {*ENDPOINT_FIELDS, "infinite_session"}:
-            choices = ", ".join(("name", *ENDPOINT_FIELDS, "infinite_session"))
-            raise PipeError(
-                "bad_choice", name="BYOK_ENDPOINTS", value=min(unknown), choices=choices
-            )
-        named[name] = fields
-    return named
-
-
-# ==================================================================================================
-# Host: Open WebUI's data folder, models, chats and files. Imported only when it is there.
-# ==================================================================================================
-
-OLDEST_HOST = (0, 10, 2)
-
-
-def host_env() -> Any:
-    """The host's settings module; None when the pipe runs as a plain library."""
-    return sys.modules.get("open_webui.env")
-
-
-def host_is_at_least(*version: int) -> bool:
-    numbers = re.findall(r"\d+", host_env().VERSION) if host_env() else []
-    return tuple(map(int, numbers)) >= version
-
-
-def require_recent_host() -> None:
-    if host_env() and not host_is_at_least(*OLDEST_HOST):
-        needed = ".".join(map(str, OLDEST_HOST))
-        raise PipeError("old_host", found=host_env().VERSION, needed=needed)
-
-
-def host_unloaded(pipe: object) -> bool:
-    """The host has no unload hook, but saving or deleting a function drops it from its cache."""
-    main = sys.modules.get("open_webui.main")
-    return main is not None and pipe not in main.app.state.FUNCTIONS.values()
-
-
-def host_data_dir() -> Path:
-    if host_env():
-        return Path(host_env().DATA_DIR)
-    return Path(os.environ.get("DATA_DIR") or Path.home() / ".copilot-sdk-pipe").absolute()
-
-
-def host_private_paths() -> list[Path]:
-    """Where the host keeps secrets and user data, besides its environment."""
-    paths = [host_data_dir(), Path.cwd() / ".webui_secret_key", Path.cwd() / ".env"]
-    return [*paths, Path(host_env().BASE_DIR) / ".env"] if host_env() else paths
-
-
-def host_tls() -> ssl.SSLContext | bool:
-    return host_env().AIOHTTP_CLIENT_SESSION_SSL if host_env() else True
-
-
-async def host_user(request: ChatRequest) -> Any:
-    from open_webui.models.users import Users
-
-    return await Users.get_user_by_id(request.user_id)
-
-
-@dataclass(frozen=True)
-class WorkspaceModel:
-    parameters: Json
-    by_admin: bool
-
-
-async def host_workspace_model(request: ChatRequest) -> WorkspaceModel | None:
-    """The stored row. The request's own parameters are no evidence: any user can set them."""
-    from open_webui.models.models import Models
-    from open_webui.models.users import Users
-
-    chosen = request.metadata.get("model_id") or (request.metadata.get("model") or {}).get("id")
-    for model_id in filter(None, (chosen, request.body["model"])):
-        row = await Models.get_model_by_id(model_id)
-        if row and request.body["model"] in (row.id, row.base_model_id):
-            owner = await Users.get_user_by_id(row.user_id)
-            parameters = row.params.model_dump()
-            parameters.update(parameters.pop("custom_params", None) or {})
-            return WorkspaceModel(parameters, bool(owner and owner.role == "admin"))
-    return None
-
-
-async def host_base_model_ids() -> set[str]:
-    """Our model ids that workspace models are built on."""
-    if not host_env():
-        return set()
-    from open_webui.models.models import Models
-
-    ours = re.sub(r"^function_|_[0-9a-f]{32}$", "", __name__) + "."
-    bases = (row.base_model_id or "" for row in await Models.get_all_models())
-    return {base.removeprefix(ours) for base in bases if base.startswith(ours)}
-
-
-async def host_lost_chat(chat_id: str) -> bool:
-    if not host_env():
-        return False
-    from open_webui.models.chats import Chats
-
-    # Unlike get_chat_by_id, this raises when the database fails instead of answering None.
-    return await Chats.get_chat_title_by_id(chat_id) is None
-
-
-async def host_save_tasks(request: ChatRequest, tasks: list[Json]) -> None:
-    if host_env() and request.is_saved:
-        from open_webui.models.chats import Chats
-
-        await Chats.update_chat_tasks_by_id(request.chat_id, tasks)
-
-
-async def host_save_usage(request: ChatRequest, usage: Json) -> None:
-    """For a stopped reply, whose last chunk the host no longer reads."""
-    if host_env() and request.is_saved and request.is_displayed:
-        from open_webui.models.chats import Chats
-
-        place = (request.chat_id, request.metadata["message_id"])
-        await Chats.upsert_message_to_chat_by_id_and_message_id(*place, {"usage": usage})
-
-
-async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | None:
-    """The name and local path of an upload, if this user may read it."""
-    from open_webui.models.files import Files
-    from open_webui.storage.provider import Storage
-    from open_webui.utils.access_control.files import has_access_to_file
-
-    file = await Files.get_file_by_id(file_id)
-    if not file or not file.path:
-        return None
-    if not (
-        file.user_id == request.user_id
-        or request.is_admin
-        or await has_access_to_file(file_id, "read", await host_user(request))
-    ):
-        return None
-    path = await asyncio.to_thread(Storage.get_file, file.path)
-    return (file.meta or {}).get("name") or file.filename, Path(path)
-
-
-async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
-    from fastapi import UploadFile
-    from open_webui.models.chats import Chats
-    from open_webui.routers.files import upload_file_handler
-    from starlette.datastructures import Headers
-
-    kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
-    upload = UploadFile(content, filename=name, headers=Headers({"content-type": kind}))
-    stored = await upload_file_handler(
-        request.http, file=upload, metadata={}, process=False, user=await host_user(request)
-    )
-    if request.is_saved and request.is_displayed:
-        message_id = request.metadata["message_id"]
-        await Chats.insert_chat_files(request.chat_id, message_id, [stored.id], request.user_id)
-    return str(stored.id)
-
-
-async def host_tool_result(
-    request: ChatRequest, name: str, tool: Json, result: object
-) -> tuple[str, list[Json], list[str]]:
-    """A tool's result as text, files and embeds."""
-    from open_webui.utils.middleware import process_tool_result
-
-    kind, in_browser, user = tool.get("type", ""), tool.get("direct"), await host_user(request)
-    text, files, embeds = await process_tool_result(
-        request.http, name, result, kind, bool(in_browser), request.metadata, user
-    )
-    return text or "", files, embeds
-
-
-# ==================================================================================================
-# Settings: the one place where the admin's, the workspace model's and the user's are merged.
-# ==================================================================================================
-
-STATE_VERSION = 1
-UPSTREAM_DATA_DIR = "/app/backend/data"
 
 
 def parameter_name(key: str) -> str:
     return tidy(key).lower().replace("-", "_").replace(" ", "_")
 
 
-def folder_valve(value: str, default: str) -> Path:
-    """Upstream stored its Docker paths as values, also on hosts that are not in Docker."""
-    text = value.strip().rstrip("/")
-    if text in ("", f"{UPSTREAM_DATA_DIR}/{default}"):
-        text = default
-    return host_data_dir() / Path(text).expanduser()
+def read_switch(name: str, value: object) -> bool | None:
+    """None means inherit."""
+    word = tidy(str(value)).lower()
+    if value is None or word in ("", "inherit"):
+        return None
+    if word not in SWITCH_WORDS:
+        raise PipeError(Say.bad_choice, name=name, value=value, choices="on, off, inherit")
+    return SWITCH_WORDS[word]
+
+
+def read_windows(name: str, text: str) -> dict[str, int]:
+    """`32k`, or `model=size` pairs. The key "" holds the size for every other model."""
+    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
+    windows: dict[str, int] = {}
+    for item in read_list(ungrouped):
+        cut = max(item.rfind("="), item.rfind(":"))
+        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].strip().lower()
+        found = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) *([km]?)", written)
+        size = int(float(found[1]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[2]]) if found else 0
+        if size < SMALLEST_WINDOW or "=" in model or windows.setdefault(model, size) != size:
+            raise PipeError(Say.bad_window, name=name, value=item[:200])
+    return windows
+
+
+def read_json(name: str, text: str) -> object:
+    try:
+        return json.loads(text.strip().lstrip("\ufeff"))
+    except json.JSONDecodeError as error:
+        # The text may hold a secret, so name only the place.
+        raise PipeError(Say.bad_json, name=name, line=error.lineno, column=error.colno) from None
+    except (ValueError, RecursionError):  # a number or a nesting beyond what Python reads
+        raise PipeError(Say.bad_json, name=name, line=1, column=1) from None
+
+
+def read_pairs(name: str, value: object) -> dict[str, str]:
+    """A JSON object of names and plain values."""
+    if isinstance(value, str):
+        value = read_json(name, value) if tidy(value) else {}
+    if not isinstance(value, dict) or not all(
+        re.fullmatch(r"[\w-]+", key.strip(), re.ASCII)
+        and isinstance(item, str | int | float)
+        and str(item).strip().isprintable()
+        for key, item in value.items()
+    ):
+        raise PipeError(Say.bad_pairs, name=name)
+    return {key.strip(): str(item).strip() for key, item in value.items()}
+
+
+def read_secret(name: str, text: str) -> str:
+    secret = re.sub(r"(?i)^bearer\s+", "", tidy(text).strip("\"'").strip())
+    if not (secret.isascii() and secret.isprintable()):
+        raise PipeError(Say.bad_secret, name=name)
+    return secret
+
+
+def read_base_url(name: str, text: str) -> URL:
+    """The endpoint's root, also when the address of one of its routes was pasted."""
+    try:
+        url = URL(tidy(text).strip("\"'"))
+    except ValueError:
+        raise PipeError(Say.bad_url, name=name) from None
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+        raise PipeError(Say.bad_url, name=name)
+    root = re.sub(r"/(chat/completions|responses|messages|models)$", "", url.path.rstrip("/"))
+    return url.with_path(root).with_query(url.query)
+
+
+# ==================================================================================================
+# config/endpoint_entries.py
+# An endpoint as it was typed: in the `BYOK_*` valves, or as an entry of `BYOK_ENDPOINTS`.
+# ==================================================================================================
+
+
+class EndpointEntry(BaseModel, extra="forbid", frozen=True):
+    name: str = ""
+    type: str = ""
+    wire_api: str = ""
+    base_url: str = ""
+    api_key: str = ""
+    bearer_token: str = ""
+    headers: Any = ""
+    models: str = ""
+    context_window: str = ""
+    azure_api_version: str = ""
+    infinite_session: Any = None
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        """In JSON, a valve's comma-separated text may also be written as a list or an object."""
+        if cls.model_fields[info.field_name or ""].annotation is not str:
+            return value
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
+        text = "\n".join(map(str, value)) if isinstance(value, list) else str(value or "")
+        return text if tidy(text).strip("\"' ") else ""
+
+    @classmethod
+    def from_valves(cls, valves: AdminValves | PersonalValves) -> EndpointEntry:
+        prefixed = {name: f"BYOK_{name.upper()}" for name in cls.model_fields}
+        return cls(**{n: getattr(valves, v) for n, v in prefixed.items() if hasattr(valves, v)})
+
+    def label(self, key: str) -> str:
+        """The place where one of its fields was typed."""
+        return f"BYOK_ENDPOINTS ({self.name}: {key})" if self.name else f"BYOK_{key.upper()}"
+
+    @property
+    def has_key(self) -> bool:
+        return any(
+            read_secret(self.label(k), getattr(self, k)) for k in ("bearer_token", "api_key")
+        )
+
+
+def read_entry(name: str, fields: Json) -> EndpointEntry | PipeError:
+    try:
+        return EndpointEntry(**fields | {"name": name})
+    except ValidationError as error:
+        place, unknown = f"BYOK_ENDPOINTS ({name})", error.errors()[0]["loc"][0]
+        choices = ", ".join(EndpointEntry.model_fields)
+        return PipeError(Say.bad_field, name=place, value=unknown, choices=choices)
+
+
+def read_named_entries(text: str) -> dict[str, EndpointEntry | PipeError]:
+    """By name. An entry with a mistake holds its error, so that the others keep working."""
+    try:
+        listed = read_json("BYOK_ENDPOINTS", text) if tidy(text) else []
+    except PipeError as failure:
+        return {"BYOK_ENDPOINTS": failure}
+    entries: dict[str, EndpointEntry | PipeError] = {}
+    for number, given in enumerate(listed if isinstance(listed, list) else [listed], 1):
+        fields = {parameter_name(k).removeprefix("byok_"): v for k, v in as_object(given).items()}
+        name = tidy(str(fields.get("name") or "")).lower()
+        if re.fullmatch(r"[\w .-]+", name) and name not in entries:
+            entries[name] = read_entry(name, fields)
+        else:
+            entries[f"BYOK_ENDPOINTS #{number}"] = PipeError(Say.bad_endpoint_name, number=number)
+    return entries
+
+
+# ==================================================================================================
+# config/settings.py
+# The one place where the admin's, the workspace model's and the user's settings are merged.
+# ==================================================================================================
+
+STATE_VERSION = 1
+UPSTREAM_DATA_DIR = "/app/backend/data"
+MAX_USER_VALVE = 20_000  # characters
+ToolSwitch = Literal[
+    "ENABLE_AGENT_TOOLS",
+    "ENABLE_OPENWEBUI_TOOLS",
+    "ENABLE_OPENAPI_SERVER",
+    "ENABLE_MCP_SERVER",
+    "ENABLE_OPENWEBUI_SKILLS",
+]
+
+
+@dataclass(frozen=True)
+class WorkspaceModel:
+    """A model's row in the host."""
+
+    parameters: Json
+    by_admin: bool
 
 
 @dataclass(frozen=True, repr=False)
 class Settings:
     admin: AdminValves
+    data_dir: Path
     user: PersonalValves = field(default_factory=PersonalValves)
     workspace_model: WorkspaceModel | None = None
 
-    @property
-    def github_token(self) -> str:
-        own = read_secret("GH_TOKEN", self.user.GH_TOKEN)
-        return own or read_secret("GH_TOKEN", self.admin.GH_TOKEN)
+    def __post_init__(self) -> None:
+        for name, value in self.user:
+            if isinstance(value, str) and len(value) > MAX_USER_VALVE:
+                raise PipeError(Say.valve_too_long, name=name, limit=MAX_USER_VALVE)
 
     @property
-    def has_own_github_token(self) -> bool:
-        return bool(tidy(self.user.GH_TOKEN))
+    def shared(self) -> Settings:
+        """The admin's settings alone."""
+        return Settings(self.admin, self.data_dir)
+
+    @cached_property
+    def named_entries(self) -> dict[str, EndpointEntry | PipeError]:
+        return read_named_entries(self.admin.BYOK_ENDPOINTS)
 
     @property
     def max_multiplier(self) -> float:
         ceilings = (self.admin.MAX_MULTIPLIER, self.user.MAX_MULTIPLIER)
         return min(ceiling for ceiling in ceilings if ceiling is not None)
 
-    @property
+    @cached_property
     def excluded_keywords(self) -> tuple[str, ...]:
         return read_list(f"{self.admin.EXCLUDE_KEYWORDS},{self.user.EXCLUDE_KEYWORDS}".lower())
 
@@ -1219,8 +1448,12 @@ class Settings:
         return self.admin.DEBUG or self.user.DEBUG
 
     @property
+    def timeout(self) -> int | None:
+        return self.admin.TIMEOUT if self.admin.TIMEOUT > 0 else None
+
+    @cached_property
     def pipe_dir(self) -> Path:
-        return folder_valve(self.admin.COPILOTSDK_CONFIG_DIR, ".copilot") / "pipe"
+        return self._folder(self.admin.COPILOTSDK_CONFIG_DIR, ".copilot") / "pipe"
 
     @property
     def state_dir(self) -> Path:
@@ -1229,89 +1462,1823 @@ class Settings:
     @property
     def skills_dir(self) -> Path:
         default = "cache/copilot-openwebui-skills"
-        return folder_valve(self.admin.OPENWEBUI_SKILLS_SHARED_DIR, default) / "shared"
+        return self._folder(self.admin.OPENWEBUI_SKILLS_SHARED_DIR, default) / "shared"
 
-    def allows(self, switch: str) -> bool:
+    def allows(self, switch: ToolSwitch) -> bool:
         """A user can narrow an ENABLE_* valve, not widen it."""
         return bool(getattr(self.admin, switch) and getattr(self.user, switch))
 
-    def endpoint(self, name: str) -> Endpoint | None:
-        if not name:
-            return main_endpoint(self.admin, self.user)
-        fields = named_endpoint_fields(self.admin).get(name)
-        return None if fields is None else build_endpoint(fields, name)
-
-
-async def load_settings(admin: AdminValves, request: ChatRequest) -> Settings:
-    # The host copies a workspace model's parameters into the body, so most chats need no query.
-    overridden = any(parameter_name(key).startswith("infinite_session") for key in request.body)
-    return Settings(
-        admin,
-        request.user.get("valves") or PersonalValves(),
-        await host_workspace_model(request) if overridden and host_env() else None,
-    )
+    def _folder(self, value: str, default: str) -> Path:
+        """Upstream stored its Docker paths as values, also on hosts that are not in Docker."""
+        text = value.strip().rstrip("/")
+        if text in ("", f"{UPSTREAM_DATA_DIR}/{default}"):
+            text = default
+        return self.data_dir / Path(text).expanduser()
 
 
 # ==================================================================================================
-# Route: what a model id means. The id alone decides between Copilot and an endpoint.
+# providers/sources.py
+# Sources of models: where a request goes, with which credential, and so who pays.
 # ==================================================================================================
 
-OFFICIAL_PREFIXES = ("github_copilot_sdk-", "copilotsdk-", "copilot - ", "copilot-")
-PLACEHOLDER_IDS = ("no_credentials", "warming_up", "none", "own_model")
-NAMED_ID = re.compile(r"byok:([^/]*)/(.+)")
-EFFORT_ORDER = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-OUTPUT_RESERVE = 8_192
+WireName = Literal["completions", "responses", "anthropic", "ollama"]
+WIRE_PATHS: dict[WireName, str] = {
+    "completions": "chat/completions",
+    "responses": "responses",
+    "anthropic": "messages",
+    "ollama": "api/chat",
+}
 
 
-def prompt_limit(window: int) -> int:
-    """The part of a window that the chat may fill; the rest is room for the answer."""
-    return window - min(OUTPUT_RESERVE, window // 4)
+class Payer(Enum):
+    """The owner of the credential that is sent. It is set only where the credential is chosen."""
+
+    ADMIN = "admin"
+    USER = "user"
 
 
 @dataclass(frozen=True)
-class Model:
+class CopilotAccount:
+    token: str = field(repr=False)
+    payer: Payer
+    label = "GitHub Copilot"
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self.token]
+
+    @property
+    def identity(self) -> str:
+        return digest_of(self.token)
+
+
+@dataclass(frozen=True)
+class HostConnection:
+    """Which of Open WebUI's own connections an endpoint stands for."""
+
+    kind: Literal["openai", "ollama"]
+    index: int
+    prefix: str  # what the host puts before its models' ids
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str  # blank for the one that the single-endpoint valves describe
+    dialect: str
+    wire: WireName
+    root: URL = field(repr=False)
+    headers: dict[str, str] = field(repr=False)  # the credential, and templates yet to be filled
+    payer: Payer
+    models: tuple[str, ...] = ()
+    windows: dict[str, int] = field(default_factory=dict)
+    azure_api_version: str = ""
+    compaction: bool | None = None
+    is_at_users_address: bool = False
+    connection: HostConnection | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.root.host_port_subcomponent or ""
+
+    @property
+    def secrets(self) -> list[str]:
+        return header_secrets(self.headers) + list(self.root.query.values())
+
+    @property
+    def identity(self) -> str:
+        """Differs between credentials, so that nothing learnt or listed with one serves another."""
+        return digest_of(self.dialect, self.wire, str(self.root), self.headers)
+
+    def url(self, path: str) -> URL:
+        return self.root.joinpath(path, encoded=True).with_query(self.root.query)
+
+    def inference_url(self, model: str, wire: WireName) -> URL:
+        path = WIRE_PATHS[wire]
+        if self.dialect != "azure":
+            return self.url(path)
+        if not self.azure_api_version:
+            return self.url(f"openai/v1/{path}").without_query_params("api-version")
+        if wire == "completions":
+            path = f"deployments/{quote(model, safe='')}/{path}"
+        return self.url(f"openai/{path}").update_query({"api-version": self.azure_api_version})
+
+
+Source = CopilotAccount | Endpoint
+
+
+def header_secrets(headers: dict[str, str]) -> list[str]:
+    return [value.removeprefix("Bearer ") for value in headers.values()]
+
+
+# ==================================================================================================
+# providers/profiles.py
+# A model's abilities and quirks, as data.
+#
+# They come from the table here, then the model list, then what the endpoint has refused.
+# ==================================================================================================
+
+EFFORT_ORDER = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+class Profile(BaseModel, frozen=True):
+    wire: WireName | None = None  # the route that it needs, if not its endpoint's
+    window: int | None = None
+    output_limit: int | None = None
+    sees_images: bool = True
+    calls_tools: bool = True
+    streams: bool = True
+    reasons: bool | None = None
+    efforts: tuple[str, ...] | None = None  # None: any that is asked for is sent
+    adaptive_thinking: bool = False
+    tools_need_no_effort: bool = False
+    limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    call_ids: Literal["plain", "nine_characters", "verbatim"] = "plain"
+    has_system_role: bool = True
+    answers_every_result: bool = False  # no user message may follow a tool's result
+    needs_reasoning: bool = False
+    needs_signature: bool = False
+    cuts_prompts: bool = False  # it answers from part of a prompt that is too long
+    refused_fields: tuple[str, ...] = ()
+
+    def changed(self, changes: Json) -> Profile:
+        return Profile.model_validate({**dict(self), **changes}) if changes else self
+
+    def effort(self, wanted: str | None) -> str | None:
+        """The deepest supported level that is not above the wanted one, else the lightest."""
+        if self.efforts is None or not wanted:
+            return wanted
+        supported = [level for level in EFFORT_ORDER if level in self.efforts]
+        if not supported or wanted not in EFFORT_ORDER:
+            return None
+        within = EFFORT_ORDER[: EFFORT_ORDER.index(wanted) + 1]
+        return next((level for level in reversed(supported) if level in within), supported[0])
+
+
+NO_SAMPLING = ("temperature", "top_p", "top_k")
+# Each pattern is tried on the model's name without its owner. A later row overrides an earlier.
+# A row only saves a refused request: `corrections` learns the same from the endpoint's answer.
+KNOWN_MODELS: tuple[tuple[str, Json], ...] = (
+    (r"(chat)?gpt-[34]", {"reasons": False}),
+    (r"o\d|gpt-[5-9]", {"reasons": True, "limit_field": "max_completion_tokens"}),
+    (r"gpt-[\d.]+-chat", {"reasons": False}),
+    (r"claude-3-7|claude-(sonnet|opus|haiku)-[4-9]", {"output_limit": 32_000}),
+    (r"claude-(sonnet|opus)-(4[.-][6-9]|[5-9])(?!\d)", {"adaptive_thinking": True}),
+    (r"claude-(opus-4[.-][7-9]|(sonnet|opus)-[5-9])(?!\d)", {"refused_fields": NO_SAMPLING}),
+    (
+        r"(open-)?(mi[sxn]|code|dev|magi|pix)[a-z]*tral",
+        {"call_ids": "nine_characters", "answers_every_result": True},
+    ),
+    (r"kimi", {"call_ids": "verbatim"}),
+    (r"deepseek-(reasoner|v4)", {"needs_reasoning": True}),
+)
+
+
+def known_profile(model: str) -> Profile:
+    name = model.lower().rpartition("/")[2][:100]
+    changes: Json = {}
+    for pattern, row in KNOWN_MODELS:
+        changes |= row if re.match(pattern, name) else {}
+    return Profile().changed(changes)
+
+
+# ==================================================================================================
+# providers/routes.py
+# A route: one model at one source.
+# ==================================================================================================
+
+OUTPUT_RESERVE = 8_192
+ASSUMED_WINDOW = 128_000
+
+
+class Model(BaseModel, frozen=True):
+    """What a source lists of a model."""
+
     id: str
     name: str = ""
-    window: int | None = None
+    abilities: Json = {}  # fields of `Profile`
     multiplier: float | None = None
-    token_prices: Json = field(default_factory=dict)
-    efforts: tuple[str, ...] = ()
-    sees_images: bool = True
-    runtime_id: str = ""  # what the runtime must be asked for
+    token_prices: Json = {}
 
 
 @dataclass(frozen=True)
 class Route:
     model: Model
-    endpoint: Endpoint | None  # None for an official model
-    is_users_own: bool
-    github_token: str = field(default="", repr=False)
+    source: Source
+    profile: Profile
+
+    @classmethod
+    def to(cls, model: Model, source: Source) -> Route:
+        profile = known_profile(model.id).changed(model.abilities)
+        windows = source.windows if isinstance(source, Endpoint) else {}
+        if window := windows.get(model.id.lower()) or windows.get(""):
+            profile = profile.changed({"window": window})
+        return cls(model, source, profile)
+
+    def changed(self, changes: Json) -> Route:
+        return replace(self, profile=self.profile.changed(changes))
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        return self.source if isinstance(self.source, Endpoint) else None
 
     @property
     def is_byok_model(self) -> bool:
         return self.endpoint is not None
 
     @property
-    def label(self) -> str:
-        return self.endpoint.label if self.endpoint else "GitHub Copilot"
+    def payer(self) -> Payer:
+        return self.source.payer
 
     @property
-    def secrets(self) -> list[str]:
-        return self.endpoint.secrets if self.endpoint else [self.github_token]
+    def wire(self) -> WireName:
+        return self.profile.wire or (self.endpoint.wire if self.endpoint else "completions")
+
+    @cached_property
+    def identity(self) -> str:
+        return digest_of(self.source.identity, self.model.id)
 
     @property
-    def limit(self) -> int | None:
-        """Copilot lists a prompt limit; other endpoints list the whole window."""
-        window = self.model.window
-        return prompt_limit(window) if window and self.is_byok_model else window
+    def window(self) -> int:
+        return self.profile.window or ASSUMED_WINDOW
 
-    def effort(self, wanted: str) -> str | None:
-        """The deepest supported level that is not above the wanted one, else the lightest."""
-        supported = [level for level in EFFORT_ORDER if level in self.model.efforts]
-        if not supported or wanted not in EFFORT_ORDER:
-            return None
-        within = EFFORT_ORDER[: EFFORT_ORDER.index(wanted) + 1]
-        return next((level for level in reversed(supported) if level in within), supported[0])
+    @property
+    def limit(self) -> int:
+        """The tokens that a chat may fill. Copilot lists that; others list the whole window."""
+        return prompt_limit(self.window) if self.is_byok_model else self.window
+
+
+def prompt_limit(window: int) -> int:
+    """A window less the room for the answer."""
+    return window - min(OUTPUT_RESERVE, window // 4)
+
+
+# ==================================================================================================
+# providers/copilot_models.py
+# Reading Copilot's model list.
+# ==================================================================================================
+
+COPILOT_WIRES: dict[str, WireName] = {
+    "/v1/messages": "anthropic",
+    "/responses": "responses",
+    "/chat/completions": "completions",
+}
+
+
+def official_model(entry: Json) -> Model | None:
+    capabilities, billing = as_object(entry.get("capabilities")), as_object(entry.get("billing"))
+    supports, limits = (
+        as_object(capabilities.get("supports")),
+        as_object(capabilities.get("limits")),
+    )
+    if (
+        entry.get("model_picker_enabled") is False
+        or entry["id"] == "auto"
+        or capabilities.get("type", "chat") != "chat"
+        or as_object(entry.get("policy")).get("state") == "disabled"
+    ):
+        return None
+    prices = as_object(billing.get("token_prices"))
+    routes = entry.get("supported_endpoints") or ()
+    abilities = {
+        "wire": next((wire for path, wire in COPILOT_WIRES.items() if path in routes), None),
+        # A longer prompt than the default tier's is billed at a dearer one.
+        "window": as_object(prices.get("default")).get("max_prompt_tokens")
+        or limits.get("max_prompt_tokens")
+        or limits.get("max_context_window_tokens"),
+        "output_limit": limits.get("max_output_tokens"),
+        "efforts": supports.get("reasoning_effort") or [],
+        "sees_images": bool(supports.get("vision")),
+        "calls_tools": supports.get("tool_calls") is not False,
+    }
+    return Model(
+        id=entry["id"],
+        name=entry.get("name") or "",
+        abilities=abilities,
+        multiplier=billing.get("multiplier"),
+        token_prices=prices,
+    )
+
+
+def official_label(model: Model) -> str:
+    name = f"copilotsdk-{model.id}"
+    if model.multiplier is not None:
+        return f"{name} ({model.multiplier}x)" if model.multiplier else f"🔥 {name} (0x)"
+    prices = model.token_prices.get("default") or {}
+    if not {"input_price", "output_price"} <= prices.keys():
+        return f"{name} (price not listed)"
+    batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")
+    return f"{name} ({prices['input_price']:g} in, {prices['output_price']:g} out per {batch})"
+
+
+def is_official_label(name: str, model_id: str) -> bool:
+    """Whether the name is one that `official_label` gave this model, at whatever price."""
+    price = r"([\d.]+x|price not listed|\S+ in, \S+ out per \S+)"
+    return bool(re.fullmatch(rf"(🔥 )?copilotsdk-{re.escape(model_id)} \({price}\)", name))
+
+
+# ==================================================================================================
+# providers/parameters.py
+# The chat's parameters: all that the host would send to its own connection, and none of ours.
+# ==================================================================================================
+
+REQUEST_FIELDS = (
+    *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
+    *("n", "metadata", "params", "features", "files", "copilot_files"),
+)
+TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
+OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
+# With these, OpenRouter and LiteLLM would run other models than BYOK_MODELS allows.
+MODEL_CHOOSERS = ("models", "fallbacks")
+
+
+def is_gate_parameter(key: str) -> bool:
+    return parameter_name(key).startswith("infinite_session")
+
+
+def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
+    withheld = REQUEST_FIELDS + (MODEL_CHOOSERS if route.endpoint and route.endpoint.models else ())
+    parameters = {
+        name: value
+        for name, value in body.items()
+        if name not in withheld and not is_gate_parameter(name) and value not in (None, "", [])
+    }
+    if isinstance(parameters.get("stop"), str):
+        parameters["stop"] = [parameters["stop"]]
+    if "reasoning_effort" in parameters:
+        parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
+    if route.is_byok_model:
+        return parameters
+    asked = {name: parameters[name] for name in OFFICIAL_PARAMETERS if name in parameters}
+    return {"reasoning_effort": default_effort, **asked}
+
+
+def asked_output_limit(parameters: Json) -> int:
+    return as_count(parameters.get("max_completion_tokens") or parameters.get("max_tokens"))
+
+
+# ==================================================================================================
+# providers/refusals.py
+# What a provider's error means. It reads the same as a status, a 200 body or an event.
+# ==================================================================================================
+
+ERROR_BYTES = 65_536
+LONGEST_WORDS = 600
+JUDGED_CHARACTERS = 4_000
+ERROR_STATUSES = {
+    "overloaded": 529,
+    "unavailable": 503,
+    "server_error": 500,
+    "api_error": 500,
+    "internal": 500,
+    "timeout": 504,
+    "rate_limit": 429,
+    "resource_exhausted": 429,
+    "authentication": 401,
+    "api_key": 401,
+    "permission": 403,
+    "not_found": 404,
+    "too_large": 413,
+}
+NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|balance|credit|funds)|credit balance|no credit|out of credits|"
+    r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded",
+    re.I,
+)
+RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
+TOO_LONG = re.compile(
+    r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
+    r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
+    r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
+    r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)|"
+    r"too many images|at most [1-9]\d? image|request (entity )?too large",
+    re.I,
+)
+STATED_WINDOW = re.compile(
+    r"(?:length is(?: only)?|length of|limit of|context size \(|allowed \(|\d(?: tokens)? > |"
+    r"at most) ?(\d{4,9})\b",
+    re.I,
+)
+STATED_SIZE = re.compile(
+    r"(\d{1,9}) in the messages|(?:request|prompt) (?:has|contains) (\d{1,9}) (?:input )?tok|"
+    r"context limit: (\d{1,9}) \+|(?:resulted in|too long:|request \(|count \(|count of) ?(\d{1,9})"
+)
+
+
+class Refusal(Exception):
+    """A provider's error, not yet judged."""
+
+    def __init__(self, status: int, text: str, retry_after: int | None = None) -> None:
+        super().__init__(status)
+        self.status, self.retry_after = status, retry_after
+        self.words = provider_words(text)
+        self.evidence = f"{self.words} {text[:JUDGED_CHARACTERS]}"  # with the error's code and type
+
+    @classmethod
+    def in_reply(cls, error: object) -> Refusal:
+        """An error that came with status 200, given the status that it would have had."""
+        fields = as_object(error)
+        numbers = (as_count(fields.get(key)) for key in ("code", "status", "status_code"))
+        names = " ".join(as_text(fields.get(key)) for key in ("code", "type", "status")).lower()
+        by_name = next((status for name, status in ERROR_STATUSES.items() if name in names), 400)
+        status = next((number for number in numbers if 400 <= number < 600), by_name)
+        return cls(status, dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace"))
+
+    @property
+    def kind(self) -> Say:
+        if self.status == 402 or NO_CREDIT.search(self.evidence):
+            return Say.refused_quota
+        if self.status == 429 or RATE_LIMITED.search(self.evidence):
+            return Say.refused_rate
+        if self.status in (401, 403):
+            return Say.refused_key
+        if self.status == 413 or (self.status <= 500 and TOO_LONG.search(self.evidence)):
+            window, size = self.stated_sizes
+            fits = window and size and size <= prompt_limit(window)
+            asks_much = re.search(r"max_(\w+_)?tokens|in the completion", self.words)
+            return Say.refused_output if fits and asks_much else Say.too_long
+        if self.status in (404, 405) or self.status < 400:
+            return Say.refused_address
+        return (
+            Say.refused_other if self.status == 408 or self.status >= 500 else Say.refused_request
+        )
+
+    @property
+    def stated_sizes(self) -> tuple[int | None, int | None]:
+        """The window and the prompt's size."""
+        words = re.sub(r"(?<=\d),(?=\d{3})", "", self.words)
+        window, size = STATED_WINDOW.search(words), STATED_SIZE.search(words)
+        return int(window[1]) if window else None, int(size[size.lastindex or 0]) if size else None
+
+    @property
+    def can_pass(self) -> bool:
+        """Whether the same request may succeed a moment later."""
+        is_limited = self.kind is Say.refused_rate and self.status != 413
+        return is_limited or self.kind is Say.refused_other
+
+    def error(self, source: str, secrets: Iterable[str] = ()) -> PipeError:
+        words = redact(self.words, secrets)
+        if self.kind is Say.too_long:
+            return TooLongError(f"{source} ({self.status}): {words}", *self.stated_sizes)
+        failure = PipeError(self.kind, source=source, status=self.status, words=words)
+        return failure.with_status(self.status if self.status >= 400 else 502)
+
+
+def provider_words(text: str, depth: int = 3) -> str:
+    """The cause in plain words, from wherever the provider or a proxy before it put them."""
+    found = parse_json(text)
+    if found is None:
+        found = page_words(text) if text.lstrip().startswith("<") else text
+    while isinstance(found, dict | list) and (inner := inner_error(found)):
+        if depth and (raw := as_object(as_object(found).get("metadata")).get("raw")):
+            return provider_words(as_text(raw) or json.dumps(raw), depth - 1)
+        found = inner
+    return " ".join(well_formed(str(found)).split())[:LONGEST_WORDS]
+
+
+def inner_error(found: Json | list[Any]) -> object:
+    if isinstance(found, list):  # several findings of a validator are all worth reading
+        return found[0] if found and "error" in as_object(found[0]) else None
+    return found.get("message") or found.get("error") or found.get("detail")
+
+
+def page_words(page: str) -> str:
+    page = re.sub(r"(?i)</?(style|script)", lambda tag: tag[0].lower(), page)
+    for tag in ("style", "script"):
+        page = without_blocks(page, f"<{tag}", f"</{tag}>")
+    return html.unescape(re.sub(r"<[^<>]*>", " ", page))
+
+
+# ==================================================================================================
+# providers/corrections.py
+# Corrections: when an endpoint refuses what the pipe added or can do without, the way round it.
+# ==================================================================================================
+
+# Fields that a request is whole without. All but the first group are the pipe's own.
+ASKED_FIELDS = ("temperature", "top_p", "top_k", "reasoning_effort", "thinking", "reasoning")
+ADDED_FIELDS = (
+    *("stream_options", "include", "store", "summary", "display", "cache_control", "output_config"),
+    *("reasoning_content", "reasoning_details", "extra_content"),
+)
+FIELD_ALIASES = {
+    "include": "encrypted.content",
+    "summary": "reasoning summaries",
+    "stream_options": "include_usage",
+    "reasoning_effort": "support (thinking|reasoning)",
+}
+UNWANTED = (
+    r"unsupported|unknown|unrecognized|unexpected|not (be )?(support|allow|permit)|n't support|"
+    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default"
+)
+NO_IMAGES = (
+    r"image inputs? (is|are) not|(not|n't) support (image|vision|multimodal)|support image input|"
+    r"image_url is only supported|unknown variant .image_url|not a (multimodal|vision)|"
+    r"(images?|vision) (is|are) not (supported|enabled)|at most 0 image|content must be a string|"
+    r"missing data required for image input"
+)
+NO_TOOLS = (
+    r"(not|n't) support (tool|function)|support tool use|enable-auto-tool-choice|requires --jinja|"
+    r"(tools?|tool use|(tool|function).calling).? (is|are) not (supported|enabled)|"
+    r"unsupported parameter: .tools"
+)
+# What an endpoint says, and what that tells of its model.
+SYMPTOMS: tuple[tuple[str, Json], ...] = (
+    (NO_IMAGES, {"sees_images": False}),
+    (NO_TOOLS, {"calls_tools": False}),
+    (r"max_tokens.{0,200}use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
+    (r"length of 9", {"call_ids": "nine_characters", "answers_every_result": True}),
+    (r"after role .tool|must alternate|last role", {"answers_every_result": True}),
+    (r"system (role|messages?) (is |are )?not|developer instruction", {"has_system_role": False}),
+    (
+        r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c",
+        {"needs_reasoning": True},
+    ),
+    (r"missing.{0,20}thought_signature", {"needs_signature": True}),
+    (r"thinking.type.enabled.? is not supported", {"adaptive_thinking": True}),
+    (r"adaptive thinking is not|tag .adaptive", {"adaptive_thinking": False}),
+    (r"verified to stream|streaming is not supported", {"streams": False}),
+)
+STALE_TRACE = (
+    r"invalid.{0,20}signature|signature.{0,20}not valid|encrypted.content.{0,80}(verif|decrypt)"
+)
+OUTPUT_LIMIT = (
+    r"max_\w{0,11}tokens.{0,80}?(?:\d > |at most |less than or equal to .?|<= |\[1, )(\d{3,7})\b"
+)
+
+
+def says(refusal: Refusal, pattern: str) -> re.Match[str] | None:
+    return re.search(pattern, refusal.evidence, re.I)
+
+
+def names_field(refusal: Refusal, name: str) -> bool:
+    alias = FIELD_ALIASES.get(name, name)
+    return bool(says(refusal, rf"\b({name}|{alias})\b"))
+
+
+def route_corrections(refusal: Refusal, route: Route) -> Iterator[Json]:
+    may_move = route.wire == "completions" and not route.profile.tools_need_no_effort
+    if may_move and says(refusal, r"/responses|responses api"):
+        yield {"wire": "responses"}
+    was_moved = route.wire == "responses" and route.endpoint and route.endpoint.wire != route.wire
+    if was_moved and refusal.status in (404, 405):  # a gateway that lacks the route
+        yield {"wire": "completions", "tools_need_no_effort": True}
+
+
+def field_corrections(refusal: Refusal, profile: Profile, prompt: Prompt) -> Iterator[Json]:
+    effort = profile.effort(prompt.parameters.get("reasoning_effort"))
+    if effort in EFFORT_ORDER and says(
+        refusal, rf"effort.{{0,200}}\b{effort}\b|\b{effort}\b.{{0,80}}(effort|values)"
+    ):
+        yield {"efforts": [e for e in profile.efforts or EFFORT_ORDER if e != effort]}
+    if limit := says(refusal, OUTPUT_LIMIT):
+        yield {"output_limit": int(limit[1])}
+    if says(refusal, r"temperature.{0,20}top_p.{0,20}both"):
+        yield {"refused_fields": [*profile.refused_fields, "top_p"]}
+    if says(refusal, UNWANTED):
+        for name in (*ADDED_FIELDS, *ASKED_FIELDS):
+            if names_field(refusal, name):
+                yield {"refused_fields": [*profile.refused_fields, name]}
+        if names_field(refusal, "max_completion_tokens"):
+            yield {"limit_field": "max_tokens"}
+
+
+def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json]:
+    """Changes to the profile that could mend the request, the likeliest first."""
+    if refusal.kind not in (Say.refused_request, Say.refused_address, Say.refused_other):
+        return
+    yield from route_corrections(refusal, route)
+    for pattern, changes in SYMPTOMS:
+        if says(refusal, pattern) and not (prompt.needs_tools and "calls_tools" in changes):
+            yield changes
+    yield from field_corrections(refusal, route.profile, prompt)
+
+
+def prompt_correction(refusal: Refusal, prompt: Prompt) -> Prompt | None:
+    """A change that mends this request only, and so is not remembered."""
+    window, size = refusal.stated_sizes
+    if refusal.kind is Say.refused_output and window and size:
+        if not asked_output_limit(prompt.parameters):  # the limit was ours
+            return replace(prompt, parameters={**prompt.parameters, "max_tokens": window - size})
+    elif says(refusal, STALE_TRACE):
+        return replace(prompt, messages=[replace(m, trace=None) for m in prompt.messages])
+    return None
+
+
+# ==================================================================================================
+# providers/credentials.py
+# Choosing between the admin's and the user's credential. The two are never mixed.
+# ==================================================================================================
+
+
+def copilot_account(settings: Settings) -> CopilotAccount | None:
+    for valves, payer in ((settings.user, Payer.USER), (settings.admin, Payer.ADMIN)):
+        if token := read_secret("GH_TOKEN", valves.GH_TOKEN):
+            return CopilotAccount(token, payer)
+    return None
+
+
+def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint:
+    label = entry.label
+    dialect = read_choice(label("type"), entry.type, ("openai", "anthropic", "azure"))
+    route = read_choice(label("wire_api"), entry.wire_api, ("completions", "responses"))
+    wire: WireName = "responses" if route == "responses" else "completions"
+    root = read_base_url(label("base_url"), entry.base_url)
+    if dialect == "anthropic":
+        root = root.with_path(root.path.rstrip("/").removesuffix("/v1") + "/v1", keep_query=True)
+    if dialect == "azure":
+        root = root.with_path(f"{root.path}/".partition("/openai/")[0].rstrip("/"), keep_query=True)
+
+    headers = {}
+    if token := read_secret(label("bearer_token"), entry.bearer_token):
+        headers["authorization"] = f"Bearer {token}"
+    elif key := read_secret(label("api_key"), entry.api_key):
+        header = {"anthropic": "x-api-key", "azure": "api-key"}.get(dialect)
+        headers[header or "authorization"] = key if header else f"Bearer {key}"
+    extra = read_pairs(label("headers"), entry.headers or {})
+    return Endpoint(
+        name=entry.name,
+        dialect=dialect,
+        wire="anthropic" if dialect == "anthropic" else wire,
+        root=root,
+        headers=headers | {header.lower(): value for header, value in extra.items()},
+        payer=payer,
+        models=read_list(entry.models),
+        windows=read_windows(label("context_window"), entry.context_window),
+        azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
+        compaction=read_switch(label("infinite_session"), entry.infinite_session),
+    )
+
+
+def main_endpoint(settings: Settings) -> Endpoint | None:
+    """The user's own endpoint, the admin's with the user's key, or the admin's untouched."""
+    shared = EndpointEntry.from_valves(settings.admin)
+    own = EndpointEntry.from_valves(settings.user)
+    dialect = {"type": own.type or shared.type, "wire_api": own.wire_api or shared.wire_api}
+    own = own.model_copy(update=dialect)
+    if own.base_url and not is_same_address(own, shared):
+        if not settings.admin.ALLOW_USER_ENDPOINTS:
+            raise PipeError(Say.user_endpoints_off)
+        return replace(build_endpoint(own, Payer.USER), is_at_users_address=True)
+    if not shared.base_url:
+        return None
+    return with_own_key(shared, own) if own.has_key else build_endpoint(shared)
+
+
+def is_same_address(own: EndpointEntry, shared: EndpointEntry) -> bool:
+    def address(entry: EndpointEntry) -> str:
+        root = read_base_url("BYOK_BASE_URL", entry.base_url).with_query(None)
+        return str(root).rstrip("/").removesuffix("/v1")
+
+    return bool(shared.base_url) and address(own) == address(shared)
+
+
+def with_own_key(shared: EndpointEntry, own: EndpointEntry) -> Endpoint:
+    admins = build_endpoint(shared)
+    inherited = {
+        # The admin's address may carry the admin's key in its query.
+        "base_url": str(read_base_url("BYOK_BASE_URL", shared.base_url).with_query(None)),
+        "context_window": own.context_window or shared.context_window,
+        "azure_api_version": own.azure_api_version or admins.azure_api_version,
+    }
+    endpoint = build_endpoint(own.model_copy(update=inherited), Payer.USER)
+    if admins.models and not shared.has_key:  # a server that needs no key takes any
+        allowed = tuple(model for model in endpoint.models if model in admins.models)
+        return replace(endpoint, models=allowed or admins.models)
+    return endpoint
+
+
+def find_endpoint(settings: Settings, name: str) -> Endpoint | None:
+    if not name:
+        return main_endpoint(settings)
+    entries = settings.named_entries
+    entry = entries.get(name) or entries.get("BYOK_ENDPOINTS")
+    if isinstance(entry, PipeError):
+        raise entry
+    return build_endpoint(entry) if entry else None
+
+
+# ==================================================================================================
+# providers/cuts.py
+# Noticing that a server has answered from part of a prompt, as Ollama does without saying so.
+# ==================================================================================================
+
+SMALLEST_CUT = 1_000  # no window is smaller
+
+
+def may_be_cut(expected: int, window: int | None) -> bool:
+    """Whether an answer must be held back until its usage shows how much was read."""
+    return expected > (window * 0.6 if window else SMALLEST_CUT)
+
+
+def was_cut(expected: int, read: int, window: int | None) -> bool:
+    """Ollama drops the oldest messages whole, then cuts what is left to exactly its window."""
+    if not read:
+        return False
+    if not window:
+        return read < expected * 0.5
+    return read >= window - 1 or expected > window or read < expected * 0.7
+
+
+# ==================================================================================================
+# providers/event_stream.py
+# Cutting a reply's bytes into events: server-sent events, JSON lines, or one whole body.
+# ==================================================================================================
+
+MAX_EVENT_BYTES = 32_000_000
+STREAM_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+
+
+class EventSplitter:
+    def __init__(self, *, json_lines: bool = False) -> None:
+        self._json_lines = json_lines
+        self._unfinished = bytearray()
+        self._data = bytearray()  # of an event that is spread over several lines
+        self.other_text = bytearray()  # what was no event: a whole JSON body, or a proxy's page
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._unfinished) + len(self._data) + len(self.other_text)
+
+    def feed(self, chunk: bytes) -> Iterator[Json | None]:
+        """The events that this chunk completes. None stands for `[DONE]`."""
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        if end:
+            lines = bytes(self._unfinished + chunk[:end]).splitlines()
+            self._unfinished.clear()
+            for line in lines:
+                yield from self._read_line(line.removeprefix(b"\xef\xbb\xbf"))
+        self._unfinished += chunk[end:]
+
+    def finish(self) -> Iterator[Json | None]:
+        yield from self.feed(b"\n")
+        yield from self._flush()
+        whole = parse_json(bytes(self.other_text))
+        yield from as_objects(whole if isinstance(whole, list) else [whole])
+
+    def _read_line(self, line: bytes) -> Iterator[Json | None]:
+        is_data = line.startswith((b"data:", b"error:"))
+        data = line.partition(b":")[2].strip() if is_data else line
+        if data == b"[DONE]":
+            yield None
+        elif (is_data or self._json_lines) and isinstance(event := parse_event(data), dict):
+            yield from self._flush()
+            yield {"error": event} if line.startswith(b"error:") else event
+        elif is_data:
+            self._data += data
+        elif line.startswith(b"event:"):
+            yield from self._flush()
+        elif not line.startswith(STREAM_FIELDS):
+            self.other_text += line + b" " if line else b""
+
+    def _flush(self) -> Iterator[Json]:
+        yield from as_objects([parse_event(bytes(self._data))] if self._data else [])
+        self._data.clear()
+
+
+def parse_event(data: bytes) -> Any:
+    return parse_json(data.decode(errors="replace"))
+
+
+# ==================================================================================================
+# providers/http.py
+# The HTTP client that all requests to providers share.
+# ==================================================================================================
+
+CONNECT_SECONDS = 15
+
+
+def new_http_session(tls: ssl.SSLContext | bool) -> aiohttp.ClientSession:
+    """Follows the host's proxy variables. Users share it, so it keeps no cookies."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
+    )
+
+
+async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    try:
+        return await response.content.readexactly(limit)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+
+
+async def read_refusal(response: aiohttp.ClientResponse, secrets: Iterable[str]) -> Refusal:
+    text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
+    wait = response.headers.get("retry-after", "")
+    return Refusal(
+        response.status, redact(text, secrets), as_count(wait) if wait.isdecimal() else None
+    )
+
+
+def network_error(source: str, error: Exception) -> PipeError:
+    # Only a connector's error is sure to name no more than the host and the cause.
+    detail = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    return PipeError(Say.unreachable, source=source, detail=detail).with_status(502)
+
+
+# ==================================================================================================
+# providers/shaping.py
+# Shaping a prompt so that a model's endpoint and template accept it, whatever its wire format.
+# ==================================================================================================
+
+UNSEEN_IMAGE = "[An image was attached, which this model cannot see.]"
+# Strict templates refuse a chat that the assistant opens, or a user who follows a tool.
+OPENING = Message("user", "(The conversation begins.)")
+ACKNOWLEDGEMENT = Message("assistant", "(I have read the results.)")
+RESULT_IMAGES = "The images that the tools returned:"
+
+
+def shape_prompt(prompt: Prompt, route: Route, *, results_hold_images: bool) -> Prompt:
+    profile = route.profile
+    has_tools = profile.calls_tools or prompt.needs_tools
+    messages = [as_received(message, route) for message in prompt.messages]
+    messages = list(paired(messages, profile))
+    if not results_hold_images:
+        messages = list(with_images_after_results(messages))
+    if not has_tools:
+        messages = list(map(told_in_words, messages))
+    system, tools = prompt.system, prompt.tools if has_tools else ()
+    if system and not profile.has_system_role:
+        system, messages = "", [Message("user", system), *messages]
+    parameters = {k: v for k, v in prompt.parameters.items() if tools or k not in TOOL_PARAMETERS}
+    if effort := profile.effort(parameters.pop("reasoning_effort", None)):
+        parameters["reasoning_effort"] = effort
+    for name in profile.refused_fields:
+        parameters.pop(name, None)
+    return Prompt(system, alternating(messages, profile), tools, parameters)
+
+
+def trace_origin(route: Route) -> str:
+    return f"{route.identity}-{route.wire}"
+
+
+def as_received(message: Message, route: Route) -> Message:
+    """The message with only what this model may and can be given."""
+    if message.trace and message.trace.origin != trace_origin(route):
+        message = replace(message, trace=None)
+    if message.role == "assistant":  # the host trims what it stores
+        return replace(message, text=message.text.strip("\n").rstrip())
+    if message.images and not route.profile.sees_images:
+        return replace(message, text=f"{message.text}\n{UNSEEN_IMAGE}".strip(), images=())
+    return with_fitted_images(message)
+
+
+def accepted_id(call_id: str, profile: Profile, used: set[str]) -> str:
+    legal = {"plain": r"[\w-]{1,40}", "nine_characters": r"[A-Za-z0-9]{9}", "verbatim": r".+"}
+    if call_id in used or not re.fullmatch(legal[profile.call_ids], call_id, re.ASCII):
+        call_id = digest_of(call_id, len(used))[:9]
+    used.add(call_id)
+    return call_id
+
+
+def paired(messages: list[Message], profile: Profile) -> Iterator[Message]:
+    """Each call followed by its result, in the order of the calls, under an id of its own."""
+    used: set[str] = set()
+    position = 0
+    while position < len(messages):
+        message, position = messages[position], position + 1
+        if not message.calls:
+            yield told_in_words(message)
+            continue
+        results: defaultdict[str, deque[Message]] = defaultdict(deque)
+        while position < len(messages) and messages[position].role == "tool":
+            results[messages[position].call_id].append(messages[position])
+            position += 1
+        calls = [replace(call, id=accepted_id(call.id, profile, used)) for call in message.calls]
+        yield replace(message, calls=tuple(calls))
+        for original, call in zip(message.calls, calls, strict=True):
+            found = results[original.id]
+            yield replace(
+                found.popleft() if found else Message("tool", INTERRUPTED), call_id=call.id
+            )
+
+
+def with_images_after_results(messages: list[Message]) -> Iterator[Message]:
+    for role, group in itertools.groupby(messages, lambda message: message.role):
+        run = list(group)
+        images = tuple(image for message in run for image in message.images)
+        if role == "tool" and images:
+            yield from (replace(message, images=()) for message in run)
+            yield Message("user", RESULT_IMAGES, images)
+        else:
+            yield from run
+
+
+def told_in_words(message: Message) -> Message:
+    """A call or a result as plain text, for where it cannot stand as one."""
+    if message.role == "tool":
+        return Message("user", f"[Result of a tool]\n{message.text}", message.images)
+    if not message.calls:
+        return message
+    calls = (f"[Called {call.name} {dump_json(call.arguments).decode()}]" for call in message.calls)
+    return Message("assistant", "\n".join([message.text, *calls]).strip())
+
+
+def alternating(messages: list[Message], profile: Profile) -> list[Message]:
+    ordered: list[Message] = []
+    for role, group in itertools.groupby(messages, lambda message: message.role):
+        run = list(group)
+        if role == "assistant" and not ordered:
+            ordered.append(OPENING)
+        if role == "user" and ordered and ordered[-1].role == "tool":
+            ordered += [ACKNOWLEDGEMENT] if profile.answers_every_result else []
+        if role != "tool" and len(run) > 1:
+            text = "\n\n".join(message.text for message in run if message.text)
+            images = tuple(image for message in run for image in message.images)
+            run = [replace(run[-1], text=text, images=images)]
+        ordered += run
+    return ordered
+
+
+# ==================================================================================================
+# providers/wires/base.py
+# What every wire format does: build a request, and read the reply's events into an answer.
+# ==================================================================================================
+
+TUNING_PARAMETERS = ("temperature", "top_p", "top_k", "reasoning_effort")
+Piece = tuple[Literal["text", "thinking"], str]
+
+
+@dataclass
+class Tokens:
+    """One request's usage."""
+
+    input: int = 0  # with the cached ones
+    output: int = 0
+    cached: int = 0
+    reasoning: int = 0
+
+
+@dataclass
+class CallDraft:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def add(self, arguments: object) -> None:
+        """A piece of JSON text or, from some providers, the object itself."""
+        if arguments:
+            self.arguments.append(as_text(arguments) or json.dumps(arguments))
+
+
+class Wire(ABC):
+    """One request and its reply."""
+
+    results_hold_images: ClassVar[bool] = True
+    json_lines: ClassVar[bool] = False
+    headers: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, route: Route) -> None:
+        self.route, self.profile = route, route.profile
+        self.tokens = Tokens()
+        self.left_out: list[str] = []  # parameters that were asked for and could not be sent
+        self.is_complete = False
+        self.finish: Literal["stop", "length", "content_filter"] = "stop"
+        self.texts: list[str] = []
+        self.drafts: list[CallDraft] = []
+        self._pieces: list[Piece] = []
+
+    def request(self, prompt: Prompt) -> bytes:
+        shaped = shape_prompt(prompt, self.route, results_hold_images=self.results_hold_images)
+        body = {"model": self.route.model.id, "stream": self.profile.streams}
+        body = self.accepted(body | self.build(shaped))
+        sent = {*body, *as_object(body.get("options"))}
+        if sent & {"thinking", "reasoning", "think"} or not self.route.is_byok_model:
+            sent.add("reasoning_effort")
+        asked = {name for name, value in prompt.parameters.items() if value != "none"}
+        self.left_out = [name for name in TUNING_PARAMETERS if name in asked - sent]
+        return dump_json(body)
+
+    @abstractmethod
+    def build(self, prompt: Prompt) -> Json:
+        """The request's body, less its model."""
+
+    @abstractmethod
+    def read_event(self, event: Json) -> None:
+        """Take in one event of a stream, or a whole reply."""
+
+    @abstractmethod
+    def trace(self) -> Json:
+        """What the model wants back with this answer."""
+
+    def read(self, events: Iterable[Json | None]) -> None:
+        for event in events:
+            if event is None:
+                self.read_end_mark()
+                continue
+            self.read_event(event)  # first, because usage can stand beside an error
+            if event.get("error") or "error" in (event.get("type"), event.get("object")):
+                raise Refusal.in_reply(event.get("error") or event)
+
+    def read_end_mark(self) -> None:  # noqa: B027
+        """Take in `[DONE]`, which only one format defines."""
+
+    @property
+    def characters(self) -> int:
+        """Of the text and the calls so far."""
+        arguments = (piece for draft in self.drafts for piece in draft.arguments)
+        return sum(map(len, itertools.chain(self.texts, arguments)))
+
+    def take_pieces(self) -> list[Piece]:
+        """The text and thinking that were read since the last call, with each run joined."""
+        runs, self._pieces = itertools.groupby(self._pieces, lambda piece: piece[0]), []
+        return [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+
+    def answer(self, used_ids: Collection[str]) -> Answer:
+        calls: dict[str, Call] = {}
+        for draft in self.drafts if self.finish == "stop" else ():  # a cut call must not run
+            is_usable = draft.id and draft.id not in used_ids and draft.id not in calls
+            call_id = well_formed(draft.id[:200]) if is_usable else f"call_{uuid.uuid4().hex[:24]}"
+            arguments = call_arguments("".join(draft.arguments))
+            strict = parse_json(dump_json(arguments)) or {}
+            calls[call_id] = Call(call_id, well_formed(draft.name) or "unnamed", strict)
+        trace = Trace(trace_origin(self.route), data) if (data := self.trace()) else None
+        text = well_formed("".join(self.texts))
+        message = Message("assistant", text, calls=tuple(calls.values()), trace=trace)
+        return Answer(message, self.finish)
+
+    def say(self, text: object) -> None:
+        if text and isinstance(text, str):
+            self.texts.append(text)
+            self._pieces.append(("text", text))
+
+    def think(self, text: object) -> None:
+        if text and isinstance(text, str):
+            self._pieces.append(("thinking", text))
+
+    def end(self, reason: object) -> None:
+        self.is_complete = True
+        if reason in (
+            "length",
+            "max_tokens",
+            "max_output_tokens",
+            "model_length",
+            "model_context_window_exceeded",
+        ):
+            self.finish = "length"
+        elif reason in ("content_filter", "refusal"):
+            self.finish = "content_filter"
+
+    def accepted(self, fields: Json) -> Json:
+        """The fields less those that are empty or that this endpoint has refused."""
+        refused = self.profile.refused_fields
+        return {k: v for k, v in fields.items() if k not in refused and v not in (None, [], {})}
+
+    def output_limit(self, parameters: Json) -> int | None:
+        """Take the asked limit out of the parameters, and give it within what the model allows."""
+        asked = asked_output_limit(parameters)
+        for name in ("max_tokens", "max_completion_tokens"):
+            parameters.pop(name, None)
+        return min(asked, self.profile.output_limit or asked) or None
+
+
+def described(tool: ToolSpec) -> str:
+    """A tool's description, for a format in which bare text must come as an argument."""
+    if tool.grammar is None:
+        return tool.description
+    return f'{tool.name}: put text of this grammar in "input".\n{tool.grammar.get("definition")}'
+
+
+def function_tool(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": described(tool), "parameters": tool.parameters}
+    return {"type": "function", "function": function | ({"strict": True} if tool.strict else {})}
+
+
+def chosen_tool(parameters: Json) -> str:
+    """The name of the one tool that `tool_choice` demands, if it does."""
+    return as_text(as_object(as_object(parameters.get("tool_choice")).get("function")).get("name"))
+
+
+# ==================================================================================================
+# providers/wires/anthropic.py
+# Anthropic's Messages API.
+# ==================================================================================================
+
+NOT_IN_MESSAGES = ("seed", "frequency_penalty", "presence_penalty", "logit_bias", "user")
+THINKING_BUDGETS = {
+    "minimal": 1_024,
+    "low": 1_024,
+    "medium": 4_096,
+    "high": 16_384,
+    "xhigh": 32_768,
+    "max": 49_152,
+}
+DEFAULT_OUTPUT_LIMIT = 8_192  # the API demands one
+
+
+class AnthropicWire(Wire):
+    headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._usage: Json = {}
+        self._open_calls: dict[str, CallDraft] = {}  # by the block's index
+        self._thoughts: dict[str, defaultdict[str, list[str]]] = {}  # likewise, their fields
+
+    def build(self, prompt: Prompt) -> Json:
+        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_MESSAGES}
+        asked_limit = self.output_limit(body)
+        body["max_tokens"] = asked_limit or self.profile.output_limit or DEFAULT_OUTPUT_LIMIT
+        body["stop_sequences"] = body.pop("stop", None)
+        body["tool_choice"] = self._tool_choice(body)
+        self._ask_for_thinking(body, prompt.messages, may_grow=not asked_limit)
+        system = "\n\n".join(filter(None, [prompt.system, self._ask_for_format(body)]))
+        system_blocks: list[Json] = [{"type": "text", "text": system}] if system else []
+        tools = [
+            {"name": tool.name, "description": described(tool), "input_schema": tool.parameters}
+            for tool in prompt.tools
+        ]
+        messages: list[Json] = []
+        for by_model, run in itertools.groupby(prompt.messages, lambda m: m.role == "assistant"):
+            blocks = [block for message in run for block in self._blocks(message)]
+            messages.append({"role": "assistant" if by_model else "user", "content": blocks})
+        for marked in (*tools[-1:], *system_blocks, *messages[-1]["content"][-1:]):
+            marked.update(self.accepted({"cache_control": {"type": "ephemeral"}}))
+        return body | {"system": system_blocks, "tools": tools, "messages": messages}
+
+    @staticmethod
+    def _tool_choice(body: Json) -> Json | None:
+        kind = {"required": "any", "none": "none"}.get(as_text(body.get("tool_choice")), "auto")
+        choice: Json = (
+            {"type": "tool", "name": name} if (name := chosen_tool(body)) else {"type": kind}
+        )
+        if body.pop("parallel_tool_calls", None) is False and kind != "none":
+            choice["disable_parallel_tool_use"] = True
+        return None if choice == {"type": "auto"} else choice
+
+    @staticmethod
+    def _ask_for_format(body: Json) -> str:
+        """Pass a schema on. JSON without one has no field here, so it is asked for in words."""
+        wanted = as_object(body.pop("response_format", None))
+        if schema := as_object(wanted.get("json_schema")).get("schema"):
+            output = {"format": {"type": "json_schema", "schema": schema}}
+            body["output_config"] = as_object(body.get("output_config")) | output
+        return "Answer with one JSON object only." if wanted.get("type") == "json_object" else ""
+
+    def _ask_for_thinking(self, body: Json, messages: Sequence[Message], *, may_grow: bool) -> None:
+        """The API refuses thinking beside sampling, a forced tool, or a call that had none."""
+        effort = body.pop("reasoning_effort", None)
+        is_forced = as_object(body["tool_choice"]).get("type") in ("any", "tool")
+        if effort in THINKING_BUDGETS and "thinking" not in body and not is_forced:
+            budget = THINKING_BUDGETS[effort]
+            turn = (m for m in messages[last_question(messages) :] if m.role == "assistant")
+            began_without = any(not message.trace for message in itertools.islice(turn, 1))
+            if self.profile.adaptive_thinking:
+                body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
+                body["output_config"] = {"effort": effort.replace("minimal", "low")}
+            elif not began_without:
+                if may_grow and not self.profile.output_limit:
+                    body["max_tokens"] += budget
+                budget = min(budget, body["max_tokens"] * 3 // 4)
+                if budget >= THINKING_BUDGETS["low"]:
+                    body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        thinks = as_object(body.get("thinking")).get("type") in ("enabled", "adaptive")
+        for name in NO_SAMPLING if thinks and "thinking" not in self.profile.refused_fields else ():
+            body.pop(name, None)
+
+    @staticmethod
+    def _blocks(message: Message) -> list[Json]:
+        blocks: list[Json] = list(message.trace.data["blocks"]) if message.trace else []
+        blocks += [{"type": "text", "text": message.text}] if message.text.strip() else []
+        for kind, data in map(split_image, message.images):
+            blocks.append(
+                {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+            )
+        for call in message.calls:
+            blocks.append(
+                {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+            )
+        if message.role == "tool":
+            content = blocks if message.images else message.text
+            return [{"type": "tool_result", "tool_use_id": message.call_id, "content": content}]
+        return blocks
+
+    def read_event(self, event: Json) -> None:
+        index = str(event.get("index"))
+        match event.get("type"):
+            case "message_start":
+                self._read_usage(as_object(event.get("message")).get("usage"))
+            case "content_block_start":
+                self._open_block(index, as_object(event.get("content_block")))
+            case "content_block_delta":
+                self._add_to_block(index, as_object(event.get("delta")))
+            case "message_delta":
+                self._read_usage(event.get("usage"))
+                if reason := as_object(event.get("delta")).get("stop_reason"):
+                    self.end(reason)
+            case "message_stop":
+                self.is_complete = True
+            case "message":
+                self._read_usage(event.get("usage"))
+                for number, block in enumerate(as_objects(event.get("content"))):
+                    self._open_block(str(number), block)
+                self.end(event.get("stop_reason"))
+
+    def _read_usage(self, usage: object) -> None:
+        self._usage |= {
+            name: n for name, value in as_object(usage).items() if (n := as_count(value))
+        }
+        counts = Counter(self._usage)
+        cached = counts["cache_read_input_tokens"]
+        total = counts["input_tokens"] + counts["cache_creation_input_tokens"] + cached
+        self.tokens = Tokens(total, counts["output_tokens"], cached)
+
+    def _open_block(self, index: str, block: Json) -> None:
+        if block.get("type") == "tool_use":
+            draft = CallDraft(as_text(block.get("id")), as_text(block.get("name")))
+            self.drafts.append(draft)
+            self._open_calls[index] = draft
+            draft.add(block.get("input"))
+        elif block.get("type") in ("thinking", "redacted_thinking"):
+            self._thoughts[index] = defaultdict(list, type=[block["type"]])
+        self._add_to_block(index, block)
+
+    def _add_to_block(self, index: str, delta: Json) -> None:
+        self.say(delta.get("text"))
+        self.think(delta.get("thinking"))
+        if index in self._open_calls:
+            self._open_calls[index].add(delta.get("partial_json"))
+        for name in ("thinking", "signature", "data") if index in self._thoughts else ():
+            if name in delta:
+                self._thoughts[index][name].append(as_text(delta[name]))
+
+    def trace(self) -> Json:
+        blocks = [{k: "".join(v) for k, v in block.items()} for block in self._thoughts.values()]
+        return {"blocks": blocks} if blocks else {}
+
+
+# ==================================================================================================
+# providers/wires/completions.py
+# OpenAI's chat completions, as the many servers that imitate it really speak it.
+# ==================================================================================================
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+# Google documents this value for calls that its own model did not make.
+UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
+
+
+class CompletionsWire(Wire):
+    results_hold_images = False
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._reasoning: defaultdict[str, list[str]] = defaultdict(
+            list
+        )  # by the field that held it
+        self._details: list[Json] = []
+        self._signatures: dict[str, object] = {}  # by the call's place
+        self._open_calls: dict[str, int] = {}  # places, by the index that the provider gives
+
+    def build(self, prompt: Prompt) -> Json:
+        body = dict(prompt.parameters)
+        body[self._limit_field(body)] = self.output_limit(body)
+        if prompt.tools and self.profile.tools_need_no_effort:
+            body["reasoning_effort"] = "none"
+        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        messages += map(self._message, prompt.messages)
+        tools = list(map(function_tool, prompt.tools))
+        if not self.route.is_byok_model:  # as the runtime itself asks Copilot
+            body["snippy"] = {"enabled": False}
+            for marked in (*tools[-1:], messages[0], messages[-1]):
+                marked.update(COPILOT_CACHE_MARK if "claude" in self.route.model.id else {})
+        usage = {"include_usage": True} if self.profile.streams else None
+        return body | {"messages": messages, "tools": tools, "stream_options": usage}
+
+    def _limit_field(self, parameters: Json) -> str:
+        """Most servers know only the older name, so the host too keeps the newer for OpenAI's."""
+        endpoint = self.route.endpoint
+        is_openai = endpoint and (
+            endpoint.dialect == "azure" or endpoint.root.host == "api.openai.com"
+        )
+        is_kept = is_openai and "max_completion_tokens" in parameters
+        return self.profile.limit_field or ("max_completion_tokens" if is_kept else "max_tokens")
+
+    def _message(self, message: Message) -> Json:
+        entry: Json = {"role": message.role, "content": message.text}
+        if message.role == "tool":
+            entry["tool_call_id"] = message.call_id
+        if message.images:
+            entry["content"] = [{"type": "text", "text": message.text}] if message.text else []
+            entry["content"] += [
+                {"type": "image_url", "image_url": {"url": url}} for url in message.images
+            ]
+        if message.role != "assistant":
+            return entry
+        trace = message.trace.data if message.trace else {}
+        needed = {"reasoning_content": ""} if self.profile.needs_reasoning else {}
+        calls = []
+        for place, call in enumerate(message.calls):
+            unsigned = UNSIGNED_CALL if self.profile.needs_signature and not place else None
+            extra = {"extra_content": trace.get("signatures", {}).get(str(place), unsigned)}
+            calls.append(chat_call(call) | self.accepted(extra))
+        return entry | self.accepted({**needed, **trace.get("fields", {}), "tool_calls": calls})
+
+    def read_event(self, event: Json) -> None:
+        self._read_usage(
+            as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage"))
+        )
+        for choice in as_objects(event.get("choices"))[:1]:
+            if "message" in choice and "delta" not in choice:
+                self.is_complete = True
+            self._read_delta(as_object(choice.get("delta", choice.get("message"))))
+            if choice.get("error") or choice.get("finish_reason") == "error":
+                raise Refusal.in_reply(choice.get("error") or event.get("error") or {"code": 502})
+            if choice.get("finish_reason"):
+                self.end(choice["finish_reason"])
+
+    def read_end_mark(self) -> None:
+        self.is_complete = True
+
+    def _read_usage(self, usage: Json) -> None:
+        if as_count(usage.get("prompt_tokens")) or as_count(usage.get("completion_tokens")):
+            cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+            reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
+            self.tokens = Tokens(
+                as_count(usage.get("prompt_tokens")),
+                as_count(usage.get("completion_tokens")),
+                as_count(cached or usage.get("prompt_cache_hit_tokens")),
+                as_count(reasoning or usage.get("reasoning_tokens")),
+            )
+
+    def _read_delta(self, delta: Json) -> None:
+        if name := next((name for name in REASONING_FIELDS if as_text(delta.get(name))), None):
+            self._reasoning[name].append(delta[name])
+            self.think(delta[name])
+        if opaque := as_text(delta.get("reasoning_opaque")):
+            self._reasoning["reasoning_opaque"] = [opaque]
+        self._details += as_objects(delta.get("reasoning_details"))
+        self.say(delta.get("content") or delta.get("refusal"))
+        for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts
+            self.say(part.get("text"))
+            for thought in as_objects(part.get("thinking")):
+                self.think(thought.get("text"))
+        for call in as_objects(delta.get("tool_calls")):
+            self._read_call(call)
+
+    def _read_call(self, call: Json) -> None:
+        """Providers repeat or leave out a call's index, id and name, in every combination."""
+        function, index = as_object(call.get("function")), str(call.get("index"))
+        call_id, name = as_text(call.get("id")), as_text(function.get("name"))
+        place = self._open_calls.get(index)
+        if place is None and not name and self.drafts:
+            place = len(self.drafts) - 1
+        if place is None or (name and self._is_another(self.drafts[place], call_id, function)):
+            place = self._open_calls[index] = len(self.drafts)
+            self.drafts.append(CallDraft())
+        draft = self.drafts[place]
+        draft.id, draft.name = draft.id or call_id, draft.name or name
+        draft.add(function.get("arguments"))
+        if call.get("extra_content"):
+            self._signatures[str(place)] = call["extra_content"]
+
+    @staticmethod
+    def _is_another(draft: CallDraft, call_id: str, function: Json) -> bool:
+        if draft.name not in ("", function["name"]) or (draft.id and call_id not in ("", draft.id)):
+            return True
+        arguments = function.get("arguments")
+        starts_anew = isinstance(arguments, dict) or as_text(arguments).startswith("{")
+        return starts_anew and bool(draft.arguments) and draft.arguments[-1].endswith("}")
+
+    def trace(self) -> Json:
+        fields: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
+        if self._details:
+            fields["reasoning_details"] = joined_details(self._details)
+        return self.accepted({"fields": fields, "signatures": self._signatures})
+
+
+def joined_details(details: list[Json]) -> list[Json]:
+    """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+    blocks: list[Json] = []
+    for (kind, _), group in itertools.groupby(details, lambda d: (d.get("type"), d.get("index"))):
+        run = list(group)
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(kind))
+        if key:
+            fields = {
+                name: value for piece in run for name, value in piece.items() if value is not None
+            }
+            run = [fields | {key: "".join(as_text(piece.get(key)) for piece in run)}]
+        blocks += run
+    return blocks
+
+
+# ==================================================================================================
+# providers/wires/ollama.py
+# Ollama's own API, which the host's Ollama connections use. Only it takes `num_ctx`.
+# ==================================================================================================
+
+OLLAMA_FIELDS = ("format", "keep_alive", "think")  # all other parameters are options
+
+
+class OllamaWire(Wire):
+    results_hold_images = False
+    json_lines = True
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._thinking: list[str] = []
+
+    def build(self, prompt: Prompt) -> Json:
+        options = {k: v for k, v in prompt.parameters.items() if k not in TOOL_PARAMETERS}
+        options |= as_object(options.pop("options", None))
+        options["num_predict"] = self.output_limit(options) or options.get("num_predict")
+        body = {name: options.pop(name, None) for name in OLLAMA_FIELDS}
+        if effort := options.pop("reasoning_effort", None):
+            body["think"] = effort != "none" and effort
+        if wanted := as_object(options.pop("response_format", None)):
+            any_json = "json" if wanted.get("type") == "json_object" else None
+            body["format"] = as_object(wanted.get("json_schema")).get("schema") or any_json
+        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        return body | {
+            "messages": [*messages, *map(self._message, prompt.messages)],
+            "tools": list(map(function_tool, prompt.tools)),
+            "options": self.accepted(options),
+            "truncate": False,
+        }
+
+    def _message(self, message: Message) -> Json:
+        calls = [
+            {"id": call.id, "function": {"name": call.name, "arguments": call.arguments}}
+            for call in message.calls
+        ]
+        images = [split_image(url)[1] for url in message.images]
+        parts = {"images": images, "tool_calls": calls, "tool_call_id": message.call_id or None}
+        trace = message.trace.data if message.trace else {}
+        return {"role": message.role, "content": message.text, **trace, **self.accepted(parts)}
+
+    def read_event(self, event: Json) -> None:
+        message = as_object(event.get("message"))
+        self._thinking.append(as_text(message.get("thinking")))
+        self.think(message.get("thinking"))
+        self.say(message.get("content"))
+        for call in as_objects(message.get("tool_calls")):
+            function = as_object(call.get("function"))
+            self.drafts.append(CallDraft(as_text(call.get("id")), as_text(function.get("name"))))
+            self.drafts[-1].add(function.get("arguments"))
+        if event.get("done"):
+            self.tokens = Tokens(
+                as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count"))
+            )
+            self.end(event.get("done_reason"))
+
+    def trace(self) -> Json:
+        return {"thinking": text} if (text := "".join(self._thinking)) else {}
+
+
+# ==================================================================================================
+# providers/wires/responses.py
+# OpenAI's Responses API.
+# ==================================================================================================
+
+NOT_IN_RESPONSES = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
+
+
+class ResponsesWire(Wire):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._reasoning: list[Json] = []
+        self._finished_items = 0
+        self._streamed: set[str] = set()  # what the open item has sent as deltas
+
+    def build(self, prompt: Prompt) -> Json:
+        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_RESPONSES}
+        body["max_output_tokens"] = self.output_limit(body) or body.get("max_output_tokens")
+        effort = body.pop("reasoning_effort", None)
+        summary = "auto" if effort or self.profile.reasons else None
+        reasoning = self.accepted({"summary": summary, "effort": effort})
+        body["reasoning"] = reasoning | as_object(body.get("reasoning"))
+        if name := chosen_tool(body):
+            body["tool_choice"] = {"type": "function", "name": name}
+        if wanted := as_object(body.pop("response_format", None)):
+            wanted = {"type": wanted.get("type"), **as_object(wanted.get("json_schema"))}
+            body["text"] = {**as_object(body.get("text")), "format": wanted}
+        bare = {tool.name for tool in prompt.tools if tool.grammar}
+        return {
+            "instructions": prompt.system or None,
+            "input": list(self._items(prompt.messages, bare)),
+            "tools": list(map(self._tool, prompt.tools)),
+            "store": False,
+            "include": None if self.profile.reasons is False else ["reasoning.encrypted_content"],
+        } | body
+
+    @staticmethod
+    def _tool(tool: ToolSpec) -> Json:
+        named = {"name": tool.name, "description": tool.description}
+        if tool.grammar:
+            return {"type": "custom", **named, "format": {"type": "grammar", **tool.grammar}}
+        return {
+            "type": "function",
+            **named,
+            "parameters": tool.parameters,
+            "strict": bool(tool.strict),
+        }
+
+    def _items(self, messages: Sequence[Message], bare_tools: set[str]) -> Iterator[Json]:
+        kinds: dict[str, str] = {}
+        for message in messages:
+            parts: list[Json] = (
+                [{"type": "input_text", "text": message.text}] if message.text else []
+            )
+            parts += [
+                {"type": "input_image", "image_url": url, "detail": "auto"}
+                for url in message.images
+            ]
+            if message.role == "user":
+                yield {"type": "message", "role": "user", "content": parts}
+            elif message.role == "tool":
+                kind, output = kinds[message.call_id], parts if message.images else message.text
+                yield {"type": f"{kind}_output", "call_id": message.call_id, "output": output}
+            else:
+                yield from message.trace.data["items"] if message.trace else ()
+                if message.text:
+                    content = [{"type": "output_text", "text": message.text, "annotations": []}]
+                    yield {"type": "message", "role": "assistant", "content": content}
+            for call in message.calls:
+                item = {"type": "function_call", "arguments": dump_json(call.arguments).decode()}
+                if call.name in bare_tools:
+                    item = {"type": "custom_tool_call", "input": str(call.arguments.get("input"))}
+                kinds[call.id] = item["type"]
+                yield {**item, "call_id": call.id, "name": call.name}
+
+    def read_event(self, event: Json) -> None:
+        match as_text(event.get("type")).removeprefix("response."):
+            case "output_text.delta" | "refusal.delta":
+                self._streamed.add("message")
+                self.say(event.get("delta"))
+            case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta":
+                self._streamed.add("reasoning")
+                self.think(event.get("delta"))
+            case "reasoning_summary_part.added" if event.get("summary_index"):
+                self.think("\n\n")
+            case "output_item.done":
+                self._read_item(as_object(event.get("item")))
+            case "completed" | "incomplete" | "failed" | "done":
+                self._read_response(as_object(event.get("response")))
+            case "" if "output" in event:
+                self._read_response(event)
+
+    def _read_item(self, item: Json) -> None:
+        self._finished_items += 1
+        kind = as_text(item.get("type"))
+        parts = as_objects(item.get("summary")) + as_objects(item.get("content"))
+        for part in () if kind in self._streamed else parts:
+            (self.say if kind == "message" else self.think)(part.get("text") or part.get("refusal"))
+        self._streamed.discard(kind)
+        if kind == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+            # With nothing stored at the provider, an item that is only an id would be refused.
+            kept = self.accepted(
+                {key: item.get(key) for key in ("id", "encrypted_content", "content")}
+            )
+            self._reasoning.append({"type": kind, "summary": item.get("summary") or [], **kept})
+        elif kind in ("function_call", "custom_tool_call"):
+            self.drafts.append(CallDraft(as_text(item.get("call_id")), as_text(item.get("name"))))
+            self.drafts[-1].add(
+                item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
+            )
+
+    def _read_response(self, response: Json) -> None:
+        usage = as_object(response.get("usage"))
+        self.tokens = Tokens(
+            as_count(usage.get("input_tokens")),
+            as_count(usage.get("output_tokens")),
+            as_count(as_object(usage.get("input_tokens_details")).get("cached_tokens")),
+            as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        )
+        if response.get("error") or response.get("status") == "failed":
+            raise Refusal.in_reply(response.get("error") or {"code": 502})
+        for item in () if self._finished_items else as_objects(response.get("output")):
+            self._read_item(item)
+        self.end(as_object(response.get("incomplete_details")).get("reason"))
+
+    def trace(self) -> Json:
+        return {"items": self._reasoning} if self._reasoning else {}
+
+
+# ==================================================================================================
+# providers/transport.py
+# One request to a model: sending it, and reading its reply within limits.
+# ==================================================================================================
+
+MAX_REPLY_CHARACTERS = 8_000_000
+MAX_STREAM_BYTES = 256_000_000  # each few characters come in an event of some hundred bytes
+MAX_CALLS = 256
+WIRES: dict[WireName, type[Wire]] = {
+    "completions": CompletionsWire,
+    "responses": ResponsesWire,
+    "anthropic": AnthropicWire,
+    "ollama": OllamaWire,
+}
+
+
+class BrokenStream(Exception):
+    """The reply ended before its end."""
+
+
+async def read_reply(
+    response: aiohttp.ClientResponse, wire: Wire, on_progress: Callable[[list[Piece]], None]
+) -> None:
+    """Feed the reply to the wire. Keep-alives do not count as progress."""
+    splitter, received, characters = EventSplitter(json_lines=wire.json_lines), 0, 0
+
+    async def take(events: Iterator[Json | None], size: int) -> None:
+        nonlocal characters
+        found = await in_thread_if_large(size, lambda: list(events))
+        try:
+            await in_thread_if_large(size, lambda: wire.read(found))
+        finally:
+            pieces = wire.take_pieces()
+            characters += sum(len(text) for _, text in pieces)
+            is_news = any(event and event.get("type") != "ping" for event in found)
+            if is_news and characters <= MAX_REPLY_CHARACTERS:
+                on_progress(pieces)
+        if (
+            characters > MAX_REPLY_CHARACTERS
+            or splitter.held_bytes > MAX_EVENT_BYTES
+            or received > MAX_STREAM_BYTES
+            or len(wire.drafts) > MAX_CALLS
+        ):
+            raise PipeError(Say.reply_too_large, source=wire.route.source.label).with_status(502)
+
+    try:
+        async for chunk in response.content.iter_any():
+            received += len(chunk)
+            await take(splitter.feed(chunk), len(chunk) + splitter.held_bytes)
+            await asyncio.sleep(0)  # a full buffer is read without ever waiting
+    except aiohttp.ClientError as error:
+        if not wire.is_complete:
+            raise BrokenStream from error
+    await take(splitter.finish(), splitter.held_bytes)
+    if not wire.is_complete:
+        if splitter.other_text.strip():
+            raise Refusal(
+                response.status, splitter.other_text[:ERROR_BYTES].decode(errors="replace")
+            )
+        raise BrokenStream
+
+
+# ==================================================================================================
+# providers/listing.py
+# Asking an endpoint which models it has, and what they can do.
+# ==================================================================================================
+
+LISTING_SECONDS = 15
+MAX_LISTING_BYTES = 32_000_000
+MAX_LISTED_MODELS = 10_000
+MAX_ID_LENGTH = 500
+WINDOW_KEYS = (
+    *("max_input_tokens", "max_model_len", "n_ctx", "loaded_context_length", "context_length"),
+    *("context_window", "max_context_length", "context_size", "inputTokenLimit"),
+)
+OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit")
+NOT_FOR_CHAT = re.compile(
+    r"embed|rerank|whisper|dall-e|moderation|transcri|realtime|speech|(^|[-/_])tts|^sora|"
+    r"(^|/)(gpt-image|chatgpt-image|imagen|veo-|bge-)|^(davinci|babbage)-\d",
+    re.I,
+)
+Models = dict[str, Model]
+
+
+async def fetch_json(
+    http: aiohttp.ClientSession, url: URL, headers: dict[str, str], source: str
+) -> Any:
+    try:
+        async with (
+            asyncio.timeout(LISTING_SECONDS),
+            http.get(url, headers=headers, allow_redirects=False) as response,
+        ):
+            if response.status != 200:
+                secrets = header_secrets(headers) + list(url.query.values())
+                raise (await read_refusal(response, secrets)).error(source)
+            content = await read_at_most(response, MAX_LISTING_BYTES)
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise network_error(source, error) from None
+    return await in_thread_if_large(len(content), lambda: parse_json(content))
+
+
+def listed_entries(found: object, source: str) -> list[Json]:
+    entries = found.get("data", found.get("models")) if isinstance(found, dict) else found
+    if not isinstance(entries, list) or len(entries) > MAX_LISTED_MODELS:
+        raise PipeError(Say.bad_listing, source=source, limit=MAX_LISTED_MODELS)
+    return [entry if isinstance(entry, dict) else {"id": entry} for entry in entries]
+
+
+def listed_size(entry: Json, keys: tuple[str, ...]) -> int | None:
+    holders = [entry, *as_objects(list(entry.values()))]
+    sizes = (as_count(holder.get(key)) for key in keys for holder in holders)
+    return next((size for size in sizes if size >= SMALLEST_WINDOW), None)
+
+
+def listed_abilities(entry: Json, endpoint: Endpoint) -> Json:
+    """In the terms of Anthropic, OpenRouter, Mistral and LiteLLM. What is not said is left out."""
+
+    def supports(*names: str) -> bool | None:
+        given = {
+            **as_object(entry.get("model_info")),
+            **entry,
+            **as_object(entry.get("capabilities")),
+        }
+        marks = (as_object(given.get(n)).get("supported", given.get(n)) for n in names)
+        return next((mark for mark in marks if isinstance(mark, bool)), None)
+
+    def offers(listed: object, name: str) -> bool | None:
+        return name in listed if isinstance(listed, list) else None
+
+    inputs = as_object(entry.get("architecture")).get("input_modalities")
+    output_keys = ("max_tokens", *OUTPUT_KEYS) if endpoint.wire == "anthropic" else OUTPUT_KEYS
+    findings = (
+        ("window", listed_size(entry, WINDOW_KEYS)),
+        ("output_limit", listed_size(entry, output_keys)),
+        ("sees_images", supports("vision", "image_input", "supports_vision")),
+        ("sees_images", offers(inputs, "image")),
+        ("calls_tools", supports("function_calling", "supports_function_calling")),
+        ("calls_tools", offers(entry.get("supported_parameters"), "tools")),
+    )
+    return {name: value for name, value in findings if value is not None}
+
+
+def is_for_chat(entry: Json, model_id: str) -> bool:
+    if mode := as_text(entry.get("mode") or as_object(entry.get("model_info")).get("mode")):
+        return mode in ("chat", "responses")
+    outputs = as_object(entry.get("architecture")).get("output_modalities")
+    return (
+        (not isinstance(outputs, list) or "text" in outputs)
+        and as_object(entry.get("capabilities")).get("completion_chat") is not False
+        and entry.get("type") not in ("embedding", "embeddings", "image", "audio", "rerank")
+        and not NOT_FOR_CHAT.search(model_id)
+    )
+
+
+def read_models(entries: list[Json], endpoint: Endpoint, abilities: Json) -> Models:
+    models = {}
+    for entry in entries:
+        model_id = well_formed(str(entry.get("id") or entry.get("name") or ""))
+        if 0 < len(model_id) <= MAX_ID_LENGTH and is_for_chat(entry, model_id):
+            name = well_formed(as_text(entry.get("name"))[:MAX_ID_LENGTH])
+            listed = listed_abilities(entry, endpoint) | abilities
+            models[model_id] = Model(id=model_id, name=name, abilities=listed)
+    return models
+
+
+def listing_headers(endpoint: Endpoint) -> dict[str, str]:
+    """A list is fetched for nobody in particular, so templates stay out."""
+    fixed = {name: value for name, value in endpoint.headers.items() if "{{" not in value}
+    return WIRES[endpoint.wire].headers | fixed
+
+
+async def list_endpoint(http: aiohttp.ClientSession, endpoint: Endpoint) -> Models:
+    if endpoint.dialect == "azure":  # it lists base models, but requests go to deployments
+        raise PipeError(Say.azure_needs_models, source=endpoint.label)
+    url = endpoint.url("api/tags" if endpoint.wire == "ollama" else "models")
+    url = url.update_query(limit=1000) if endpoint.wire == "anthropic" else url
+    found = await fetch_json(http, url, listing_headers(endpoint), endpoint.label)
+    entries = listed_entries(found, endpoint.label)
+    # Ollama gives every model a tag, and says nothing else of it.
+    is_tagged = all(":" in str(e.get("id")) and len(e) <= 4 for e in entries) and entries
+    is_ollama = endpoint.wire == "ollama" or (
+        is_tagged and await ollama_state(http, endpoint) is not None
+    )
+    return await in_thread(
+        read_models, entries, endpoint, {"cuts_prompts": True} if is_ollama else {}
+    )
+
+
+async def ollama_state(http: aiohttp.ClientSession, endpoint: Endpoint) -> list[Json] | None:
+    """The models that Ollama has loaded; None if this endpoint does not answer as Ollama."""
+    root = endpoint.root.with_path(endpoint.root.path.rstrip("/").removesuffix("/v1"))
+    try:
+        found = await fetch_json(http, root / "api/ps", listing_headers(endpoint), endpoint.label)
+    except PipeError as failure:
+        log.debug("%s is not Ollama: %s", endpoint.label, failure)
+        return None
+    return as_objects(found["models"]) if "models" in as_object(found) else None
+
+
+async def ollama_window(http: aiohttp.ClientSession, endpoint: Endpoint, model: str) -> int | None:
+    """The window that the model is loaded with, which only the server's settings decide."""
+    loaded = await ollama_state(http, endpoint) or []
+    ours = (entry for entry in loaded if entry.get("name") in (model, f"{model}:latest"))
+    return next((as_count(entry.get("context_length")) or None for entry in ours), None)
+
+
+# ==================================================================================================
+# providers/model_ids.py
+# What a model id means. The id alone decides between Copilot and an endpoint.
+# ==================================================================================================
+
+OFFICIAL_PREFIXES = ("github_copilot_sdk-", "copilotsdk-", "copilot - ", "copilot-")
+PLACEHOLDER_IDS = ("no_credentials", "warming_up", "none", "own_model")
+NAMED_ID = re.compile(r"byok:([^/]*)/(.+)")
+HOST_SOURCE = "@host"  # no entry of BYOK_ENDPOINTS can have this name
+
+
+def problem_id(number: int) -> str:
+    """The id of a menu entry that only reports a problem."""
+    return f"byok:@problem/{number + 1}" if number else "none"
+
+
+def is_notice(model_id: str) -> bool:
+    return model_id in ("warming_up", "none") or model_id.startswith("byok:@problem/")
 
 
 def is_byok_model(model_id: str) -> bool:
@@ -1334,35 +3301,27 @@ def split_byok_id(model_id: str) -> tuple[str, str]:
     return (named[1], named[2]) if named else ("", model_id)
 
 
-def official_label(model: Model) -> str:
-    name = f"copilotsdk-{model.id}"
-    if model.multiplier is not None:
-        return f"{name} ({model.multiplier}x)" if model.multiplier else f"🔥 {name} (0x)"
-    prices = model.token_prices.get("default") or {}
-    if not {"input_price", "output_price"} <= prices.keys():
-        return f"{name} (price not listed)"
-    batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")
-    return f"{name} ({prices['input_price']:g} in, {prices['output_price']:g} out per {batch})"
+# ==================================================================================================
+# spend/ceilings.py
+# Which models are too dear or unwanted.
+# ==================================================================================================
 
 
 def objection(settings: Settings, model: Model) -> PipeError | None:
     """Why a model is neither listed nor run, if there is a reason."""
     if (model.multiplier or 0) > settings.max_multiplier:
-        return PipeError(
-            "too_costly", model=model.id, cost=model.multiplier, ceiling=settings.max_multiplier
-        )
+        ceiling = settings.max_multiplier
+        return PipeError(Say.too_costly, model=model.id, cost=model.multiplier, ceiling=ceiling)
     for keyword in settings.excluded_keywords:
         if keyword in model.id.lower() or keyword in model.name.lower():
-            return PipeError("excluded", model=model.id, keyword=keyword)
+            return PipeError(Say.excluded, model=model.id, keyword=keyword)
     return None
 
 
 # ==================================================================================================
-# Compaction policy: the only place that decides whether a chat may be summarised.
+# spend/compaction.py
+# The compaction policy: the only place that decides whether a chat may be summarised.
 # ==================================================================================================
-
-ASSUMED_WINDOW = 128_000
-UNLIMITED_WINDOW = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -1372,404 +3331,77 @@ class CompactionPolicy:
     valve: str
     start_at: float
     wait_at: float
-    limit: int  # tokens that a prompt may hold, known or assumed
-
-    @property
-    def runtime_limit(self) -> int:
-        """The runtime compacts and truncates near its limit whatever `enabled` says."""
-        return self.limit if self.enabled else UNLIMITED_WINDOW
-
-    @property
-    def infinite_sessions(self) -> InfiniteSessionConfig:
-        return {
-            "enabled": self.enabled,
-            "background_compaction_threshold": self.start_at if self.enabled else 1.0,
-            "buffer_exhaustion_threshold": self.wait_at if self.enabled else 1.0,
-        }
+    remark: Text | None = None  # on a choice that was made and does not count
 
 
 def read_thresholds(settings: Settings) -> tuple[float, float]:
     start_at, wait_at = settings.admin.COMPACTION_THRESHOLD, settings.admin.BUFFER_THRESHOLD
     if not 0 < start_at < wait_at <= 1:
-        raise PipeError("bad_thresholds", start=start_at, wait=wait_at)
+        raise PipeError(Say.bad_thresholds, start=start_at, wait=wait_at)
     return start_at, wait_at
 
 
 def decide_compaction(settings: Settings, route: Route) -> CompactionPolicy:
     """The most specific choice wins, but only the payer's side can say yes."""
-    start_at, wait_at = read_thresholds(settings)
     valve = "INFINITE_SESSION_BYOK" if route.is_byok_model else "INFINITE_SESSION"
-    choices: list[tuple[str, bool | None, bool]] = []  # who, what, whether they may say yes
+    parameter, remark = valve.lower(), None
+    choices: list[tuple[Say, bool | None, bool]] = []  # who, what, whether they may say yes
     if route.endpoint:
-        choices.append(("by_endpoint", route.endpoint.compaction, True))
+        choices.append((Say.by_endpoint, route.endpoint.compaction, True))
     if model := settings.workspace_model:
         parameters = {parameter_name(key): value for key, value in model.parameters.items()}
-        choice = read_switch(valve.lower(), parameters.get(valve.lower()))
-        choices.append(("by_workspace", choice, model.by_admin))
-    choices.append(
-        ("by_user", read_switch(valve, getattr(settings.user, valve)), route.is_users_own)
-    )
+        choice = read_switch(parameter, parameters.get(parameter))
+        choices.append((Say.by_workspace, choice, model.by_admin))
+        if parameter not in parameters and (
+            other := next(filter(is_gate_parameter, parameters), "")
+        ):
+            remark = Text(Say.other_parameter, given=code_span(other), parameter=parameter)
+    users_choice = read_switch(valve, getattr(settings.user, valve))
+    choices.append((Say.by_user, users_choice, route.payer is Payer.USER))
 
-    source, enabled = "by_admin", bool(getattr(settings.admin, valve))
+    decider, enabled = Say.by_admin, bool(getattr(settings.admin, valve))
     for who, choice, may_enable in choices:
         if choice is not None and (may_enable or not choice):
-            source, enabled = who, choice
-    decided_by = Text(source, valve=valve, parameter=valve.lower())
-    limit = route.limit or prompt_limit(ASSUMED_WINDOW)
-    return CompactionPolicy(enabled, decided_by, valve, start_at, wait_at, limit)
+            decider, enabled = who, choice
+    if users_choice and not enabled:
+        remark = Text(Say.needs_own_key)
+    decided_by = Text(decider, valve=valve, parameter=parameter)
+    return CompactionPolicy(enabled, decided_by, valve, *read_thresholds(settings), remark)
 
 
 # ==================================================================================================
-# SessionConfig: one typed value, used unchanged whenever a session is opened or resumed.
+# spend/usage.py
+# What one reply cost, as the providers reported it.
 # ==================================================================================================
 
-# The gateway puts in the real address and key. The stand-in key must not be blank, nor the type
-# "azure": the runtime would then ask the cloud for this server's own identity token.
-STAND_IN_PROVIDER = {"name": "byok", "base_url": "https://byok.invalid", "api_key": "stand-in"}
-BUILTIN_AGENTS = [
-    "explore",
-    "task",
-    "general-purpose",
-    "code-review",
-    "research",
-    "security-review",
-]
-# The built-in agents choose models of their own; this one inherits the chat's.
-HELPER_AGENT = {
-    "name": "helper",
-    "description": "Does one self-contained task with your tools.",
-    "prompt": "Do the task that you are given, then report the result briefly.",
-}
-
-
-@dataclass(frozen=True)
-class ToolSpec:
-    name: str
-    description: str
-    parameters: Json
-
-
-@dataclass(frozen=True)
-class Equipment:
-    """What the agent is given to work with."""
-
-    workspace: Path | None = None
-    builtin_tools: tuple[str, ...] = ()
-    tools: tuple[ToolSpec, ...] = ()
-    sandbox: Json | None = field(default=None, repr=False)
-    shell_setup: str = ""
-
-    @property
-    def needs_vetting(self) -> bool:
-        """A sandbox checks paths itself, and the hook would slow every turn."""
-        return "view" in self.builtin_tools and not self.sandbox
-
-
-class SessionOptions(TypedDict, total=False):
-    model: str
-    providers: list[Any]
-    models: list[Any]
-    github_token: str
-    reasoning_effort: Any
-    capi: Any
-    infinite_sessions: Any
-
-
-@dataclass(frozen=True)
-class SessionConfig:
-    options: SessionOptions = field(repr=False)
-    equipment: Equipment
-    # Left out of comparisons: a live session can take a new one.
-    system_prompt: str = field(compare=False, repr=False)
-
-
-def build_session_config(
-    route: Route, policy: CompactionPolicy, effort: str, system_prompt: str, equipment: Equipment
-) -> SessionConfig:
-    options: SessionOptions = {"infinite_sessions": policy.infinite_sessions}
-    if endpoint := route.endpoint:
-        anthropic = endpoint.wire == "anthropic"
-        dialect = {"type": "anthropic"} if anthropic else {"wire_api": endpoint.wire}
-        # Only a named provider's limits override what the runtime knows of a model's name.
-        limits = dict.fromkeys(
-            ("max_prompt_tokens", "max_context_window_tokens"), policy.runtime_limit
-        )
-        options["providers"] = [{**STAND_IN_PROVIDER, "type": "openai", **dialect}]
-        options["models"] = [{"id": route.model.id, "provider": "byok", **limits}]
-        options["model"] = f"byok/{route.model.id}"
-    else:
-        options["model"] = route.model.runtime_id
-        options["github_token"] = route.github_token
-        options["reasoning_effort"] = route.effort(effort)
-        options["capi"] = {"enable_web_socket_responses": False}  # they would bypass the gateway
-    return SessionConfig(options, equipment, system_prompt)
-
-
-# ==================================================================================================
-# Agent tool: a tool that the pipe runs for the model.
-# ==================================================================================================
-
-STRING = {"type": "string"}
-BOOLEAN = {"type": "boolean"}
-
-
-@dataclass(frozen=True)
-class ToolOutput:
-    text: str
-    images: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class AgentTool:
-    spec: ToolSpec
-    run: Callable[[Json], Awaitable[ToolOutput]]
-    needs_approval: bool = True  # when the chat is in the host's "ask" mode
-
-
-def object_schema(*required: str, **properties: object) -> Json:
-    return {"type": "object", "properties": properties, "required": list(required)}
-
-
-def choice_schema(*choices: str) -> Json:
-    return {**STRING, "enum": list(choices)}
-
-
-# ==================================================================================================
-# Bursts: text deltas that arrive together are handed to the runtime as one.
-#
-# Each delta costs two events through the SDK, on the host's event loop. Nothing is held back: only
-# what a single read returned is joined.
-# ==================================================================================================
-
-EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\r\n\r\n)")
-ONE_DATA_LINE = re.compile(rb"(event: ?[\w.]+\r?\n)?data: ?(\{.*\})\r?\n\r?\n")
-
-
-def text_slot(event: Any) -> tuple[object, Json, str] | None:
-    """For an event that only adds text: which text it adds to, and where it holds it."""
-    match event:
-        case {"choices": [{"delta": {"content": str()} as delta} as choice]}:
-            others = (value for key, value in delta.items() if key not in ("content", "role"))
-            if not (any(others) or choice.get("finish_reason") or event.get("usage")):
-                return choice.get("index"), delta, "content"
-        case {"type": "content_block_delta", "delta": {"type": "text_delta", "text": str()}}:
-            return event.get("index"), event["delta"], "text"
-        case {"type": "response.output_text.delta", "delta": str()}:
-            return (event.get("output_index"), event.get("content_index")), event, "delta"
-    return None
-
-
-class BurstJoiner:
-    def __init__(self) -> None:
-        self.unfinished = b""
-
-    def join(self, chunk: bytes) -> bytes:
-        *events, self.unfinished = EVENT_END.split(self.unfinished + chunk)
-        if len(events) < 2:
-            return b"".join(events)
-        joined: list[Any] = []  # untouched bytes, or (event line, event, slot) to add text to
-        for raw in events:
-            found = ONE_DATA_LINE.fullmatch(raw)
-            try:
-                event = json.loads(found[2]) if found else None
-            except ValueError:  # the runtime's to judge
-                event = None
-            if not found or not (slot := text_slot(event)):
-                joined.append(raw)
-            elif joined and isinstance(joined[-1], tuple) and joined[-1][2][0] == slot[0]:
-                joined[-1][2][1][slot[2]] += slot[1][slot[2]]
-            else:
-                joined.append((found[1] or b"", event, slot))
-        return b"".join(
-            b"%sdata: %s\n\n" % (item[0], json.dumps(item[1]).encode())
-            if isinstance(item, tuple)
-            else item
-            for item in joined
-        )
-
-
-# ==================================================================================================
-# History: the visible chat as plain messages, and a digest of each of its prefixes.
-# ==================================================================================================
-
-IMAGE_TOKENS = 1_000
-# Before 0.12 the page refuses every further message after an error in a reply without text.
-BLANK_REPLY = "\u200b"
-COMMAND = re.compile(r"[/／](?:(context|help|doctor)|(compact)(?:\s+(.*))?)", re.I | re.S)
-ATTACHED_FILES = re.compile(r"<attached_files>.*?</attached_files>\s*", re.S)
-IMAGE_URL = re.compile(r"data:(image/[\w.+-]+)[^,]*;base64,")
-
-
-@dataclass(frozen=True)
-class Call:
-    id: str
-    name: str
-    arguments: Json
-
-
-def call_arguments(arguments: object) -> Json:
-    """Some tools take bare text, but a card and most providers need an object."""
-    return arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {}
-
-
-@dataclass(frozen=True)
-class Message:
-    role: str  # user, assistant or tool
-    text: str = ""
-    images: tuple[str, ...] = ()
-    calls: tuple[Call, ...] = ()
-    call_id: str = ""
-    # What the next turn will show of a message that the host added retrieved text to.
-    shown_as: str | None = None
-
-    @property
-    def tokens(self) -> int:
-        """A guess that errs on the large side."""
-        size = len(self.text.encode()) + sum(len(str(call.arguments)) for call in self.calls)
-        return size // 3 + IMAGE_TOKENS * len(self.images) + 4
-
-
-@dataclass
-class History:
-    system: str = ""
-    messages: list[Message] = field(default_factory=list)
-    digests: list[str] = field(default_factory=lambda: [""])  # digests[n] covers messages[:n]
-
-    def extend(self, messages: Iterable[Message]) -> None:
-        for message in messages:
-            text = message.text if message.shown_as is None else message.shown_as
-            calls = [(call.name, call.arguments) for call in message.calls]
-            facts = [self.digests[-1], message.role, text.strip(), message.images, calls]
-            self.messages.append(message)
-            self.digests.append(hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32])
-
-
-def content_parts(content: object) -> tuple[str, tuple[str, ...]]:
-    """Text and images. An image that is only an address stays text: we fetch nothing."""
-    if not isinstance(content, list):
-        return well_formed(str(content or "")), ()
-    texts, images = [], []
-    for part in (p if isinstance(p, dict) else {"text": str(p)} for p in content):
-        image = part.get("image_url") or ""
-        url = image.get("url", "") if isinstance(image, dict) else image
-        if IMAGE_URL.match(url):
-            images.append(url)
-        elif text := part.get("text") or url:
-            texts.append(text)
-        elif part.get("type") not in ("text", "input_text", "output_text"):
-            raise PipeError("bad_part", kind=part.get("type"))
-    return well_formed("\n".join(texts)), tuple(images)
-
-
-def well_formed(text: str) -> str:
-    """A browser can send half of an emoji, which the runtime's JSON parser rejects."""
-    return text.encode(errors="replace").decode()
-
-
-def read_call(call: Json) -> Call:
-    function = call.get("function") or {}
-    given = function.get("arguments")
-    try:
-        arguments = json.loads(given) if isinstance(given, str) else given
-    except json.JSONDecodeError:
-        arguments = given
-    return Call(str(call.get("id")), str(function.get("name")), call_arguments(arguments))
-
-
-def typed_text(request: ChatRequest, text: str) -> str:
-    """The last message without what the host put around it for this turn alone."""
-    typed: object = request.typed
-    if not typed and request.metadata.get("sources"):
-        typed = request.metadata.get("base_user_prompt")
-    return typed if isinstance(typed, str) and typed and typed in text else text
-
-
-def match_command(text: str) -> tuple[str, str] | None:
-    found = COMMAND.fullmatch(ATTACHED_FILES.sub("", text).strip())
-    return ((found[1] or found[2]).lower(), (found[3] or "").strip()) if found else None
-
-
-def read_command(request: ChatRequest) -> tuple[str, str] | None:
-    """The command and its argument, if the last thing that the user sent is one."""
-    sent = [message.get("content") for message in request.messages if message["role"] == "user"]
-    text = content_parts(sent[-1])[0] if sent else ""
-    return None if request.task else match_command(typed_text(request, text))
-
-
-def read_history(request: ChatRequest) -> History:
-    raw = request.messages
-    last_user = max((i for i, entry in enumerate(raw) if entry["role"] == "user"), default=-1)
-    system: list[str] = []
-    messages: list[Message] = []
-    in_command = False
-    for index, entry in enumerate(raw):
-        role = str(entry["role"])
-        text, images = content_parts(entry.get("content"))
-        message = Message(role, text, images)
-        if role in ("system", "developer"):
-            system.append(text)
-            continue
-        if role == "user":
-            typed = typed_text(request, text) if index == last_user else text
-            in_command = not request.task and match_command(typed) is not None
-            files = "".join(ATTACHED_FILES.findall(text)[-1:]).strip()
-            message = replace(message, shown_as=files + ATTACHED_FILES.sub("", typed).strip())
-        elif role == "tool":
-            message = Message(role, text, call_id=str(entry.get("tool_call_id")))
-        else:
-            calls = tuple(map(read_call, entry.get("tool_calls") or ()))
-            text = text.strip(BLANK_REPLY)
-            message = Message("assistant", text, calls=calls)
-        if not in_command and (text.strip() or images or message.calls or role == "tool"):
-            messages.append(message)
-    history = History("\n\n".join(system))
-    history.extend(messages)
-    return history
-
-
-# ==================================================================================================
-# Usage: what one reply cost, as the provider reported it.
-# ==================================================================================================
-
-USAGE_FIELDS = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cached_tokens": "cache_read_tokens",
-    "reasoning_tokens": "reasoning_tokens",
-}
+RequestKind = Literal["agent", "subagents", "compaction", "tasks"]
+USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
 
 
 @dataclass
 class Usage:
-    # By kind of request: agent, subagents, compaction, tasks.
     parts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     last_input: int = 0
     last_output: int = 0
-    overhead: int = 0  # tokens of the system prompt and tools, which no summary can shrink
     premium: Json = field(default_factory=dict)
 
     @property
     def total(self) -> Counter[str]:
         return sum(self.parts.values(), Counter())
 
-    @property
-    def chat_size(self) -> int:
-        return self.last_input + self.last_output
+    def add(self, kind: RequestKind, tokens: Tokens) -> None:
+        counts = (tokens.input, tokens.output, tokens.cached, tokens.reasoning)
+        self.parts[kind].update(dict(zip(USAGE_FIELDS, counts, strict=True)))
+        if kind == "agent" and tokens.input:
+            self.last_input, self.last_output = tokens.input, tokens.output
 
-    def add(self, kind: str, report: Any) -> None:
-        counts = {name: getattr(report, key, 0) or 0 for name, key in USAGE_FIELDS.items()}
-        self.parts[kind].update(counts)
-        if kind == "agent":
-            self.last_input, self.last_output = counts["input_tokens"], counts["output_tokens"]
-
-    def add_premium(self, report: Json) -> None:
-        """Copilot charges a model's multiplier for each request that a user started."""
-        charged = (report.get("cost") or 0) if report.get("initiator") == "user" else 0
+    def add_premium(self, charged: float, quota_header: str) -> None:
+        """Copilot's header reads `ent=300&rem=55.5`: the entitlement, and the percentage left."""
         self.premium["this_reply"] = self.premium.get("this_reply", 0) + charged
-        quota = (report.get("quotaSnapshots") or {}).get("premium_interactions")
-        if quota and not quota["isUnlimitedEntitlement"]:
-            left = max(quota["entitlementRequests"] - quota["usedRequests"], 0)
-            self.premium.update(used=quota["usedRequests"], left=left)
+        quota = URL.build(query_string=quota_header).query
+        if entitled := as_count(quota.get("ent")):
+            left = round(entitled * float(quota.get("rem") or 0) / 100)
+            self.premium.update(used=entitled - left, left=max(left, 0))
 
     def for_host(self, *, displayed: bool) -> Json:
         total = self.total
@@ -1787,29 +3419,669 @@ class Usage:
 
 
 # ==================================================================================================
-# Reply: everything that the user sees of one message, as the host's chunks and events.
+# spend/meter.py
+# The meter: every model request of a reply is admitted and counted here.
 # ==================================================================================================
 
-# With no index, the browser would put an item before the last one instead of after it.
-AFTER_ALL_ITEMS = 1_000_000
-SHORTEST_SECRET = 8  # stand-in keys such as "ollama" also occur as plain words
+
+@dataclass
+class Meter:
+    usage: Usage
+    max_requests: int  # 0: no limit
+    may_summarise: bool
+
+    def admit(self, kind: RequestKind) -> None:
+        if kind == "compaction" and not self.may_summarise:
+            raise PipeError(Say.no_summary)
+        if 0 < self.max_requests <= self.usage.total["requests"]:
+            raise PipeError(Say.too_many_requests, limit=self.max_requests)
+        self.usage.parts[kind]["requests"] += 1
+
+    def settle(self, kind: RequestKind, tokens: Tokens) -> None:
+        """Count an admitted request, however it ended."""
+        self.usage.add(kind, tokens)
+
+    def stop_summaries(self) -> None:
+        """After one has failed, no other is bought for this reply."""
+        self.may_summarise = False
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return text
+# ==================================================================================================
+# spend/summary_plan.py
+# Whether a summary would help, and which messages it should stand for.
+# ==================================================================================================
+
+SUMMARY_HEADING = "The earlier part of this conversation was replaced by this summary:"
+SHORTEST_SUMMARY = 150
+LONGEST_SUMMARY = 4_000
+LEAST_WORTH_SUMMARISING = 500
+ROOMY_SHARE = 0.3  # of the limit; a chat that starts again from here has many turns of room
+WORTHWHILE_SHARE = 0.625  # of the threshold; what a summary that could wait must free
 
 
-def fenced(text: str, language: str = "") -> str:
-    """A Markdown code block that the text cannot break out of."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+@dataclass(frozen=True)
+class Summary:
+    covers: int  # how many of the chat's first messages it stands for
+    digest: str
+    text: str
+    notes: tuple[str, ...] = ()  # what the user added
+
+    @property
+    def message(self) -> Message:
+        notes = (f"The user adds: {note}" for note in self.notes)
+        return Message("user", "\n\n".join([SUMMARY_HEADING, self.text, *notes]))
+
+
+class Occasion(Enum):
+    AFTER_REPLY = "after the reply"
+    BEFORE_REQUEST = "before a request"
+    OVERFLOW = "the chat does not fit"
+    ASKED = "the user asked"
+
+
+@dataclass(frozen=True)
+class Room:
+    """A chat against its model's window. The sizes are tokens as the provider counts them."""
+
+    messages: Sequence[Message]
+    summary: Summary | None
+    overhead: int  # by our estimate
+    scale: TokenScale
+    limit: int
+    window: int
+
+    @property
+    def start(self) -> int:
+        return self.summary.covers if self.summary else 0
+
+    def read_by_model(self, summary: Summary | None) -> list[Message]:
+        """The messages, less those that the summary stands for."""
+        if not summary:
+            return list(self.messages)
+        question = last_question(self.messages)
+        is_open = self.messages[-1].role != "assistant" and question < summary.covers
+        repeated = [self._repeated(self.messages[question])] if is_open else []
+        return [summary.message, *repeated, *self.messages[summary.covers :]]
+
+    def _repeated(self, question: Message) -> Message:
+        """A question that is still being answered stays beside the summary, whole if it can."""
+        if self.scale.count(self.overhead + message_tokens(question)) <= self.limit * 0.4:
+            return replace(question, images=())
+        return Message("user", shorten_to_tokens(question.text, self.limit // 10))
+
+    def size_of(self, messages: Iterable[Message]) -> int:
+        return self.scale.count(self.overhead + sum(map(message_tokens, messages)))
+
+    @property
+    def size(self) -> int:
+        return self.size_of(self.read_by_model(self.summary))
+
+    def size_after(self, cut: int) -> int:
+        """The size with the first `cut` messages summarised, not counting the summary's text."""
+        return self.size_of(self.read_by_model(Summary(cut, "", "", self.notes)))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.summary.notes if self.summary else ()
+
+    def summary_length(self, cut: int) -> int:
+        """The tokens that a summary may have, so that it shrinks the chat, to half if it can."""
+        left = self.size_after(cut)
+        spare = self.limit // 2 - left if left < self.limit // 2 else self.limit
+        length = min(LONGEST_SUMMARY, self.limit // 8, spare, (self.size - left) // 2)
+        return max(length, SHORTEST_SUMMARY)
+
+    def unanswerable(self) -> bool:
+        """Whether the last message is a question that does not fit even alone."""
+        last = self.messages[-1]
+        return last.role == "user" and self.size_of([last]) + SHORTEST_SUMMARY > self.window
+
+
+def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
+    """From the one that keeps most. Nothing unread is summarised while it fits."""
+    messages, end = room.messages, len(room.messages)
+    if occasion is Occasion.ASKED:
+        return [end]
+    question = last_question(messages)
+    cuts = [question]
+    previous = last_question(messages[:question])
+    if messages[-1].role == "user" and room.size_after(previous) <= room.limit * ROOMY_SHARE:
+        cuts.insert(0, previous)
+    if messages[-1].role == "tool":
+        calls = next((n for n in reversed(range(end)) if messages[n].calls), question)
+        cuts.append(calls)
+        fits = room.size_after(calls) + room.summary_length(calls) <= room.limit
+        if occasion is Occasion.OVERFLOW and (not fits or not frees(room, calls)):
+            cuts.append(end)
+    return cuts
+
+
+def frees(room: Room, cut: int) -> int:
+    """The tokens that summarising up to there takes out; 0 if too few to be worth a request."""
+    new = sum(map(message_tokens, room.messages[room.start : cut]))
+    freed = room.size - room.size_after(cut)
+    return freed if min(new, freed) >= LEAST_WORTH_SUMMARISING else 0
+
+
+def plan_cut(room: Room, policy: CompactionPolicy, occasion: Occasion) -> int | None:
+    """How many messages a new summary should stand for; None if none is due or none would help."""
+    if not room.messages or (occasion is not Occasion.ASKED and room.unanswerable()):
+        return None
+    needed = 1.0
+    if occasion in (Occasion.AFTER_REPLY, Occasion.BEFORE_REQUEST):
+        threshold = policy.start_at if occasion is Occasion.AFTER_REPLY else policy.wait_at
+        if room.size < room.limit * threshold:
+            return None
+        can_wait = occasion is Occasion.AFTER_REPLY or room.size < (room.limit + room.window) / 2
+        needed = room.limit * (policy.start_at * WORTHWHILE_SHARE if can_wait else 0.1)
+    cuts = [cut for cut in possible_cuts(room, occasion) if frees(room, cut) >= needed]
+    halving = (cut for cut in cuts if room.size_after(cut) + room.limit // 8 <= room.limit // 2)
+    return next(halving, cuts[-1] if cuts else None)
+
+
+# ==================================================================================================
+# spend/summary_prompt.py
+# The requests that make a summary. A chat that does not fit into one is read in stages.
+# ==================================================================================================
+
+SUMMARY_SYSTEM = "You summarise conversations faithfully."
+SUMMARY_TASK = """\
+Summarise the conversation above, so that an assistant can carry it on from the summary alone. Use
+its language, and at most {words} words. Keep names, numbers, dates, file paths and the user's
+wishes exactly. Where a decision was changed, give the latest. {focus}Write three sections:
+<overview>what the user wants</overview>
+<facts>what was said, decided and done</facts>
+<next_steps>what is still open</next_steps>"""
+SUMMARY_TASK_TOKENS = 300
+SPEAKERS = {"user": "User", "assistant": "Assistant", "tool": "Tool result"}
+
+
+def transcript_entry(message: Message) -> str:
+    calls = (f"[Called {call.name} {dump_json(call.arguments).decode()}]" for call in message.calls)
+    images = ["[image]"] * len(message.images)
+    return f"{SPEAKERS[message.role]}: " + "\n".join([message.text, *calls, *images]).strip()
+
+
+@dataclass(frozen=True)
+class Stage:
+    transcript: str
+    covers: int
+    begun: int = 0  # characters of the next message that the transcript holds too
+    is_clipped: bool = False
+
+
+def next_stage(messages: Sequence[Message], start: int, begun: int, end: int, budget: int) -> Stage:
+    """As much as fits the budget. Only a message that is larger by itself loses its middle."""
+    entries: list[str] = []
+    room = budget
+    for position in range(start, end):
+        entry = transcript_entry(messages[position])[begun if position == start else 0 :]
+        size = text_tokens(entry) + 1
+        if size > budget and room >= budget // 2:
+            entries.append(shorten_to_tokens(entry, room))
+            return Stage("\n\n".join(entries), position + 1, is_clipped=True)
+        if size > room:
+            part = entry[: len(entry) * room // size] if size <= budget else ""
+            part = part if room > budget // 8 and text_tokens(part) <= room else ""
+            return Stage("\n\n".join([*entries, part]), position, len(part))
+        entries.append(entry)
+        room -= size
+    return Stage("\n\n".join(entries), end)
+
+
+def summary_prompt(
+    earlier: str, transcript: str, focus: str, tokens: int, parameters: Json
+) -> Prompt:
+    lead = f"Summary of what came before:\n{earlier}\n\n" if earlier else ""
+    stress = f"Above all, keep: {focus}\n" if focus else ""
+    task = SUMMARY_TASK.format(words=tokens // 2, focus=stress)
+    text = f"<conversation>\n{lead}{transcript}\n</conversation>\n\n{task}"
+    return Prompt(SUMMARY_SYSTEM, [Message("user", text)], parameters=parameters)
+
+
+# ==================================================================================================
+# openwebui/request.py
+# One call from the host, and what can be told from it.
+# ==================================================================================================
+
+HostCallback = Callable[[Json], Awaitable[Any]]
+MAX_MESSAGES = 20_000
+MAX_MESSAGE_CHARACTERS = 8_000_000
+HOST_SUMMARY_TASK = "context_compaction"
+
+
+@dataclass(frozen=True, repr=False)
+class ChatRequest:
+    body: Json
+    user: Json = field(default_factory=dict)
+    metadata: Json = field(default_factory=dict)
+    tools: dict[str, Json] = field(default_factory=dict)
+    files: list[Json] = field(default_factory=list)
+    task: str | None = None
+    http: Any = None
+    emit: HostCallback | None = None
+    call: HostCallback | None = None
+
+    @property
+    def model_id(self) -> str:
+        """The id without the function's, which ends at the first dot."""
+        return str(self.body.get("model", "")).split(".", 1)[-1]
+
+    @cached_property
+    def messages(self) -> list[Json]:
+        messages = self.body.get("messages") or []
+        if not isinstance(messages, list) or not all(
+            isinstance(m, dict) and "role" in m for m in messages
+        ):
+            raise PipeError(Say.bad_messages)
+        if len(messages) > MAX_MESSAGES:
+            raise PipeError(Say.too_many_messages, limit=MAX_MESSAGES)
+        for number, content in enumerate((message.get("content") for message in messages), 1):
+            texts = [content, *(part.get("text") for part in as_objects(content))]
+            if sum(len(as_text(text)) for text in texts) > MAX_MESSAGE_CHARACTERS:
+                raise PipeError(Say.message_too_large, number=number, limit=MAX_MESSAGE_CHARACTERS)
+        return messages
+
+    @property
+    def typed(self) -> str:
+        """The user's latest message as the chat shows it, where the host tells us."""
+        content = (self.metadata.get("user_message") or {}).get("content")
+        return content if isinstance(content, str) else ""
+
+    @property
+    def user_id(self) -> str:
+        return str(self.user.get("id") or "anonymous")
+
+    @property
+    def is_admin(self) -> bool:
+        return self.user.get("role") == "admin"
+
+    @property
+    def chat_id(self) -> str:
+        return str(self.metadata.get("chat_id") or "")
+
+    @property
+    def is_saved(self) -> bool:
+        return bool(self.chat_id) and not self.chat_id.startswith(
+            ("temporary:", "local:", "channel:")
+        )
+
+    @property
+    def is_displayed(self) -> bool:
+        """Whether the host builds a chat message from our reply. API clients get it raw."""
+        return bool(
+            self.chat_id
+            and self.metadata.get("message_id")
+            and not self.task
+            and not self.chat_id.startswith("channel:")
+        )
+
+    @property
+    def is_api_call(self) -> bool:
+        """Whether a program reads our reply just as we give it."""
+        return not self.chat_id and not self.task
+
+    @property
+    def caller_tools(self) -> list[Json]:
+        """Tools that the caller runs itself. When it names any, the host adds none."""
+        return [] if self.tools or self.is_displayed else as_objects(self.body.get("tools"))
+
+    @property
+    def model_abilities(self) -> Json:
+        """Changes to the model's profile that its settings in the host call for."""
+        model = as_object(self.metadata.get("model"))
+        info = as_object(model.get("info"))
+        is_this_model = self.body.get("model") in (model.get("id"), info.get("base_model_id"))
+        return abilities_in_settings(as_object(info.get("meta"))) if is_this_model else {}
+
+    @property
+    def has_browser(self) -> bool:
+        socket = str(self.metadata.get("session_id") or "")
+        attached = bool(self.call and socket) and not socket.startswith("automation:")
+        return attached and self.is_displayed
+
+    @property
+    def is_unasked_summary(self) -> bool:
+        """The host's own compaction, unless the user started it with the host's command."""
+        asked = self.http is not None and self.http.url.path.endswith("/compact")
+        return self.task == HOST_SUMMARY_TASK and not asked
+
+    @property
+    def params(self) -> Json:
+        return self.metadata.get("params") or {}
+
+    @property
+    def language(self) -> str:
+        profile = (self.user.get("settings") or {}).get("ui") or {}
+        return str(
+            (self.metadata.get("variables") or {}).get("{{USER_LANGUAGE}}")
+            or (self.http.headers.get("accept-language") if self.http else None)
+            or profile.get("language")
+            or "en"
+        )
+
+
+def abilities_in_settings(meta: Json) -> Json:
+    """Only "no" counts: the host's editor ticks Vision for every model."""
+    is_blind = as_object(meta.get("capabilities")).get("vision") is False
+    return {"sees_images": False} if is_blind else {}
+
+
+# ==================================================================================================
+# openwebui/host.py
+# The host: its version, its folders, and whether it still wants this pipe.
+#
+# Its own modules are imported inside functions, because the pipe also runs as a plain library.
+# ==================================================================================================
+
+OLDEST_HOST = (0, 10, 2)
+HOST_QUERIES = asyncio.Semaphore(4)  # the host's pool has few connections, and everyone needs them
+
+
+@dataclass(frozen=True)
+class HostAbilities:
+    """All that differs between the host's versions."""
+
+    marks_failed_cards: bool
+    asks_with_choices: bool
+    bundles_skill_files: bool
+    blocks_after_bare_error: bool  # its page refuses further messages after an error without text
+
+
+def host_env() -> Any:
+    """The host's settings module; None when the pipe runs as a plain library."""
+    return sys.modules.get("open_webui.env")
+
+
+def host_version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", host_env().VERSION))) if host_env() else ()
+
+
+def host_abilities() -> HostAbilities:
+    is_new = host_version() >= (0, 12)
+    return HostAbilities(
+        marks_failed_cards=is_new,
+        asks_with_choices=is_new,
+        bundles_skill_files=is_new,
+        blocks_after_bare_error=bool(host_env()) and not is_new,
+    )
+
+
+def require_recent_host() -> None:
+    if host_env() and host_version() < OLDEST_HOST:
+        needed = ".".join(map(str, OLDEST_HOST))
+        raise PipeError(Say.old_host, found=host_env().VERSION, needed=needed)
+
+
+def host_query(
+    query: Callable[Parameters, Awaitable[Result]],
+) -> Callable[Parameters, Coroutine[Any, Any, Result]]:
+    """Marks a function that uses the host's database. It must call no other that is marked."""
+
+    @wraps(query)
+    async def in_turn(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        async with HOST_QUERIES:
+            return await query(*arguments, **options)
+
+    return in_turn
+
+
+def host_function_id() -> str:
+    return re.sub(r"^function_|_[0-9a-f]{32}$", "", __name__)
+
+
+def host_unloaded(pipe: object) -> bool:
+    """The host has no unload hook, but saving or deleting a function drops it from its cache."""
+    main = sys.modules.get("open_webui.main")
+    return main is not None and pipe not in main.app.state.FUNCTIONS.values()
+
+
+@host_query
+async def host_switched_off() -> bool:
+    """The host goes on calling a function that is off, for as long as its models are cached."""
+    if not host_env():
+        return False
+    from open_webui.internal.db import get_async_db
+    from open_webui.models.functions import Function
+    from sqlalchemy import select
+
+    async with get_async_db() as database:  # the host's own query would load all our source
+        query = select(Function.is_active).where(Function.id == host_function_id())
+        return await database.scalar(query) is False
+
+
+def host_data_dir() -> Path:
+    if host_env():
+        return Path(host_env().DATA_DIR)
+    return Path(os.environ.get("DATA_DIR") or Path.home() / ".copilot-sdk-pipe").absolute()
+
+
+def host_private_paths() -> list[Path]:
+    """Where the host keeps secrets and user data, besides its environment."""
+    paths = [host_data_dir(), Path.cwd() / ".webui_secret_key", Path.cwd() / ".env"]
+    return [*paths, Path(host_env().BASE_DIR) / ".env"] if host_env() else paths
+
+
+def host_tls() -> ssl.SSLContext | bool:
+    return host_env().AIOHTTP_CLIENT_SESSION_SSL if host_env() else True
+
+
+def host_user(request: ChatRequest) -> Any:
+    """The user as the host's own functions want them."""
+    from open_webui.models.users import UserModel
+
+    return UserModel(**request.user)
+
+
+# ==================================================================================================
+# openwebui/chat_rows.py
+# The host's saved chats.
+# ==================================================================================================
+
+
+@host_query
+async def host_lost_chat(chat_id: str) -> bool:
+    if not host_env():
+        return False
+    from open_webui.models.chats import Chats
+
+    # Unlike get_chat_by_id, this raises when the database fails instead of answering None.
+    return await Chats.get_chat_title_by_id(chat_id) is None
+
+
+@host_query
+async def host_save_tasks(request: ChatRequest, tasks: list[Json]) -> None:
+    if host_env() and request.is_saved:
+        from open_webui.models.chats import Chats
+
+        await Chats.update_chat_tasks_by_id(request.chat_id, tasks)
+
+
+@host_query
+async def host_update_reply(request: ChatRequest, fields: Json) -> None:
+    """Store fields of the reply that the host will not take from our stream."""
+    if host_env() and request.is_saved and request.is_displayed:
+        from open_webui.models.chats import Chats
+
+        place = (request.chat_id, request.metadata["message_id"])
+        await Chats.upsert_message_to_chat_by_id_and_message_id(*place, fields)
+
+
+# ==================================================================================================
+# openwebui/connections.py
+# The host's own connections, as endpoints, and the headers that it would send.
+# ==================================================================================================
+
+
+def connection_endpoint(connection: HostConnection, url: str, key: str, config: Json) -> Endpoint:
+    is_azure = config.get("azure") or config.get("provider") == "azure"
+    is_dated = is_azure and "/openai/v1" not in url
+    entry = EndpointEntry(
+        type="azure" if is_azure else "openai",
+        wire_api="responses" if config.get("api_type") == "responses" else "",
+        base_url=url,
+        api_key=key if config.get("auth_type") in (None, "bearer") else "",
+        azure_api_version=config.get("api_version", "2023-03-15-preview") if is_dated else "",
+    )
+    endpoint = build_endpoint(entry)
+    if endpoint.root.host == "api.anthropic.com":  # its list is read in its own format only
+        endpoint = build_endpoint(entry.model_copy(update={"type": "anthropic"}))
+    custom = {name.lower(): str(value) for name, value in as_object(config.get("headers")).items()}
+    return replace(
+        endpoint,
+        wire="ollama" if connection.kind == "ollama" else endpoint.wire,
+        headers=endpoint.headers | custom,
+        models=tuple(config.get("model_ids") or ()),
+        connection=connection,
+    )
+
+
+@host_query
+async def host_endpoints() -> list[Endpoint]:
+    """The enabled connections, in the order in which the host prefers them."""
+    if not host_env():
+        return []
+    from open_webui.routers import ollama, openai
+
+    found: list[tuple[Literal["openai", "ollama"], int, str, str, Json]] = []
+    enabled, urls, keys, configs = await openai.get_openai_runtime_config()
+    for index, url in enumerate(urls if enabled else ()):
+        config = configs.get(str(index), configs.get(url, {}))
+        found.append(("openai", index, url, keys[index] if index < len(keys) else "", config))
+    enabled, urls, configs = await ollama.get_ollama_runtime_config()
+    for index, url in enumerate(urls if enabled else ()):
+        config = ollama.resolve_api_config(configs, index, url)
+        found.append(("ollama", index, url, config.get("key") or "", config))
+    endpoints = []
+    for kind, index, url, key, config in found:
+        prefix = f"{config['prefix_id']}." if config.get("prefix_id") else ""
+        try:
+            if config.get("enable", True):
+                endpoints.append(
+                    connection_endpoint(HostConnection(kind, index, prefix), url, key, config)
+                )
+        except PipeError as failure:
+            log.warning("The host's %s connection %d cannot be used: %s", kind, index + 1, failure)
+    return endpoints
+
+
+@host_query
+async def host_headers(request: ChatRequest, endpoint: Endpoint) -> dict[str, str]:
+    """The endpoint's headers with templates filled in, and whatever the host forwards."""
+    if not host_env() or not request.http:
+        return endpoint.headers
+    from open_webui.routers import openai
+
+    templates = {name: value for name, value in endpoint.headers.items() if "{{" in value}
+    url, key, config = str(endpoint.root), "", {"auth_type": "none", "headers": templates}
+    if endpoint.connection and endpoint.connection.kind == "openai":
+        url, key, config = await openai.get_openai_connection(endpoint.connection.index)
+    made, cookies = await openai.get_headers_and_cookies(
+        request.http, url, key, config, request.metadata, user=host_user(request)
+    )
+    headers = {name.lower(): value for name, value in made.items()}
+    if endpoint.is_at_users_address:  # a signed identity is for the admin's servers only
+        headers = {name: value for name, value in headers.items() if name in templates}
+    if cookies and config.get("forward_cookies"):
+        headers["cookie"] = "; ".join(f"{name}={value}" for name, value in cookies.items())
+    return endpoint.headers | headers
+
+
+async def with_row_settings(request: ChatRequest, row: Any) -> ChatRequest:
+    """The request with the parameters and system prompt that a host model has in the host."""
+    from open_webui.utils.payload import (
+        apply_model_params_to_body_openai,
+        apply_system_prompt_to_body,
+    )
+
+    parameters = row.params.model_dump()
+    system = parameters.pop("system", None)
+    body = apply_model_params_to_body_openai(parameters, {}) | request.body
+    body["messages"] = [dict(message) for message in request.messages]
+    body = await apply_system_prompt_to_body(system, body, request.metadata, host_user(request))
+    return replace(request, body=body)
+
+
+# ==================================================================================================
+# openwebui/history.py
+# Reading the visible chat from the host's request. Commands and their answers stay out of it.
+# ==================================================================================================
+
+BLANK_REPLY = "\u200b"  # stands in for the text of a reply that is only an error
+ATTACHMENT_TAGS = ("<attached_files>", "</attached_files>")
+LONGEST_COMMAND = 20_000
+
+
+class Command(Enum):
+    """Each with the pattern of its argument. Other text that starts with a slash is a message."""
+
+    HELP = ("help", "")
+    CONTEXT = ("context", "")
+    DOCTOR = ("doctor", "(deep)?")
+    COMPACT = ("compact", ".*")
+    SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
+    MODEL = ("model", r"\S*")
+
+
+def match_command(text: str) -> tuple[Command, str] | None:
+    typed = without_blocks(text, *ATTACHMENT_TAGS).strip()
+    if not typed.startswith(("/", "／")) or len(typed) > LONGEST_COMMAND:
+        return None
+    word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
+    for command in Command:
+        name, pattern = command.value
+        if word.lower() == name and re.fullmatch(pattern, argument, re.I | re.S):
+            return command, argument
+    return None
+
+
+def typed_text(request: ChatRequest, text: str) -> str:
+    """The last message without what the host put around it for this turn alone."""
+    typed: object = request.typed
+    if not typed and request.metadata.get("sources"):
+        typed = request.metadata.get("base_user_prompt")
+    return typed if isinstance(typed, str) and typed and typed in text else text
+
+
+@dataclass
+class VisibleChat:
+    history: History
+    command: Command | None = None  # if the last thing that the user sent is one
+    argument: str = ""
+    own_model: str = ""  # the latest that `/model` named on this branch
+
+
+def read_visible_chat(request: ChatRequest) -> VisibleChat:
+    entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
+    last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
+    chat = VisibleChat(History(read_system(request.messages)))
+    for index, message in enumerate(map(read_message, entries)):
+        if message.role == "user":
+            typed = typed_text(request, message.text) if index == last_user else message.text
+            chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
+            if chat.command is Command.MODEL and chat.argument:
+                chat.own_model = chat.argument.strip("`\"'")
+            files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
+            shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
+            message = replace(message, shown_as=shown)
+        elif message.role == "assistant":
+            message = replace(message, text=message.text.strip(BLANK_REPLY))
+        has_content = message.text.strip() or message.images or message.calls
+        if not chat.command and (has_content or message.role == "tool"):
+            chat.history.extend([message])
+    return chat
+
+
+# ==================================================================================================
+# openwebui/reply.py
+# Everything that the user sees of one message.
+# ==================================================================================================
+
+PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "usage", "error"]
 
 
 class Reply:
-    """The work writes here without waiting; `stream` or `whole` hands it to the host."""
+    """The work writes here without waiting; `parts` hands it on as fast as the host reads."""
 
     def __init__(self, request: ChatRequest) -> None:
         self.request = request
@@ -1817,6 +4089,8 @@ class Reply:
         self.secrets: list[str] = []
         self.show_thinking = True
         self.finish_reason = "stop"
+        self.status = 200
+        self.is_over = False
         self.open_dialogs = 0
         self.dialog_lock = asyncio.Lock()
         self.first_text_at: float | None = None
@@ -1827,23 +4101,25 @@ class Reply:
         self._busy = False
         self._needs_break = False
         self._open_cards: dict[str, Json] = {}
-        self._card_ids: set[str] = set()
-        self._pending: deque[tuple[str, Any]] = deque()
+
+        self._pending: deque[tuple[PartKind, Any]] = deque()
         self._wake = asyncio.Event()
-        self._head = {
-            "id": f"chatcmpl-{uuid.uuid4().hex}",
-            "created": int(time.time()),
-            "model": request.body.get("model"),
-        }
 
     def render(self, text: Text) -> str:
-        return redact(text.render(self.request.language), self.secrets)
+        return well_formed(redact(text.render(self.request.language), self.secrets))
 
     def text(self, text: str) -> None:
         self.settle()
         self._put("content", f"\n\n{text}" if self._needs_break else text)
         self._needs_break = False
         self.first_text_at = self.first_text_at or time.monotonic()
+
+    def say(self, text: Text) -> None:
+        self.text(self.render(text))
+
+    def hand_calls_to_caller(self, calls: Sequence[Call]) -> None:
+        self.finish_reason = "tool_calls"
+        self._put("tool_calls", [chat_call(call) | {"index": n} for n, call in enumerate(calls)])
 
     def thinking(self, text: str) -> None:
         if self.show_thinking:
@@ -1859,7 +4135,7 @@ class Reply:
         self.event("status", {"description": self.render(text), "done": False})
 
     def downloading(self) -> None:
-        self.progress(Text("downloading"))
+        self.progress(Text(Say.downloading))
 
     def settle(self) -> None:
         if self._busy:
@@ -1868,19 +4144,17 @@ class Reply:
 
     def notice(self, text: Text) -> None:
         """A status that stays. The host shows only the last, so they are joined at the end."""
-        self._notices.append(self.render(text))
+        if (words := self.render(text)) not in self._notices:
+            self._notices.append(words)
 
     def open_card(self, call: Call) -> None:
         if not self.request.is_displayed:
             self._needs_break = self.first_text_at is not None
             return
-        # Some providers use one id for every call, and the host would merge those cards.
-        card = f"call_{uuid.uuid4().hex[:24]}" if call.id in self._card_ids else call.id
-        self._card_ids.add(card)
         item = self._open_cards[call.id] = {
             "type": "function_call",
-            "id": f"fc_{card}",
-            "call_id": card,
+            "id": f"fc_{call.id}",
+            "call_id": call.id,
             "name": call.name,
             "arguments": json.dumps(call.arguments, ensure_ascii=False),
             "status": "completed",  # or the host would leave it out of the history
@@ -1892,66 +4166,20 @@ class Reply:
             return
         status = "failed" if failed else "completed"
         # The page marks a card by its call. An older host would show a second one instead.
-        if failed and host_is_at_least(0, 12):
+        if failed and host_abilities().marks_failed_cards:
             self._put("item", {**call, "status": status})
         item = {"type": "function_call_output", "id": f"fco_{call['call_id']}", "status": status}
         output = [{"type": "input_text", "text": result}]
         self._put("item", {**item, "call_id": call["call_id"], "output": output})
 
-    async def stream(self, work: Coroutine[Any, Any, None]) -> AsyncGenerator[Json, None]:
-        parts = self._parts(work)
-        try:
-            async for kind, value in parts:
-                if kind == "item":
-                    added = {"type": "response.output_item.added", "item": value}
-                    yield {**added, "output_index": AFTER_ALL_ITEMS}
-                elif kind == "error":
-                    yield {"error": value}
-                elif kind == "usage":
-                    yield self._chunk([]) | {"usage": value}
-                else:
-                    yield self._chunk([{"index": 0, "delta": {kind: value}, "finish_reason": None}])
-            if self.finish_reason != "stop":  # the host adds that one
-                yield self._chunk([{"index": 0, "delta": {}, "finish_reason": self.finish_reason}])
-        finally:
-            await parts.aclose()
-
-    async def whole(self, work: Coroutine[Any, Any, None]) -> Json:
-        message: Json = {"role": "assistant", "content": ""}
-        output: list[Json] = []
-        result: Json = {}
-        async for kind, value in self._parts(work):
-            if kind in ("error", "usage"):
-                result[kind] = value
-            elif kind == "item":
-                if earlier := next((item for item in output if item["id"] == value["id"]), None):
-                    earlier.update(value)
-                else:
-                    output.append(value)
-            else:
-                message[kind] = message.get(kind, "") + value
-                add_output_text(output, "message" if kind == "content" else "reasoning", value)
-        if "error" in result and self.request.task == HOST_SUMMARY_TASK:
-            # After a plain error the host would cut the chat to a crude excerpt. An answer that
-            # it cannot read makes it report the failure and keep every message.
-            return {**result, "choices": [None]}
-        if "error" in result and not output:
-            return result
-        if self.request.is_displayed:
-            result["output"] = output
-        choice = {"index": 0, "message": message, "finish_reason": self.finish_reason}
-        return {**self._head, "object": "chat.completion", "choices": [choice], **result}
-
-    def _chunk(self, choices: list[Json]) -> Json:
-        return {**self._head, "object": "chat.completion.chunk", "choices": choices}
-
-    def _put(self, kind: str, value: object) -> None:
+    def _put(self, kind: PartKind, value: object) -> None:
         self._pending.append((kind, value))
         self._wake.set()
 
-    async def _parts(
+    async def parts(
         self, work: Coroutine[Any, Any, None]
-    ) -> AsyncGenerator[tuple[str, Any], None]:
+    ) -> AsyncGenerator[tuple[PartKind, Any], None]:
+        """Run the work, and give what it writes. Closing this stops the work."""
         task = asyncio.create_task(self._complete(work))
         task.add_done_callback(lambda _: self._wake.set())
         try:
@@ -1961,22 +4189,25 @@ class Reply:
                     await self._wake.wait()
                     continue
                 kind, value = self._pending.popleft()
-                # Text that arrived while the host was busy goes out as one chunk.
-                while isinstance(value, str) and self._pending and self._pending[0][0] == kind:
-                    value += self._pending.popleft()[1]
+                if isinstance(value, str):  # text that arrived while the host was busy is joined
+                    texts = [value]
+                    while self._pending and self._pending[0][0] == kind:
+                        texts.append(self._pending.popleft()[1])
+                    value = "".join(texts)
                 if kind == "event" and self.request.emit:
                     await self.request.emit(value)
                 else:
                     yield kind, value
         finally:
+            self.is_over = True
             if task.cancel():
                 await asyncio.shield(self._report_stop(task))
 
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
         if self.usage.parts:
-            await host_save_usage(self.request, self.usage.for_host(displayed=True))
-        self.notice(Text("stopped"))
+            await host_update_reply(self.request, {"usage": self.usage.for_host(displayed=True)})
+        self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
             if kind == "event" and self.request.emit:
@@ -1988,24 +4219,26 @@ class Reply:
         try:
             await work
         except PipeError as error:
-            failure = error.text
+            failure = error
         except OSError as error:
-            failure = Text("disk_failed", detail=error)
+            failure = PipeError(Say.disk_failed, detail=error).with_status(500)
         except Exception as error:
             log.exception("The Copilot pipe failed")
-            failure = Text("unexpected", detail=f"{type(error).__name__}: {error}")
+            detail = f"{type(error).__name__}: {error}"
+            failure = PipeError(Say.unexpected, detail=detail).with_status(500)
         self._conclude()
         if failure:
-            if self.request.is_displayed and host_env() and not host_is_at_least(0, 12):
+            self.status = failure.status
+            if self.request.is_displayed and host_abilities().blocks_after_bare_error:
                 self._put("content", BLANK_REPLY)
                 self.event("message", {"content": BLANK_REPLY})  # for after a reload
-            words = self.render(failure)
+            words = self.render(failure.text)
             # The host reads `detail`; OpenAI's clients read `message`.
             self._put("error", {"detail": words, "message": words})
 
     def _conclude(self) -> None:
         for call_id in list(self._open_cards):  # the host would run a call that has no result
-            self.close_card(call_id, "Error: interrupted before it finished.", failed=True)
+            self.close_card(call_id, INTERRUPTED, failed=True)
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
         if self.files:
@@ -2020,288 +4253,952 @@ class Reply:
             self._put("usage", self.usage.for_host(displayed=self.request.is_displayed))
 
 
-def add_output_text(output: list[Json], kind: str, text: str) -> None:
-    if not output or output[-1]["type"] != kind:
-        item = {"type": kind, "id": uuid.uuid4().hex, "status": "completed", "role": "assistant"}
-        output.append({**item, "content": [{"type": "output_text", "text": ""}]})
-    output[-1]["content"][0]["text"] += text
+# ==================================================================================================
+# openwebui/delivery.py
+# Handing a reply to the host: as a stream of chunks, or whole.
+# ==================================================================================================
+
+# With no index, the browser would put an item before the last one instead of after it.
+AFTER_ALL_ITEMS = 1_000_000
+LONGEST_CHUNK = 64_000  # characters; the host works on each chunk without a pause
+Work = Coroutine[Any, Any, None]
+
+
+async def deliver(reply: Reply, work: Work) -> Any:
+    request = reply.request
+    head = {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "created": int(time.time()),
+        "model": request.body.get("model"),
+    }
+    over_http = request.is_api_call and request.http is not None and host_env()
+    if request.body.get("stream"):
+        chunks = reply_chunks(reply, work, head | {"object": "chat.completion.chunk"})
+        return event_stream_response(chunks) if over_http else chunks
+    result = await whole_reply(reply, work, head | {"object": "chat.completion"})
+    return error_response(result, reply) if over_http and "error" in result else result
+
+
+async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[Json, None]:
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    request, role = reply.request, {"role": "assistant"}
+    usage = None
+    async with contextlib.aclosing(reply.parts(work)) as parts:
+        async for kind, value in parts:
+            if kind == "item":
+                added = {"type": "response.output_item.added", "item": value}
+                yield {**added, "output_index": AFTER_ALL_ITEMS}
+            elif kind == "usage":
+                usage = value
+            elif kind == "error":
+                if usage:
+                    yield chunk({}) | {"usage": usage}
+                yield {"error": value}
+                return
+            else:
+                for start in range(0, len(value), LONGEST_CHUNK):
+                    yield chunk({**role, kind: value[start : start + LONGEST_CHUNK]})
+                    role = {}
+    counted = {"usage": usage} if usage else {}
+    apart = as_object(request.body.get("stream_options")).get("include_usage") and counted
+    # In a chat the host adds the plain "stop" itself.
+    finish = reply.finish_reason if request.is_api_call or reply.finish_reason != "stop" else None
+    yield chunk({}, finish) | ({} if apart else counted)
+    if apart:
+        yield {**head, "choices": [], **counted}
+
+
+async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
+    parts = [part async for part in reply.parts(work)]
+    message: Json = {"role": "assistant", "content": ""}
+    result: Json = {}
+    output: dict[str, Json] = {}  # the host's items, by id
+    for kind, run in itertools.groupby(parts, lambda part: part[0]):
+        values = [value for _, value in run]
+        if kind == "item":
+            output |= {item["id"]: item for item in values}
+        elif kind in ("error", "usage", "tool_calls"):
+            (message if kind == "tool_calls" else result)[kind] = values[-1]
+        else:
+            message[kind] = message.get(kind, "") + "".join(values)
+            item = text_item("message" if kind == "content" else "reasoning", "".join(values))
+            output[item["id"]] = item
+    if "error" in result and reply.request.task == HOST_SUMMARY_TASK:
+        # After a plain error the host would cut the chat to a crude excerpt. An answer that it
+        # cannot read makes it report the failure and keep every message.
+        return {**result, "choices": [None]}
+    if "error" in result and not output:
+        return result
+    if reply.request.is_displayed:
+        result["output"] = list(output.values())
+    choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
+    return {**head, "choices": [choice], **result}
+
+
+def text_item(kind: str, text: str) -> Json:
+    item = {"type": kind, "id": uuid.uuid4().hex, "status": "completed", "role": "assistant"}
+    return {**item, "content": [{"type": "output_text", "text": text}]}
+
+
+def event_stream_response(chunks: AsyncGenerator[Json, None]) -> Any:
+    """After a plain generator the host adds "stop", also where the reply ended in tool calls."""
+    from starlette.responses import StreamingResponse
+
+    async def lines() -> AsyncIterator[str]:
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                yield f"data: {dump_json(chunk).decode()}\n\n"
+        yield "data: [DONE]\n\n"
+
+    return StreamingResponse(lines(), media_type="text/event-stream")
+
+
+def error_response(result: Json, reply: Reply) -> Any:
+    """The one kind of response in which the host lets a pipe set a status."""
+    from starlette.responses import StreamingResponse
+
+    if not reply.request.http.url.path.endswith("/chat/completions"):
+        return result  # its other routes would translate a response as if it were a stream
+    body = dump_json(result)
+    response = StreamingResponse([body], reply.status, media_type="application/json")
+    response.body = body  # where the host looks for the words that it logs
+    return response
 
 
 # ==================================================================================================
-# Wire: the request body as it should leave, and what a provider's refusal means.
+# openwebui/dialogs.py
+# Asking the person at the browser. With no browser, nothing waits.
 # ==================================================================================================
 
-SAMPLING = ("temperature", "top_p", "frequency_penalty", "presence_penalty")
-PARAMETER_NAMES = {
-    "completions": {name: name for name in (*SAMPLING, "max_tokens", "stop", "seed")},
-    "responses": {
-        "temperature": "temperature",
-        "top_p": "top_p",
-        "max_tokens": "max_output_tokens",
-    },
-    "anthropic": {
-        **{name: name for name in ("temperature", "top_p", "max_tokens")},
-        "stop": "stop_sequences",
-    },
-}
-THINKING_BUDGETS = {
-    "minimal": 1_024,
-    "low": 1_024,
-    "medium": 4_096,
-    "high": 16_384,
-    "xhigh": 32_768,
-}
+DIALOG_SECONDS = 240
+
+
+async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIALOG_SECONDS) -> Any:
+    """None when nobody answers. The browser shows one dialog at a time, so they queue."""
+    request = reply.request
+    if not request.has_browser or not request.call:
+        return None
+    reply.open_dialogs += 1
+    try:
+        async with reply.dialog_lock, asyncio.timeout(seconds):
+            return None if reply.is_over else await request.call({"type": kind, "data": data})
+    except TimeoutError:
+        return None
+    finally:
+        reply.open_dialogs -= 1
+
+
+async def confirm(reply: Reply, title: Text, detail: str) -> bool:
+    dialog = {"title": reply.render(title), "message": fenced(detail)}
+    # A timeout or a disconnect comes back as a dict, which is truthy.
+    return await call_browser(reply, "confirmation", dialog) is True
+
+
+async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
+    title = reply.render(Text(Say.question))
+    if not choices or not host_abilities().asks_with_choices:
+        message = "\n".join([question, *(f"- {choice}" for choice in choices)])
+        answer = await call_browser(reply, "input", {"title": title, "message": message})
+        return answer if isinstance(answer, str) else None
+    options = [{"label": choice, "description": ""} for choice in choices]
+    asked = {"id": "q", "header": title, "question": question, "options": options}
+    dialog = {"questions": [{**asked, "allow_other": True}], "timeout_ms": DIALOG_SECONDS * 1000}
+    result = await call_browser(reply, "request:user_input", dialog)
+    answer = as_object(as_object(as_object(result).get("answers")).get("q"))
+    return as_text(answer.get("label") or answer.get("text")) or None
+
+
+# ==================================================================================================
+# openwebui/files.py
+# The host's uploads, and what it makes of a tool's result.
+# ==================================================================================================
+
+
+@host_query
+async def readable_upload(request: ChatRequest, file_id: str) -> Any:
+    from open_webui.models.files import Files
+    from open_webui.utils.access_control.files import has_access_to_file
+
+    file = await Files.get_file_by_id(file_id)
+    if not file or not file.path:
+        return None
+    is_theirs = file.user_id == request.user_id or request.is_admin
+    return (
+        file if is_theirs or await has_access_to_file(file_id, "read", host_user(request)) else None
+    )
+
+
+async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | None:
+    """The name and local path of an upload, if this user may read it."""
+    from open_webui.storage.provider import Storage
+
+    if not (file := await readable_upload(request, file_id)):
+        return None
+    path = await in_thread(Storage.get_file, file.path)
+    return (file.meta or {}).get("name") or file.filename, Path(path)
+
+
+async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
+    from fastapi import UploadFile
+    from open_webui.models.chats import Chats
+    from open_webui.routers.files import upload_file_handler
+    from starlette.datastructures import Headers
+
+    kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    upload = UploadFile(content, filename=name, headers=Headers({"content-type": kind}))
+    stored = await upload_file_handler(
+        request.http, file=upload, metadata={}, process=False, user=host_user(request)
+    )
+    if request.is_saved and request.is_displayed:
+        message_id = request.metadata["message_id"]
+        await Chats.insert_chat_files(request.chat_id, message_id, [stored.id], request.user_id)
+    return str(stored.id)
+
+
+async def host_tool_result(
+    request: ChatRequest, name: str, tool: Json, result: object
+) -> tuple[str, list[Json], list[str]]:
+    """A tool's result as text, files and embeds."""
+    from open_webui.utils.middleware import process_tool_result
+
+    kind, in_browser = tool.get("type", ""), bool(tool.get("direct"))
+    text, files, embeds = await process_tool_result(
+        request.http, name, result, kind, in_browser, request.metadata, host_user(request)
+    )
+    return text or "", files, embeds
+
+
+# ==================================================================================================
+# openwebui/model_rows.py
+# The host's stored models: their parameters, their names, and who may use them.
+# ==================================================================================================
+
+
+def row_parameters(row: Any) -> Json:
+    parameters: Json = row.params.model_dump()
+    return parameters | (parameters.pop("custom_params", None) or {})
+
+
+async def chosen_rows(request: ChatRequest) -> list[Any]:
+    """The rows of the chat's workspace model and of its base, where they exist."""
+    from open_webui.models.models import Models
+
+    chosen = request.metadata.get("model_id") or as_object(request.metadata.get("model")).get("id")
+    ids = dict.fromkeys(filter(None, (chosen, request.body["model"])))
+    rows = [await Models.get_model_by_id(model_id) for model_id in ids]
+    return [row for row in rows if row and request.body["model"] in (row.id, row.base_model_id)]
+
+
+@host_query
+async def host_workspace_model(request: ChatRequest) -> WorkspaceModel | None:
+    """The stored row. The request's own parameters are no evidence: any user can set them."""
+    from open_webui.models.users import Users
+
+    for row in await chosen_rows(request):
+        owner = await Users.get_user_by_id(row.user_id)
+        return WorkspaceModel(row_parameters(row), bool(owner and owner.role == "admin"))
+    return None
+
+
+async def load_settings(admin: AdminValves, request: ChatRequest) -> Settings:
+    # The host copies a workspace model's parameters into the body, so most chats need no query.
+    is_overridden = host_env() and any(map(is_gate_parameter, request.body))
+    model = await host_workspace_model(request) if is_overridden else None
+    return Settings(admin, host_data_dir(), request.user.get("valves") or PersonalValves(), model)
+
+
+@host_query
+async def host_hides_prompt(request: ChatRequest) -> bool:
+    """Whether the chat's model has a system prompt that this user may use but not read."""
+    if not host_env() or request.is_admin:
+        return False
+    from open_webui.models.access_grants import AccessGrants
+
+    for row in await chosen_rows(request):
+        if row.user_id != request.user_id and row_parameters(row).get("system"):
+            grant = {"resource_type": "model", "resource_id": row.id, "permission": "write"}
+            if not await AccessGrants.has_access(user_id=request.user_id, **grant):
+                return True
+    return False
+
+
+@host_query
+async def host_usable_row(request: ChatRequest, model_id: str) -> Any:
+    """A model's row, or None if it has none. Raises unless the host lets this user run it."""
+    from fastapi import HTTPException
+    from open_webui.models.models import Models
+    from open_webui.utils.access_control import check_model_access
+
+    row = await Models.get_model_by_id(model_id)
+    try:
+        await check_model_access(host_user(request), row, host_env().BYPASS_MODEL_ACCESS_CONTROL)
+    except HTTPException:
+        raise PipeError(Say.no_model_access, model=model_id).with_status(403) from None
+    if row and not row.is_active:
+        raise PipeError(Say.no_model_access, model=model_id).with_status(403)
+    return row
+
+
+@dataclass(frozen=True)
+class StoredModels:
+    bases: set[str]  # our ids that workspace models are built on
+    names: dict[str, str]  # by our id; the host shows these instead of the names that we list
+    disabled: set[str]  # full ids, of any source
+
+
+@host_query
+async def host_stored_models() -> StoredModels:
+    if not host_env():
+        return StoredModels(set(), {}, set())
+    from open_webui.models.models import Models
+
+    ours, rows = f"{host_function_id()}.", await Models.get_all_models()
+    bases = (row.base_model_id or "" for row in rows)
+    return StoredModels(
+        {base.removeprefix(ours) for base in bases if base.startswith(ours)},
+        {row.id.removeprefix(ours): row.name for row in rows if row.id.startswith(ours)},
+        {row.id for row in rows if not row.is_active},
+    )
+
+
+@host_query
+async def host_rename_model(model_id: str, name: str) -> None:
+    from open_webui.internal.db import get_async_db
+    from open_webui.models.models import Model as ModelRow
+    from sqlalchemy import update
+
+    async with get_async_db() as database:
+        row = update(ModelRow).where(ModelRow.id == f"{host_function_id()}.{model_id}")
+        await database.execute(row.values(name=name))
+        await database.commit()
+
+
+# ==================================================================================================
+# openwebui/skill_rows.py
+# The host's skills. Changes go through its routes, so its rules apply.
+# ==================================================================================================
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    content: str
+    files: list[Json] = field(default_factory=list)  # in the host's form: path, content, encoding
+    row: Any = None
+    folder: Path | None = None
+
+
+def pack_skill_file(path: str, data: bytes) -> Json:
+    try:
+        return {"path": path, "content": data.decode()}
+    except UnicodeDecodeError:
+        return {"path": path, "content": base64.b64encode(data).decode(), "encoding": "base64"}
+
+
+def unpack_skill_file(file: Json) -> bytes:
+    content: str = file["content"]
+    return base64.b64decode(content) if file.get("encoding") else content.encode()
+
+
+def host_offers_no_skills(request: ChatRequest) -> bool:
+    """When it adds its built-in tools, it has just looked: `view_skill` is there if a skill is."""
+    looked = any(tool.get("type") == "builtin" for tool in request.tools.values())
+    return looked and host_abilities().bundles_skill_files and "view_skill" not in request.tools
+
+
+@host_query
+async def host_list_skills(request: ChatRequest) -> list[Skill]:
+    from open_webui.models.skills import Skills
+
+    if host_abilities().bundles_skill_files:
+        rows = await Skills.get_skills(user_id=request.user_id)
+    else:
+        rows = await Skills.get_skills_by_user_id(request.user_id, "read")
+    skills = []
+    for row in rows:
+        files = [f for f in getattr(row, "data", {}).get("files", []) if f["path"] != "SKILL.md"]
+        if row.is_active:
+            skills.append(Skill(row.name, row.description or "", row.content, files, row))
+    return skills
+
+
+@host_query
+async def host_save_skill(request: ChatRequest, skill: Skill) -> None:
+    from open_webui.models.skills import SkillForm
+    from open_webui.routers import skills as routes
+
+    form: Json = {"name": skill.name, "description": skill.description}
+    if host_abilities().bundles_skill_files:
+        form["files"] = [{"path": "SKILL.md", "content": skill.content}, *skill.files]
+        form["expected_version_id"] = skill.row and skill.row.version_id
+    elif skill.files:
+        raise ToolError("This Open WebUI stores no files with a skill; version 0.12 does.")
+    else:
+        form["content"] = skill.content
+    user = host_user(request)
+    if skill.row:
+        update = SkillForm(id=skill.row.id, meta=skill.row.meta, **form)
+        await routes.update_skill_by_id(request.http, skill.row.id, update, user, None)
+    else:
+        slug = re.sub(r"[^a-z0-9]+", "-", skill.name.lower()).strip("-")
+        new = SkillForm(id=f"{slug or 'skill'}-{uuid.uuid4().hex[:6]}", **form)
+        await routes.create_new_skill(request.http, new, user, None)
+
+
+@host_query
+async def host_delete_skill(request: ChatRequest, skill: Skill) -> None:
+    from open_webui.routers import skills as routes
+
+    await routes.delete_skill_by_id(request.http, skill.row.id, host_user(request), None)
+
+
+# ==================================================================================================
+# storage/disk.py
+# Files that survive a power cut, and damage that costs only the file. All of it blocks.
+# ==================================================================================================
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+def path_name(identifier: str) -> str:
+    """Ordinary ids keep upstream's folder name. Others get one that cannot collide or climb."""
+    plain = re.fullmatch(r"[A-Za-z0-9_-]{1,100}", identifier)
+    return identifier if plain else f"id.{short_digest(identifier)}"
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Readers, also those after a crash, find the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"draft-{uuid.uuid4().hex}")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_durably(path, dump_json(record.model_dump()))
+
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+def read_record(path: Path, kind: type[Record]) -> Record | None:
+    """None if the file is missing or damaged. A damaged one is set aside."""
+    try:
+        return kind.model_validate(parse_json(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (ValidationError, IsADirectoryError, PermissionError) as error:
+        log.warning("%s is damaged (%s) and is set aside", path, type(error).__name__)
+        with contextlib.suppress(FileNotFoundError):  # another worker was quicker
+            path.replace(path.with_name(f"damaged-{uuid.uuid4().hex[:8]}-{path.name}"))
+        return None
+
+
+def remove_folder(folder: Path) -> None:
+    """With the system's tools, because Python's recurse and the agent can nest without end."""
+    remove = ["rm", "-rf", "--", str(folder)]
+    if os.path.lexists(folder) and subprocess.run(remove, capture_output=True).returncode:
+        subprocess.run(["chmod", "-R", "u+rwX", "--", str(folder)], capture_output=True)
+        if complaint := subprocess.run(
+            remove, capture_output=True, text=True, errors="replace"
+        ).stderr:
+            raise OSError(complaint[:300])
+
+
+@contextlib.asynccontextmanager
+async def file_lock(path: Path) -> AsyncIterator[None]:
+    """Shut out other replies, on any worker. Waiting holds no thread."""
+
+    def open_lock() -> BinaryIO:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("wb")
+
+    with await in_thread(open_lock) as file:
+        while True:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(0.05)
+        yield
+
+
+# ==================================================================================================
+# storage/chats.py
+# What we keep on disk for one user's chat.
+#
+# Files are replaced whole or appended to, so workers share them without a lock.
+# ==================================================================================================
+
+
+class ChatRecord(BaseModel):
+    id: str
+    our_workspace: str | None  # None if the folder was there before us, and so is never deleted
+
+
+class Note(BaseModel):
+    at: float = 0
+
+
+class ChatMeasure(BaseModel):
+    """What the chat's latest request to one model taught about its size."""
+
+    overhead: int = 0
+    estimated: int = 0
+    reported: int = 0
+    refused: int = 0  # the smallest size that was too long, where no window was named
+    refused_at: float = 0
+
+
+class Spending(BaseModel):
+    parts: dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class ChatStore:
+    """Every method blocks; call it in a thread."""
+
+    folder: Path
+    workspace: Path
+    is_new: bool = False
+
+    def read(self, name: str, kind: type[Record]) -> Record | None:
+        return read_record(self.folder / f"{name}.json", kind)
+
+    def write(self, name: str, record: BaseModel) -> None:
+        write_record(self.folder / f"{name}.json", record)
+
+    def names(self, prefix: str) -> set[str]:
+        """The rest of each record's name that starts so."""
+        found = (name for name in os.listdir(self.folder) if name.startswith(prefix))
+        return {name.removeprefix(prefix).removesuffix(".json") for name in found}
+
+    def first_time(self, occasion: str) -> bool:
+        name = f"said-{short_digest(occasion)}"
+        if first := not self.read(name, Note):
+            self.write(name, Note(at=time.time()))
+        return first
+
+    def siblings(self, prefix: str) -> Iterator[Path]:
+        """Records of all this user's chats whose names start so."""
+        state_dir, user = self.folder.parents[2], self.folder.parent.name
+        for kind in ("chats", "unsaved"):
+            yield from (state_dir / kind / user).glob(f"*/{prefix}*.json")
+
+    def lock(self, subject: str) -> Path:
+        """The file that this user's replies lock to take turns at something."""
+        return self.folder.parents[2] / "locks" / short_digest(self.folder.parent.name + subject)
+
+    def record_usage(self, usage: Usage) -> None:
+        with (self.folder / "usage.jsonl").open("a") as totals:
+            # The leading break keeps this line whole after one that a crash tore.
+            totals.write("\n" + json.dumps({"parts": usage.parts, "end": True}))
+            totals.flush()
+            os.fsync(totals.fileno())
+        self.folder.touch()
+
+    def read_usage(self) -> Usage:
+        path, usage = self.folder / "usage.jsonl", Usage()
+        for line in filter(None, path.read_bytes().splitlines() if path.exists() else ()):
+            try:
+                for kind, counts in Spending.model_validate_json(line).parts.items():
+                    usage.parts[kind].update(counts)
+            except ValidationError:
+                log.warning("A damaged line of %s is left out", path)
+        return usage
+
+
+def open_store(settings: Settings, request: ChatRequest, history: History) -> ChatStore:
+    user = path_name(request.user_id)
+    if not request.is_saved:
+        # One tab reuses its temporary id, and API calls have none: tell chats by their opening.
+        opening = short_digest(request.chat_id + "".join(history.digests[:2]))
+        folder = settings.state_dir / "unsaved" / user / opening
+        is_new = not folder.exists()
+        (folder / "workspace").mkdir(parents=True, exist_ok=True)
+        folder.touch()
+        return ChatStore(folder, (folder / "workspace").resolve(), is_new)
+
+    place = Path("copilot_workspace", user, path_name(request.chat_id))
+    # Outside Docker, upstream kept its workspaces in the server's working directory.
+    workspace = (place if place.is_dir() else settings.data_dir / place).resolve()
+    store = ChatStore(settings.state_dir / "chats" / user / place.name, workspace)
+    if not store.read("chat", ChatRecord):
+        ours = None if workspace.exists() else str(workspace)
+        store.write("chat", ChatRecord(id=request.chat_id, our_workspace=ours))
+    workspace.mkdir(parents=True, exist_ok=True)
+    return replace(store, is_new=not (store.folder / "usage.jsonl").exists())
+
+
+# ==================================================================================================
+# storage/lessons.py
+# What endpoints' refusals have taught about their models, shared by all workers.
+# ==================================================================================================
+
+LESSON_SECONDS = 7 * 86_400  # models and gateways get better
+
+
+class Lessons(BaseModel):
+    changes: Json  # to the profile
+    at: float
+
+    @field_validator("changes")
+    @classmethod
+    def _fit_a_profile(cls, changes: Json) -> Json:
+        Profile().changed(changes)
+        return changes
+
+
+@dataclass(frozen=True)
+class LessonBook:
+    """One route's. Every method blocks; call it in a thread."""
+
+    path: Path
+
+    @classmethod
+    def of(cls, state_dir: Path, route: Route) -> LessonBook:
+        # A window that was set or listed anew starts a new page.
+        return cls(
+            state_dir / "lessons" / f"{digest_of(route.identity, route.profile.window)}.json"
+        )
+
+    def read(self) -> Json:
+        lessons = read_record(self.path, Lessons)
+        return lessons.changes if lessons and time.time() - lessons.at < LESSON_SECONDS else {}
+
+    def add(self, changes: Json) -> None:
+        write_record(self.path, Lessons(changes=self.read() | changes, at=time.time()))
+
+
+def forget_lessons(state_dir: Path) -> None:
+    remove_folder(state_dir / "lessons")
+
+
+# ==================================================================================================
+# storage/summaries.py
+# Stored summaries. Each chat holds its own copy, so a summary goes with the last that uses it.
+# ==================================================================================================
+
+
+class SummaryRecord(BaseModel):
+    text: str = Field(min_length=1)
+    notes: list[str] = []
+    is_dropped: bool = False  # kept, so that it is not bought again
+
+
+def save_summary(store: ChatStore, summary: Summary, *, is_dropped: bool = False) -> None:
+    record = SummaryRecord(text=summary.text, notes=list(summary.notes), is_dropped=is_dropped)
+    store.write(f"summary-{summary.digest}", record)
+
+
+def stored_summaries(
+    history: History, paths: Iterable[Path], *, with_dropped: bool = False
+) -> Iterator[Summary]:
+    """Those that stand for a prefix of this branch, the longest first."""
+    places = {f"summary-{digest}.json": covers for covers, digest in enumerate(history.digests)}
+    for path in sorted((p for p in paths if p.name in places), key=lambda p: -places[p.name]):
+        if (record := read_record(path, SummaryRecord)) and (with_dropped or not record.is_dropped):
+            covers = places[path.name]
+            yield Summary(covers, history.digests[covers], record.text, tuple(record.notes))
+
+
+def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
+    return stored_summaries(history, store.folder.glob("summary-*.json"))
+
+
+def summary_in_use(store: ChatStore, history: History) -> Summary | None:
+    """A chat that begins with a history is a fork, and takes over its original's summary."""
+    own = next(own_summaries(store, history), None)
+    if own or not store.is_new or len(history.messages) < 2 or store.names("summary-"):
+        return own
+    if inherited := next(stored_summaries(history, store.siblings("summary-")), None):
+        save_summary(store, inherited)
+    return inherited
+
+
+def paid_summary(store: ChatStore, history: History, after: int, end: int) -> Summary | None:
+    """The longest that this user has bought, in any chat, which ends between those places."""
+    found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
+    return next((summary for summary in found if after < summary.covers <= end), None)
+
+
+def drop_summaries(store: ChatStore, history: History) -> None:
+    for summary in list(own_summaries(store, history)):
+        save_summary(store, summary, is_dropped=True)
+
+
+# ==================================================================================================
+# storage/sweep.py
+# Removing what is no longer needed. An entry that fails is logged, and the sweep goes on.
+# ==================================================================================================
+
+UNSAVED_LIFETIME = 3_600
+CACHE_LIFETIME = 30 * 86_400
+
+
+def runtime_temp_dir(runtime_folder: Path) -> Path:
+    """Not under the state folder, whose path may be too long for the sandbox's sockets."""
+    return Path(tempfile.gettempdir(), f"copilot-pipe-{runtime_folder.name[:12]}")
+
+
+async def remove_if_old(lifetime: float, path: Path) -> None:
+    if time.time() - (await in_thread(path.stat)).st_mtime > lifetime:
+        if path.parent.name == "runtimes":  # its worker died; a live one touches its folder
+            await in_thread(remove_folder, runtime_temp_dir(path))
+        await in_thread(remove_folder, path)
+
+
+async def remove_if_deleted(folder: Path) -> None:
+    record = await in_thread(read_record, folder / "chat.json", ChatRecord)
+    if not record and folder.name != path_name(folder.name):
+        return  # its name is a digest, so the host cannot be asked
+    if await host_lost_chat(record.id if record else folder.name):
+        if record and record.our_workspace:
+            await in_thread(remove_folder, Path(record.our_workspace))
+        await in_thread(remove_folder, folder)
+
+
+async def sweep_state(state_dir: Path) -> None:
+    async def each(pattern: str, tidy_up: Callable[[Path], Awaitable[None]]) -> None:
+        for path in await in_thread(lambda: list(state_dir.glob(pattern))):
+            try:
+                await tidy_up(path)
+            except Exception as error:
+                log.warning("The Copilot pipe could not tidy up %s: %r", path, error)
+
+    for pattern, lifetime in (
+        ("unsaved/*/*", UNSAVED_LIFETIME),
+        ("runtimes/*", UNSAVED_LIFETIME),
+        ("locks/*", 86_400),
+        ("lessons/*", CACHE_LIFETIME),
+        ("lists/*", CACHE_LIFETIME),
+    ):
+        await each(pattern, partial(remove_if_old, lifetime))
+    await each("chats/*/*", remove_if_deleted)
+
+
+# ==================================================================================================
+# storage/unseen.py
+# The parts of messages that the host does not hand back: reasoning, signatures, tools' images.
+# ==================================================================================================
+
+
+class UnseenParts(BaseModel):
+    origin: str = ""
+    trace: Json = {}
+    images: list[str] = []
+
+
+def unseen_keys(messages: Sequence[Message]) -> Iterator[str]:
+    """A name for each message. It changes when the message or an earlier question is edited."""
+    questions = ""
+    for message in messages:
+        if message.role == "user":
+            questions = digest_of(questions, message.lasting_text)
+        calls = [call.id for call in message.calls] or message.call_id
+        yield digest_of(questions, message.role, calls or message.lasting_text)
+
+
+def save_unseen(store: ChatStore, messages: Sequence[Message], start: int) -> None:
+    for message, key in itertools.islice(
+        zip(messages, unseen_keys(messages), strict=True), start, None
+    ):
+        if trace := message.trace:
+            store.write(f"unseen-{key}", UnseenParts(origin=trace.origin, trace=trace.data))
+        elif message.role == "tool" and message.images:
+            store.write(f"unseen-{key}", UnseenParts(images=list(message.images)))
+
+
+def restore_unseen(store: ChatStore, history: History) -> None:
+    messages = history.messages
+    if store.is_new and len(messages) > 1:  # a fork
+        wanted = {f"unseen-{key}.json" for key in unseen_keys(messages)}
+        for path in [path for path in store.siblings("unseen-") if path.name in wanted]:
+            if parts := read_record(path, UnseenParts):
+                store.write(path.stem, parts)
+    saved = store.names("unseen-")
+    for place, key in enumerate(unseen_keys(messages) if saved else ()):
+        if key in saved and (parts := store.read(f"unseen-{key}", UnseenParts)):
+            trace = Trace(parts.origin, parts.trace) if parts.trace else None
+            messages[place] = replace(messages[place], trace=trace, images=tuple(parts.images))
+
+
+# ==================================================================================================
+# storage/workspace.py
+# Reading and writing the agent's folder, where any name may be a planted link.
+# ==================================================================================================
+
+LONGEST_PATH = 4_096
+
+
+def is_inside(workspace: Path, path: str) -> bool:
+    # The runtime expands a leading "~", which joining would take for a folder's name.
+    if path.startswith("~") or "\0" in path or len(path) > LONGEST_PATH:
+        return False
+    # A ".." after a link leads elsewhere for the system than for code that tidies the path first.
+    readings = (workspace / path, os.path.normpath(workspace / path))
+    return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
+
+
+def open_inside(workspace: Path, relative: str, flags: int) -> int:
+    """Step by step and following no link, so that a running command cannot swap one in."""
+    *folders, name = PurePosixPath(relative).parts
+    if relative.startswith("/") or ".." in (*folders, name):
+        raise ToolError(f"{relative} is outside the workspace.")
+    current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for folder in folders:
+            if flags & os.O_CREAT and folder not in os.listdir(current):
+                os.mkdir(folder, dir_fd=current)
+            inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current)
+            os.close(current)
+            current = inner
+        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=current)
+    finally:
+        os.close(current)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise ToolError(f"{relative} is not a regular file.")
+    return descriptor
+
+
+def read_inside(workspace: Path, path: str) -> BinaryIO:
+    if not is_inside(workspace, path) or (real := (workspace / path).resolve()) == workspace:
+        raise ToolError(f"{path} is not a file in the workspace.")
+    return os.fdopen(open_inside(workspace, str(real.relative_to(workspace)), os.O_RDONLY), "rb")
+
+
+def write_inside(workspace: Path, relative: str, *, replace: bool) -> BinaryIO:
+    flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL)
+    return os.fdopen(open_inside(workspace, relative, flags), "wb")
+
+
+# ==================================================================================================
+# runtime/events.py
+# The few things that a session tells a turn, read from the SDK's many events.
+# ==================================================================================================
+
+SIZE_WARNING = "compaction_static_context_blocked"
+
+
+@dataclass(frozen=True, repr=False)
+class ModelWanted:
+    """The runtime wants a model's answer. It waits until `answer` has one, or None."""
+
+    asker: Literal["agent", "subagent", "subagent_summary"]
+    prompt: Prompt
+    url: URL
+    headers: dict[str, str]
+    answer: asyncio.Future[Message | None]
+
+    def respond(self, message: Message | None) -> None:
+        if not self.answer.done():
+            self.answer.set_result(message)
+
+
+@dataclass(frozen=True)
+class ToolFinished:
+    call_id: str
+    output: ToolOutput
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something to tell the user: as a passing status, or as a notice that stays."""
+
+    text: Text
+    stays: bool = False
+
+
+@dataclass(frozen=True)
+class SessionFailed:
+    failure: PipeError
+
+
+TurnEvent = ModelWanted | ToolFinished | Remark | SessionFailed
+
+
+def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
+    from copilot import session_events as sdk
+
+    in_subagent = bool(event.agent_id)
+    match event.data:
+        case sdk.ToolExecutionCompleteData() as data if not in_subagent:
+            return ToolFinished(data.tool_call_id, read_tool_output(data))
+        case sdk.ToolExecutionStartData() as data if in_subagent:
+            return Remark(Text(Say.subagent_working, tool=data.tool_name))
+        case sdk.SessionTruncationData() as data if in_subagent:
+            count = data.messages_removed_during_truncation
+            return Remark(Text(Say.subagent_truncated, count=count), stays=True)
+        case sdk.SessionCompactionCompleteData(success=True) if in_subagent:
+            return Remark(Text(Say.subagent_compacted), stays=True)
+        case sdk.SessionWarningData() as data if data.warning_type == SIZE_WARNING:
+            return (
+                None
+                if in_subagent
+                else SessionFailed(PipeError(Say.tools_fill_window, detail=data.message))
+            )
+        case sdk.SessionErrorData() as data if not in_subagent:
+            return SessionFailed(PipeError(Say.runtime_error, detail=data.message).with_status(500))
+    return None
+
+
+def read_tool_output(data: ToolExecutionCompleteData) -> ToolOutput:
+    from copilot.session_events import PersistedBinaryImage
+
+    text = data.result.content if data.result else data.error.message if data.error else ""
+    binaries = (data.result and data.result.binary_results_for_llm) or ()
+    pictures = (binary for binary in binaries if isinstance(binary, PersistedBinaryImage))
+    images = tuple(f"data:{picture.mime_type};base64,{picture.data}" for picture in pictures)
+    exit_code = data.shell_execution and data.shell_execution.exit_code
+    return ToolOutput(well_formed(text), images, failed=not data.success or bool(exit_code))
+
+
+# ==================================================================================================
+# runtime/gateway.py
+# The gateway: every request that the runtime wants to make ends here.
+#
+# The runtime holds no BYOK address or key and reaches no model. What it asks goes to the turn that
+# owns the session, or is refused. It always speaks chat completions, whatever the model speaks.
+# ==================================================================================================
+
 # A sub-agent runs on the chat's model, and nothing outlives the reply that started it.
 WITHHELD_ARGUMENTS = {
     "task": ("model", "reasoning_effort", "context_tier", "mode"),
     "bash": ("detach", "shellId"),
 }
-SMALL_WINDOW = 32_000
-IMAGE_CAPTION = "Attached image"
-RUNTIME_NOTES = re.compile(
-    r"\A<current_datetime>[^<]*</current_datetime>(\n\n|\Z)"
-    r"|(\n\n)?<system_reminder>\nThe user mentioned images[^<]*</system_reminder>\Z"
-)
-TOO_LONG = re.compile(
-    r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
-    r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
-    r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
-    r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)",
-    re.I,
-)
-STATED_WINDOW = re.compile(
-    r"(?:length is|length of|limit of|context size \(|allowed \(|tokens > |at most)\s*(\d{4,})",
-    re.I,
-)
-
-
-def read_parameters(body: Json) -> Json:
-    """The chat's own parameters, under OpenAI's names."""
-    given = {"max_tokens": body.get("max_completion_tokens"), **body}
-    names = (*PARAMETER_NAMES["completions"], "reasoning_effort")
-    parameters = {name: given[name] for name in names if given.get(name) not in (None, "", [])}
-    if isinstance(parameters.get("stop"), str):
-        parameters["stop"] = [parameters["stop"]]
-    if "reasoning_effort" in parameters:
-        parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
-    return parameters
-
-
-def summary_parameters(window: int | None) -> Json:
-    """Not the chat's, which could cut it short. But a small model can ramble until it is full."""
-    return {"max_tokens": window // 16} if window and window < SMALL_WINDOW else {}
-
-
-def mark_as_finished(events: bytes) -> bytes:
-    """The runtime would pay for more of a summary that reached its token limit."""
-    events = re.sub(rb'("finish_reason": ?)"length"', rb'\1"stop"', events)
-    return re.sub(rb'("stop_reason": ?)"max_tokens"', rb'\1"end_turn"', events)
-
-
-def remove_runtime_additions(body: Json) -> None:
-    """Leave the messages as they are on screen, so that a rebuilt session sends the same prompt."""
-    for message in body.get("messages") or body.get("input") or []:
-        for key in [key for key in message if key.startswith("__copilot")]:
-            del message[key]
-        content = message.get("content")
-        if message.get("role") != "user":
-            continue
-        if isinstance(content, str):
-            message["content"] = RUNTIME_NOTES.sub("", content)
-        elif isinstance(content, list):
-            for part in content:
-                if "text" in part:
-                    part["text"] = RUNTIME_NOTES.sub("", part["text"])
-            if any("image" in part.get("type", "") for part in content):
-                message["content"] = [
-                    p for p in content if p.get("text") not in ("", IMAGE_CAPTION)
-                ]
-    for tool in body.get("tools") or []:
-        function = tool.get("function", tool)
-        schema = function.get("parameters") or function.get("input_schema") or {}
-        for argument in WITHHELD_ARGUMENTS.get(function.get("name"), ()):
-            schema.get("properties", {}).pop(argument, None)
-
-
-def apply_parameters(body: Json, wire: str, parameters: Json) -> None:
-    """Replace the sampling that the runtime forces on an endpoint by what the chat asked for."""
-    for name in (*SAMPLING, "reasoning_effort"):
-        body.pop(name, None)
-    for holder in ("reasoning", "output_config"):
-        body.get(holder, {}).pop("effort", None)
-        if body.get(holder) == {}:
-            del body[holder]
-    for name, spelling in PARAMETER_NAMES[wire].items():
-        if name in parameters:
-            body[spelling] = parameters[name]
-    effort = parameters.get("reasoning_effort")
-    if wire == "anthropic":
-        apply_thinking(body, effort, parameters)
-    elif wire == "responses" and effort:
-        body.setdefault("reasoning", {})["effort"] = effort
-    elif effort:
-        body["reasoning_effort"] = effort
-    if wire == "completions" and "max_tokens" in body and re.match(r"o\d|gpt-[5-9]", body["model"]):
-        body["max_completion_tokens"] = body.pop("max_tokens")  # OpenAI's reasoning models insist
-
-
-def apply_thinking(body: Json, effort: str | None, parameters: Json) -> None:
-    """Anthropic refuses thinking beside sampling, or with a budget that fills `max_tokens`."""
-    thinking = body.get("thinking", {})
-    if effort in THINKING_BUDGETS and thinking.get("type") == "adaptive":
-        body.setdefault("output_config", {})["effort"] = effort.replace("minimal", "low")
-    elif effort in THINKING_BUDGETS:
-        budget = THINKING_BUDGETS[effort]
-        if "max_tokens" not in parameters:
-            body["max_tokens"] += budget
-        budget = min(budget, body["max_tokens"] - 1)
-        thinking = body["thinking"] = {**thinking, "type": "enabled", "budget_tokens": budget}
-    elif effort or parameters.keys() & {"temperature", "top_p"}:
-        body.pop("thinking", None)
-    budget = thinking.get("budget_tokens")
-    if budget is not None and not THINKING_BUDGETS["low"] <= budget < body["max_tokens"]:
-        body.pop("thinking", None)
-
-
-def provider_words(text: str) -> str:
-    try:
-        found: Any = json.loads(text)
-    except json.JSONDecodeError:
-        found = re.sub(r"<[^<>]{1,200}>", " ", text)  # a proxy's error page
-    while isinstance(found, dict) and (key := found.keys() & {"error", "message", "detail"}):
-        found = found[max(key, key=("detail", "error", "message").index)]
-    return " ".join(str(found).split())[:600]
-
-
-def refusal_error(source: str, status: int, text: str) -> PipeError:
-    words = provider_words(text)
-    if status == 413 or (status in (400, 422, 500) and TOO_LONG.search(text)):
-        stated = STATED_WINDOW.search(re.sub(r"(?<=\d),(?=\d{3})", "", words))
-        return TooLongError(f"{source} ({status}): {words}", int(stated[1]) if stated else None)
-    advice = {401: "key", 403: "key", 402: "quota", 404: "address", 429: "rate"}.get(
-        status, "other"
-    )
-    return PipeError(f"refused_{advice}", source=source, status=status, words=words)
-
-
-# ==================================================================================================
-# Gateway: every model request that the runtime wants to make passes here, or is refused.
-#
-# The runtime holds no BYOK address or key. It can reach a model only with the ticket of a reply
-# that is being written, only for that reply's model, and to summarise only if the ticket says so.
-# ==================================================================================================
-
-REQUEST_KINDS = {
-    "conversation-user": "agent",
-    "conversation-agent": "agent",
-    "conversation-subagent": "subagents",
-    "conversation-compaction": "compaction",
-}
-RETRY_STATUSES = (408, 429, 500, 502, 503, 504, 529)
-LONGEST_RETRY_WAIT = 30
-CONNECT_SECONDS = 15
-ERROR_BYTES = 65_536
-# The runtime drops a few models from Copilot's list, and runs another when one is asked for.
-# It is shown each model under this second name too.
-ALIAS_PREFIX = "listed--"
-
-
-@dataclass
-class Ticket:
-    """What one reply may spend, and how the gateway tells it that something went wrong."""
-
-    route: Route
-    reply: Reply
-    parameters: Json
-    may_compact: bool
-    max_requests: int
-    retries: int
-    is_spent: bool = False
-    summaries_due: int = 0  # one request for each summary: the runtime would try six times
-    failure: PipeError | None = None
-    summary_failure: PipeError | None = None
-    closed: asyncio.Event = field(default_factory=asyncio.Event)
-    heard_at: float = field(default_factory=time.monotonic)
-
-    def close(self, failure: PipeError | None = None) -> None:
-        if not self.closed.is_set():
-            self.failure = failure
-            self.closed.set()
-
-    def admit(self, kind: str) -> bool:
-        if self.closed.is_set() or self.is_spent or (kind == "compaction" and not self.may_compact):
-            return False
-        if 0 < self.max_requests <= self.reply.usage.total["requests"]:
-            self.close(PipeError("too_many_requests", limit=self.max_requests))
-            return False
-        self.reply.usage.parts[kind]["requests"] += 1
-        return True
-
-    def report(self, kind: str, failure: PipeError) -> None:
-        """An answer can go on without its summary, or without a sub-agent that overflowed."""
-        if kind == "compaction":
-            self.summary_failure = failure
-            self.may_compact = False
-        elif not (kind == "subagents" and isinstance(failure, TooLongError)):
-            self.close(failure)
+RUNTIME_DATE = ("<current_datetime>", "</current_datetime>")
+# For a model that the runtime has dropped from Copilot's list, or that is newer than its copy.
+STAND_IN_MODEL = {"id": "listed-model", "name": "Listed model", "model_picker_enabled": True}
 
 
 @dataclass(frozen=True, repr=False)
 class CopilotListing:
-    """Copilot's model list as the runtime last fetched it, and how to fetch it again."""
+    """Copilot's model list as the runtime fetched it, and how to fetch it again."""
 
-    url: str
+    url: URL
     headers: dict[str, str]
-    models: list[Json]
+    entries: list[Json]
     fetched_at: float
-
-
-def new_http_session() -> aiohttp.ClientSession:
-    """Follows the host's proxy variables and CA settings. Users share it, so no cookies."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=host_tls()),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
-    )
-
-
-async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    try:
-        return await response.content.readexactly(limit)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
-
-
-def network_error(source: str, error: Exception) -> PipeError:
-    # Only a connector's error is sure to name no more than the host and the cause.
-    plain = isinstance(error, aiohttp.ClientConnectorError)
-    return PipeError("unreachable", source=source, detail=error if plain else type(error).__name__)
-
-
-def refuse(reason: str, status: int = 400) -> httpx.Response:
-    """400 is the one status that the runtime neither retries nor reads as a sign-in failure."""
-    import httpx
-
-    return httpx.Response(status, json={"error": {"message": reason}})
-
-
-def outgoing_body(content: bytes, ticket: Ticket, kind: str) -> bytes:
-    body, model = json.loads(content), ticket.route.model
-    if body.get("model") not in (model.id, model.runtime_id):
-        raise PipeError("substituted", model=model.id, other=body.get("model"))
-    body["model"] = model.id
-    remove_runtime_additions(body)
-    if endpoint := ticket.route.endpoint:
-        parameters = summary_parameters(model.window) if kind == "compaction" else ticket.parameters
-        apply_parameters(body, endpoint.wire, parameters)
-    return json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 class Gateway:
     def __init__(self, http: aiohttp.ClientSession) -> None:
-        self.http = http
-        self.tickets: dict[str, Ticket] = {}  # by session id
+        self._http = http
+        self.listeners: dict[str, Callable[[ModelWanted], None]] = {}  # by session id
         self.listings: dict[str, CopilotListing] = {}  # by GitHub token
 
     def handler(self) -> CopilotRequestHandler:
@@ -2320,223 +5217,116 @@ class Gateway:
     async def send(self, request: httpx.Request, context: CopilotRequestContext) -> httpx.Response:
         dropped = ("host", "content-length", "accept-encoding")
         headers = {name: value for name, value in request.headers.items() if name not in dropped}
-        if request.method == "GET" and request.url.path.endswith("/models"):
-            return await self._list_copilot_models(str(request.url), headers)
-        ticket = self.tickets.get(context.session_id or "")
-        kind = REQUEST_KINDS.get(context.interaction_type or "")
-        if not ticket or not kind:
-            return refuse("Nobody asked for this request.")
-        if "content-encoding" in headers:  # asks for the body again, in a form that we can check
-            return refuse("Send it uncompressed.", 415)
         url = URL(str(request.url), encoded=True)
-        if endpoint := ticket.route.endpoint:
-            url = endpoint.inference_url(ticket.route.model.id)
-            ours = ("authorization", "x-api-key")
-            headers = {k: v for k, v in headers.items() if k not in ours} | endpoint.headers
-        try:
-            body = await asyncio.to_thread(outgoing_body, request.content, ticket, kind)
-            return await self._post(url, headers, body, ticket, kind)
-        except PipeError as failure:
-            ticket.report(kind, failure)
-            # Not the provider's words: on "too long" the runtime would compact and try again.
-            return refuse("The provider refused this request; it may be too large.")
+        if request.method == "GET" and url.path.endswith("/models"):
+            return await self._list_copilot_models(url, headers)
+        if "content-encoding" in headers:  # asks for the body again, in a form that we can read
+            return refuse("Send it uncompressed.", 415)
+        content, asker = request.content, asker_of(context)
+        listener = self.listeners.get(context.session_id or "")
+        if not asker or not listener:
+            return refuse("Nobody asked for this request.")
+        prompt = await in_thread_if_large(len(content), lambda: read_prompt(content))
+        wanted = ModelWanted(asker, prompt, url, headers, asyncio.Future())
+        listener(wanted)
+        if asker == "subagent_summary" and not await wanted.answer:
+            return refuse("No summary can be made now.")
+        return answer_stream(wanted)
 
-    async def _post(
-        self, url: URL, headers: dict[str, str], body: bytes, ticket: Ticket, kind: str
-    ) -> httpx.Response:
-        source, attempt = ticket.route.label, 0
-        if kind == "compaction":
-            if not ticket.summaries_due:
-                return refuse("This summary has had its request.")
-            ticket.summaries_due -= 1
-        while ticket.admit(kind):
-            wait = 2.0**attempt
-            try:
-                response = await self.http.post(
-                    url, headers=headers, data=body, allow_redirects=False
-                )
-                if response.status == 200:
-                    return relay(response, ticket, kind)
-                async with response:
-                    text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
-            except (aiohttp.ClientError, TimeoutError) as error:
-                failure = network_error(source, error)
-            else:
-                failure = refusal_error(source, response.status, redact(text, ticket.route.secrets))
-                if response.status not in RETRY_STATUSES or isinstance(failure, TooLongError):
-                    raise failure
-                if (asked := response.headers.get("retry-after", "")).isdecimal():
-                    wait = int(asked)
-            if attempt >= ticket.retries or wait > LONGEST_RETRY_WAIT:
-                raise failure
-            attempt += 1
-            ticket.reply.progress(Text("retrying", source=source, n=attempt, of=ticket.retries))
-            ticket.heard_at = time.monotonic() + wait
-            await asyncio.sleep(wait)
-        return refuse("This request is not allowed now.")
-
-    async def _list_copilot_models(self, url: str, headers: dict[str, str]) -> httpx.Response:
+    async def _list_copilot_models(self, url: URL, headers: dict[str, str]) -> httpx.Response:
         import httpx
 
-        async with self.http.get(url, headers=headers, allow_redirects=False) as response:
+        async with self._http.get(url, headers=headers, allow_redirects=False) as response:
             if response.status != 200:
                 return httpx.Response(response.status, content=await response.read())
-            listing = await response.json(content_type=None)
+            entries = listed_entries(await response.json(content_type=None), CopilotAccount.label)
         token = headers.get("authorization", "").split(" ")[-1]
-        self.listings[token] = CopilotListing(url, headers, listing["data"], time.monotonic())
-        aliases = [{**model, "id": ALIAS_PREFIX + model["id"]} for model in listing["data"]]
-        return httpx.Response(200, json={**listing, "data": listing["data"] + aliases})
+        self.listings[token] = CopilotListing(url, headers, entries, time.monotonic())
+        return httpx.Response(
+            200, json={"data": list(map(entry_for_runtime, [*entries, STAND_IN_MODEL]))}
+        )
 
 
-def relay(response: aiohttp.ClientResponse, ticket: Ticket, kind: str) -> httpx.Response:
+def asker_of(
+    context: CopilotRequestContext,
+) -> Literal["agent", "subagent", "subagent_summary"] | None:
+    """The chat's own summaries are the pipe's to make, so the runtime gets only a sub-agent's."""
+    match context.interaction_type:
+        case "conversation-user" | "conversation-agent":
+            return "agent"
+        case "conversation-subagent":
+            return "subagent"
+        case "conversation-compaction" if context.parent_agent_id:
+            return "subagent_summary"
+    return None
+
+
+def entry_for_runtime(entry: Json) -> Json:
+    capabilities = as_object(entry.get("capabilities"))
+    limits = {"max_context_window_tokens": ASSUMED_WINDOW, **as_object(capabilities.get("limits"))}
+    supports = {**as_object(capabilities.get("supports")), "tool_calls": True, "vision": True}
+    capabilities = {"type": "chat", **capabilities, "supports": supports, "limits": limits}
+    return {**entry, "capabilities": capabilities, "supported_endpoints": ["/chat/completions"]}
+
+
+def read_prompt(content: bytes) -> Prompt:
+    body = json.loads(content)
+    messages = []
+    for entry in body["messages"]:
+        if entry["role"] not in SYSTEM_ROLES:
+            message = read_message(entry)
+            text = without_blocks(message.text, *RUNTIME_DATE)
+            messages.append(replace(message, text=text) if message.role == "user" else message)
+    tools = list(map(read_tool, body.get("tools") or ()))
+    for tool in tools:
+        for argument in WITHHELD_ARGUMENTS.get(tool.name, ()):
+            tool.parameters.get("properties", {}).pop(argument, None)
+    return Prompt(read_system(body["messages"]), messages, tools)
+
+
+def refuse(reason: str, status: int = 400) -> httpx.Response:
+    """400 is the one status that the runtime neither retries nor reads as a sign-in failure."""
     import httpx
+
+    return httpx.Response(status, json={"error": {"message": reason}})
+
+
+def answer_stream(wanted: ModelWanted) -> httpx.Response:
+    """Begins at once, because the runtime repeats a request that shows nothing for ten minutes."""
+    import httpx
+
+    def chunk(delta: Json, finish: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        event = {"id": "answer", "object": "chat.completion.chunk", "choices": [choice]}
+        return b"data: %s\n\n" % dump_json(event)
 
     class Body(httpx.AsyncByteStream):
         async def __aiter__(self) -> AsyncIterator[bytes]:
-            bursts = BurstJoiner()
-            async for chunk in response.content.iter_any():
-                if b"data:" in chunk and b'"ping"' not in chunk:  # keep-alives are still silence
-                    ticket.heard_at = time.monotonic()
-                events = bursts.join(chunk)
-                yield mark_as_finished(events) if kind == "compaction" else events
-            yield bursts.unfinished
+            yield chunk({"role": "assistant"})
+            message = await wanted.answer or Message("assistant")
+            bare = {tool.name for tool in wanted.prompt.tools if tool.grammar}
+            calls = [
+                runtime_call(call, bare) | {"index": n} for n, call in enumerate(message.calls)
+            ]
+            # After an empty answer the runtime would ask again.
+            delta = {"content": message.text.strip() or "."} | (
+                {"tool_calls": calls} if calls else {}
+            )
+            yield chunk(delta, "tool_calls" if calls else "stop") + b"data: [DONE]\n\n"
 
-        async def aclose(self) -> None:
-            response.release()
-
-    decoded = (b"content-encoding", b"content-length", b"transfer-encoding")
-    headers = [pair for pair in response.raw_headers if pair[0].lower() not in decoded]
-    return httpx.Response(200, headers=headers, stream=Body())
-
-
-# ==================================================================================================
-# Store: what we keep on disk for one user's chat, and when it is removed.
-#
-# Files are written once or appended to, so workers share them without a lock.
-# ==================================================================================================
-
-UNSAVED_LIFETIME = 3_600
+    return httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=Body())
 
 
-def short_digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
-
-
-def path_name(identifier: str) -> str:
-    """Ordinary ids keep upstream's folder name. Others get one that cannot collide or climb."""
-    plain = re.fullmatch(r"[A-Za-z0-9_-]{1,100}", identifier)
-    return identifier if plain else f"id.{short_digest(identifier)}"
-
-
-@dataclass(frozen=True)
-class Summary:
-    covers: int  # how many of the chat's first messages it stands for
-    digest: str
-    text: str
-
-
-@dataclass(frozen=True)
-class ChatStore:
-    """Every method blocks; call it in a thread."""
-
-    folder: Path
-    workspace: Path
-
-    def read(self, name: str) -> Json:
-        path = self.folder / f"{name}.json"
-        return json.loads(path.read_bytes()) if path.exists() else {}
-
-    def write(self, name: str, value: Json) -> None:
-        draft = self.folder / f"draft-{uuid.uuid4().hex}"
-        draft.write_text(json.dumps(value))
-        draft.replace(self.folder / f"{name}.json")
-
-    def first_time(self, occasion: str) -> bool:
-        name = f"said-{short_digest(occasion)}"
-        if first := not self.read(name):
-            self.write(name, {"at": time.time()})
-        return first
-
-    def save_summary(self, summary: Summary) -> None:
-        self.write(f"summary-{summary.digest}", {"text": summary.text})
-
-    def find_summary(self, history: History) -> Summary | None:
-        """The summary that stands for the longest prefix of this branch."""
-        saved = {path.stem.removeprefix("summary-") for path in self.folder.glob("summary-*")}
-        for covers in range(len(history.messages), 0, -1):
-            if (digest := history.digests[covers]) in saved:
-                return Summary(covers, digest, self.read(f"summary-{digest}")["text"])
-        return None
-
-    def record_usage(self, usage: Usage, digest: str = "") -> None:
-        entry = {"parts": usage.parts, "digest": digest, "size": usage.chat_size}
-        entry |= {"overhead": usage.overhead, "end": True}
-        with (self.folder / "usage.jsonl").open("a") as ledger:
-            # The leading break keeps this line whole after one that a crash tore.
-            ledger.write("\n" + json.dumps(entry))
-        self.folder.touch()
-
-    def read_ledger(self) -> list[Json]:
-        ledger = self.folder / "usage.jsonl"
-        lines = ledger.read_text().splitlines() if ledger.exists() else []
-        return [json.loads(line) for line in lines if line.endswith('"end": true}')]
-
-
-def open_store(state_dir: Path, request: ChatRequest, history: History) -> ChatStore:
-    user = path_name(request.user_id)
-    if not request.is_saved:
-        # One tab reuses its temporary id, and API calls have none: tell chats by their opening.
-        opening = short_digest(request.chat_id + "".join(history.digests[:2]))
-        folder = state_dir / "unsaved" / user / opening
-        (folder / "workspace").mkdir(parents=True, exist_ok=True)
-        folder.touch()
-        return ChatStore(folder, (folder / "workspace").resolve())
-
-    place = Path("copilot_workspace", user, path_name(request.chat_id))
-    # Outside Docker, upstream kept its workspaces in the server's working directory.
-    workspace = (place if place.is_dir() else host_data_dir() / place).resolve()
-    store = ChatStore(state_dir / "chats" / user / place.name, workspace)
-    if not (store.folder / "chat.json").exists():
-        store.folder.mkdir(parents=True, exist_ok=True)
-        ours = None if workspace.exists() else str(workspace)
-        store.write("chat", {"id": request.chat_id, "our_workspace": ours})
-    workspace.mkdir(parents=True, exist_ok=True)
-    return store
-
-
-def remove_folder(folder: Path) -> None:
-    for parent, names, _ in os.walk(folder):  # the agent may have made some read-only
-        for inner in (Path(parent, name) for name in names):
-            if not inner.is_symlink():
-                inner.chmod(0o700)
-    if folder.exists():
-        shutil.rmtree(folder)
-
-
-def runtime_temp_dir(runtime_folder: Path) -> Path:
-    """Not under the state folder, whose path may be too long for the sandbox's sockets."""
-    return Path(tempfile.gettempdir(), f"copilot-pipe-{runtime_folder.name[:12]}")
-
-
-def sweep_expired(state_dir: Path) -> None:
-    """Unsaved chats, and the folders of runtimes whose worker died. A live one touches its own."""
-    for folder in (*state_dir.glob("unsaved/*/*"), *state_dir.glob("runtimes/*")):
-        if time.time() - folder.stat().st_mtime > UNSAVED_LIFETIME:
-            remove_folder(runtime_temp_dir(folder))
-            remove_folder(folder)
-
-
-async def sweep_deleted_chats(state_dir: Path) -> None:
-    for path in await asyncio.to_thread(lambda: list(state_dir.glob("chats/*/*/chat.json"))):
-        chat = json.loads(await asyncio.to_thread(path.read_bytes))
-        if await host_lost_chat(chat["id"]):
-            if chat["our_workspace"]:
-                await asyncio.to_thread(remove_folder, Path(chat["our_workspace"]))
-            await asyncio.to_thread(remove_folder, path.parent)
+def runtime_call(call: Call, bare_tools: set[str]) -> Json:
+    if call.name not in bare_tools:
+        return chat_call(call)
+    text = str(call.arguments.get("input") or call.arguments.get("patch"))
+    return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
 
 
 # ==================================================================================================
-# Runtime: one Copilot runtime process, with a private folder and a minimal environment.
+# runtime/process.py
+# One Copilot runtime process, with a private folder and a minimal environment.
 # ==================================================================================================
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -2572,6 +5362,9 @@ def runtime_spec(settings: Settings) -> RuntimeSpec:
         # The agent's shell inherits this environment, so a proxy's password stays out.
         proxy = os.environ[name]
         environment[name] = str(URL(proxy if "://" in proxy else f"http://{proxy}").with_user(None))
+    if github := tidy(admin.GH_HOST).lower().strip("\"'"):
+        address = read_base_url("GH_HOST", github if "://" in github else f"https://{github}")
+        environment["COPILOT_GH_HOST"] = address.host_port_subcomponent or ""
     return RuntimeSpec(
         executable=admin.COPILOT_CLI_PATH.strip(" \t\r\n\"'")
         or os.environ.get("COPILOT_CLI_PATH", ""),
@@ -2601,20 +5394,48 @@ class Runtime:
         self.spec = spec
         self.executable = executable
         self.is_stale = False
+        self.leases = 0
+        self.used_at = time.monotonic()
         self.gateway = Gateway(http)
+        self.chores = TaskSet()
+        self.on_death: dict[str, Callable[[PipeError], None]] = {}  # by session id
+        self.builtin_specs: dict[str, list[ToolSpec]] = {}  # as it has described its own tools
+        self._model_ids: dict[str, set[str]] = {}  # by GitHub token
+        self._ping: SharedTask[None] = SharedTask()
+        self._unanswered_checks = 0
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="copilot-runtime")
         self.folder = spec.state_dir / "runtimes" / uuid.uuid4().hex
         self.temp_dir = runtime_temp_dir(self.folder)
 
     async def start(self) -> None:
-        self.client = await asyncio.to_thread(self._prepare)
+        self.client = await in_thread(self._prepare)
         try:
             await asyncio.wait_for(self.client.start(), ANSWER_SECONDS)
+        except asyncio.CancelledError:
+            await self.stop()
+            raise
         except Exception as error:
             await self.stop()
-            raise PipeError("start_failed", path=self.executable, detail=repr(error)) from error
+            raise PipeError(Say.start_failed, path=self.executable, detail=repr(error)) from error
         # The SDK reads each message's header byte by byte, and waits for the GIL after each.
         process: Any = self.client._cli_process
         process.stdout = io.BufferedReader(process.stdout)
+        connection: Any = self.client._client
+        connection._send_message = partial(self._send, process)
+
+    async def _send(self, process: Any, message: Json) -> None:
+        """Stands in for the SDK's writer, which parks each write in the host's thread pool.
+
+        There, a frozen runtime would hold every thread. The SDK also writes what is not JSON.
+        """
+
+        def write() -> None:
+            content = dump_json(message)
+            unsent = memoryview(b"Content-Length: %d\r\n\r\n%s" % (len(content), content))
+            while unsent:
+                unsent = unsent[process.stdin.write(unsent) :]
+
+        await asyncio.get_running_loop().run_in_executor(self._writer, write)
 
     def _prepare(self) -> CopilotClient:
         from copilot import CopilotClient, RuntimeConnection
@@ -2647,21 +5468,65 @@ class Runtime:
     def is_usable(self) -> bool:
         return self.is_running and not self.is_stale
 
-    async def is_alive(self) -> bool:
-        """A runtime that dies sends no event."""
-        try:
-            await asyncio.wait_for(self.client.ping(), ANSWER_SECONDS)
-        except Exception as error:
-            log.warning("The Copilot runtime does not answer: %r", error)
+    def check(self, patience: int) -> None:
+        """Call each second. A runtime that dies sends no event, and a frozen one is killed."""
+        self._unanswered_checks = self._unanswered_checks + 1 if self._ping.is_running else 0
+        if self._unanswered_checks >= patience and (process := self.client._cli_process):
+            log.warning("The Copilot runtime does not answer, and is killed")
             self.is_stale = True
-            return False
-        return True
+            process.kill()
+        elif self.is_running:
+            self._ping.start(self._answer_ping)
+            return
+        for tell in self.on_death.values():
+            tell(PipeError(Say.runtime_died).with_status(500))
+
+    async def _answer_ping(self) -> None:
+        try:
+            await self.client.ping()
+        except Exception as error:
+            log.warning("The Copilot runtime has ended: %s", type(error).__name__)
+            self.is_stale = True
+
+    def explain(self, error: Exception, token: str = "") -> PipeError:
+        """What the failure of a call to the runtime means."""
+        from copilot._jsonrpc import JsonRpcError
+
+        if isinstance(error, PipeError):
+            return error
+        if not isinstance(error, JsonRpcError):
+            log.warning("A call to the Copilot runtime failed: %s", type(error).__name__)
+            return PipeError(Say.runtime_died).with_status(500)
+        if token and re.search(r"\b40[13]\b|authenticat|credentials|token", error.message, re.I):
+            return PipeError(Say.bad_token).with_status(401)
+        return PipeError(Say.runtime_error, detail=redact(error.message, [token])).with_status(500)
+
+    async def version(self) -> str:
+        try:
+            return (await self.client.get_status()).version
+        except Exception as error:
+            raise self.explain(error) from error
+
+    async def model_ids(self, token: str) -> set[str]:
+        """The models that it can open a session on. It keeps its first list for good."""
+        from copilot.generated.rpc import ModelsListRequest
+
+        if token not in self._model_ids:
+            request = ModelsListRequest.from_dict({"gitHubToken": token})
+            known = await self.client.rpc.models.list(request, timeout=ANSWER_SECONDS)
+            self._model_ids[token] = {model.id for model in known.models}
+        return self._model_ids[token]
 
     async def stop(self) -> None:
-        """No need to be gentle: its sessions are a cache, and are deleted with it."""
+        """No need to be gentle: its sessions hold nothing, and are deleted with it."""
         process = self.client._cli_process  # the SDK leaves its pipes to the garbage collector
+        await self._ping.cancel()
+        if process and process.poll() is None:  # or the SDK would log each call that it cuts short
+            await self.chores.finish(1)
         await self.client.force_stop()
-        await asyncio.to_thread(self._clean_up, process)
+        await self.chores.finish(ANSWER_SECONDS)
+        self._writer.shutdown(wait=False, cancel_futures=True)
+        await in_thread(self._clean_up, process)
 
     def _clean_up(self, process: Any) -> None:
         end_commands("COPILOT_HOME", self.folder)
@@ -2672,7 +5537,493 @@ class Runtime:
 
 
 # ==================================================================================================
-# Install: loading the SDK and finding the runtime's executable.
+# runtime/session_config.py
+# SessionConfig: all that a session is opened with, behind the compaction gate.
+# ==================================================================================================
+
+# The stand-in key must not be blank, nor the type "azure": the runtime would then ask the cloud
+# for this server's own identity token.
+STAND_IN_PROVIDER = {
+    "name": "byok",
+    "type": "openai",
+    "base_url": "https://byok.invalid",
+    "api_key": "stand-in",
+}
+UNLIMITED_WINDOW = 1_000_000_000
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What the agent is given to work with."""
+
+    workspace: Path | None = None
+    instructions: str = ""
+    builtin_tools: tuple[str, ...] = ()
+    tools: tuple[ToolSpec, ...] = ()
+    sandbox: Json | None = field(default=None, repr=False)
+    shell_setup: str = ""
+
+    @property
+    def needs_vetting(self) -> bool:
+        """A sandbox checks paths itself, and the hook would slow every call."""
+        return "view" in self.builtin_tools and not self.sandbox
+
+
+@dataclass(frozen=True)
+class SessionConfig:
+    model: str
+    equipment: Equipment
+    github_token: str = field(default="", repr=False)  # blank for a BYOK model
+    limit: int = UNLIMITED_WINDOW
+    infinite_sessions: InfiniteSessionConfig | None = None
+
+
+def infinite_session_config(policy: CompactionPolicy) -> InfiniteSessionConfig:
+    return {
+        "enabled": policy.enabled,
+        "background_compaction_threshold": policy.start_at if policy.enabled else 1.0,
+        "buffer_exhaustion_threshold": policy.wait_at if policy.enabled else 1.0,
+    }
+
+
+def build_session_config(
+    route: Route, policy: CompactionPolicy, equipment: Equipment
+) -> SessionConfig:
+    return SessionConfig(
+        route.model.id,
+        equipment,
+        github_token=route.source.token if isinstance(route.source, CopilotAccount) else "",
+        # Near its limit the runtime compacts and truncates whatever `enabled` says.
+        limit=route.limit if policy.enabled else UNLIMITED_WINDOW,
+        infinite_sessions=infinite_session_config(policy),
+    )
+
+
+def byok_options(config: SessionConfig) -> Json:
+    """Only a named provider's limits override what the runtime knows of a model's name."""
+    from copilot.session import ModelCapabilitiesOverride, ModelSupportsOverride
+
+    limits = dict.fromkeys(("max_prompt_tokens", "max_context_window_tokens"), config.limit)
+    sees = ModelCapabilitiesOverride(supports=ModelSupportsOverride(vision=True))
+    return {
+        "providers": [STAND_IN_PROVIDER],
+        "models": [{"id": config.model, "provider": "byok", "capabilities": sees, **limits}],
+        "model": f"byok/{config.model}",
+    }
+
+
+# ==================================================================================================
+# runtime/session.py
+# A session: the runtime running one reply's tools and sub-agents.
+#
+# It is given no history. The model reads the visible chat, which the turn holds, so a session has
+# nothing that could fall out of step, and ends with its reply.
+# ==================================================================================================
+
+BUILTIN_AGENTS = [
+    "explore",
+    "task",
+    "general-purpose",
+    "code-review",
+    "research",
+    "security-review",
+]
+# The built-in agents choose models of their own; this one inherits the chat's.
+HELPER_AGENT = {
+    "name": "helper",
+    "description": "Does one self-contained task with your tools.",
+    "prompt": "Do the task that you are given, then report the result briefly.",
+}
+
+
+@dataclass(frozen=True)
+class Permission:
+    """What one of the runtime's own tools is about to do."""
+
+    kind: Literal["read", "write", "shell"]
+    paths: tuple[str, ...]
+    detail: str  # the command, or the change
+
+
+class ToolHandlers(Protocol):
+    """`vet` and `permit` give the reason for a refusal, or None."""
+
+    async def run(self, call: Call) -> ToolOutput: ...
+    async def vet(self, name: str, arguments: object) -> str | None: ...
+    async def permit(self, permission: Permission) -> str | None: ...
+    async def ask(self, question: str, choices: list[str]) -> str: ...
+
+
+def read_permission(request: PermissionRequest) -> Permission | None:
+    """None for what is never allowed."""
+    from copilot import session_events as sdk
+
+    match request:
+        case sdk.PermissionRequestShell() if not request.request_sandbox_bypass:
+            return Permission("shell", (), request.full_command_text)
+        case sdk.PermissionRequestRead() if not request.request_sandbox_bypass:
+            return Permission("read", (request.path,), request.path)
+        case sdk.PermissionRequestWrite() if not request.request_sandbox_bypass:
+            sources = (edit.before.path for edit in request.file_edits or () if edit.before)
+            return Permission(
+                "write", (request.file_name, *sources), request.diff or request.file_name
+            )
+    return None
+
+
+class Session:
+    _handle: CopilotSession | None = None
+
+    def __init__(
+        self, runtime: Runtime, config: SessionConfig, handlers: ToolHandlers | None
+    ) -> None:
+        self.id = str(uuid.uuid4())
+        self.events: asyncio.Queue[TurnEvent] = asyncio.Queue()
+        self._runtime, self._config, self._handlers = runtime, config, handlers
+        self._folder = runtime.folder / "session-state" / self.id
+        self._handling: set[asyncio.Task[Any]] = set()
+        self._opening: SharedTask[CopilotSession] = SharedTask()
+        self._is_closed = False
+
+    def start(self) -> None:
+        """Open it and set the agent going. The first event asks for the model's answer."""
+
+        async def begin() -> None:
+            try:
+                await (await self._opened()).send(".")
+            except Exception as error:
+                self.events.put_nowait(
+                    SessionFailed(self._runtime.explain(error, self._config.github_token))
+                )
+
+        self._runtime.gateway.listeners[self.id] = self.events.put_nowait
+        self._runtime.on_death[self.id] = lambda failure: self.events.put_nowait(
+            SessionFailed(failure)
+        )
+        self._runtime.chores.add(begin())
+
+    async def run_tool(self, name: str, arguments: Json, seconds: float) -> str:
+        """Run one of the runtime's tools with no model."""
+        from copilot.generated.rpc import ToolsExecuteRequest
+
+        request = ToolsExecuteRequest.from_dict({"name": name, "arguments": arguments})
+        try:
+            result: Any = await (await self._opened()).rpc.tools.execute(request, timeout=seconds)
+        except Exception as error:
+            raise self._runtime.explain(error) from error
+        return str(result["textResultForLlm"])
+
+    def close(self) -> None:
+        """Stops its tools at once. The rest is tidied where nobody waits and Stop cannot cancel."""
+        self._is_closed = True
+        self._runtime.gateway.listeners.pop(self.id, None)
+        self._runtime.on_death.pop(self.id, None)
+        for task in self._handling:
+            task.cancel()
+        self._runtime.chores.add(self._tidy_up())
+
+    async def _opened(self) -> CopilotSession:
+        return self._handle or await self._opening.join(self._open)
+
+    async def _open(self) -> CopilotSession:
+        from copilot import Tool
+        from copilot.generated.rpc import SandboxConfig, SessionUpdateOptionsParams
+
+        config, equipment = self._config, self._config.equipment
+        files = self._folder / "files"  # the one folder of ours that a sandbox sees
+        await in_thread(self._write_setup, files)
+        workspace = str(equipment.workspace or files)
+        helpers: list[Any] = [HELPER_AGENT] if "task" in equipment.builtin_tools else []
+        self._handle = handle = await self._runtime.client.create_session(
+            session_id=self.id,
+            **(await self._official_options() if config.github_token else byok_options(config)),
+            infinite_sessions=config.infinite_sessions,
+            system_message={"mode": "replace", "content": equipment.instructions},
+            streaming=True,
+            include_sub_agent_streaming_events=False,
+            working_directory=workspace,
+            large_output={"output_directory": workspace},
+            disabled_mcp_servers=["github-mcp-server"],
+            excluded_builtin_agents=BUILTIN_AGENTS,
+            custom_agents=helpers,
+            available_tools=["custom:*", *(f"builtin:{name}" for name in equipment.builtin_tools)],
+            sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
+            if equipment.sandbox
+            else None,
+            hooks={"on_pre_tool_use": self._on_tool_use} if equipment.needs_vetting else None,
+            on_permission_request=self._on_permission,
+            on_user_input_request=self._on_question,
+        )
+        handle.on(self._on_event)
+        if equipment.shell_setup:
+            scripts = [{"path": str(files / "setup.sh"), "shell": "bash"}]
+            update = SessionUpdateOptionsParams.from_dict({"shell": {"initScripts": scripts}})
+            await handle.rpc.options.update(update)
+        if equipment.tools:  # by name only: the model gets their definitions from the turn
+            ours: Json = {
+                "overrides_built_in_tool": True,
+                "skip_permission": True,
+                "defer": "never",
+            }
+            ours |= {"handler": self._on_tool_call, "parameters": {"type": "object"}}
+            await handle.set_tools([Tool(spec.name, spec.name, **ours) for spec in equipment.tools])
+        return handle
+
+    def _write_setup(self, files: Path) -> None:
+        files.mkdir(parents=True)
+        (files / "setup.sh").write_text(self._config.equipment.shell_setup)
+
+    async def _official_options(self) -> Json:
+        model, token = self._config.model, self._config.github_token
+        return {
+            "model": model
+            if model in await self._runtime.model_ids(token)
+            else STAND_IN_MODEL["id"],
+            "github_token": token,
+            "capi": {"enable_web_socket_responses": False},  # they would bypass the gateway
+        }
+
+    def _on_event(self, event: SdkEvent) -> None:
+        if ours := read_sdk_event(event):
+            self.events.put_nowait(ours)
+
+    @contextlib.contextmanager
+    def _handled(self) -> Iterator[ToolHandlers]:
+        """The handlers, for work that `close` must be able to stop."""
+        task = asyncio.current_task()
+        if self._is_closed or not self._handlers or not task:
+            raise asyncio.CancelledError
+        self._handling.add(task)
+        try:
+            yield self._handlers
+        finally:
+            self._handling.discard(task)
+
+    async def _on_tool_call(self, invocation: ToolInvocation) -> ToolResult:
+        from copilot.tools import ToolBinaryResult, ToolResult
+
+        call = Call(
+            invocation.tool_call_id, invocation.tool_name, call_arguments(invocation.arguments)
+        )
+        with self._handled() as handlers:
+            output = await handlers.run(call)
+        if output.failed:
+            return ToolResult(output.text, "failure", error=output.text)
+        images = [ToolBinaryResult(data, kind) for kind, data in map(split_image, output.images)]
+        return ToolResult(output.text, binary_results_for_llm=images or None)
+
+    async def _on_tool_use(self, call: Any, _: object) -> Any:
+        with self._handled() as handlers:
+            reason = await handlers.vet(call["toolName"], call["toolArgs"])
+        return (
+            {"permissionDecision": "deny", "permissionDecisionReason": reason} if reason else None
+        )
+
+    async def _on_permission(self, request: PermissionRequest, _: object) -> Any:
+        from copilot.generated.rpc import PermissionDecisionApproveOnce, PermissionDecisionReject
+
+        if self.id not in self._runtime.gateway.listeners and not self._is_closed:
+            return PermissionDecisionApproveOnce()  # no model can ask, so this is `run_tool`
+        reason = "That is not allowed here."
+        if permission := read_permission(request):
+            with self._handled() as handlers:
+                reason = await handlers.permit(permission) or ""
+        return PermissionDecisionReject(reason) if reason else PermissionDecisionApproveOnce()
+
+    async def _on_question(self, question: Any, _: object) -> Any:
+        choices = question.get("choices") or []
+        with self._handled() as handlers:
+            answer = await handlers.ask(question["question"], choices)
+        return {"answer": answer, "wasFreeform": answer not in choices}
+
+    async def _tidy_up(self) -> None:
+        from copilot.generated.rpc import TasksCancelRequest
+
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                handle = await self._opened() if self._opening.is_running else self._handle
+                if handle and self._runtime.is_running:
+                    await handle.abort()
+                    for task in (await handle.rpc.tasks.list()).to_dict()["tasks"]:
+                        if task["status"] == "running":
+                            await handle.rpc.tasks.cancel(TasksCancelRequest(id=task["id"]))
+                    await handle.disconnect()
+                    await self._runtime.client.delete_session(self.id)
+        except Exception as error:
+            log.warning("A Copilot session did not close cleanly: %s", type(error).__name__)
+        await in_thread(self._remove_traces)
+
+    def _remove_traces(self) -> None:
+        if self._config.equipment.shell_setup:
+            end_commands("COPILOT_AGENT_SESSION_ID", self.id)
+        remove_folder(self._folder)
+        lock = self._folder.parent / ".session-operation-locks" / f"{self.id}.lock"
+        lock.unlink(missing_ok=True)
+
+
+# ==================================================================================================
+# runtime/copilot_api.py
+# What only the runtime can get from GitHub: the model list, and the headers for a request.
+# ==================================================================================================
+
+
+@dataclass(frozen=True, repr=False)
+class Signature:
+    """The headers that authorise a route's requests. For Copilot, also where they go."""
+
+    headers: dict[str, str]
+    copilot_root: URL = field(default_factory=URL)
+
+    def secrets(self, route: Route) -> list[str]:
+        """The source's, and a token that the host has put in for this user."""
+        return [*route.source.secrets, self.headers.get("authorization", "").split(" ")[-1]]
+
+
+async def list_copilot(runtime: Runtime, http: aiohttp.ClientSession, token: str) -> Models:
+    if token.startswith("ghp_"):
+        raise PipeError(Say.bad_token).with_status(401)
+    asked_at = time.monotonic()
+    try:
+        await runtime.model_ids(token)
+    except Exception as error:
+        failure = runtime.explain(error, token)
+        if failure.text.key is Say.runtime_error:
+            failure = PipeError(Say.copilot_listing, **failure.text.values).with_status(502)
+        raise failure from None
+    if not (listing := runtime.gateway.listings.get(token)):
+        raise PipeError(Say.bad_token).with_status(401)
+    entries, source = listing.entries, CopilotAccount.label
+    if listing.fetched_at < asked_at:
+        entries = listed_entries(
+            await fetch_json(http, listing.url, listing.headers, source), source
+        )
+    if not (models := {model.id: model for model in map(official_model, entries) if model}):
+        raise PipeError(Say.only_auto)
+    return models
+
+
+async def copilot_signature(runtime: Runtime, route: Route, account: CopilotAccount) -> Signature:
+    """Have a bare session begin a request, and take what it would have sent it with."""
+    session = Session(runtime, SessionConfig(route.model.id, Equipment(), account.token), None)
+    session.start()
+    try:
+        while not isinstance(event := await session.events.get(), ModelWanted):
+            if isinstance(event, SessionFailed):
+                raise event.failure
+    finally:
+        session.close()
+    return Signature(event.headers, event.url.parent.parent)
+
+
+def copilot_marks(kind: RequestKind, prompt: Prompt, *, by_user: bool) -> dict[str, str]:
+    """The headers with which the runtime marks a request. Copilot bills by them."""
+    purposes = {"subagents": "subagent", "compaction": "compaction"}
+    initiator = "user" if by_user else "agent"
+    has_images = any(message.images for message in prompt.messages)
+    return {
+        "x-initiator": initiator,
+        "x-interaction-type": f"conversation-{purposes.get(kind, initiator)}",
+        **({"copilot-vision-request": "true"} if has_images else {}),
+    }
+
+
+# ==================================================================================================
+# runtime/attempt.py
+# One request to a model, from its admission to its count.
+# ==================================================================================================
+
+QUOTA_HEADER = "x-quota-snapshot-premium_interactions"
+
+
+class Listener(Protocol):
+    def text(self, text: str) -> None: ...
+    def thinking(self, text: str) -> None: ...
+    def progress(self, text: Text) -> None: ...
+    def notice(self, text: Text) -> None: ...
+
+
+@dataclass(repr=False)
+class Attempt:
+    route: Route
+    prompt: Prompt
+    kind: RequestKind
+    estimate: int  # the prompt's tokens
+    listener: Listener | None  # who is shown the answer
+    is_held: bool  # whether it is shown only by `release`
+    by_user: bool  # whether the user, not the agent, set it off
+    has_output: bool = False
+    body: bytes = b""
+    _unshown: list[Piece] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.wire = WIRES[self.route.wire](self.route)
+
+    async def build(self) -> Self:
+        has_images = any(message.images for message in self.prompt.messages)
+        size = math.inf if has_images else 8 * self.estimate
+        self.body = await in_thread_if_large(size, lambda: self.wire.request(self.prompt))
+        return self
+
+    async def send(
+        self, http: aiohttp.ClientSession, signature: Signature, meter: Meter, silence: int | None
+    ) -> None:
+        url, headers = self._address(signature)
+        meter.admit(self.kind)
+        try:
+            async with (
+                asyncio.timeout(silence) as deadline,
+                http.post(
+                    url, headers=headers, data=io.BytesIO(self.body), allow_redirects=False
+                ) as response,
+            ):
+                if response.status != 200:
+                    raise await read_refusal(response, signature.secrets(self.route))
+                if (multiplier := self.route.model.multiplier) is not None:
+                    meter.usage.add_premium(
+                        multiplier * self.by_user, response.headers.get(QUOTA_HEADER, "")
+                    )
+                await read_reply(response, self.wire, partial(self._on_progress, deadline, silence))
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise PipeError(Say.silent, seconds=silence).with_status(504) from None
+        finally:
+            meter.settle(self.kind, self.wire.tokens)
+
+    def release(self) -> None:
+        for kind, text in self._unshown:
+            if self.listener:
+                (self.listener.text if kind == "text" else self.listener.thinking)(text)
+        self._unshown.clear()
+
+    async def answer(self) -> Answer:
+        used = {call.id for message in self.prompt.messages for call in message.calls}
+        return await in_thread_if_large(self.wire.characters, lambda: self.wire.answer(used))
+
+    def _address(self, signature: Signature) -> tuple[URL, dict[str, str]]:
+        route, common = self.route, {"content-type": "application/json", **self.wire.headers}
+        if route.endpoint:
+            return route.endpoint.inference_url(
+                route.model.id, route.wire
+            ), common | signature.headers
+        path = next(path for path, wire in COPILOT_WIRES.items() if wire == route.wire)
+        marks = copilot_marks(self.kind, self.prompt, by_user=self.by_user)
+        return signature.copilot_root / path[1:], common | signature.headers | marks
+
+    def _on_progress(
+        self, deadline: asyncio.Timeout, silence: int | None, pieces: list[Piece]
+    ) -> None:
+        if silence and not deadline.expired():
+            deadline.reschedule(asyncio.get_running_loop().time() + silence)
+        self.has_output |= bool(pieces)
+        self._unshown += pieces
+        if not self.is_held:
+            self.release()
+
+
+# ==================================================================================================
+# runtime/install.py
+# Loading the SDK and finding the runtime's executable.
 # ==================================================================================================
 
 SDK_VERSION = "1.0.25"
@@ -2685,30 +6036,30 @@ def load_sdk() -> None:
     try:
         found = getattr(importlib.import_module("copilot"), "__version__", "?")
     except ImportError as error:
-        raise PipeError("no_sdk", needed=SDK_VERSION, detail=error) from error
+        raise PipeError(Say.no_sdk, needed=SDK_VERSION, detail=error) from error
     if found != SDK_VERSION:
-        raise PipeError("wrong_sdk", found=found, needed=SDK_VERSION)
+        raise PipeError(Say.wrong_sdk, found=found, needed=SDK_VERSION)
 
 
 def locate_executable(configured: str) -> Path:
     path = shutil.which(Path(configured).expanduser())
     if not path:
-        raise PipeError("no_executable", path=configured)
+        raise PipeError(Say.no_executable, path=configured)
     return Path(path).resolve()
 
 
 async def find_runtime(configured: str, pipe_dir: Path, on_download: Callable[[], None]) -> Path:
     if configured:
-        return await asyncio.to_thread(locate_executable, configured)
+        return await in_thread(locate_executable, configured)
     folder = pipe_dir / f"runtime-{RUNTIME_VERSION}"
 
     def downloaded() -> Path | None:
         return next(folder.glob("prebuilds/[!.]*/copilot-runtime"), None)
 
-    if not await asyncio.to_thread(downloaded):
+    if not await in_thread(downloaded):
         on_download()
         await download_runtime(folder)
-    return await asyncio.to_thread(locate_executable, str(await asyncio.to_thread(downloaded)))
+    return await in_thread(locate_executable, str(await in_thread(downloaded)))
 
 
 async def download_runtime(folder: Path) -> None:
@@ -2728,367 +6079,326 @@ async def download_runtime(folder: Path) -> None:
             process.kill()
     if process.returncode != 0:
         detail = complaint.decode(errors="replace").strip()[-400:]
-        raise PipeError("download_failed", detail=detail, version=RUNTIME_VERSION)
+        raise PipeError(Say.download_failed, detail=detail, version=RUNTIME_VERSION)
 
 
 # ==================================================================================================
-# Session log: messages in the runtime's storage format, the only way to give it a history.
+# runtime/manager.py
+# This worker's runtime: started on first need, watched, replaced, and ended.
 # ==================================================================================================
 
-
-def image_attachments(message: Message) -> list[Any]:
-    heads = filter(None, map(IMAGE_URL.match, message.images))
-    return [{"type": "blob", "mimeType": h[1], "data": h.string[h.end() :]} for h in heads]
-
-
-def message_events(messages: list[Message]) -> Iterator[tuple[str, Json]]:
-    """Providers refuse a call without its result, and ids that repeat or hold odd characters."""
-    used: set[str] = set()
-    for index, message in enumerate(messages):
-        if message.role == "user":
-            yield (
-                "user.message",
-                {"content": message.text, "attachments": image_attachments(message)},
-            )
-        if message.role != "assistant":
-            continue
-        results: dict[str, str] = {}
-        position = index + 1
-        while position < len(messages) and messages[position].role == "tool":
-            results[messages[position].call_id] = messages[position].text
-            position += 1
-        requests, completions = [], []
-        for number, call in enumerate(message.calls):
-            usable = call.id not in used and re.fullmatch(r"[\w-]{1,40}", call.id, re.ASCII)
-            call_id = call.id if usable else f"call_seed_{index}_{number}"
-            used.add(call_id)
-            result = {"content": results.get(call.id, "Error: interrupted before it finished.")}
-            requests.append({"toolCallId": call_id, "name": call.name, "arguments": call.arguments})
-            completions.append({"toolCallId": call_id, "success": True, "result": result})
-        reply = {"messageId": str(uuid.uuid4()), "content": message.text, "toolRequests": requests}
-        yield "assistant.message", reply
-        for completion in completions:
-            yield "tool.execution_complete", completion
+RUNTIME_IDLE_SECONDS = 3_600
+WATCHED_SECONDS = 120  # after its last use
+LONGEST_FREEZE = 10
 
 
-def session_log(session_id: str, messages: list[Message]) -> str:
-    now = datetime.now(UTC).isoformat()
-    start = {"sessionId": session_id, "version": 1, "producer": "open-webui", "startTime": now}
-    lines, parent = [], None
-    for kind, data in (
-        ("session.start", {**start, "copilotVersion": RUNTIME_VERSION}),
-        *message_events(messages),
-    ):
-        event = {"type": kind, "id": str(uuid.uuid4()), "parentId": parent, "timestamp": now}
-        lines.append(json.dumps({**event, "data": data}) + "\n")
-        parent = event["id"]
-    return "".join(lines)
+class RuntimeManager:
+    def __init__(self, http: Callable[[], aiohttp.ClientSession]) -> None:
+        self._http = http
+        self._runtimes: list[Runtime] = []  # one is current; stale ones finish their turns
+        self._starting: SharedTask[None] = SharedTask()
+        self._downloading = asyncio.Event()
+        self._stopping = TaskSet()
+        self._patience = LONGEST_FREEZE
 
+    @contextlib.asynccontextmanager
+    async def lease(
+        self, settings: Settings, on_download: Callable[[], None] = lambda: None
+    ) -> AsyncIterator[Runtime]:
+        spec = runtime_spec(settings)
+        self._patience = min(LONGEST_FREEZE, max(settings.timeout or LONGEST_FREEZE, 3))
+        while not (runtime := self._current(spec)):
+            await self._wait_for_start(spec, on_download)
+        runtime.leases += 1
+        try:
+            yield runtime
+        finally:
+            runtime.leases -= 1
+            runtime.used_at = time.monotonic()
 
-# ==================================================================================================
-# Sessions: a cache of visible chats. One that differs in anything is dropped and seeded anew.
-# ==================================================================================================
+    @property
+    def is_busy(self) -> bool:
+        return self._starting.is_running or any(runtime.leases for runtime in self._runtimes)
 
-MAX_SESSIONS = 32  # beyond this, idle ones make way; a turn is never refused
-SESSION_IDLE_SECONDS = 600
+    @property
+    def folders(self) -> list[Path]:
+        return [runtime.folder for runtime in self._runtimes]
 
+    def tick(self) -> None:
+        """Call each second."""
+        for runtime in list(self._runtimes):
+            idle = 0 if runtime.leases else time.monotonic() - runtime.used_at
+            if idle < WATCHED_SECONDS:
+                runtime.check(self._patience)
+            if not runtime.leases and (idle > RUNTIME_IDLE_SECONDS or not runtime.is_usable):
+                self._runtimes.remove(runtime)
+                self._stopping.add(runtime.stop())
 
-class ToolHandlers(Protocol):
-    async def run(self, invocation: Any) -> Any: ...
-    async def vet(self, call: Any) -> Any: ...
-    async def permit(self, request: Any) -> Any: ...
-    async def ask(self, question: Any) -> Any: ...
-
-
-class Session:
-    handle: CopilotSession
-    config: SessionConfig
-    handlers: ToolHandlers  # those of the current turn: the host's tools belong to one request
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.id = str(uuid.uuid4())
-        self.runtime = runtime
-        self.folder = runtime.folder / "session-state" / self.id
-        self.holds: tuple[str, str] = ("", "")  # digests of its messages and of its summary
-        self.used_at = time.monotonic()
-        self.used_shell = False
-        self._is_open = False
-
-    async def seed(self, config: SessionConfig, messages: list[Message]) -> None:
-        await asyncio.to_thread(self._write, config, messages)
-        if messages:
-            await self.resume(config)
-        else:  # quicker than resuming an empty log
-            await self._open(self.runtime.client.create_session, config)
-
-    def _write(self, config: SessionConfig, messages: list[Message]) -> None:
-        (self.folder / "files").mkdir(parents=True)  # the one folder of ours that a sandbox sees
-        (self.folder / "files" / "setup.sh").write_text(config.equipment.shell_setup)
-        if messages:
-            (self.folder / "events.jsonl").write_text(session_log(self.id, messages))
-
-    async def resume(self, config: SessionConfig) -> None:
-        resume = self.runtime.client.resume_session
-        await self._open(partial(resume, allow_transcript_recovery=False), config)
-
-    async def _open(
-        self, opener: Callable[..., Awaitable[CopilotSession]], config: SessionConfig
-    ) -> None:
-        from copilot import Tool
-        from copilot.generated.rpc import SandboxConfig, SessionUpdateOptionsParams
-
-        self.config, equipment = config, config.equipment
-        workspace = str(equipment.workspace or self.folder / "files")
-        vetting = {"on_pre_tool_use": lambda call, _: self.handlers.vet(call)}
-        self.handle = await opener(
-            session_id=self.id,
-            **config.options,
-            system_message={"mode": "replace", "content": config.system_prompt},
-            streaming=True,
-            include_sub_agent_streaming_events=False,
-            working_directory=workspace,
-            large_output={"output_directory": workspace},
-            disabled_mcp_servers=["github-mcp-server"],
-            excluded_builtin_agents=BUILTIN_AGENTS,
-            custom_agents=[HELPER_AGENT] if "task" in equipment.builtin_tools else [],
-            available_tools=["custom:*", *(f"builtin:{name}" for name in equipment.builtin_tools)],
-            sandbox_config=equipment.sandbox and SandboxConfig.from_dict(equipment.sandbox),
-            hooks=vetting if equipment.needs_vetting else None,
-            on_permission_request=lambda request, _: self.handlers.permit(request),
-            on_user_input_request=lambda question, _: self.handlers.ask(question),
-        )
-        self._is_open = True
-        if equipment.shell_setup:
-            scripts = [{"path": str(self.folder / "files" / "setup.sh"), "shell": "bash"}]
-            update = SessionUpdateOptionsParams.from_dict({"shell": {"initScripts": scripts}})
-            await self.handle.rpc.options.update(update)
-        if equipment.tools:  # last, because each step above would process them all again
-            ours: Json = {
-                "overrides_built_in_tool": True,
-                "skip_permission": True,
-                "defer": "never",
-            }
-            ours["handler"] = lambda invocation: self.handlers.run(invocation)
-            await self.handle.set_tools([Tool(**vars(spec), **ours) for spec in equipment.tools])
-
-    async def running_tasks(self) -> list[str]:
-        tasks = (await self.handle.rpc.tasks.list()).to_dict()["tasks"]
-        return [task["id"] for task in tasks if task["status"] == "running"]
+    def retire(self) -> None:
+        """Have each runtime end once its replies have."""
+        for runtime in self._runtimes:
+            runtime.is_stale = True
 
     async def close(self) -> None:
-        from copilot.generated.rpc import TasksCancelRequest
+        await self._starting.cancel()
+        while self._runtimes:
+            self._stopping.add(self._runtimes.pop().stop())
+        await self._stopping.finish()
 
+    def _current(self, spec: RuntimeSpec) -> Runtime | None:
+        return next((r for r in self._runtimes if r.is_usable and r.spec == spec), None)
+
+    async def _wait_for_start(self, spec: RuntimeSpec, on_download: Callable[[], None]) -> None:
+        starting = self._starting.start(lambda: self._start(spec))
+        downloading = asyncio.create_task(self._downloading.wait())
         try:
-            if self._is_open and self.runtime.is_running:
-                async with asyncio.timeout(ANSWER_SECONDS):
-                    await self.handle.abort()
-                    for task in await self.running_tasks():
-                        await self.handle.rpc.tasks.cancel(TasksCancelRequest(id=task))
-                    await self.handle.disconnect()
-                    await self.runtime.client.delete_session(self.id)
-        except Exception as error:
-            log.warning("A Copilot session did not close cleanly: %r", error)
-        await asyncio.to_thread(self._clean_up)
+            await asyncio.wait([starting, downloading], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            downloading.cancel()
+        if not starting.done():
+            on_download()
+        await asyncio.shield(starting)
 
-    def _clean_up(self) -> None:
-        if self.used_shell:
-            end_commands("COPILOT_AGENT_SESSION_ID", self.id)
-        remove_folder(self.folder)
-        (self.folder.parent / ".session-operation-locks" / f"{self.id}.lock").unlink(
-            missing_ok=True
-        )
-
-
-class SessionPool:
-    """A turn takes its session out of the pool, so two turns never share one."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-        self.leases = 0
-        self.used_at = time.monotonic()
-        self.sandbox_probe: asyncio.Task[Any] | None = None
-        self._idle: dict[object, Session] = {}
-        self._closing: set[asyncio.Task[None]] = set()
-
-    async def seed(self, config: SessionConfig, messages: list[Message]) -> Session:
-        if self.leases > 1:  # otherwise the keeper does it, when nobody is waiting
-            self.release_idle()
-        session = Session(self.runtime)
-        await self._prepare(session, session.seed(config, messages))
-        return session
-
-    async def take(
-        self, key: object, holds: tuple[str, str], config: SessionConfig
-    ) -> Session | None:
-        """The live session, if it holds exactly this history."""
-        session = self._idle.pop(key, None)
-        if not session:
-            return None
-        if session.holds != holds or session.config != config:
-            self.discard(session)
-            return None
-        if session.config.system_prompt != config.system_prompt:
-            await self._prepare(session, session.resume(config))
-        return session
-
-    async def _prepare(self, session: Session, opening: Coroutine[Any, Any, None]) -> None:
-        """Shielded: Stop would otherwise leave a session open that nobody knows of."""
-        task = asyncio.create_task(asyncio.wait_for(opening, ANSWER_SECONDS))
+    async def _start(self, spec: RuntimeSpec) -> None:
+        await in_thread(load_sdk)
         try:
-            await asyncio.shield(task)
-        except Exception as error:
-            self.discard(session)
-            if not await self.runtime.is_alive():
-                raise PipeError("runtime_died") from error
-            raise
-        except asyncio.CancelledError:
-            task.add_done_callback(lambda _: self.discard(session))
-            raise
-
-    def keep(self, key: object, session: Session) -> None:
-        if replaced := self._idle.pop(key, None):
-            self.discard(replaced)
-        session.used_at = time.monotonic()
-        self._idle[key] = session
-
-    def release_idle(self) -> None:
-        for key, session in list(self._idle.items()):  # oldest first
-            expired = time.monotonic() - session.used_at > SESSION_IDLE_SECONDS
-            if expired or len(self._idle) + self.leases > MAX_SESSIONS:
-                self.discard(self._idle.pop(key))
-
-    def discard(self, session: Session) -> None:
-        """In the background, where neither the user waits for it nor Stop cancels it."""
-        task = asyncio.create_task(session.close())
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
-
-    async def close(self) -> None:
-        if self._closing:
-            await asyncio.wait(self._closing, timeout=ANSWER_SECONDS)
-        await self.runtime.stop()
+            executable = await find_runtime(spec.executable, spec.pipe_dir, self._downloading.set)
+        finally:
+            self._downloading.clear()
+        runtime = Runtime(spec, executable, self._http())
+        await runtime.start()
+        self.retire()
+        self._runtimes.append(runtime)
 
 
 # ==================================================================================================
-# Chat: one message's view of its chat, and the messages that a session is seeded with.
+# runtime/model_client.py
+# The way out of the gateway: asking one route's model, with corrections and retries.
+#
+# Whether a request may be repeated is decided here, from what that request itself has shown.
 # ==================================================================================================
 
 RETRIES = 2
-SUMMARY_HEADING = "The earlier part of this conversation was replaced by this summary:"
+MAX_CORRECTIONS = 8
+LONGEST_RETRY_WAIT = 30
 
 
 @dataclass(repr=False)
-class Chat:
+class ModelClient:
+    http: aiohttp.ClientSession
+    route: Route  # with what has been learnt of it
+    sign: Callable[[], Awaitable[Signature]]
+    lessons: LessonBook
+    meter: Meter
+    listener: Listener
+    timeout: int | None
+    scale: TokenScale = field(default_factory=TokenScale)
+    left_out: list[str] = field(default_factory=list)  # parameters of the agent's latest request
+    _signature: Signature | None = None
+    _served_window: int | None = None  # what a server that cuts prompts has loaded the model with
+    _has_answered: bool = False
+
+    async def ask(self, prompt: Prompt, kind: RequestKind, *, is_shown: bool = False) -> Answer:
+        """The answer, which the listener also gets as it arrives if `is_shown`."""
+        estimate = await in_thread_if_large(
+            100 * len(prompt.messages), lambda: prompt_tokens(prompt)
+        )
+        expected = self.scale.count(estimate)
+        await self._refuse_what_cannot_fit(prompt, expected)
+        is_held = self.route.profile.cuts_prompts and may_be_cut(expected, self._served_window)
+        by_user = kind in ("agent", "tasks") and not self._has_answered
+        listener = self.listener if is_shown else None
+        try:
+            attempt = await self._until_answered(
+                Attempt(self.route, prompt, kind, estimate, listener, is_held, by_user)
+            )
+        except TooLongError as error:
+            if error.size and kind == "agent":
+                self.scale = TokenScale(estimate, error.size)
+            if error.window and SMALLEST_WINDOW <= error.window < (
+                self.route.profile.window or math.inf
+            ):
+                await self._learn({"window": error.window})
+            raise
+        await self._learn_from(attempt)
+        if is_held:
+            await self._find_served_window(prompt)
+            if was_cut(expected, attempt.wire.tokens.input, self._served_window):
+                raise self._cut_error()
+            attempt.release()
+        if kind == "agent":
+            self.left_out = attempt.wire.left_out
+            if read := attempt.wire.tokens.input:
+                self.scale = TokenScale(estimate, read)
+        self._has_answered |= kind != "compaction"
+        return await attempt.answer()
+
+    async def _until_answered(self, attempt: Attempt) -> Attempt:
+        source, retried, corrected = self.route.source.label, 0, 0
+        retries = RETRIES if attempt.kind in ("agent", "subagents") else 0
+        signature = self._signature = self._signature or await self.sign()
+        await attempt.build()
+        while True:
+            try:
+                await attempt.send(self.http, signature, self.meter, self.timeout)
+                return attempt
+            except Refusal as refusal:
+                may_correct = corrected < MAX_CORRECTIONS and not attempt.has_output
+                if may_correct and (mended := await corrected_attempt(attempt, refusal)):
+                    attempt, corrected = mended, corrected + 1
+                    continue
+                failure = refusal.error(source, signature.secrets(self.route))
+                can_pass, wait = refusal.can_pass, refusal.retry_after
+            except BrokenStream:
+                failure, can_pass, wait = (
+                    PipeError(Say.stream_cut, source=source).with_status(502),
+                    True,
+                    0,
+                )
+            except aiohttp.ClientError as error:
+                failure, wait = network_error(source, error), None
+                can_pass = not isinstance(error, aiohttp.ClientSSLError)
+            wait = 2**retried if wait is None else wait
+            if (
+                not can_pass
+                or attempt.has_output
+                or retried >= retries
+                or wait > LONGEST_RETRY_WAIT
+            ):
+                raise failure
+            retried += 1
+            self.listener.progress(Text(Say.retrying, source=source, n=retried, of=retries))
+            await asyncio.sleep(wait)
+            attempt = await replace(attempt).build()
+
+    async def _learn_from(self, answered: Attempt) -> None:
+        """Only a correction that has led to an answer is believed."""
+        known = self.route.profile
+        changes = {
+            name: value for name, value in answered.route.profile if value != getattr(known, name)
+        }
+        is_outgrown = known.window and answered.wire.tokens.input > known.window
+        if is_outgrown and (await in_thread(self.lessons.read)).get("window"):
+            changes["window"] = None
+        if changes:
+            await self._learn(changes)
+
+    async def _learn(self, changes: Json) -> None:
+        self.route = self.route.changed(changes)
+        await in_thread(self.lessons.add, changes)
+
+    async def _refuse_what_cannot_fit(self, prompt: Prompt, size: int) -> None:
+        """Most providers say "too long" themselves. Ollama would cut, and Copilot bill more."""
+        if not self.route.is_byok_model and size > self.route.window:
+            raise TooLongError(Text(Say.over_limit, source=self.route.source.label))
+        if self.route.profile.cuts_prompts:
+            await self._find_served_window(prompt)
+            if self._served_window and size > self._served_window:
+                raise self._cut_error()
+
+    async def _find_served_window(self, prompt: Prompt) -> None:
+        if self._served_window or not (endpoint := self.route.endpoint):
+            return
+        if self.route.wire == "ollama" and (asked := as_count(prompt.parameters.get("num_ctx"))):
+            self._served_window, self.route = asked, self.route.changed({"window": asked})
+            return
+        self._served_window = await ollama_window(self.http, endpoint, self.route.model.id)
+        if self._served_window and self._served_window != self.route.profile.window:
+            await self._learn({"window": self._served_window})
+
+    def _cut_error(self) -> TooLongError:
+        remedy = Say.ollama_num_ctx if self.route.wire == "ollama" else Say.ollama_window
+        return TooLongError(Text(remedy), self._served_window)
+
+
+async def corrected_attempt(refused: Attempt, refusal: Refusal) -> Attempt | None:
+    """The first correction that makes another request than the refused one."""
+    route, prompt = refused.route, refused.prompt
+    options = [
+        replace(refused, route=route.changed(c)) for c in corrections(refusal, route, prompt)
+    ]
+    if mended := prompt_correction(refusal, prompt):
+        options.insert(0, replace(refused, prompt=mended))
+    for option in options:
+        if (await option.build()).body != refused.body:
+            return option
+    return None
+
+
+# ==================================================================================================
+# tools/tool.py
+# A tool that the pipe runs for the model, and the little that it may touch.
+# ==================================================================================================
+
+Arguments = TypeVar("Arguments", bound=BaseModel)
+
+
+@dataclass(frozen=True, repr=False)
+class ToolContext:
     request: ChatRequest
     reply: Reply
     settings: Settings
-    route: Route
-    policy: CompactionPolicy
-    pool: SessionPool
-    history: History
-    store: ChatStore
-    summary: Summary | None
-    reused_session: bool = False
-
-    def context(self, end: int | None = None) -> list[Message]:
-        """What the model reads: the visible messages, less those that a summary stands for."""
-        messages = self.history.messages[:end]
-        if summary := self.summary:
-            covered, rest = messages[: summary.covers], messages[summary.covers :]
-            if not rest or rest[0].role != "user":  # keep the question that is being answered
-                rest = [message for message in covered if message.role == "user"][-1:] + rest
-            messages = [Message("user", f"{SUMMARY_HEADING}\n\n{summary.text}"), *rest]
-        if self.route.model.sees_images:
-            return messages
-        note = "\n[An image was attached, which this model cannot see.]"
-        return [replace(m, text=m.text + note, images=()) if m.images else m for m in messages]
-
-    def holds(self, count: int) -> tuple[str, str]:
-        """What names a session that has the first `count` messages."""
-        return self.history.digests[count], self.summary.digest if self.summary else ""
-
-    def config(self, system_prompt: str, equipment: Equipment) -> SessionConfig:
-        asked = read_parameters(self.request.body).get("reasoning_effort")
-        effort = asked or self.settings.reasoning_effort
-        return build_session_config(self.route, self.policy, effort, system_prompt, equipment)
-
-    def ticket(self, *, may_compact: bool, retries: int = RETRIES) -> Ticket:
-        parameters = read_parameters(self.request.body)
-        limit = self.settings.admin.MAX_REQUESTS_PER_TURN
-        return Ticket(self.route, self.reply, parameters, may_compact, limit, retries)
-
-    async def adopt(self, summary: Summary) -> None:
-        self.summary = summary
-        await asyncio.shield(asyncio.to_thread(self.store.save_summary, summary))
-
-    async def say_once(self, text: Text) -> None:
-        if await asyncio.to_thread(self.store.first_time, f"{text.key} {self.route.model.id}"):
-            self.reply.notice(text)
-
-    async def overhead(self) -> int:
-        if self.reply.usage.overhead:
-            return self.reply.usage.overhead
-        ledger = await asyncio.to_thread(self.store.read_ledger)
-        return next((entry["overhead"] for entry in reversed(ledger) if entry.get("overhead")), 0)
-
-    async def record_usage(self) -> None:
-        if self.reply.usage.parts:
-            digest = self.history.digests[-1]
-            await asyncio.to_thread(self.store.record_usage, self.reply.usage, digest)
+    workspace: Path
+    http: aiohttp.ClientSession
+    messages: Sequence[Message]  # of this branch; it grows as the reply does
 
 
-def read_chat(
-    settings: Settings, request: ChatRequest
-) -> tuple[History, ChatStore, Summary | None]:
-    history = read_history(request)
-    store = open_store(settings.state_dir, request, history)
-    return history, store, None if request.task else store.find_summary(history)
+@dataclass(frozen=True)
+class AgentTool:
+    spec: ToolSpec
+    run: Callable[[Json], Awaitable[ToolOutput]]
+    needs_approval: bool = True  # when the chat is in the host's "ask" mode
+    is_offered: Callable[[], bool] = lambda: True
 
+
+def typed_tool(
+    name: str,
+    description: str,
+    arguments: type[Arguments],
+    run: Callable[[Arguments], Awaitable[ToolOutput]],
+    *,
+    needs_approval: bool = True,
+) -> AgentTool:
+    """A tool whose schema and checks both come from the model of its arguments."""
+
+    async def checked(given: Json) -> ToolOutput:
+        try:  # some models fill what they do not need with null
+            parsed = arguments.model_validate({k: v for k, v in given.items() if v is not None})
+        except ValidationError as error:
+            findings = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+            raise ToolError("; ".join(findings)) from None
+        return await run(parsed)
+
+    return AgentTool(ToolSpec(name, description, plain_schema(arguments)), checked, needs_approval)
+
+
+@cache
+def plain_schema(arguments: type[BaseModel]) -> Json:
+    """The schema less titles, defaults and references, which cost tokens and can be refused."""
+    whole = arguments.model_json_schema()
+
+    def plain(schema: Json) -> Json:
+        schema = whole["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+        kept = {key: schema[key] for key in ("type", "enum", "description") if key in schema}
+        if "properties" in schema:
+            kept["properties"] = {name: plain(part) for name, part in schema["properties"].items()}
+            kept["required"] = schema.get("required", [])
+        if "items" in schema:
+            kept["items"] = plain(schema["items"])
+        return kept | ({"anyOf": list(map(plain, schema["anyOf"]))} if "anyOf" in schema else {})
+
+    return plain(whole)
+
+
+def folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(folded)
 
 # ==================================================================================================
-# Dialogs: asking the person at the browser. With no browser, nothing waits.
-# ==================================================================================================
-
-DIALOG_SECONDS = 240
-
-
-async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIALOG_SECONDS) -> Any:
-    """None when nobody answers. The browser shows one dialog at a time, so they queue."""
-    request = reply.request
-    if not request.has_browser or not request.call:
-        return None
-    reply.open_dialogs += 1
-    try:
-        async with reply.dialog_lock, asyncio.timeout(seconds):
-            return await request.call({"type": kind, "data": data})
-    except TimeoutError:
-        return None
-    finally:
-        reply.open_dialogs -= 1
-
-
-async def confirm(reply: Reply, title: Text, detail: str) -> bool:
-    dialog = {"title": reply.render(title), "message": fenced(detail)}
-    # A timeout or a disconnect comes back as a dict, which is truthy.
-    return await call_browser(reply, "confirmation", dialog) is True
-
-
-async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
-    title = reply.render(Text("question"))
-    if not choices or not host_is_at_least(0, 12):
-        message = "\n".join([question, *(f"- {choice}" for choice in choices)])
-        answer = await call_browser(reply, "input", {"title": title, "message": message})
-        return answer if isinstance(answer, str) else None
-    options = [{"label": choice, "description": ""} for choice in choices]
-    asked = {"id": "q", "header": title, "question": question, "options": options}
-    dialog = {"questions": [{**asked, "allow_other": True}], "timeout_ms": DIALOG_SECONDS * 1000}
-    result = await call_browser(reply, "request:user_input", dialog)
-    answer = (result.get("answers") or {}).get("q") if isinstance(result, dict) else None
-    return (answer.get("label") or answer.get("text")) if answer else None
-
-
-# ==================================================================================================
-# Bridge: the tools that Open WebUI chose and access-checked for this chat.
+# tools/host_tools.py
+# The tools that Open WebUI chose and access-checked for this chat.
 # ==================================================================================================
 
 MAX_HOST_TOOLS = 1_000
@@ -3099,21 +6409,21 @@ TWIN_TOOLS = (
 )
 
 
-def tool_switch(tool: Json) -> str:
+def tool_switch(tool: Json) -> ToolSwitch:
     if tool.get("type") == "mcp":
         return "ENABLE_MCP_SERVER"
     on_server = tool.get("type") in ("external", "terminal") or tool.get("direct")
     return "ENABLE_OPENAPI_SERVER" if on_server else "ENABLE_OPENWEBUI_TOOLS"
 
 
-def offered_tools(chat: Chat) -> dict[str, Json]:
-    if chat.request.params.get("function_calling") == "legacy":
+def offered_tools(context: ToolContext) -> dict[str, Json]:
+    if context.request.params.get("function_calling") == "legacy":
         return {}  # the host has already run them
-    twins = TWIN_TOOLS if chat.settings.allows("ENABLE_AGENT_TOOLS") else ()
+    twins = TWIN_TOOLS if context.settings.allows("ENABLE_AGENT_TOOLS") else ()
     return {
         name: tool
-        for name, tool in chat.request.tools.items()
-        if chat.settings.allows(tool_switch(tool))
+        for name, tool in context.request.tools.items()
+        if context.settings.allows(tool_switch(tool))
         and not name.startswith("_")
         and not (tool.get("type") == "builtin" and name in twins)
     }
@@ -3121,7 +6431,7 @@ def offered_tools(chat: Chat) -> dict[str, Json]:
 
 def free_name(name: str, taken: set[str]) -> str:
     """A name that every provider accepts and no other tool has."""
-    base = candidate = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    base = candidate = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
     number = 1
     while candidate in taken:
         number += 1
@@ -3129,23 +6439,27 @@ def free_name(name: str, taken: set[str]) -> str:
     return candidate
 
 
-def bridged_tools(chat: Chat, taken: set[str]) -> list[AgentTool]:
-    offered = offered_tools(chat)
+def host_tools(context: ToolContext, taken: set[str]) -> list[AgentTool]:
+    offered = offered_tools(context)
     if len(offered) > MAX_HOST_TOOLS:
-        raise PipeError("too_many_tools", count=len(offered), limit=MAX_HOST_TOOLS)
-    deferred = set(chat.request.metadata.get("deferred_tools") or ())
+        raise PipeError(Say.too_many_tools, count=len(offered), limit=MAX_HOST_TOOLS)
+    deferred = set(context.request.metadata.get("deferred_tools") or ())
     deferred = deferred if "call_tool" in offered else set()
     tools, taken = [], set(taken)
     for name, tool in offered.items():
         if name not in deferred:
             schema = {"type": "object", "properties": {}, **(tool["spec"].get("parameters") or {})}
-            spec = ToolSpec(free_name(name, taken), tool["spec"].get("description") or "", schema)
+            spec = ToolSpec(
+                free_name(name, taken), as_text(tool["spec"].get("description")), schema
+            )
             taken.add(spec.name)
-            tools.append(AgentTool(spec, partial(run_host_tool, chat, offered, name)))
+            tools.append(AgentTool(spec, partial(run_host_tool, context, offered, name)))
     return tools
 
 
-async def run_host_tool(chat: Chat, offered: dict[str, Json], name: str, given: Json) -> ToolOutput:
+async def run_host_tool(
+    context: ToolContext, offered: dict[str, Json], name: str, given: Json
+) -> ToolOutput:
     if name == "call_tool" and offered[name].get("type") == "builtin":  # the host's tool search
         name, given = given["tool_name"], json.loads(given.get("params") or "{}")
     if not (tool := offered.get(name)):
@@ -3158,190 +6472,78 @@ async def run_host_tool(chat: Chat, offered: dict[str, Json], name: str, given: 
         if tool.get("type") == "mcp" or (key in declared and not re.fullmatch(r"__\w+__", key))
     }
     if tool.get("direct"):
-        socket = chat.request.metadata.get("session_id")
+        socket = context.request.metadata.get("session_id")
         call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket}
-        result = await call_browser(chat.reply, "execute:tool", {**call, "server": tool["server"]})
+        result = await call_browser(
+            context.reply, "execute:tool", {**call, "server": tool["server"]}
+        )
         if result is None:
             raise ToolError("The browser that runs this tool did not answer.")
     else:
         result = await tool["callable"](**arguments)
     if not host_env():
-        return ToolOutput(result if isinstance(result, str) else json.dumps(result))
-    text, files, embeds = await host_tool_result(chat.request, name, tool, result)
-    chat.reply.embeds.update({embed: embed for embed in embeds})
-    chat.reply.files.update({file["url"]: file for file in files if file.get("url")})
-    urls = (file.get("url") or "" for file in files)
-    return ToolOutput(text, tuple(url for url in urls if IMAGE_URL.match(url)))
+        return ToolOutput(result if isinstance(result, str) else json.dumps(result, default=str))
+    text, files, embeds = await host_tool_result(context.request, name, tool, result)
+    context.reply.embeds.update({embed: embed for embed in embeds})
+    context.reply.files.update({file["url"]: file for file in files if file.get("url")})
+    urls = [*(file.get("url") or "" for file in files), *mcp_images(result)]
+    return ToolOutput(text, tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url))))
 
 
-# ==================================================================================================
-# Host skills: Open WebUI's skill table. Changes go through its routes, so its rules apply.
-# ==================================================================================================
+def mcp_images(result: object) -> Iterator[str]:
+    """The host stores these as files, and gives only their address."""
+    for part in as_objects(result):
+        if part.get("type") == "image":
+            yield f"data:{part.get('mimeType')};base64,{part.get('data')}"
 
 
-@dataclass(frozen=True)
-class Skill:
+class OtherTool(BaseModel):
     name: str
-    description: str
-    content: str
-    files: list[Json] = field(default_factory=list)  # in the host's form: path, content, encoding
-    row: Any = None
-    folder: Path | None = None
+    arguments: Json = {}
 
 
-def pack_skill_file(path: str, data: bytes) -> Json:
-    try:
-        return {"path": path, "content": data.decode()}
-    except UnicodeDecodeError:
-        return {"path": path, "content": base64.b64encode(data).decode(), "encoding": "base64"}
+def within_tool_limit(tools: list[AgentTool], room: int) -> list[AgentTool]:
+    """Providers take only so many tools, so one more tool stands for those beyond."""
+    if len(tools) <= room:
+        return tools
+    others = {tool.spec.name: tool for tool in tools[room - 1 :]}
 
+    async def call_other(given: OtherTool) -> ToolOutput:
+        if given.name not in others:
+            raise ToolError(f"There is no tool {given.name}.")
+        return await others[given.name].run(given.arguments)
 
-def unpack_skill_file(file: Json) -> bytes:
-    content: str = file["content"]
-    return base64.b64decode(content) if file.get("encoding") else content.encode()
-
-
-def host_bundles_files() -> bool:
-    return host_is_at_least(0, 12)
-
-
-def host_offers_no_skills(request: ChatRequest) -> bool:
-    """When it adds its built-in tools, it has just looked: `view_skill` is there if a skill is."""
-    looked = any(tool.get("type") == "builtin" for tool in request.tools.values())
-    return looked and host_bundles_files() and "view_skill" not in request.tools
-
-
-async def host_list_skills(request: ChatRequest) -> list[Skill]:
-    from open_webui.models.skills import Skills
-
-    if host_bundles_files():
-        rows = await Skills.get_skills(user_id=request.user_id)
-    else:
-        rows = await Skills.get_skills_by_user_id(request.user_id, "read")
-    skills = []
-    for row in rows:
-        files = [f for f in getattr(row, "data", {}).get("files", []) if f["path"] != "SKILL.md"]
-        if row.is_active:
-            skills.append(Skill(row.name, row.description or "", row.content, files, row))
-    return skills
-
-
-async def host_save_skill(request: ChatRequest, skill: Skill) -> None:
-    from open_webui.models.skills import SkillForm
-    from open_webui.routers import skills as routes
-
-    form: Json = {"name": skill.name, "description": skill.description}
-    if host_bundles_files():
-        form["files"] = [{"path": "SKILL.md", "content": skill.content}, *skill.files]
-        form["expected_version_id"] = skill.row and skill.row.version_id
-    elif skill.files:
-        raise ToolError("This Open WebUI stores no files with a skill; version 0.12 does.")
-    else:
-        form["content"] = skill.content
-    user = await host_user(request)
-    if skill.row:
-        update = SkillForm(id=skill.row.id, meta=skill.row.meta, **form)
-        await routes.update_skill_by_id(request.http, skill.row.id, update, user, None)
-    else:
-        slug = re.sub(r"[^a-z0-9]+", "-", skill.name.lower()).strip("-")
-        new = SkillForm(id=f"{slug or 'skill'}-{uuid.uuid4().hex[:6]}", **form)
-        await routes.create_new_skill(request.http, new, user, None)
-
-
-async def host_delete_skill(request: ChatRequest, skill: Skill) -> None:
-    from open_webui.routers import skills as routes
-
-    await routes.delete_skill_by_id(request.http, skill.row.id, await host_user(request), None)
+    specs = (tool.spec for tool in others.values())
+    menu = "".join(f"\n- {s.name}: {s.description} {json.dumps(s.parameters)}" for s in specs)
+    name = free_name("call_other_tool", {tool.spec.name for tool in tools})
+    return [
+        *tools[: room - 1],
+        typed_tool(name, f"Call one of these tools:{menu}", OtherTool, call_other),
+    ]
 
 
 # ==================================================================================================
-# Workspace: reading and writing the agent's folder, where any name may be a planted link.
-# ==================================================================================================
-
-# The runtime offers each model those of its family: rg and apply_patch replace others for some.
-FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
-PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
-
-
-def named_paths(arguments: object) -> list[str]:
-    """Every path in a file tool's arguments. A patch comes as bare text, or under some key."""
-    if isinstance(arguments, str):
-        if not arguments.lstrip().startswith("{"):
-            return [path.strip() for path in PATCH_PATH.findall(arguments)]
-        arguments = json.loads(arguments)
-    paths: list[str] = []
-    for key, value in arguments.items() if isinstance(arguments, dict) else ():
-        if key in ("path", "paths") and value:
-            paths += map(str, value if isinstance(value, list) else [value])
-        elif key in ("input", "patch"):
-            paths += named_paths(value)
-    return paths
-
-
-def is_inside(workspace: Path, path: str) -> bool:
-    # The runtime expands a leading "~", which joining would take for a folder's name.
-    if path.startswith("~") or "\0" in path:
-        return False
-    # A ".." after a link leads elsewhere for the system than for code that tidies the path first.
-    readings = (workspace / path, os.path.normpath(workspace / path))
-    return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
-
-
-def open_inside(workspace: Path, relative: str, flags: int) -> int:
-    """Step by step and following no link, so that a running command cannot swap one in."""
-    *folders, name = PurePosixPath(relative).parts
-    if relative.startswith("/") or ".." in (*folders, name):
-        raise ToolError(f"{relative} is outside the workspace.")
-    current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for folder in folders:
-            if flags & os.O_CREAT and folder not in os.listdir(current):
-                os.mkdir(folder, dir_fd=current)
-            inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current)
-            os.close(current)
-            current = inner
-        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=current)
-    finally:
-        os.close(current)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise ToolError(f"{relative} is not a regular file.")
-    return descriptor
-
-
-def read_inside(workspace: Path, path: str) -> BinaryIO:
-    real = (workspace / path).resolve()
-    if workspace not in real.parents:
-        raise ToolError(f"{path} is not a file in the workspace.")
-    return os.fdopen(open_inside(workspace, str(real.relative_to(workspace)), os.O_RDONLY), "rb")
-
-
-def write_inside(workspace: Path, relative: str, *, replace: bool) -> BinaryIO:
-    flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL)
-    return os.fdopen(open_inside(workspace, relative, flags), "wb")
-
-
-# ==================================================================================================
-# Skills: those that this user may read, loaded when the model asks for one.
+# tools/skills.py
+# The skills that this user may read, loaded when the model asks for one.
 # ==================================================================================================
 
 LINK_FILE = ".owui_id"
-HOST_SKILL_LIST = re.compile(r"\s*<available_skills>.*?</available_skills>", re.S)
-HOST_SKILL_BLOCK = re.compile(r'\s*<skill (?:id="([^"]*)" )?name="([^"]*)">.*?</skill>', re.S)
+HOST_SKILL_HEAD = re.compile(r'<skill (?:id="([^"]*)" )?name="([^"]*)">')
+LONGEST_FRONT_MATTER = 20_000
 
 
 def parse_skill(text: str, fallback_name: str) -> Skill:
     import yaml
 
-    head = re.match(r"---\s*\n(.*?)\n---", text, re.S)
+    opening = text[:LONGEST_FRONT_MATTER]
+    head = re.match(r"---[ \t\r]*\n(.*?)\n---", opening, re.S)
     try:
         fields = yaml.safe_load(head[1]) if head else {}
-    except yaml.YAMLError:  # most often an unquoted colon in the description
-        fields = dict(re.findall(r"^(name|description):\s*(.*?)\s*$", text, re.M)[::-1])
-    fields = fields if isinstance(fields, dict) else {}
-    return Skill(
-        str(fields.get("name") or fallback_name), str(fields.get("description") or ""), text
-    )
+    except (yaml.YAMLError, ValueError, RecursionError):  # most often an unquoted colon
+        fields = dict(re.findall(r"^(name|description):(.*)", opening, re.M)[::-1])
+    # Only plain values: a list can be made of aliases that are endless when written out.
+    plain = {k: str(v).strip() for k, v in as_object(fields).items() if isinstance(v, str | int)}
+    return Skill(plain.get("name") or fallback_name, plain.get("description", ""), text)
 
 
 def add_folder_skills(skills: list[Skill], root: Path) -> list[Skill]:
@@ -3358,13 +6560,13 @@ def add_folder_skills(skills: list[Skill], root: Path) -> list[Skill]:
     return [*by_row.values(), *shared]
 
 
-async def readable_skills(chat: Chat, *, ask_host: bool = True) -> list[Skill]:
+async def readable_skills(context: ToolContext, *, ask_host: bool = True) -> list[Skill]:
     if not host_env():
         return []
-    settings = chat.settings
+    settings = context.settings
     ask_host = ask_host and settings.allows("ENABLE_OPENWEBUI_SKILLS")
-    rows = await host_list_skills(chat.request) if ask_host else []
-    skills = await asyncio.to_thread(add_folder_skills, rows, settings.skills_dir)
+    rows = await host_list_skills(context.request) if ask_host else []
+    skills = await in_thread(add_folder_skills, rows, settings.skills_dir)
     disabled = set(settings.disabled_skills)
     allowed = (s for s in skills if not disabled & {s.name.lower(), s.row and s.row.id})
     return sorted(allowed, key=lambda skill: skill.name)
@@ -3373,13 +6575,17 @@ async def readable_skills(chat: Chat, *, ask_host: bool = True) -> list[Skill]:
 def without_host_skills(system: str, settings: Settings) -> str:
     """The host lists skills for tools that we withhold, and knows nothing of DISABLED_SKILLS."""
 
-    def unless_disabled(block: re.Match[str]) -> str:
-        disabled = {block[1], block[2].lower()} & set(settings.disabled_skills)
-        return "" if disabled or not settings.allows("ENABLE_OPENWEBUI_SKILLS") else block[0]
+    disabled = set(settings.disabled_skills)
+
+    def is_withheld(block: str) -> bool:
+        head = HOST_SKILL_HEAD.match(block)
+        is_off = not settings.allows("ENABLE_OPENWEBUI_SKILLS")
+        return bool(head and (is_off or {head[1], head[2].lower()} & disabled))
 
     if settings.allows("ENABLE_AGENT_TOOLS"):
-        system = HOST_SKILL_LIST.sub("", system)
-    return HOST_SKILL_BLOCK.sub(unless_disabled, system)
+        system = without_blocks(system, "<available_skills>", "</available_skills>")
+    pieces = enumerate(split_blocks(system, "<skill ", "</skill>"))
+    return "".join(piece for n, piece in pieces if not (n % 2 and is_withheld(piece))).strip()
 
 
 def find_skill(skills: list[Skill], name: object) -> Skill | None:
@@ -3387,8 +6593,8 @@ def find_skill(skills: list[Skill], name: object) -> Skill | None:
     return next((s for s in skills if wanted in (s.name.lower(), s.row and s.row.id)), None)
 
 
-async def require_skill(chat: Chat, name: object) -> Skill:
-    if not (skill := find_skill(await readable_skills(chat), name)):
+async def require_skill(context: ToolContext, name: object) -> Skill:
+    if not (skill := find_skill(await readable_skills(context), name)):
         raise ToolError(f"There is no skill named {name}.")
     return skill
 
@@ -3411,36 +6617,44 @@ def unpack_skill(skill: Skill, workspace: Path) -> str:
     return skill.content + (f"\n\nIts files are in {workspace / folder}: {names}" if files else "")
 
 
-async def load_skill(chat: Chat, arguments: Json) -> ToolOutput:
-    skill = await require_skill(chat, arguments["skill"])
-    return ToolOutput(await asyncio.to_thread(unpack_skill, skill, chat.store.workspace))
+class LoadSkill(BaseModel):
+    skill: str
 
 
-async def skill_tools(chat: Chat) -> list[AgentTool]:
-    skills = await readable_skills(chat, ask_host=not host_offers_no_skills(chat.request))
+async def load_skill(context: ToolContext, given: LoadSkill) -> ToolOutput:
+    skill = await require_skill(context, given.skill)
+    return ToolOutput(await in_thread(unpack_skill, skill, context.workspace))
+
+
+async def skill_tools(context: ToolContext) -> list[AgentTool]:
+    skills = await readable_skills(context, ask_host=not host_offers_no_skills(context.request))
     if not skills:
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
-    spec = ToolSpec("skill", description, object_schema("skill", skill=STRING))
-    return [AgentTool(spec, partial(load_skill, chat), needs_approval=False)]
+    return [
+        typed_tool(
+            "skill", description, LoadSkill, partial(load_skill, context), needs_approval=False
+        )
+    ]
 
 
 # ==================================================================================================
-# Skill archives: reading skills out of a download. Nothing in it is written to disk.
+# tools/skill_archive.py
+# Reading skills out of a download. Nothing in it is written to disk.
 # ==================================================================================================
 
 MAX_ARCHIVE_BYTES = 50_000_000  # packed, and unpacked
 MAX_ARCHIVE_ENTRIES = 5_000
 ARCHIVE_SECONDS = 120
 GITHUB_FOLDER = re.compile(
-    r"https://github\.com/([^/]+/[^/]+?)(?:\.git)?(?:/(?:tree|blob)/([^/]+)(/.*?)?)?(?:/SKILL\.md)?/*"
+    r"https://github\.com/([^/]+/[^/]+?)(?:\.git)?(?:/(?:tree|blob)/([^/]+)(/.*?)?)?(?:/SKILL\.md)?"
 )
 
 
 def archive_source(url: str) -> tuple[str, str]:
     """The address to fetch, and the folder to take from it."""
-    found = GITHUB_FOLDER.fullmatch(url)
+    found = GITHUB_FOLDER.fullmatch(url.rstrip("/")) if len(url) <= LONGEST_PATH else None
     if not found:
         return url, ""
     folder = (found[3] or "").removesuffix("/SKILL.md").strip("/")
@@ -3464,7 +6678,7 @@ def read_archive(data: bytes, folder: str = "") -> list[Skill]:
     files, total = {}, 0
     for count, (name, size, content) in enumerate(archive_entries(data), 1):
         path, total = PurePosixPath(name.replace("\\", "/")), total + size
-        if path.is_absolute() or ".." in path.parts:
+        if path.is_absolute() or ".." in path.parts or len(name) > LONGEST_PATH:
             raise ToolError(f"The archive holds a path that leaves it: {name}")
         if total > MAX_ARCHIVE_BYTES or count > MAX_ARCHIVE_ENTRIES:
             raise ToolError(
@@ -3472,10 +6686,15 @@ def read_archive(data: bytes, folder: str = "") -> list[Skill]:
             )
         if content and PurePosixPath(*path.parts[1:]).is_relative_to(folder):
             files[path] = content.read(size)
+    mains = [path for path in files if path.name == "SKILL.md"]
+    by_folder: dict[PurePosixPath, list[PurePosixPath]] = {main.parent: [] for main in mains}
+    for path in files:  # each file belongs to the nearest skill above it
+        if owner := next((parent for parent in path.parents if parent in by_folder), None):
+            by_folder[owner].append(path)
     skills = []
-    for main in (path for path in files if path.name == "SKILL.md"):
+    for main in mains:
         skill = parse_skill(files[main].decode("utf-8-sig", "replace"), main.parent.name or "skill")
-        own = (path for path in files if path != main and path.is_relative_to(main.parent))
+        own = (path for path in by_folder[main.parent] if path != main)
         packed = [pack_skill_file(str(path.relative_to(main.parent)), files[path]) for path in own]
         skills.append(replace(skill, files=packed))
     if not skills:
@@ -3491,46 +6710,53 @@ async def download_skills(http: aiohttp.ClientSession, url: str) -> list[Skill]:
         data = await read_at_most(response, MAX_ARCHIVE_BYTES + 1)
     if len(data) > MAX_ARCHIVE_BYTES:
         raise ToolError(f"The download is larger than {MAX_ARCHIVE_BYTES} bytes.")
-    return await asyncio.to_thread(read_archive, data, folder)
+    return await in_thread(read_archive, data, folder)
 
 
 # ==================================================================================================
+# tools/manage_skills.py
 # manage_skills: upstream's actions, on Open WebUI's skills and under its permissions.
 # ==================================================================================================
 
-SKILL_ACTIONS = ("list", "install", "create", "edit", "delete", "show")
-MANAGE_SKILLS = ToolSpec(
-    "manage_skills",
+MANAGE_SKILLS_DESCRIPTION = (
     "Manage the user's skills. url: GitHub folder, zip or tar.gz. files: path to text. "
-    "force overwrites.",
-    object_schema(
-        "action",
-        action=choice_schema(*SKILL_ACTIONS),
-        skill_name=STRING,
-        url={"anyOf": [STRING, {"type": "array", "items": STRING}]},
-        description=STRING,
-        content=STRING,
-        files={"type": "object"},
-        force=BOOLEAN,
-        dry_run=BOOLEAN,
-        output_format=choice_schema("text", "json"),
-    ),
+    "force overwrites."
 )
 
 
-def edited(skill: Skill, arguments: Json) -> Skill:
-    given = dict(arguments.get("files") or {})
-    content = given.pop("SKILL.md", None) or arguments.get("content") or skill.content
-    if not content:
+class ManageSkills(BaseModel):
+    action: Annotated[Literal["list", "install", "create", "edit", "delete", "show"], ANY_CASE]
+    skill_name: str = ""
+    url: str | list[str] = ""
+    description: str = ""
+    content: str = ""
+    files: dict[str, str] = {}
+    force: bool = False
+    dry_run: bool = False
+    output_format: Annotated[
+        Literal["text", "json"], BeforeValidator(lambda v: folded(v) or "text")
+    ] = "text"
+
+    @model_validator(mode="after")
+    def _has_its_subject(self) -> Self:
+        needed = {"list": "action", "install": "url"}.get(self.action, "skill_name")
+        if not getattr(self, needed):
+            raise ValueError(f"{self.action} needs {needed}.")
+        return self
+
+
+def edited(skill: Skill, given: ManageSkills) -> Skill:
+    changed = dict(given.files)
+    if not (content := changed.pop("SKILL.md", None) or given.content or skill.content):
         raise ToolError("A skill needs content.")
-    kept = [file for file in skill.files if file["path"] not in given]
-    files = kept + [{"path": path, "content": text} for path, text in given.items()]
-    description = arguments.get("description") or skill.description
+    kept = [file for file in skill.files if file["path"] not in changed]
+    files = kept + [{"path": path, "content": text} for path, text in changed.items()]
+    description = given.description or skill.description
     return replace(skill, description=description, content=content, files=files)
 
 
-async def changeable_skill(chat: Chat, name: object) -> Skill:
-    skill = await require_skill(chat, name)
+async def changeable_skill(context: ToolContext, name: str) -> Skill:
+    skill = await require_skill(context, name)
     if not skill.row:
         raise ToolError(
             f"{skill.name} is in the server's shared folder; only its admin can change it."
@@ -3538,62 +6764,64 @@ async def changeable_skill(chat: Chat, name: object) -> Skill:
     return skill
 
 
-async def new_skills(chat: Chat, action: str, arguments: Json) -> list[Skill]:
-    if action == "create":
-        skills = [edited(Skill(str(arguments["skill_name"]).strip(), "", ""), arguments)]
-    elif not chat.request.is_admin:
+async def new_skills(context: ToolContext, given: ManageSkills) -> list[Skill]:
+    if given.action == "create":
+        skills = [edited(Skill(given.skill_name.strip(), "", ""), given)]
+    elif not context.request.is_admin:
         raise ToolError("Only an admin can install skills from an address.")
     else:
-        urls = [arguments["url"]] if isinstance(arguments["url"], str) else arguments["url"]
-        http = chat.pool.runtime.gateway.http
-        skills = [skill for url in urls for skill in await download_skills(http, url)]
-    known = await readable_skills(chat)
+        urls = [given.url] if isinstance(given.url, str) else given.url
+        skills = [skill for url in urls for skill in await download_skills(context.http, url)]
+    known = await readable_skills(context)
     for index, skill in enumerate(skills):
         if existing := find_skill(known, skill.name):
-            if not arguments.get("force"):
+            if not given.force:
                 raise ToolError(f"{skill.name} exists already; pass force to replace it.")
             skills[index] = replace(skill, row=existing.row)
     return skills
 
 
-async def perform(chat: Chat, action: str, arguments: Json) -> Json:
-    if action == "list":
-        return {"skills": {skill.name: skill.description for skill in await readable_skills(chat)}}
-    if action == "show":
-        skill = await require_skill(chat, arguments["skill_name"])
-        files = [file["path"] for file in await asyncio.to_thread(skill_files, skill)]
+async def perform_skill_action(context: ToolContext, given: ManageSkills) -> Json:
+    if given.action == "list":
+        return {
+            "skills": {skill.name: skill.description for skill in await readable_skills(context)}
+        }
+    if given.action == "show":
+        skill = await require_skill(context, given.skill_name)
+        files = [file["path"] for file in await in_thread(skill_files, skill)]
         shown = {"name": skill.name, "description": skill.description}
         return {**shown, "files": files, "content": skill.content}
-    if action in ("create", "install"):
-        skills = await new_skills(chat, action, arguments)
+    if given.action in ("create", "install"):
+        skills = await new_skills(context, given)
     else:
-        skill = await changeable_skill(chat, arguments["skill_name"])
-        skills = [edited(skill, arguments) if action == "edit" else skill]
-    dry_run = bool(arguments.get("dry_run"))
-    for skill in () if dry_run else skills:
-        await (host_delete_skill if action == "delete" else host_save_skill)(chat.request, skill)
-    return {"action": action, "skills": [skill.name for skill in skills], "dry_run": dry_run}
+        skill = await changeable_skill(context, given.skill_name)
+        skills = [edited(skill, given) if given.action == "edit" else skill]
+    store = host_delete_skill if given.action == "delete" else host_save_skill
+    for skill in () if given.dry_run else skills:
+        await store(context.request, skill)
+    return {
+        "action": given.action,
+        "skills": [skill.name for skill in skills],
+        "dry_run": given.dry_run,
+    }
 
 
-async def manage_skills(chat: Chat, arguments: Json) -> ToolOutput:
-    action = str(arguments["action"]).strip().lower()
-    if action not in SKILL_ACTIONS:
-        raise ToolError(f"The action is one of: {', '.join(SKILL_ACTIONS)}.")
-    needed = {"list": None, "install": "url"}.get(action, "skill_name")
-    if needed and not arguments.get(needed):
-        raise ToolError(f"{action} needs {needed}.")
-    result = await perform(chat, action, arguments)
-    if arguments.get("output_format") == "json":
+async def manage_skills(context: ToolContext, given: ManageSkills) -> ToolOutput:
+    result = await perform_skill_action(context, given)
+    if given.output_format == "json":
         return ToolOutput(json.dumps(result, ensure_ascii=False))
     return ToolOutput("\n".join(f"{key}: {value}" for key, value in result.items()))
 
 
-def manage_skills_tool(chat: Chat) -> AgentTool:
-    return AgentTool(MANAGE_SKILLS, partial(manage_skills, chat))
+def manage_skills_tool(context: ToolContext) -> AgentTool:
+    return typed_tool(
+        "manage_skills", MANAGE_SKILLS_DESCRIPTION, ManageSkills, partial(manage_skills, context)
+    )
 
 
 # ==================================================================================================
-# Rich UI: a published page as an embed that fits, follows the theme and can offer prompts.
+# tools/richui.py
+# A published page as an embed that fits, follows the theme and can offer prompts.
 # ==================================================================================================
 
 BRIDGE_MARKER = 'data-openwebui-richui-bridge="1"'
@@ -3710,11 +6938,16 @@ def rich_page(html: str, theme: object) -> str:
 
 
 # ==================================================================================================
-# Uploads: the chat's attachments, copied into the workspace once and then left to the agent.
+# tools/uploads.py
+# The chat's attachments, copied into the workspace once and then left to the agent.
 # ==================================================================================================
 
 MAX_FILE_BYTES = 500_000_000
 MAX_STEM_BYTES = 200
+
+
+class UploadRecord(BaseModel):
+    name: str  # in the workspace
 
 
 def attached_files(request: ChatRequest) -> dict[str, str]:
@@ -3741,75 +6974,83 @@ def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | N
     """The name that it got, or None if it is too large."""
     if source.stat().st_size > MAX_FILE_BYTES:
         return None
-    with source.open("rb") as original, (store.folder / "uploads.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # replies side by side bring the same files
-        if copied := store.read(note):
-            return str(copied["name"])
+    with source.open("rb") as original:
+        if copied := store.read(note, UploadRecord):
+            return copied.name
         stem, suffix = safe_name(name)
         taken = {".home", ".skills", *(path.name for path in store.workspace.iterdir())}
         names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
         name = next(candidate for candidate in names if candidate not in taken)
         with write_inside(store.workspace, name, replace=False) as copy:
             shutil.copyfileobj(original, copy, 1 << 20)
-        store.write(note, {"name": name})
+        store.write(note, UploadRecord(name=name))
     return name
 
 
-async def import_uploads(chat: Chat) -> list[str]:
+async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     """The attachments' names in the workspace."""
     names = []
-    for file_id, label in attached_files(chat.request).items() if host_env() else ():
+    for file_id, label in attached_files(context.request).items() if host_env() else ():
         note = f"upload-{short_digest(file_id)}"
-        name = (await asyncio.to_thread(chat.store.read, note)).get("name")
-        if not name:
-            upload = await host_upload(chat.request, file_id)
-            if not upload or not await asyncio.to_thread(upload[1].is_file):
-                chat.reply.notice(Text("upload_missing", name=label))
+        copied = await in_thread(store.read, note, UploadRecord)
+        if not (name := copied and copied.name):
+            upload = await host_upload(context.request, file_id)
+            if not upload or not await in_thread(upload[1].is_file):
+                context.reply.notice(Text(Say.upload_missing, name=label))
                 continue
-            name = await asyncio.to_thread(copy_upload, chat.store, note, *upload)
+            async with file_lock(store.folder / "uploads.lock"):  # side by side, replies race
+                name = await in_thread(copy_upload, store, note, *upload)
         if name:
             names.append(name)
         else:
-            chat.reply.notice(Text("upload_too_large", name=label, limit=MAX_FILE_BYTES // 10**6))
+            context.reply.notice(
+                Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6)
+            )
     return names
 
 
 # ==================================================================================================
-# Publish: handing a workspace file to the user through the host's storage.
+# tools/publish.py
+# Handing a workspace file to the user through the host's storage.
 # ==================================================================================================
 
 MAX_EMBED_BYTES = 5_000_000
 THEME_SECONDS = 2
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
-PUBLISH = ToolSpec(
-    "publish_file_from_workspace",
+PUBLISH_DESCRIPTION = (
     "Give the user a file. Images and HTML show in the chat; HTML must be self-contained, and "
-    'an element with data-openwebui-prompt="..." sends that prompt when clicked.',
-    object_schema("filename", filename=STRING, embed_type=choice_schema("richui", "artifacts")),
+    'an element with data-openwebui-prompt="..." sends that prompt when clicked.'
 )
 
 
-async def publish(chat: Chat, arguments: Json) -> ToolOutput:
-    path = str(arguments["filename"]).strip()
+class Publish(BaseModel):
+    filename: str
+    embed_type: Annotated[
+        Literal["richui", "artifacts"], BeforeValidator(lambda v: folded(v) or "richui")
+    ] = "richui"
+
+
+async def publish(context: ToolContext, given: Publish) -> ToolOutput:
+    path = given.filename.strip()
     name, suffix = PurePosixPath(path).name, PurePosixPath(path).suffix.lower()
     is_page = suffix in (".html", ".htm")
-    with await asyncio.to_thread(read_inside, chat.store.workspace, path) as file:
+    with await in_thread(read_inside, context.workspace, path) as file:
         size = file.seek(0, 2)
         if not 0 < size <= MAX_FILE_BYTES:
             raise ToolError(f"{name} has {size} bytes; 1 to {MAX_FILE_BYTES} can be published.")
         file.seek(0)
-        page = await asyncio.to_thread(file.read) if is_page and size <= MAX_EMBED_BYTES else b""
+        page = await in_thread(file.read) if is_page and size <= MAX_EMBED_BYTES else b""
         file.seek(0)
-        file_id = await host_store_file(chat.request, name, file)
+        file_id = await host_store_file(context.request, name, file)
 
     url = f"/api/v1/files/{file_id}/content"
     shown = {"type": "file", "id": file_id, "url": file_id, "name": name, "size": size}
-    key = str(chat.store.workspace / path)  # publishing again replaces the earlier entry
-    chat.reply.files[key] = shown | (
+    key = str(context.workspace / path)  # publishing again replaces the earlier entry
+    context.reply.files[key] = shown | (
         {"type": "image", "url": url} if suffix in IMAGE_SUFFIXES else {}
     )
     if page:
-        await show_page(chat, key, page.decode("utf-8-sig", "replace"), arguments.get("embed_type"))
+        await show_page(context, key, page.decode("utf-8-sig", "replace"), given.embed_type)
     result = {
         "file_id": file_id,
         "filename": name,
@@ -3825,26 +7066,31 @@ async def publish(chat: Chat, arguments: Json) -> ToolOutput:
     return ToolOutput(json.dumps(result, ensure_ascii=False))
 
 
-async def show_page(chat: Chat, key: str, html: str, embed_type: object) -> None:
+async def show_page(context: ToolContext, key: str, html: str, embed_type: object) -> None:
     if embed_type == "artifacts":
-        chat.reply.closing_texts[key] = fenced(html, "html")
+        context.reply.closing_texts[key] = fenced(html, "html")
         return
     # A sandboxed frame cannot see the page around it, so it is told the theme now.
     query = {"code": "return localStorage.theme"}
-    theme = await call_browser(chat.reply, "execute", query, THEME_SECONDS)
-    chat.reply.embeds[key] = rich_page(html, theme)
+    theme = await call_browser(context.reply, "execute", query, THEME_SECONDS)
+    context.reply.embeds[key] = rich_page(html, theme)
 
 
-def publish_tool(chat: Chat) -> AgentTool:
-    return AgentTool(PUBLISH, partial(publish, chat))
+def publish_tool(context: ToolContext) -> AgentTool:
+    return typed_tool(
+        "publish_file_from_workspace", PUBLISH_DESCRIPTION, Publish, partial(publish, context)
+    )
 
 
 # ==================================================================================================
-# Sandbox: who gets a shell, and what a sandboxed one can see.
+# tools/sandbox.py
+# Who gets a shell, and what a sandboxed one can see.
 # ==================================================================================================
 
 Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
 PROBE_SECONDS = 60
+PROBED_SANDBOXES: WeakKeyDictionary[Runtime, Sandbox] = WeakKeyDictionary()
+SANDBOX_PROBES: WeakKeyDictionary[Runtime, SharedTask[Sandbox]] = WeakKeyDictionary()
 # The runtime shows a sandbox all of /etc, where services keep passwords. We leave it these.
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
@@ -3886,14 +7132,14 @@ def decide_shell(access: str, request: ChatRequest, sandbox: Sandbox | None) -> 
     return "confirmed" if request.is_admin and request.has_browser else "none"
 
 
-def around(folder: Path, private: list[Path]) -> Iterator[Path]:
+def public_parts(folder: Path, private: list[Path]) -> Iterator[Path]:
     """Cover a folder but for the private paths in it. Denying those would deny the workspace."""
     real = folder.resolve()
     if not any(path.is_relative_to(real) for path in private):
         yield folder
     elif real not in private and not folder.is_symlink():
         for child in folder.iterdir():
-            yield from around(child, private)
+            yield from public_parts(child, private)
 
 
 def plan_sandbox(runtime: Runtime) -> Sandbox:
@@ -3902,7 +7148,9 @@ def plan_sandbox(runtime: Runtime) -> Sandbox:
     prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.base_prefix).resolve()}
     python = {prefix / part for prefix in prefixes for part in ("bin", "lib", "pyvenv.cfg")}
     python |= {Path(site.getusersitepackages())} if site.ENABLE_USER_SITE else set()
-    readable = [part for root in sorted(python) if root.exists() for part in around(root, private)]
+    readable = [
+        part for root in sorted(python) if root.exists() for part in public_parts(root, private)
+    ]
     beside = runtime.executable.parent
     readable += [
         path for path in (beside / "ripgrep", beside.parent.parent / "ripgrep") if path.exists()
@@ -3925,197 +7173,215 @@ def shell_setup(workspace: Path, packages: Path | None, system_path: str) -> str
     return "\n".join([*lines, '[ -d "$HOME" ] || mkdir -p "$HOME"', ""])
 
 
-class ProbeHandlers:
-    async def permit(self, request: Any) -> Any:
-        from copilot.generated.rpc import PermissionDecisionApproveOnce
-
-        return PermissionDecisionApproveOnce()
-
-
-async def probe_sandbox(pool: SessionPool) -> Sandbox:
+async def probe_sandbox(runtime: Runtime) -> Sandbox:
     """With a real command: the runtime claims support also where namespaces are forbidden."""
-    from copilot.generated.rpc import ToolsExecuteRequest
-
-    sandbox = await asyncio.to_thread(plan_sandbox, pool.runtime)
-    hidden = (pool.runtime.folder / "canary", host_data_dir() / "webui.db")
-    await asyncio.to_thread(hidden[0].touch)
+    sandbox = await in_thread(plan_sandbox, runtime)
+    hidden = (runtime.folder / "canary", host_data_dir() / "webui.db")
+    await in_thread(hidden[0].touch)
     checks = " && ".join(f"test ! -e {shlex.quote(str(path))}" for path in hidden)
     command = f"{checks} && echo confined-$((6*7)) || echo DATA_DIR lies in a system folder"
-    config = SessionConfig(
-        {
-            "model": "byok/probe",
-            "providers": [STAND_IN_PROVIDER],
-            "models": [{"id": "probe", "provider": "byok"}],
-        },
-        Equipment(builtin_tools=("bash",), sandbox=sandbox.config([])),
-        "",
-    )
-    session = await pool.seed(config, [])
-    handlers: Any = ProbeHandlers()
-    session.handlers = handlers
+    config = SessionConfig("probe", Equipment(builtin_tools=("bash",), sandbox=sandbox.config([])))
+    session = Session(runtime, config, None)
     try:
-        call = {"name": "bash", "arguments": {"command": command, "description": "Probe"}}
-        result: Any = await session.handle.rpc.tools.execute(
-            ToolsExecuteRequest.from_dict(call), timeout=PROBE_SECONDS
+        result = await session.run_tool(
+            "bash", {"command": command, "description": "Probe"}, PROBE_SECONDS
         )
     finally:
-        pool.discard(session)
-    output = str(result["textResultForLlm"]).split("<shellId")[0].strip()
-    problem = "" if "confined-42" in output else output[:600] or "no output"
-    return replace(sandbox, problem=problem)
-
-
-async def checked_sandbox(pool: SessionPool, *, again: bool = False) -> Sandbox:
-    """Probed once per runtime."""
-    probe = pool.sandbox_probe
-    if not probe or (probe.done() and (again or probe.cancelled() or probe.exception())):
-        probe = pool.sandbox_probe = asyncio.create_task(probe_sandbox(pool))
-    sandbox: Sandbox = await asyncio.shield(probe)
+        session.close()
+    output = result.split("<shellId")[0].strip()
+    sandbox = replace(
+        sandbox, problem="" if "confined-42" in output else output[:600] or "no output"
+    )
+    PROBED_SANDBOXES[runtime] = sandbox
     return sandbox
 
 
-# ==================================================================================================
-# Todos: the agent's plan in the host's task list. It lives in the chat, so it follows branches.
-# ==================================================================================================
-
-TASK_STATUSES = {
-    "pending": "pending",
-    "in_progress": "in_progress",
-    "done": "completed",
-    "blocked": "pending",
-}
-TODO_SCHEMA = object_schema("title", "status", title=STRING, status=choice_schema(*TASK_STATUSES))
-UPDATE_TODOS = ToolSpec(
-    "update_todos",
-    "Show the user your plan for multi-step work. Send the whole list each time.",
-    object_schema("todos", todos={"type": "array", "items": TODO_SCHEMA}),
-)
-RENDER_TODOS = ToolSpec(
-    "render_todo_widget", "Show the todo list again.", object_schema(force=BOOLEAN)
-)
-
-
-async def update_todos(chat: Chat, arguments: Json) -> ToolOutput:
-    tasks = []
-    for number, todo in enumerate(arguments["todos"], 1):
-        if todo.get("status") not in TASK_STATUSES:
-            raise ToolError(f"A todo's status is one of: {', '.join(TASK_STATUSES)}.")
-        title = f"{todo['title']} (blocked)" if todo["status"] == "blocked" else str(todo["title"])
-        tasks.append({"id": str(number), "content": title, "status": TASK_STATUSES[todo["status"]]})
-    await host_save_tasks(chat.request, tasks)
-    chat.reply.event("chat:message:tasks", {"tasks": tasks})
-    return ToolOutput("The list is shown.")
-
-
-async def render_todos(chat: Chat, _: Json) -> ToolOutput:
-    calls = [call for message in chat.history.messages for call in message.calls]
-    lists = [call.arguments for call in calls if call.name == UPDATE_TODOS.name]
-    if lists:
-        await update_todos(chat, lists[-1])
-    reason = "shown" if lists else "no todos yet; call update_todos"
-    return ToolOutput(json.dumps({"emitted": bool(lists), "changed": False, "reason": reason}))
-
-
-def todo_tools(chat: Chat) -> list[AgentTool]:
-    return [
-        AgentTool(UPDATE_TODOS, partial(update_todos, chat), needs_approval=False),
-        AgentTool(RENDER_TODOS, partial(render_todos, chat), needs_approval=False),
-    ]
+async def checked_sandbox(runtime: Runtime, *, again: bool = False) -> Sandbox:
+    """Probed once per runtime."""
+    if not again and (known := PROBED_SANDBOXES.get(runtime)):
+        return known
+    return await SANDBOX_PROBES.setdefault(runtime, SharedTask()).join(
+        lambda: probe_sandbox(runtime)
+    )
 
 
 # ==================================================================================================
-# Toolbox: running this turn's tools, and deciding on what the runtime's own tools may do.
+# tools/runner.py
+# Running a reply's tools, and deciding what the runtime's own tools may do.
 # ==================================================================================================
 
 DECLINED = "The user did not approve this."
+LONGEST_RESULT = 20_000  # bytes; the runtime's limit for its own tools
+RESULT_PREVIEW = 2_000
+# The runtime offers each model those of its family: rg and apply_patch replace others for some.
+FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
+PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
+
+
+def named_paths(arguments: object) -> list[str]:
+    """Every path in a file tool's arguments. A patch comes as bare text, or under some key."""
+    paths: list[str] = []
+    for key, value in call_arguments(arguments).items():
+        if key in ("path", "paths") and value:
+            paths += map(str, value if isinstance(value, list) else [value])
+        elif key in ("input", "patch"):
+            paths += (path.strip() for path in PATCH_PATH.findall(str(value)))
+    return paths
 
 
 @dataclass(frozen=True, repr=False)
-class Toolbox:
-    chat: Chat
+class ToolRunner:
+    context: ToolContext
     shell: Shell
     tools: dict[str, AgentTool]
 
     @property
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self.tools.values() if tool.is_offered()]
+
+    @property
     def _asks_first(self) -> bool:
-        return self.chat.request.params.get("tool_approval_mode") == "ask"
+        return self.context.request.params.get("tool_approval_mode") == "ask"
 
-    async def run(self, invocation: Any) -> Any:
-        from copilot.tools import ToolBinaryResult, ToolResult
-
+    async def run(self, call: Call) -> ToolOutput:
         try:
-            output = await self._run(self.tools[invocation.tool_name], invocation.arguments or {})
+            output = await self._run(call)
+            return replace(output, text=await self._bounded(output.text))
         except Exception as error:  # whatever a tool raises is the model's to read and mend
-            log.debug("The tool %s failed: %s", invocation.tool_name, type(error).__name__)
+            log.debug("The tool %s failed: %s", call.name, type(error).__name__)
             words = (
                 str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
             )
-            text = json.dumps({"error": redact(words, self.chat.reply.secrets)}, ensure_ascii=False)
-            return ToolResult(text, "failure", error=text)
-        images = image_attachments(Message("tool", images=output.images))
-        binaries = [ToolBinaryResult(image["data"], image["mimeType"]) for image in images]
-        return ToolResult(well_formed(output.text), binary_results_for_llm=binaries or None)
+            words = shorten(redact(words, self.context.reply.secrets), RESULT_PREVIEW)
+            return ToolOutput(
+                well_formed(json.dumps({"error": words}, ensure_ascii=False)), failed=True
+            )
 
-    async def _run(self, tool: AgentTool, arguments: Json) -> ToolOutput:
+    async def _run(self, call: Call) -> ToolOutput:
+        if not (tool := self.tools.get(call.name)):
+            raise ToolError(f"There is no tool {call.name}.")
         if tool.needs_approval and self._asks_first:
-            shown = json.dumps(arguments, ensure_ascii=False, indent=2)
-            if not await confirm(self.chat.reply, Text("confirm_tool", tool=tool.spec.name), shown):
+            shown = json.dumps(call.arguments, ensure_ascii=False, indent=2)
+            if not await confirm(self.context.reply, Text(Say.confirm_tool, tool=call.name), shown):
                 raise ToolError(DECLINED)
-        return await tool.run(arguments)
+        return await tool.run(call.arguments)
 
-    async def vet(self, call: Any) -> Any:
+    async def _bounded(self, text: str) -> str:
+        """A long result goes to the workspace, if the agent has the tools to read it there."""
+        content = await in_thread_if_large(len(text), lambda: text.encode(errors="replace"))
+        if len(content) <= LONGEST_RESULT or not self.context.settings.allows("ENABLE_AGENT_TOOLS"):
+            return shorten(content.decode(), MAX_MESSAGE_CHARACTERS // 2)
+        name = f"tool-output-{uuid.uuid4().hex[:8]}.txt"
+
+        def save() -> None:
+            with write_inside(self.context.workspace, name, replace=False) as file:
+                file.write(content)
+
+        await in_thread(save)
+        advice = f"The result has {len(content):,} bytes and is saved as {name}; use view or grep."
+        return f"{advice} It begins:\n{well_formed(text[:RESULT_PREVIEW])}"
+
+    async def vet(self, name: str, arguments: object) -> str | None:
         """Editing tools read a file before they ask permission, and their errors describe it."""
-        name = call["toolName"]
-        paths = (
-            named_paths(call["toolArgs"]) if name in FILE_TOOLS and name not in self.tools else []
-        )
-        reason = await self._outside(paths)
-        return (
-            {"permissionDecision": "deny", "permissionDecisionReason": reason} if reason else None
-        )
+        if name not in FILE_TOOLS or name in self.tools:
+            return None
+        return await self._outside(await in_thread(named_paths, arguments))
 
-    async def _outside(self, paths: list[str]) -> str | None:
-        workspace = self.chat.store.workspace
-        inside = await asyncio.to_thread(lambda: all(is_inside(workspace, path) for path in paths))
+    async def _outside(self, paths: Sequence[str]) -> str | None:
+        workspace = self.context.workspace
+        inside = await in_thread(lambda: all(is_inside(workspace, path) for path in paths))
         return None if inside else f"File tools work only inside {workspace}."
 
-    async def permit(self, request: Any) -> Any:
-        from copilot.generated.rpc import PermissionDecisionApproveOnce, PermissionDecisionReject
-
-        reason = await self._objection(request.to_dict())
-        return PermissionDecisionReject(reason) if reason else PermissionDecisionApproveOnce()
-
-    async def _objection(self, request: Json) -> str | None:
-        kind, reply = request["kind"], self.chat.reply
-        if request.get("requestSandboxBypass") or kind not in ("read", "write", "shell"):
-            return "That is not allowed here."
-        if kind == "shell":
+    async def permit(self, permission: Permission) -> str | None:
+        if permission.kind == "shell":
             if self.shell == "none":
                 return "There is no shell here."
             asks = self._asks_first or self.shell == "confirmed"
-            title = Text("confirm_sandboxed" if self.shell == "sandboxed" else "confirm_command")
-            detail = request["fullCommandText"]
+            title = Say.confirm_sandboxed if self.shell == "sandboxed" else Say.confirm_command
+        elif reason := await self._outside(permission.paths):
+            return reason
         else:
-            path = request.get("path") or request["fileName"]
-            sources = [e["before"]["path"] for e in request.get("fileEdits", ()) if "before" in e]
-            if reason := await self._outside([path, *sources]):
-                return reason
-            asks = self._asks_first and kind == "write"
-            title, detail = Text("confirm_write"), request.get("diff") or path
-        return DECLINED if asks and not await confirm(reply, title, detail) else None
+            asks, title = self._asks_first and permission.kind == "write", Say.confirm_write
+        is_declined = asks and not await confirm(self.context.reply, Text(title), permission.detail)
+        return DECLINED if is_declined else None
 
-    async def ask(self, question: Any) -> Any:
-        choices = question.get("choices") or []
-        answer = await ask_question(self.chat.reply, question["question"], choices)
-        text = answer or "The user did not answer. Go on with your best judgement, or stop and ask."
-        return {"answer": text, "wasFreeform": text not in choices}
+    async def ask(self, question: str, choices: list[str]) -> str:
+        answer = await ask_question(self.context.reply, question, choices)
+        return answer or "The user did not answer. Go on with your best judgement, or stop and ask."
 
 
 # ==================================================================================================
-# Agent: which tools this user gets in this chat, and what the model is told about them.
+# tools/todos.py
+# The agent's plan in the host's task list. It lives in the chat, so it follows branches.
+# ==================================================================================================
+
+TASK_STATUSES = {"done": "completed", "blocked": "pending"}  # where the host's word is another
+
+
+class Todo(BaseModel, coerce_numbers_to_str=True):
+    title: str
+    status: Annotated[Literal["pending", "in_progress", "done", "blocked"], ANY_CASE]
+
+
+class TodoList(BaseModel):
+    todos: list[Todo]
+
+
+class ShowTodos(BaseModel):
+    force: bool = False
+
+
+async def update_todos(context: ToolContext, given: TodoList) -> ToolOutput:
+    tasks = []
+    for number, todo in enumerate(given.todos, 1):
+        title = f"{todo.title} (blocked)" if todo.status == "blocked" else todo.title
+        status = TASK_STATUSES.get(todo.status, todo.status)
+        tasks.append({"id": str(number), "content": title, "status": status})
+    await host_save_tasks(context.request, tasks)
+    context.reply.event("chat:message:tasks", {"tasks": tasks})
+    return ToolOutput("The list is shown.")
+
+
+async def render_todos(context: ToolContext, _: ShowTodos) -> ToolOutput:
+    calls = [call for message in context.messages for call in message.calls]
+    lists = [call.arguments for call in calls if call.name == "update_todos"]
+    if lists:
+        await update_todos(context, TodoList.model_validate(lists[-1]))
+    reason = "shown" if lists else "no todos yet; call update_todos"
+    return ToolOutput(json.dumps({"emitted": bool(lists), "changed": False, "reason": reason}))
+
+
+def todo_tools(context: ToolContext) -> list[AgentTool]:
+    update = "Show the user your plan for multi-step work. Send the whole list each time."
+    render = "Show the todo list again."
+    return [
+        typed_tool(
+            "update_todos", update, TodoList, partial(update_todos, context), needs_approval=False
+        ),
+        typed_tool(
+            "render_todo_widget",
+            render,
+            ShowTodos,
+            partial(render_todos, context),
+            needs_approval=False,
+        ),
+    ]
+
+
+# ==================================================================================================
+# tools/outfit.py
+# Which tools this user gets in this chat, and what the model is told about them.
 # ==================================================================================================
 
 SHELL_TOOLS = ("bash", "read_bash", "stop_bash")
+MAX_TOOLS = 128  # in one request, at OpenAI and Copilot
+
+
+@dataclass(frozen=True)
+class Outfit:
+    system: str
+    equipment: Equipment
+    runner: ToolRunner
 
 
 def agent_prompt(workspace: Path, shell: Shell, uploads: list[str], *, network: bool) -> str:
@@ -4134,833 +7400,1118 @@ def agent_prompt(workspace: Path, shell: Shell, uploads: list[str], *, network: 
     return "\n".join(lines)
 
 
-async def own_tools(chat: Chat) -> list[AgentTool]:
-    tools = todo_tools(chat)
-    if host_env():
-        tools += [publish_tool(chat), *await skill_tools(chat)]
-    if host_env() and chat.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
-        tools.append(manage_skills_tool(chat))
-    return tools
-
-
-async def prepare_agent(chat: Chat) -> tuple[SessionConfig, Toolbox]:
-    request, admin, workspace = chat.request, chat.settings.admin, chat.store.workspace
-    system = without_host_skills(chat.history.system, chat.settings)
-    if not chat.settings.allows("ENABLE_AGENT_TOOLS"):
-        tools = bridged_tools(chat, set())
-        equipment = Equipment(workspace, tools=tuple(tool.spec for tool in tools))
-        return chat.config(system, equipment), Toolbox(chat, "none", by_name(tools))
-
-    wanted = wants_sandbox(admin.SHELL_ACCESS, is_admin=request.is_admin)
-    sandbox = await checked_sandbox(chat.pool) if wanted else None
-    shell = decide_shell(admin.SHELL_ACCESS, request, sandbox)
-    packages = None
-    if shell != "none" and (admin.SANDBOX_NETWORK or shell != "sandboxed"):
-        packages = chat.settings.state_dir / "packages" / path_name(request.user_id)
-        await asyncio.to_thread(packages.mkdir, parents=True, exist_ok=True)
-
-    builtin = (*FILE_TOOLS, "task", *(SHELL_TOOLS if shell != "none" else ()))
-    builtin += ("ask_user",) if request.has_browser else ()
-    tools = await own_tools(chat)
-    tools += bridged_tools(chat, {*builtin, *by_name(tools)})
-    writable = [packages] if packages else []
-    system_path = chat.pool.runtime.spec.environment["PATH"]
-    equipment = Equipment(
-        workspace,
-        builtin_tools=builtin,
-        tools=tuple(tool.spec for tool in tools),
-        sandbox=sandbox.config(writable) if sandbox and shell == "sandboxed" else None,
-        shell_setup=shell_setup(workspace, packages, system_path) if shell != "none" else "",
-    )
-    uploads = await import_uploads(chat)
-    prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)
-    config = chat.config(f"{prompt}\n\n{system}".strip(), equipment)
-    return config, Toolbox(chat, shell, by_name(tools))
-
-
 def by_name(tools: list[AgentTool]) -> dict[str, AgentTool]:
     return {tool.spec.name: tool for tool in tools}
 
 
-# ==================================================================================================
-# Keeper: starts this worker's runtime on first need, replaces it, and tidies up after it.
-# ==================================================================================================
-
-TICK_SECONDS = 1.0
-SWEEP_SECONDS = 600
-RUNTIME_IDLE_SECONDS = 3_600
-
-
-class Keeper:
-    def __init__(self, is_unloaded: Callable[[], bool]) -> None:
-        self._is_unloaded = is_unloaded
-        self._pools: list[SessionPool] = []  # one is current; stale ones finish their turns
-        self._starting: asyncio.Task[None] | None = None
-        self._downloading = asyncio.Event()
-        self._http: aiohttp.ClientSession | None = None
-        self._janitor: asyncio.Task[None] | None = None
-        self._state_dir: Path | None = None
-
-    @property
-    def http(self) -> aiohttp.ClientSession:
-        if not self._http:
-            self._http = new_http_session()
-            self._janitor = asyncio.create_task(self._look_after(self._http))
-        return self._http
-
-    @contextlib.asynccontextmanager
-    async def lease(
-        self, settings: Settings, on_download: Callable[[], None] = lambda: None
-    ) -> AsyncIterator[SessionPool]:
-        spec = runtime_spec(settings)
-        while not (pool := self._current(spec)):
-            await self._wait_for_start(spec, on_download)
-        pool.leases += 1
-        try:
-            yield pool
-        finally:
-            pool.leases -= 1
-            pool.used_at = time.monotonic()
-
-    def _current(self, spec: RuntimeSpec) -> SessionPool | None:
-        usable = (pool for pool in self._pools if pool.runtime.is_usable)
-        return next((pool for pool in usable if pool.runtime.spec == spec), None)
-
-    async def _wait_for_start(self, spec: RuntimeSpec, on_download: Callable[[], None]) -> None:
-        """All who wait share one start, which goes on if they leave."""
-        if not self._starting or self._starting.done():
-            self._starting = asyncio.create_task(self._start(spec))
-        starting = self._starting
-        downloading = asyncio.create_task(self._downloading.wait())
-        try:
-            await asyncio.wait([starting, downloading], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            downloading.cancel()
-        if not starting.done():
-            on_download()
-        await asyncio.shield(starting)
-
-    async def _start(self, spec: RuntimeSpec) -> None:
-        await asyncio.to_thread(load_sdk)
-        try:
-            executable = await find_runtime(spec.executable, spec.pipe_dir, self._downloading.set)
-        finally:
-            self._downloading.clear()
-        runtime = Runtime(spec, executable, self.http)
-        await runtime.start()
-        for earlier in self._pools:
-            earlier.runtime.is_stale = True
-        self._pools.append(SessionPool(runtime))
-        self._state_dir = spec.state_dir
-
-    def _is_busy(self) -> bool:
-        starting = self._starting is not None and not self._starting.done()
-        return starting or any(pool.leases for pool in self._pools)
-
-    async def _look_after(self, http: aiohttp.ClientSession) -> None:
-        sweep_at = 0.0
-        try:
-            while True:
-                await asyncio.sleep(TICK_SECONDS)
-                if self._is_unloaded() and not self._is_busy():
-                    return
-                try:
-                    await self._release_idle()
-                    if self._state_dir and time.monotonic() > sweep_at:
-                        sweep_at = time.monotonic() + SWEEP_SECONDS
-                        await self._sweep(self._state_dir)
-                except Exception:
-                    log.exception("The Copilot pipe could not tidy up; it will try again")
-        finally:
-            pools, self._pools, self._http = self._pools, [], None
-            for pool in pools:
-                await pool.close()
-            await http.close()
-
-    async def _release_idle(self) -> None:
-        for pool in list(self._pools):
-            pool.release_idle()
-            unused = time.monotonic() - pool.used_at > RUNTIME_IDLE_SECONDS
-            if not pool.leases and (unused or not pool.runtime.is_usable):
-                self._pools.remove(pool)
-                await pool.close()
-
-    async def _sweep(self, state_dir: Path) -> None:
-        for pool in list(self._pools):
-            await asyncio.to_thread(pool.runtime.folder.touch)
-        await asyncio.to_thread(sweep_expired, state_dir)
-        await sweep_deleted_chats(state_dir)
-
-    async def close(self) -> None:
-        if self._starting:
-            await asyncio.wait([self._starting])
-        if self._janitor:
-            await asyncio.sleep(0)  # a task that is cancelled before it starts skips its `finally`
-            self._janitor.cancel()
-            await asyncio.wait([self._janitor])
+async def own_tools(context: ToolContext) -> list[AgentTool]:
+    tools = todo_tools(context)
+    if host_env():
+        tools += [publish_tool(context), *await skill_tools(context)]
+    if host_env() and context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
+        tools.append(manage_skills_tool(context))
+    return tools
 
 
-# ==================================================================================================
-# Listing: asking Copilot or an endpoint which models it has.
-# ==================================================================================================
-
-LISTING_SECONDS = 15
-MAX_LISTING_BYTES = 32_000_000
-MAX_LISTED_MODELS = 10_000
-WINDOW_KEYS = (
-    *("max_input_tokens", "max_model_len", "n_ctx", "loaded_context_length", "context_length"),
-    *("context_window", "max_context_length", "context_size", "inputTokenLimit"),
-)
+def plain_outfit(context: ToolContext, system: str) -> Outfit:
+    """With the agent's tools off: the host's tools and no more."""
+    tools = within_tool_limit(host_tools(context, set()), MAX_TOOLS)
+    runner = ToolRunner(context, "none", by_name(tools))
+    return Outfit(without_host_skills(system, context.settings), Equipment(), runner)
 
 
-async def fetch_entries(
-    http: aiohttp.ClientSession, url: URL | str, headers: dict[str, str], source: str
-) -> list[Json]:
-    try:
-        async with (
-            asyncio.timeout(LISTING_SECONDS),
-            http.get(url, headers=headers, allow_redirects=False) as response,
-        ):
-            text = (await read_at_most(response, MAX_LISTING_BYTES)).decode(errors="replace")
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise network_error(source, error) from None
-    if response.status != 200:
-        secrets = [value.removeprefix("Bearer ") for value in headers.values()]
-        secrets += URL(url).query.values()
-        raise refusal_error(source, response.status, redact(text, secrets))
-    try:
-        found = json.loads(text)
-    except json.JSONDecodeError:
-        found = None
-    entries = found.get("data", found.get("models")) if isinstance(found, dict) else found
-    if not isinstance(entries, list) or len(entries) > MAX_LISTED_MODELS:
-        raise PipeError("bad_listing", source=source, limit=MAX_LISTED_MODELS)
-    return [entry if isinstance(entry, dict) else {"id": entry} for entry in entries]
+async def agent_outfit(
+    context: ToolContext, system: str, runtime: Runtime, uploads: list[str], recall: AgentTool
+) -> Outfit:
+    request, admin, workspace = context.request, context.settings.admin, context.workspace
+    wanted = wants_sandbox(admin.SHELL_ACCESS, is_admin=request.is_admin)
+    sandbox = await checked_sandbox(runtime) if wanted else None
+    shell = decide_shell(admin.SHELL_ACCESS, request, sandbox)
+    packages = None
+    if shell != "none" and (admin.SANDBOX_NETWORK or shell != "sandboxed"):
+        packages = context.settings.state_dir / "packages" / path_name(request.user_id)
+        await in_thread(packages.mkdir, parents=True, exist_ok=True)
 
-
-def listed_window(entry: Json) -> int | None:
-    holders = [entry, *(value for value in entry.values() if isinstance(value, dict))]
-    sizes = (str(holder.get(key)) for key in WINDOW_KEYS for holder in holders)
-    return next((int(s) for s in sizes if s.isdecimal() and int(s) >= SMALLEST_WINDOW), None)
-
-
-async def list_endpoint(http: aiohttp.ClientSession, endpoint: Endpoint) -> dict[str, Model]:
-    url, headers = endpoint.url("models"), endpoint.headers
-    if endpoint.dialect == "azure":  # it lists base models, but requests go to deployments
-        raise PipeError("azure_needs_models", source=endpoint.label)
-    if endpoint.dialect == "anthropic":
-        url, headers = url.update_query(limit=1000), {"anthropic-version": "2023-06-01", **headers}
-    models = {}
-    for entry in await fetch_entries(http, url, headers, endpoint.label):
-        if model_id := str(entry.get("id") or entry.get("name") or ""):
-            models[model_id] = Model(model_id, str(entry.get("name") or ""), listed_window(entry))
-    return models
-
-
-def official_model(entry: Json, runtime_ids: set[str]) -> Model | None:
-    capabilities, billing = entry.get("capabilities") or {}, entry.get("billing") or {}
-    supports, limits = capabilities.get("supports") or {}, capabilities.get("limits") or {}
-    if (
-        entry.get("model_picker_enabled") is False
-        or capabilities.get("type", "chat") != "chat"
-        or (entry.get("policy") or {}).get("state") == "disabled"
-    ):
-        return None
-    return Model(
-        id=entry["id"],
-        name=entry.get("name") or "",
-        window=limits.get("max_prompt_tokens") or limits.get("max_context_window_tokens"),
-        multiplier=billing.get("multiplier"),
-        token_prices=billing.get("token_prices") or {},
-        efforts=tuple(supports.get("reasoning_effort") or ()),
-        sees_images=bool(supports.get("vision")),
-        runtime_id=entry["id"] if entry["id"] in runtime_ids else ALIAS_PREFIX + entry["id"],
+    builtin = (*FILE_TOOLS, "task", *(SHELL_TOOLS if shell != "none" else ()))
+    builtin += ("ask_user",) if request.has_browser else ()
+    tools = await own_tools(context)
+    hosts = host_tools(context, {*builtin, *by_name(tools)})
+    tools += within_tool_limit(hosts, MAX_TOOLS - len(builtin) - len(tools) - 1)
+    tools.append(
+        replace(recall, spec=replace(recall.spec, name=free_name("recall", {*by_name(tools)})))
+    )
+    prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)
+    system = await in_thread_if_large(
+        len(system), lambda: without_host_skills(system, context.settings)
+    )
+    system_path = runtime.spec.environment["PATH"]
+    equipment = Equipment(
+        workspace,
+        instructions=prompt,
+        builtin_tools=builtin,
+        tools=tuple(tool.spec for tool in tools),
+        sandbox=sandbox.config([packages] if packages else [])
+        if sandbox and shell == "sandboxed"
+        else None,
+        shell_setup=shell_setup(workspace, packages, system_path) if shell != "none" else "",
+    )
+    return Outfit(
+        f"{prompt}\n\n{system}".strip(), equipment, ToolRunner(context, shell, by_name(tools))
     )
 
 
-async def list_copilot(pool: SessionPool, token: str) -> dict[str, Model] | None:
-    """None when the list has changed under the runtime, which keeps its first copy for good."""
-    from copilot.generated.rpc import ModelsListRequest
+# ==================================================================================================
+# tools/recall.py
+# recall: searching the original messages that a summary stands for. It asks no model.
+# ==================================================================================================
 
-    gateway, asked_at = pool.runtime.gateway, time.monotonic()
-    try:
-        request = ModelsListRequest.from_dict({"gitHubToken": token})
-        known: Any = await pool.runtime.client.rpc.models.list(request, timeout=LISTING_SECONDS * 2)
-        listing = gateway.listings[token]
-    except Exception as error:
-        raise PipeError("copilot_listing", detail=redact(str(error), [token])) from None
-    if listing.fetched_at < asked_at:
-        fresh = await fetch_entries(gateway.http, listing.url, listing.headers, "GitHub Copilot")
-        if fresh != listing.models:
-            pool.runtime.is_stale = True
-            return None
-    runtime_ids = {model.id for model in known.models}
-    models = (official_model(entry, runtime_ids) for entry in listing.models)
-    return {model.id: model for model in models if model}
+PASSAGE_LENGTH = 700
+PASSAGE_OVERLAP = 200  # so that no sentence is found only in halves
+MOST_PASSAGES = 6
+LONGEST_QUERY = 500
+UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts that put no space between words
+
+
+class Recall(BaseModel, coerce_numbers_to_str=True):
+    query: str
+
+
+@dataclass(frozen=True)
+class Passage:
+    number: int  # of its message
+    start: int
+    text: str
+
+
+def search_terms(text: str) -> list[str]:
+    """Words by their stem, and pairs of characters where there are no spaces."""
+    terms = []
+    for run in re.findall(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+", tidy(text).casefold()):
+        if re.match(rf"[{UNSPACED}]", run):
+            terms += [*run, *map("".join, itertools.pairwise(run))]
+        else:
+            terms.append(run.removesuffix("s")[:6] if run.isalpha() else run)
+    return terms
+
+
+def passages(messages: Sequence[Message]) -> Iterator[Passage]:
+    for number, message in enumerate(messages, 1):
+        text = transcript_entry(message)
+        for start in range(
+            0, max(len(text) - PASSAGE_OVERLAP, 1), PASSAGE_LENGTH - PASSAGE_OVERLAP
+        ):
+            yield Passage(number, start, text[start : start + PASSAGE_LENGTH])
+
+
+def best_passages(
+    messages: Sequence[Message], query: str, most: int = MOST_PASSAGES
+) -> list[Passage]:
+    """Ranked by the rarity of the query's terms that they hold, then given in the chat's order."""
+    wanted, phrase = set(search_terms(query[:LONGEST_QUERY])), query.strip().casefold()
+    found = [(p, wanted.intersection(search_terms(p.text))) for p in passages(messages)]
+    holders = Counter(term for _, terms in found for term in terms)
+
+    def score(entry: tuple[Passage, set[str]]) -> tuple[float, int]:
+        rarity = sum(math.log(1 + len(found) / holders[term]) for term in sorted(entry[1]))
+        return rarity * (2 if phrase in entry[0].text.casefold() else 1), entry[0].number
+
+    best = heapq.nlargest(most, (entry for entry in found if entry[1]), key=score)
+    return sorted((passage for passage, _ in best), key=lambda p: (p.number, p.start))
+
+
+def recall_tool(context: ToolContext, covered: Callable[[], int]) -> AgentTool:
+    """`covered` gives how many messages the summary stands for now."""
+
+    async def recall(given: Recall) -> ToolOutput:
+        found = await in_thread(best_passages, context.messages[: covered()], given.query)
+        texts = [f"[Message {passage.number}] {passage.text}" for passage in found]
+        return ToolOutput("\n\n".join(texts) or "Nothing matches. Try other words.")
+
+    description = (
+        "Search the original messages behind the summary by keywords, and get the matching "
+        "passages word for word, oldest first. Use it for details that the summary lacks."
+    )
+    tool = typed_tool("recall", description, Recall, recall, needs_approval=False)
+    return replace(tool, is_offered=lambda: covered() > 0)
 
 
 # ==================================================================================================
-# Catalog: the cached model lists, the host's model menu, and resolving an id to a route.
+# chat/model_lists.py
+# Each source's last good model list, kept on disk and refreshed behind the scenes.
 # ==================================================================================================
 
-MENU_SECONDS = 10
 RETRY_LISTING_SECONDS = 30
 MAX_CACHED_LISTS = 256
-Models = dict[str, Model]
+BRIEF_WAIT = 0.7  # seconds; all that a page load gives a source
+Fetch = Callable[[], Awaitable[Models]]
 
 
-@dataclass
-class CachedList:
-    models: Models | None = None
-    failure: PipeError | None = None
-    fetched_at: float = float("-inf")
-    fetching: asyncio.Task[None] | None = None
+class StoredList(BaseModel):
+    models: list[Model]
 
-    async def refresh(self, fetch: Callable[[], Awaitable[Models]]) -> None:
+
+class ModelList:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.models: Models | None = None
+        self.failure: PipeError | None = None
+        self._fetched_at = -math.inf
+        self._fetching: SharedTask[None] = SharedTask()
+
+    async def read(self, fetch: Fetch, ttl: int, first_wait: float) -> Models | None:
+        """The list, or None while there is none yet. Raises if there is none because of a failure.
+
+        `first_wait` is how long the very first fetch is waited for, by all callers together.
+        """
+        if self.models is None and (stored := await in_thread(read_record, self._path, StoredList)):
+            self.models = self.models or {model.id: model for model in stored.models}
+        lifetime = min(ttl, RETRY_LISTING_SECONDS) if self.failure else ttl
+        if time.monotonic() - self._fetched_at >= lifetime:
+            fetching = self._fetching.start(lambda: self._fetch(fetch))
+            is_first = self.models is None and not self.failure
+            patience = (
+                first_wait if is_first else BRIEF_WAIT if ttl <= 0 or self.models is None else 0
+            )
+            if (wait := self._fetching.started_at + patience - time.monotonic()) > 0:
+                await asyncio.wait([fetching], timeout=wait)
+        if self.models is None and self.failure:
+            raise self.failure.with_traceback(None)
+        return self.models
+
+    async def refresh(self, fetch: Fetch) -> Models:
+        """The list as the source gives it now."""
+        await self._fetching.join(lambda: self._fetch(fetch))
+        if self.failure:
+            raise self.failure.with_traceback(None)
+        return self.models or {}
+
+    async def close(self) -> None:
+        await self._fetching.cancel()
+
+    async def _fetch(self, fetch: Fetch) -> None:
         try:
             self.models, self.failure = await fetch(), None
+            await in_thread(write_record, self._path, StoredList(models=list(self.models.values())))
         except PipeError as failure:
             log.warning("Could not list models: %s", failure)
             self.failure = failure
-        self.fetched_at = time.monotonic()
+        except OSError as error:
+            log.warning("Could not keep a model list: %s", error)
+            if self.models is None:
+                self.failure = PipeError(Say.disk_failed, detail=error)
+        finally:
+            self._fetched_at = time.monotonic()
 
 
-def menu_entry(model_id: str, text: Text) -> Json:
-    return {"id": model_id, "name": text.render("en")}
+class ModelLists:
+    """By credential, so that users share none."""
 
+    def __init__(self, runtimes: RuntimeManager, http: Callable[[], aiohttp.ClientSession]) -> None:
+        self._runtimes, self._http = runtimes, http
+        self._lists: dict[Path, ModelList] = {}
 
-class Catalog:
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper = keeper
-        self._lists: dict[str, CachedList] = {}  # by credential, so that users share none
+    async def read(self, settings: Settings, source: Source, first_wait: float) -> Models | None:
+        fetch, ttl = partial(self._fetch, settings, source), settings.admin.MODEL_CACHE_TTL
+        return await self._list(settings, source).read(fetch, ttl, first_wait)
 
-    async def _cached(self, key: str, ttl: int, fetch: Callable[[], Awaitable[Models]]) -> Models:
-        """One fetch however many ask. After a failure the last good list stays."""
-        cached = self._lists[key] = self._lists.pop(key, CachedList())
+    async def refresh(self, settings: Settings, source: Source) -> Models:
+        return await self._list(settings, source).refresh(partial(self._fetch, settings, source))
+
+    async def close(self) -> None:
+        for model_list in list(self._lists.values()):
+            await model_list.close()
+
+    def _list(self, settings: Settings, source: Source) -> ModelList:
+        path = (
+            settings.state_dir
+            / "lists"
+            / f"{digest_of(source.identity, settings.admin.GH_HOST)}.json"
+        )
+        found = self._lists[path] = self._lists.pop(path, ModelList(path))
         if len(self._lists) > MAX_CACHED_LISTS:
             del self._lists[next(iter(self._lists))]
-        lifetime = min(ttl, RETRY_LISTING_SECONDS) if cached.failure else ttl
-        if time.monotonic() - cached.fetched_at >= lifetime:
-            if not cached.fetching or cached.fetching.done():
-                cached.fetching = asyncio.create_task(cached.refresh(fetch))
-            await asyncio.shield(cached.fetching)
-        if cached.models is None and cached.failure:
-            raise cached.failure.with_traceback(None)
-        return cached.models or {}
+        return found
 
-    async def fetch_official(self, settings: Settings) -> Models:
-        while True:
-            async with self._keeper.lease(settings) as pool:
-                if (models := await list_copilot(pool, settings.github_token)) is not None:
-                    return models
+    async def _fetch(self, settings: Settings, source: Source) -> Models:
+        if isinstance(source, Endpoint):
+            return await list_endpoint(self._http(), source)
+        async with self._runtimes.lease(settings) as runtime:
+            return await list_copilot(runtime, self._http(), source.token)
 
-    async def _official(self, settings: Settings) -> Models:
-        admin = settings.admin
-        key = repr((settings.github_token, admin.COPILOT_CLI_PATH, admin.CUSTOM_ENV_VARS))
-        return await self._cached(key, admin.MODEL_CACHE_TTL, lambda: self.fetch_official(settings))
 
-    async def _byok(self, settings: Settings, endpoint: Endpoint) -> Models:
-        return await self._cached(
-            repr((endpoint.dialect, str(endpoint.root), endpoint.headers)),
-            settings.admin.MODEL_CACHE_TTL,
-            lambda: list_endpoint(self._keeper.http, endpoint),
-        )
+# ==================================================================================================
+# chat/worker.py
+# What one worker of the host keeps between messages, and the chores that look after it.
+# ==================================================================================================
 
-    async def resolve(
-        self, settings: Settings, model_id: str, on_download: Callable[[], None]
-    ) -> Route:
-        if model_id in PLACEHOLDER_IDS:
-            route = await self._resolve_placeholder(settings, model_id)
-        elif is_byok_model(model_id):
-            route = await self._resolve_byok(settings, *split_byok_id(model_id))
+TICK_SECONDS = 1.0
+SWITCH_TICKS = 3
+SWEEP_SECONDS = 600
+MAX_REPLIES = 256  # at once; each holds a connection, and perhaps a session
+MAX_REPLIES_PER_USER = 64
+
+
+class Worker:
+    def __init__(self, is_unloaded: Callable[[], bool]) -> None:
+        self.runtimes = RuntimeManager(self.http)
+        self.lists = ModelLists(self.runtimes, self.http)
+        self._is_unloaded = is_unloaded
+        self._http: aiohttp.ClientSession | None = None
+        self._janitor: SharedTask[None] = SharedTask()
+        self._chores: dict[str, SharedTask[None]] = defaultdict(SharedTask)
+        self._replies: dict[asyncio.Timeout, str] = {}  # each one's way to end it, and its user
+        self._state_dir: Path | None = None
+
+    def http(self) -> aiohttp.ClientSession:
+        if not self._http:
+            self._http = new_http_session(host_tls())
+            self._janitor.start(self._look_after)
+        return self._http
+
+    @contextlib.asynccontextmanager
+    async def serving(self, settings: Settings, user_id: str) -> AsyncIterator[None]:
+        """Admit a reply, and end it if the function is switched off meanwhile."""
+        if await host_switched_off():
+            raise PipeError(Say.switched_off).with_status(403)
+        theirs = sum(user == user_id for user in self._replies.values())
+        if len(self._replies) >= MAX_REPLIES or theirs >= MAX_REPLIES_PER_USER:
+            raise PipeError(Say.too_many_replies).with_status(429)
+        self._state_dir = settings.state_dir
+        self.http()
+        ending = asyncio.timeout(None)
+        self._replies[ending] = user_id
+        try:
+            async with ending:
+                yield
+        except TimeoutError:
+            if not ending.expired():
+                raise
+            raise PipeError(Say.switched_off).with_status(403) from None
+        finally:
+            del self._replies[ending]
+
+    async def close(self) -> None:
+        await asyncio.sleep(0)  # a task that is cancelled before it starts skips its `finally`
+        await self._janitor.cancel()
+
+    async def _look_after(self) -> None:
+        """Waits for nothing but the clock, so that no slow chore keeps a frozen runtime alive."""
+        try:
+            for tick in itertools.count():
+                await asyncio.sleep(TICK_SECONDS)
+                if self._is_unloaded() and not self._replies and not self.runtimes.is_busy:
+                    return
+                self.runtimes.tick()
+                if tick % SWITCH_TICKS == 0 and (self._replies or self.runtimes.folders):
+                    self._start_chore(self._obey_switch)
+                swept_at = self._chores[self._sweep.__name__].started_at
+                if self._state_dir and time.monotonic() - swept_at > SWEEP_SECONDS:
+                    self._start_chore(self._sweep)
+        finally:
+            for chore in self._chores.values():
+                await chore.cancel()
+            await self.lists.close()
+            await self.runtimes.close()
+            http, self._http = self._http, None
+            if http:
+                await http.close()
+
+    def _start_chore(self, chore: Callable[[], Awaitable[None]]) -> None:
+        async def logged() -> None:
+            try:
+                await chore()
+            except Exception:
+                log.exception("A chore of the Copilot pipe failed; it will be tried again")
+
+        self._chores[chore.__name__].start(logged)
+
+    async def _obey_switch(self) -> None:
+        if await host_switched_off():
+            self.runtimes.retire()
+            for ending in self._replies:
+                if not ending.expired():
+                    ending.reschedule(0)
+
+    async def _sweep(self) -> None:
+        for folder in self.runtimes.folders:
+            await in_thread(folder.touch)
+        if self._state_dir:
+            await sweep_state(self._state_dir)
+
+
+# ==================================================================================================
+# chat/menu.py
+# The host's model menu. Each source stands alone: one that fails or is slow hides no other.
+# ==================================================================================================
+
+FIRST_OFFICIAL_WAIT = 10  # seconds; Copilot's first list needs the runtime to start
+MENU_LABEL = 22  # characters of a source's name, so that its problem fits the menu
+PROBLEM_LABELS = {
+    Say.unreachable: Say.menu_unreachable,
+    Say.copilot_listing: Say.menu_unreachable,
+    Say.refused_key: Say.menu_key,
+    Say.bad_token: Say.menu_token,
+    Say.only_auto: Say.menu_auto,
+    Say.azure_needs_models: Say.menu_list,
+    Say.refused_address: Say.menu_list,
+    Say.bad_listing: Say.menu_list,
+}
+
+
+@dataclass
+class Menu:
+    names: dict[str, str] = field(default_factory=dict)  # by id
+    problems: dict[str, PipeError] = field(default_factory=dict)  # by source
+    is_loading: bool = False
+
+    def entries(self) -> list[Json]:
+        names = dict(self.names)
+        if self.is_loading:
+            names["warming_up"] = Text(Say.warming_up).render()
+        for number, (source, failure) in enumerate(self.problems.items()):
+            cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render()
+            source = str(failure.text.values.get("name", source))
+            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[:MENU_LABEL]
+            names[problem_id(number)] = f"⚠ {label}: {cause}"
+        return [{"id": model_id, "name": name} for model_id, name in names.items()]
+
+
+def is_host_model_offered(settings: Settings, host_id: str) -> bool:
+    patterns = read_list(settings.admin.HOST_MODELS.lower())
+    return any(fnmatch.fnmatchcase(host_id.lower(), pattern) for pattern in patterns)
+
+
+async def build_menu(worker: Worker, settings: Settings) -> Menu:
+    sections = {CopilotAccount.label: official_section(worker, settings)}
+    for name in ("", *settings.named_entries):
+        sections[name or "BYOK_BASE_URL"] = endpoint_section(worker, settings, name)
+    if tidy(settings.admin.HOST_MODELS):
+        sections["HOST_MODELS"] = host_section(worker, settings)
+    menu = Menu()
+    results = await asyncio.gather(*sections.values(), return_exceptions=True)
+    for source, result in zip(sections, results, strict=True):
+        if isinstance(result, PipeError):
+            menu.problems[str(result.text.values.get("source", source))] = result
+        elif isinstance(result, BaseException):
+            log.error("Listing %s failed", source, exc_info=result)
+            menu.problems[source] = PipeError(Say.unexpected, detail=type(result).__name__)
         else:
-            route = await self._resolve_official(settings, official_name(model_id), on_download)
-        if refusal := objection(settings, route.model):
+            menu.names |= result or {}
+            menu.is_loading |= result is None
+    if settings.admin.LIST_OWN_MODEL:
+        menu.names["own_model"] = Text(Say.own_model).render()
+    if not menu.entries():
+        admin = settings.admin
+        is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
+        model_id, key = ("none", Say.no_models) if is_set_up else ("no_credentials", Say.menu_unset)
+        menu.names[model_id] = Text(key).render()
+    return menu
+
+
+async def official_section(worker: Worker, settings: Settings) -> dict[str, str] | None:
+    if not (account := copilot_account(settings)):
+        return {}
+    if (listed := await worker.lists.read(settings, account, FIRST_OFFICIAL_WAIT)) is None:
+        return None
+    labels = {m.id: official_label(m) for m in listed.values() if not objection(settings, m)}
+    names = {OFFICIAL_PREFIXES[0] + name: label for name, label in labels.items()}
+    stored = await host_stored_models()
+    for model_id, label in names.items():  # sharing a model made the host store its label
+        shown = stored.names.get(model_id, label)
+        if shown != label and is_official_label(shown, official_name(model_id)):
+            await host_rename_model(model_id, label)
+    # The host runs a workspace model only if its base is listed, under whatever prefix.
+    for base in sorted(stored.bases):
+        if base.startswith(OFFICIAL_PREFIXES[1:]) and official_name(base) in labels:
+            names[base] = f"{labels[official_name(base)]} [old id]"
+    return names
+
+
+async def offered_ids(worker: Worker, settings: Settings, endpoint: Endpoint) -> list[str] | None:
+    models = {name: Model(id=name) for name in endpoint.models}
+    if (listed := models or await worker.lists.read(settings, endpoint, BRIEF_WAIT)) is None:
+        return None
+    return [model.id for model in listed.values() if not objection(settings, model)]
+
+
+async def endpoint_section(worker: Worker, settings: Settings, name: str) -> dict[str, str] | None:
+    if not (endpoint := find_endpoint(settings, name)):
+        return {}
+    if (ids := await offered_ids(worker, settings, endpoint)) is None:
+        return None
+    return {byok_id(name, model): f"{model} ({name})" if name else model for model in ids}
+
+
+async def host_section(worker: Worker, settings: Settings) -> dict[str, str] | None:
+    endpoints, disabled = await host_endpoints(), (await host_stored_models()).disabled
+    lists = (offered_ids(worker, settings, endpoint) for endpoint in endpoints)
+    results = await asyncio.gather(*lists, return_exceptions=True)
+    names = {}
+    for endpoint, ids in zip(endpoints, results, strict=True):
+        prefix = endpoint.connection.prefix if endpoint.connection else ""
+        # A connection that is down is the host's to report.
+        for host_id in (prefix + name for name in (ids if isinstance(ids, list) else ())):
+            if host_id not in disabled and is_host_model_offered(settings, host_id):
+                names[byok_id(HOST_SOURCE, host_id)] = f"{host_id} (agent)"
+    return names or (None if None in results else {})
+
+
+# ==================================================================================================
+# chat/routing.py
+# Resolving a model id to its route, for this user.
+# ==================================================================================================
+
+ROUTE_WAIT = 3  # seconds that a message waits for an endpoint's first list, which it can do without
+
+
+@dataclass(frozen=True, repr=False)
+class Router:
+    worker: Worker
+    settings: Settings
+    request: ChatRequest
+    on_download: Callable[[], None]
+
+    async def resolve(self, model_id: str, own_model: str = "") -> Route:
+        """`own_model` is what the user chose with `/model`."""
+        endpoint_name, name = split_byok_id(model_id)
+        if own_model and own_model.lower() != "default":
+            route = await self.at_endpoint(self.own_endpoint(), own_model)
+        elif model_id in PLACEHOLDER_IDS or is_notice(model_id):
+            route = await self._placeholder(model_id)
+        elif not is_byok_model(model_id):
+            route = await self._official(official_name(model_id))
+        elif endpoint_name == HOST_SOURCE:
+            route = await self._host_model(name)
+        elif endpoint := find_endpoint(self.settings, endpoint_name):
+            route = await self.at_endpoint(endpoint, name)
+        else:
+            raise PipeError(Say.no_endpoint, model=name)
+        if refusal := objection(self.settings, route.model):
             raise refusal
+        if (
+            route.endpoint
+            and route.endpoint.is_at_users_address
+            and await host_hides_prompt(self.request)
+        ):
+            raise PipeError(Say.hidden_prompt).with_status(403)
         return route
 
-    async def _resolve_official(
-        self, settings: Settings, name: str, on_download: Callable[[], None]
-    ) -> Route:
-        if not settings.github_token:
-            raise PipeError("no_token")
-        async with self._keeper.lease(settings, on_download):  # so that a download shows
-            models = await self._official(settings)
-        if not (model := models.get(name)):
-            raise PipeError("unknown_model", model=name, source="GitHub Copilot")
-        return Route(model, None, settings.has_own_github_token, settings.github_token)
+    def own_endpoint(self) -> Endpoint:
+        endpoint = main_endpoint(self.settings)
+        if not endpoint or endpoint.payer is not Payer.USER:
+            raise PipeError(Say.no_own_model)
+        return endpoint
 
-    async def _resolve_byok(self, settings: Settings, endpoint_name: str, name: str) -> Route:
-        if not (endpoint := settings.endpoint(endpoint_name)):
-            raise PipeError("no_endpoint", model=name)
+    async def at_endpoint(self, endpoint: Endpoint, name: str) -> Route:
         if endpoint.models and name not in endpoint.models:
-            raise PipeError("not_in_models", model=name, models=", ".join(endpoint.models))
-        model = Model(name, window=endpoint.windows.get(name.lower()) or endpoint.windows.get(""))
-        if not model.window and endpoint.dialect != "azure":
-            try:
-                model = (await self._byok(settings, endpoint)).get(name, model)
-            except PipeError as failure:  # many endpoints chat without listing
-                log.debug("No window is known for %s: %s", name, failure)
-        return Route(replace(model, runtime_id=name), endpoint, endpoint.is_users_own)
+            key = Say.not_in_own_models if endpoint.payer is Payer.USER else Say.not_in_models
+            raise PipeError(key, model=name, models=", ".join(endpoint.models))
+        return Route.to((await self.listed(endpoint)).get(name) or Model(id=name), endpoint)
 
-    async def _resolve_placeholder(self, settings: Settings, model_id: str) -> Route:
-        if model_id in ("warming_up", "none"):
-            problems = [e["name"] for e in await self.menu(settings) if e["id"] in PLACEHOLDER_IDS]
-            raise PipeError("not_a_model", detail=" ".join(problems))
-        endpoint = settings.endpoint("")
-        if endpoint and endpoint.is_users_own and (own := read_list(settings.user.BYOK_MODELS)):
-            return await self._resolve_byok(settings, "", own[0])
-        raise PipeError("no_own_model" if model_id == "own_model" else "no_credentials")
-
-    async def menu(self, settings: Settings) -> list[Json]:
-        """Each source on its own: one that fails or is slow hides no other."""
-        names, problems = [""], []
+    async def listed(self, endpoint: Endpoint) -> Models:
         try:
-            names += named_endpoint_fields(settings.admin)
-        except PipeError as failure:
-            problems.append(str(failure))
-        sources = [self._official_menu(settings), *(self._byok_menu(settings, n) for n in names)]
-        entries: list[Json] = []
-        waits = (asyncio.wait_for(source, MENU_SECONDS) for source in sources)
-        results = await asyncio.gather(*waits, return_exceptions=True)
-        for result in results:
-            if isinstance(result, list):
-                entries += result
-            elif not isinstance(result, TimeoutError):
-                problems.append(str(result))
-        if any(isinstance(result, TimeoutError) for result in results):
-            entries.append(menu_entry("warming_up", Text("warming_up")))
-        if problems:
-            entries.append({"id": "none", "name": "⚠ " + " ".join(problems)})
-        if settings.admin.LIST_OWN_MODEL:
-            entries.append(menu_entry("own_model", Text("own_model")))
-        if entries:
-            return entries
-        if settings.github_token or len(names) > 1 or settings.endpoint(""):
-            return [menu_entry("none", Text("no_models"))]
-        return [menu_entry("no_credentials", Text("no_credentials"))]
+            is_listable = endpoint.dialect != "azure"
+            return (
+                is_listable and await self.worker.lists.read(self.settings, endpoint, ROUTE_WAIT)
+            ) or {}
+        except PipeError as failure:  # many endpoints chat without listing
+            log.debug("%s lists no models: %s", endpoint.label, failure)
+            return {}
 
-    async def _official_menu(self, settings: Settings) -> list[Json]:
-        if not settings.github_token:
-            return []
-        listed = (await self._official(settings)).values()
-        labels = {m.id: official_label(m) for m in listed if not objection(settings, m)}
-        entries = [
-            {"id": OFFICIAL_PREFIXES[0] + name, "name": text} for name, text in labels.items()
+    async def _official(self, name: str) -> Route:
+        if not (account := copilot_account(self.settings)):
+            raise PipeError(Say.no_token)
+        async with self.worker.runtimes.lease(self.settings, self.on_download):  # shows a download
+            models = await self.worker.lists.read(self.settings, account, 0) or {}
+            if name not in models:
+                models = await self.worker.lists.refresh(self.settings, account)
+        if name not in models:
+            raise PipeError(Say.unknown_model, model=name, source=account.label).with_status(404)
+        return Route.to(models[name], account)
+
+    async def _host_model(self, host_id: str) -> Route:
+        offered = await host_endpoints() if is_host_model_offered(self.settings, host_id) else []
+        candidates = [
+            e for e in offered if e.connection and host_id.startswith(e.connection.prefix)
         ]
-        # The host runs a workspace model only if its base is listed, under whatever prefix.
-        for base in sorted(await host_base_model_ids()):
-            if base.startswith(OFFICIAL_PREFIXES[1:]) and official_name(base) in labels:
-                entries.append({"id": base, "name": f"{labels[official_name(base)]} [old id]"})
-        return entries
+        for endpoint in candidates:
+            name = host_id.removeprefix(endpoint.connection.prefix if endpoint.connection else "")
+            if name in (endpoint.models or await self.listed(endpoint)):
+                return await self.at_endpoint(endpoint, name)
+        raise PipeError(Say.no_host_model, model=host_id).with_status(404)
 
-    async def _byok_menu(self, settings: Settings, name: str) -> list[Json]:
-        if not (endpoint := settings.endpoint(name)):
-            return []
-        models = (
-            list(map(Model, endpoint.models)) or (await self._byok(settings, endpoint)).values()
-        )
-        return [
-            {"id": byok_id(name, model.id), "name": f"{model.id} ({name})" if name else model.id}
-            for model in models
-            if not objection(settings, model)
-        ]
-
-
-# ==================================================================================================
-# Turn: one run of the agent, from the runtime's events to the reply.
-# ==================================================================================================
-
-WATCH_SECONDS = 1.0
-SUMMARY_PROMPT_TOKENS = 2_000  # what the runtime adds to a chat to have it summarised
-
-
-class Turn:
-    """Adds what the model says and does to `history`, which so stays equal to the session."""
-
-    def __init__(self, session: Session, ticket: Ticket, history: History, timeout: int) -> None:
-        self.session = session
-        self.ticket = ticket
-        self.reply = ticket.reply
-        self.history = history
-        self.timeout = timeout
-        self.summary: Summary | None = None
-        self.summarised_tokens = 0
-        self.is_reusable = True
-        self._summarising: int | None = None
-        self._answered = False
-        self._streamed: Counter[str] = Counter()  # characters shown of each unfinished message
-        self._finished: set[str] = set()
-        self._showed_thinking = False
-        self._reconnects = 0
-        self._used_tools = False
-        self._manual = False
-
-    async def answer(self, prompt: Message | None) -> None:
-        """With no prompt, the agent carries on from the history that it has."""
-        from copilot.generated.rpc import SendMessagesRequest
-
-        handle = self.session.handle
-        await self._run(
-            lambda: (
-                handle.send(prompt.text, attachments=image_attachments(prompt))
-                if prompt
-                else handle.rpc.send_messages(SendMessagesRequest(messages=[]))
-            )
-        )
-        if self._used_tools and await self.session.running_tasks():
-            self.is_reusable = False  # closing the session ends them
-
-    async def summarise(self, focus: str) -> Summary:
-        from copilot.generated.rpc import SessionHistoryCompactRequest
-
-        request = SessionHistoryCompactRequest(custom_instructions=focus or None)
-        self._manual = self._answered = True
-        await self._run(lambda: self.session.handle.rpc.history.compact(request))
-        if not self.summary:
-            raise self.ticket.summary_failure or PipeError("no_summary")
-        return self.summary
-
-    async def _run(self, start: Callable[[], Awaitable[object]]) -> None:
-        runtime, ticket = self.session.runtime, self.ticket
-        runtime.gateway.tickets[self.session.id] = ticket
-        unsubscribe = self.session.handle.on(self._on_event)
-        starting = asyncio.ensure_future(start())
-        starting.add_done_callback(self._on_started)
-        closed = asyncio.create_task(ticket.closed.wait())
-        try:
-            while not (await asyncio.wait([closed], timeout=WATCH_SECONDS))[0]:
-                silence = time.monotonic() - ticket.heard_at
-                if silence > WATCH_SECONDS and not await runtime.is_alive():
-                    ticket.close(PipeError("runtime_died"))
-                elif self.reply.open_dialogs:
-                    ticket.heard_at = time.monotonic()
-                elif 0 < self.timeout < silence:
-                    ticket.close(PipeError("silent", seconds=self.timeout))
-        finally:
-            ticket.close()
-            unsubscribe()
-            del runtime.gateway.tickets[self.session.id]
-        if ticket.failure:
-            raise ticket.failure
-
-    def _on_started(self, starting: asyncio.Future[object]) -> None:
-        if not starting.cancelled() and (error := starting.exception()):
-            failure = PipeError("no_summary" if self._manual else "runtime_error", detail=error)
-            self.ticket.close(self.ticket.summary_failure or failure)
-
-    def _on_event(self, event: Any) -> None:
-        if self.ticket.closed.is_set():
-            return
-        self.ticket.heard_at = max(self.ticket.heard_at, time.monotonic())
-        # Handlers are named after events; the rest are of no interest. A sub-agent's work is
-        # not part of the chat, only its cost is.
-        prefix = "_on_subagent_" if event.agent_id else "_on_"
-        if handler := getattr(self, prefix + event.type.value.replace(".", "_"), None):
-            handler(event.data)
-
-    def _on_assistant_message_delta(self, data: Any) -> None:
-        if data.delta_content and data.message_id not in self._finished:
-            self._streamed[data.message_id] += len(data.delta_content)
-            self.reply.text(data.delta_content)
-
-    def _on_assistant_reasoning_delta(self, data: Any) -> None:
-        self._showed_thinking = self.reply.show_thinking
-        self.reply.thinking(data.delta_content)
-
-    def _on_assistant_message(self, data: Any) -> None:
-        # Deltas travel apart from other events, and a provider may send none.
-        self._finished.add(data.message_id)
-        if rest := data.content[self._streamed.pop(data.message_id, 0) :]:
-            self.reply.text(rest)
-        requests = data.tool_requests or ()
-        calls = tuple(
-            Call(call.tool_call_id, call.name, call_arguments(call.arguments)) for call in requests
-        )
-        if calls or data.content.strip():
-            self.history.extend([Message("assistant", data.content, calls=calls)])
-        for call in calls:
-            self._used_tools = True
-            self.session.used_shell |= call.name in ("bash", "task")
-            self.reply.open_card(call)
-        self._showed_thinking = False
-
-    def _on_tool_execution_complete(self, data: Any) -> None:
-        result = data.result.content if data.result else data.error.message if data.error else ""
-        self.is_reusable &= data.success  # the model is given other words for a failure than we are
-        exit_code = data.shell_execution and data.shell_execution.exit_code
-        self.history.extend([Message("tool", result, call_id=data.tool_call_id)])
-        self.reply.close_card(data.tool_call_id, result, failed=not data.success or bool(exit_code))
-
-    def _on_assistant_usage(self, data: Any) -> None:
-        self._count("agent", data)
-        if data.finish_reason == "length":  # the runtime would buy a continuation unasked
-            self.reply.notice(Text("cut_at_limit"))
-            self.reply.finish_reason = "length"
-            self.is_reusable, self.ticket.is_spent = False, True
-
-    def _on_subagent_assistant_usage(self, data: Any) -> None:
-        self._count("subagents", data)
-
-    def _count(self, kind: str, data: Any) -> None:
-        self.reply.usage.add(kind, data)
-        if not self.ticket.route.is_byok_model:
-            self.reply.usage.add_premium(data.to_dict())
-
-    def _on_subagent_tool_execution_start(self, data: Any) -> None:
-        self.reply.progress(Text("subagent_working", tool=data.tool_name))
-
-    def _on_assistant_turn_retry(self, _: Any) -> None:
-        """The gateway retries refusals, so this is a stream that broke. It would start over."""
-        self._reconnects += 1
-        source, retries = self.ticket.route.label, self.ticket.retries
-        if self._streamed or self._showed_thinking or self._reconnects > retries:
-            self.ticket.close(PipeError("stream_cut", source=source))
-        else:
-            self.reply.progress(Text("retrying", source=source, n=self._reconnects, of=retries))
-
-    def _on_session_error(self, data: Any) -> None:
-        if self.ticket.is_spent:
-            self.ticket.close()
-        elif "prompt budget" in data.message:
-            self.ticket.close(TooLongError(data.message))
-        else:
-            self.ticket.close(PipeError("runtime_error", detail=data.message))
-
-    def _on_session_warning(self, data: Any) -> None:
-        if data.warning_type == "compaction_static_context_blocked":
-            self.ticket.close(PipeError("tools_fill_window"))
-
-    def _on_session_truncation(self, data: Any) -> None:
-        """The runtime has dropped messages to make room. The model must not answer without them."""
-        size, limit = data.pre_truncation_tokens_in_messages, data.token_limit
-        self.ticket.close(TooLongError(Text("over_limit", size=size, limit=limit)))
-
-    def _on_subagent_session_truncation(self, data: Any) -> None:
-        self.reply.notice(Text("subagent_truncated", count=data.messages_removed_during_truncation))
-
-    def _on_session_compaction_start(self, data: Any) -> None:
-        size = (data.conversation_tokens or 0) + (data.system_tokens or 0)
-        size = max(size + (data.tool_definitions_tokens or 0), data.current_tokens or 0)
-        if not self._manual and size + SUMMARY_PROMPT_TOKENS > (data.token_limit or size):
-            # It would summarise only what fits. Once the chat overflows, we do it in stages.
-            self.ticket.may_compact = False
-        if self.ticket.may_compact:
-            self._summarising = len(self.history.messages)
-            self.ticket.summaries_due += 1
-
-    def _on_subagent_session_compaction_start(self, _: Any) -> None:
-        self.ticket.summaries_due += 1
-
-    def _on_session_usage_info(self, data: Any) -> None:
-        if not self._manual:
-            self.reply.usage.overhead = (data.system_tokens or 0) + (
-                data.tool_definitions_tokens or 0
-            )
-
-    def _on_session_compaction_complete(self, data: Any) -> None:
-        self._on_subagent_session_compaction_complete(data)
-        covers, self._summarising = self._summarising, None
-        if data.success and data.summary_content and covers is not None:
-            self.summary = Summary(covers, self.history.digests[covers], data.summary_content)
-            self.summarised_tokens = data.pre_compaction_tokens or 0
-            self.is_reusable = False  # a seeded session repeats fewer old messages beside it
-        elif covers is not None and not self._manual:
-            failure = self.ticket.summary_failure or PipeError("no_summary")
-            self.reply.notice(Text("summary_failed", detail=failure.text))
-            self.ticket.may_compact = False
-        self._close_when_finished()
-
-    def _on_subagent_session_compaction_complete(self, data: Any) -> None:
-        if data.compaction_tokens_used:
-            self.reply.usage.add("compaction", data.compaction_tokens_used)
-        if data.success and not self._manual:
-            before, after = data.pre_compaction_tokens or 0, data.post_compaction_tokens or 0
-            self.reply.notice(Text("compacted", before=before, after=after))
-            if self._answered:
-                self.reply.usage.last_input, self.reply.usage.last_output = after, 0
-
-    def _on_assistant_idle(self, _: Any) -> None:
-        self._answered = True
-        if self._summarising is not None:
-            self.reply.progress(Text("compacting"))
-        self._close_when_finished()
-
-    def _close_when_finished(self) -> None:
-        """A summary that is under way is waited for: it is paid, so it is kept and counted."""
-        if self._answered and self._summarising is None:
-            self.ticket.close()
+    async def _placeholder(self, model_id: str) -> Route:
+        if is_notice(model_id):
+            menu = await build_menu(self.worker, self.settings.shared)
+            raise PipeError(Say.not_a_model, detail=" ".join(map(str, menu.problems.values())))
+        endpoint = main_endpoint(self.settings)
+        if (
+            endpoint
+            and endpoint.payer is Payer.USER
+            and (own := read_list(self.settings.user.BYOK_MODELS))
+        ):
+            return await self.at_endpoint(endpoint, own[0])
+        raise PipeError(Say.no_own_model if model_id == "own_model" else Say.no_credentials)
 
 
 # ==================================================================================================
-# Summaries on demand: for `/compact`, and for a chat that is already past its window.
-#
-# The runtime's own compaction sends the whole chat, which then no longer fits. Here the oldest part
-# that does fit is summarised, and the rest is kept word for word.
+# chat/open_chat.py
+# One message's view of its chat: the history, the summary in use, and the model to ask.
 # ==================================================================================================
 
-SMALLEST_BUDGET = 1_000
-SHARE_OF_REFUSED = 0.7
+SHARE_OF_REFUSED = 0.8
 REFUSAL_SECONDS = 86_400  # its cause may have been a passing one, such as too many tools
 
 
-def estimate(messages: list[Message]) -> int:
-    return sum(message.tokens for message in messages)
+@dataclass(repr=False)
+class OpenChat:
+    router: Router
+    reply: Reply
+    policy: CompactionPolicy
+    client: ModelClient
+    history: History
+    store: ChatStore
+    summary: Summary | None
+    measure: ChatMeasure
+    stored_count: int  # messages that came with the request
+
+    @property
+    def request(self) -> ChatRequest:
+        return self.router.request
+
+    @property
+    def settings(self) -> Settings:
+        return self.router.settings
+
+    @property
+    def route(self) -> Route:
+        return self.client.route
+
+    @property
+    def parameters(self) -> Json:
+        return read_parameters(self.request.body, self.route, self.settings.reasoning_effort)
+
+    @property
+    def room(self) -> Room:
+        limit, window = self.route.limit, self.route.window
+        if (
+            time.time() - self.measure.refused_at < REFUSAL_SECONDS
+            and self.measure.refused <= window
+        ):
+            window = max(self.measure.refused - 1, SMALLEST_WINDOW)
+            limit = min(limit, int(window * SHARE_OF_REFUSED))
+        return Room(
+            self.history.messages,
+            self.summary,
+            self.measure.overhead,
+            self.client.scale,
+            limit,
+            window,
+        )
+
+    def note_overflow(self, error: TooLongError) -> None:
+        """Where the provider names no window, its refusal is the best evidence of one."""
+        if not error.window and self.route.is_byok_model:
+            self.measure.refused, self.measure.refused_at = self.room.size, time.time()
+
+    async def adopt(self, summary: Summary) -> None:
+        self.summary = summary
+        await asyncio.shield(in_thread(save_summary, self.store, summary))
+
+    async def say_once(self, text: Text, occasion: str = "") -> None:
+        if await in_thread(
+            self.store.first_time, f"{text.key.name} {self.route.model.id}{occasion}"
+        ):
+            self.reply.notice(text)
+
+    def save(self) -> None:
+        """Store what the reply has added. Blocks."""
+        save_unseen(self.store, self.history.messages, self.stored_count)
+        if self.reply.usage.parts:
+            self.store.record_usage(self.reply.usage)
+        if self.measure.overhead or self.reply.usage.last_input or self.measure.refused:
+            measure = self.measure.model_copy(update=asdict(self.client.scale))
+            if not self.request.task:
+                self.store.write(measure_name(self.route), measure)
 
 
-def refusal_note(chat: Chat) -> str:
-    return f"refused-{short_digest(chat.route.label + chat.route.model.id)}"
+def measure_name(route: Route) -> str:
+    return f"measure-{route.identity}"
 
 
-async def remember_overflow(chat: Chat, error: TooLongError, refused: list[Message]) -> None:
-    """A refusal is the best evidence of how much a summary request may hold."""
-    limit = prompt_limit(error.window) if error.window else estimate(refused) * SHARE_OF_REFUSED
-    note = {"limit": int(limit), "until": time.time() + REFUSAL_SECONDS}
-    await asyncio.to_thread(chat.store.write, refusal_note(chat), note)
+async def sign_requests(router: Router, route: Route) -> Signature:
+    if isinstance(route.source, Endpoint):
+        return Signature(await host_headers(router.request, route.source))
+    async with router.worker.runtimes.lease(router.settings, router.on_download) as runtime:
+        return await copilot_signature(runtime, route, route.source)
 
 
-async def summary_budget(chat: Chat) -> int:
-    refused = await asyncio.to_thread(chat.store.read, refusal_note(chat))
-    limit = chat.policy.limit
-    if refused and time.time() < refused["until"]:
-        limit = min(limit, refused["limit"])
-    return max(limit - SUMMARY_PROMPT_TOKENS, SMALLEST_BUDGET)
-
-
-def choose_cut(messages: list[Message], start: int, end: int, budget: int) -> int:
-    """The furthest place within the budget, or the nearest beyond it, that splits no tool call."""
-    cut, size = start, 0
-    for position in range(start + 1, end + 1):
-        size += messages[position - 1].tokens
-        if size > budget and cut > start:
-            break
-        if position == len(messages) or messages[position].role != "tool":
-            cut = position
-    return cut
-
-
-def clip(messages: list[Message], budget: int) -> list[Message]:
-    """Shorten the longest messages, for when a single one is more than the model can read."""
-    share = budget // max(sum(m.tokens > budget // len(messages) for m in messages), 1)
-    clipped = []
-    for message in messages:
-        if message.tokens > share:
-            half = max(len(message.text) * share // message.tokens // 2, 1)
-            text = f"{message.text[:half]}\n[…]\n{message.text[-half:]}"
-            message = replace(message, text=text, images=())
-        clipped.append(message)
-    return clipped
-
-
-async def summarise_oldest(chat: Chat, end: int, focus: str = "") -> tuple[int, int] | None:
-    """One request. Gives the chat's tokens before and after; None if nothing is left to do."""
-    budget = await summary_budget(chat)
-    start = chat.summary.covers if chat.summary else 0
-    carried = estimate(chat.context(start)[:1])
-    cut = choose_cut(chat.history.messages, start, end, budget - carried)
-    if cut == start:
-        return None
-    # Not `context(cut)`, which would repeat a question that the earlier summary covers.
-    part = chat.context(start)[:1] + chat.context(cut)[start - cut :]
-    if estimate(part) > budget:
-        part = clip(part, budget)
-        chat.reply.notice(Text("clipped"))
-
-    if len(part) == 1:  # the runtime summarises nothing less than an exchange
-        part.append(Message("assistant", "(No reply yet.)"))
-
-    chat.reply.progress(Text("compacting"))
-    unlimited = replace(chat, policy=replace(chat.policy, enabled=False))
-    config = unlimited.config("You summarise conversations faithfully.", Equipment())
-    session = await chat.pool.seed(config, part)
-    ticket = chat.ticket(may_compact=True, retries=0)
-    turn = Turn(session, ticket, History(), chat.settings.admin.TIMEOUT)
-    try:
-        text = (await turn.summarise(focus)).text
-    except TooLongError as error:
-        await remember_overflow(chat, TooLongError(error.detail), part)
-        raise
-    finally:
-        chat.pool.discard(session)
-    before = estimate(chat.context())
-    await chat.adopt(Summary(cut, chat.history.digests[cut], text))
-    scale = turn.summarised_tokens / estimate(part) or 1  # the runtime's count corrects our guess
-    left = chat.context() if cut < len(chat.history.messages) else chat.context()[:1]
-    overhead = await chat.overhead()
-    return overhead + round(before * scale), overhead + round(estimate(left) * scale)
-
-
-# ==================================================================================================
-# Commands: `/context` and `/compact`. Neither they nor their answers reach the model.
-# ==================================================================================================
-
-BAR_CELLS = 20
-
-
-def code_span(text: str) -> str:
-    return f"`{' '.join(text.replace('`', ' ').split())}`"
-
-
-async def show_context(chat: Chat) -> None:
-    ledger = await asyncio.to_thread(chat.store.read_ledger)
-    sizes = [entry["size"] for entry in ledger if entry["digest"] == chat.history.digests[-1]]
-    size = (sizes and sizes[-1]) or estimate(chat.context()) + await chat.overhead()
-    window = chat.route.model.window or ASSUMED_WINDOW
-    filled = min(round(BAR_CELLS * size / window), BAR_CELLS)
-    wanted = getattr(chat.settings.user, chat.policy.valve) == "on"
-    report = Text(
-        "context",
-        model=code_span(chat.route.model.id),
-        source=code_span(chat.route.label),
-        payer=Text("payer_user" if chat.route.is_users_own else "payer_admin"),
-        bar="█" * filled + "░" * (BAR_CELLS - filled),
-        percent=round(100 * size / window),
-        size=size,
-        window=window,
-        assumed=Text("window_assumed") if not chat.route.model.window else "",
-        state=Text("on" if chat.policy.enabled else "off"),
-        decided_by=chat.policy.decided_by,
-        ignored=Text("needs_own_key") if wanted and not chat.policy.enabled else "",
-        summary=Text("summary_covers", count=chat.summary.covers) if chat.summary else "",
+def connect(
+    router: Router, route: Route, meter: Meter, reply: Reply, http: aiohttp.ClientSession
+) -> ModelClient:
+    """A client for the route, with what is known of its model. Blocks."""
+    lessons = LessonBook.of(router.settings.state_dir, route)
+    learnt = {name: value for name, value in lessons.read().items() if value is not None}
+    reply.secrets += route.source.secrets
+    sign = partial(sign_requests, router, route)
+    return ModelClient(
+        http, route.changed(learnt), sign, lessons, meter, reply, router.settings.timeout
     )
-    totals: dict[str, Counter[str]] = defaultdict(Counter, agent=Counter())
-    for entry in ledger:
-        for kind, counts in entry["parts"].items():
-            totals[kind].update(counts)
-    lines = [chat.reply.render(report)]
-    for kind, counts in (*totals.items(), ("total", sum(totals.values(), Counter()))):
-        numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
-        lines.append(f"| {chat.reply.render(Text(f'spent_{kind}'))} | {numbers} |")
-    chat.reply.text("\n".join(lines))
 
 
-async def compact(chat: Chat, focus: str) -> None:
-    """The user asked for this summary, so the gate does not apply."""
-    count = len(chat.history.messages)
-    # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
-    focus = "" if focus.lower() == "now" else focus
-    try:
-        sizes = await summarise_oldest(chat, count, focus)
-        chat.reply.usage.last_input = sizes[1] if sizes else 0
-    except TooLongError as error:
-        raise PipeError("compact_too_long", detail=error.detail) from None
-    finally:
-        await chat.record_usage()
-    if not sizes or not chat.summary:
-        chat.reply.text(chat.reply.render(Text("nothing_to_compact")))
-        return
-    chat.reply.text(chat.reply.render(Text("compacted", before=sizes[0], after=sizes[1])))
-    if kept := count - chat.summary.covers:
-        chat.reply.text(" " + chat.reply.render(Text("kept_messages", count=kept)))
+async def open_chat(
+    router: Router, route: Route, policy: CompactionPolicy, visible: VisibleChat, reply: Reply
+) -> OpenChat:
+    request, history, http = router.request, visible.history, router.worker.http()
+    may_summarise = policy.enabled or visible.command is Command.COMPACT
+    meter = Meter(reply.usage, router.settings.admin.MAX_REQUESTS_PER_TURN, may_summarise)
+
+    def load() -> OpenChat:
+        store = open_store(router.settings, request, history)
+        client = connect(router, route, meter, reply, http)
+        summary, measure = None, ChatMeasure()
+        if not request.task:
+            restore_unseen(store, history)
+            summary = summary_in_use(store, history)
+            measure = store.read(measure_name(route), ChatMeasure) or measure
+            client.scale = TokenScale(measure.estimated, measure.reported)
+        return OpenChat(
+            router, reply, policy, client, history, store, summary, measure, len(history.messages)
+        )
+
+    return await in_thread(load)
 
 
 # ==================================================================================================
-# Conversation: answering a message from a live or a seeded session, and the host's tasks.
+# chat/summaries.py
+# Making room in a chat: each summary is bought once, and only if it helps.
+# ==================================================================================================
+
+SMALL_WINDOW = 32_000
+SHARE_FOR_TRANSCRIPT = 0.87  # of the window; the rest is for the summary and a wrong estimate
+MAX_REFUSED_SUMMARIES = 3
+LONGEST_FOCUS = 500  # tokens
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    before: int
+    after: int
+
+    @property
+    def text(self) -> Text:
+        return Text(Say.compacted, before=self.before, after=self.after)
+
+
+async def summary_route(chat: OpenChat) -> tuple[Route, Text | None]:
+    """The route for summaries and, if that is not the COMPACTION_MODEL that was set, the reason."""
+    settings, own = chat.settings, chat.route
+    users = tidy(settings.user.COMPACTION_MODEL).strip("\"'`")
+    name = users or tidy(settings.admin.COMPACTION_MODEL).strip("\"'`")
+    if not name:
+        return own, None
+    name = name.removeprefix(f"{host_function_id()}.")
+    try:
+        model_id = await summary_model_id(chat, name)
+        route = await chat.router.resolve(model_id)
+        if route.payer is not own.payer:
+            return own, Text(Say.summary_other_payer, model=code_span(name))
+        if host_env() and route.endpoint and route.endpoint.connection:
+            await host_usable_row(chat.request, split_byok_id(model_id)[1])
+        if host_env() and users and route.payer is Payer.ADMIN:
+            await host_usable_row(chat.request, f"{host_function_id()}.{model_id}")
+    except PipeError as failure:
+        return own, Text(Say.summary_model_failed, model=code_span(name), detail=failure.text)
+    return route, None
+
+
+async def summary_model_id(chat: OpenChat, name: str) -> str:
+    """A bare name means a model of the chat's own source, if that has it."""
+    endpoint = chat.route.endpoint
+    if not is_byok_model(name) or NAMED_ID.match(name):
+        return name
+    if not endpoint:
+        listed = await chat.router.worker.lists.read(chat.settings, chat.route.source, 0) or {}
+        if name in listed:
+            return OFFICIAL_PREFIXES[0] + name
+    for source in filter(None, (endpoint, main_endpoint(chat.settings))):
+        prefix = source.connection.prefix if source.connection else ""
+        offered = source.models or await chat.router.listed(source) or [name]
+        if found := next(
+            (m for m in offered if name.lower() in (m.lower(), (prefix + m).lower())), None
+        ):
+            return byok_id(HOST_SOURCE if source.connection else source.name, prefix + found)
+    raise PipeError(Say.unknown_model, model=name, source=chat.route.source.label)
+
+
+async def summary_client(chat: OpenChat) -> ModelClient:
+    route, _ = await summary_route(chat)
+    if route.identity == chat.route.identity:
+        return chat.client
+    return await in_thread(
+        connect, chat.router, route, chat.client.meter, chat.reply, chat.client.http
+    )
+
+
+async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrinkage | None:
+    """Summarise what the occasion calls for. None if nothing is due or nothing would help."""
+
+    def plan() -> Awaitable[int | None]:
+        return in_thread_if_large(
+            200 * len(chat.history.messages), lambda: plan_cut(chat.room, chat.policy, occasion)
+        )
+
+    if (cut := await plan()) is None:
+        return None
+    before = chat.room.size
+    chat.reply.progress(Text(Say.compacting))
+    async with file_lock(chat.store.lock(chat.history.digests[1])):  # a fork has the same opening
+        paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut)
+        if paid:
+            await chat.adopt(replace(paid, notes=chat.room.notes or paid.notes))
+            cut = await plan() if chat.room.size > chat.room.limit // 2 else None
+        if cut is not None:
+            await summarise_in_stages(chat, cut, shorten_to_tokens(focus, LONGEST_FOCUS))
+    shrinkage = Shrinkage(before, chat.room.size)
+    chat.reply.usage.last_input, chat.reply.usage.last_output = shrinkage.after, 0
+    return shrinkage
+
+
+async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
+    """Until the chat fills half of its limit. What is left then is kept word for word."""
+    client, length = await summary_client(chat), chat.room.summary_length(cut)
+    begun, refusals, shrunk = 0, 0, 1.0
+    while True:
+        room = chat.room
+        window = room.window if client is chat.client else client.route.window
+        limit = window * SHARE_FOR_TRANSCRIPT
+        earlier = chat.summary.text if chat.summary else ""
+        fixed = text_tokens(earlier + focus) + SUMMARY_TASK_TOKENS
+        budget = max(
+            int(limit * shrunk / max(room.scale.rate, 0.8)) - fixed, LEAST_WORTH_SUMMARISING
+        )
+        stage = await in_thread(next_stage, room.messages, room.start, begun, cut, budget)
+        # Not the chat's parameters, which could cut it short. A small model can ramble, though.
+        parameters: Json = {} if client.route.is_byok_model else {"reasoning_effort": "low"}
+        if client.route.window < SMALL_WINDOW:
+            parameters["max_tokens"] = max(client.route.window // 16, SHORTEST_SUMMARY)
+        prompt = summary_prompt(earlier, stage.transcript, focus, length, parameters)
+        try:
+            answer = await client.ask(prompt, "compaction")
+        except TooLongError as error:
+            refusals += 1
+            if refusals >= MAX_REFUSED_SUMMARIES:
+                raise PipeError(Say.compact_too_long, detail=error.detail) from None
+            is_news = error.window and error.window < window
+            shrunk = shrunk if is_news else min(shrunk, prompt_tokens(prompt) / limit) * 0.6
+            continue
+        if not (text := without_blocks(answer.message.text, *THINKING_TAGS).strip()):
+            raise PipeError(Say.no_summary)
+        if stage.is_clipped:
+            chat.reply.notice(Text(Say.clipped))
+        text = shorten_to_tokens(text, int(length / room.scale.rate))
+        await chat.adopt(
+            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes)
+        )
+        begun = stage.begun
+        splits_calls = stage.covers < cut and room.messages[stage.covers].role == "tool"
+        if stage.covers >= cut or (chat.room.size <= room.limit // 2 and not splits_calls):
+            return
+
+
+# ==================================================================================================
+# chat/agent_session.py
+# A turn's use of the runtime: its own tools' definitions, running them, and serving sub-agents.
+# ==================================================================================================
+
+SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
+
+
+class AgentSession:
+    """The session is opened only when a tool of the runtime is called or must be described."""
+
+    def __init__(self, chat: OpenChat, runtime: Runtime, outfit: Outfit) -> None:
+        self._chat, self._runtime, self._outfit = chat, runtime, outfit
+        self._session: Session | None = None
+        self._waiting: ModelWanted | None = None  # the runtime's request that awaits our calls
+        self._subagents = TaskSet()
+        self._traces: dict[str, Trace | None] = {}  # of sub-agents' messages, by their first call
+
+    async def tool_specs(self) -> list[ToolSpec]:
+        equipment, known = self._outfit.equipment, self._runtime.builtin_specs
+        key = digest_of(self._chat.route.identity, equipment.builtin_tools, equipment.sandbox)
+        if key not in known:
+            offered = (await self._ready()).prompt.tools
+            if len(known) >= MAX_CACHED_LISTS:
+                known.clear()
+            known[key] = [tool for tool in offered if tool.name in equipment.builtin_tools]
+        return known[key]
+
+    async def run(self, calls: Sequence[Call], finish: Callable[[str, ToolOutput], None]) -> None:
+        """Run the calls, and report each to `finish` as it ends."""
+        (await self._ready()).respond(Message("assistant", calls=tuple(calls)))
+        self._waiting, running = None, {call.id for call in calls}
+        while running:
+            match await self._next_event():
+                case ToolFinished(call_id, output) if call_id in running:
+                    running.remove(call_id)
+                    finish(call_id, output)
+                case ModelWanted() as wanted:  # it has gone on, so some calls never started
+                    self._waiting = wanted
+                    results = {m.call_id: m.text for m in wanted.prompt.messages}
+                    for call_id in [call.id for call in calls if call.id in running]:
+                        finish(call_id, ToolOutput(results.get(call_id, INTERRUPTED), failed=True))
+                    return
+                case SessionFailed(failure):
+                    raise failure
+
+    async def aclose(self) -> None:
+        if self._session:
+            self._session.close()
+        self._session = self._waiting = None
+        await self._subagents.cancel()
+
+    async def _ready(self) -> ModelWanted:
+        """The runtime's request for the agent's next step."""
+        while not self._waiting:
+            if is_new := not self._session:
+                config = build_session_config(
+                    self._chat.route, self._chat.policy, self._outfit.equipment
+                )
+                self._session = Session(self._runtime, config, self._outfit.runner)
+                self._session.start()
+            match await self._next_event():
+                case ModelWanted() as wanted:
+                    self._waiting = wanted
+                case SessionFailed(failure):
+                    if is_new or not self._runtime.is_running:
+                        raise failure
+                    await self.aclose()  # it is full of results, or gave up; a new one is as good
+        return self._waiting
+
+    async def _next_event(self) -> ModelWanted | ToolFinished | SessionFailed:
+        assert self._session
+        reply, timeout = self._chat.reply, self._chat.settings.timeout
+        while True:
+            try:
+                event = await asyncio.wait_for(self._session.events.get(), timeout)
+            except TimeoutError:
+                if reply.open_dialogs or self._subagents:
+                    continue
+                raise PipeError(Say.silent, seconds=timeout).with_status(504) from None
+            if isinstance(event, Remark):
+                (reply.notice if event.stays else reply.progress)(event.text)
+            elif isinstance(event, ModelWanted) and event.asker != "agent":
+                self._subagents.add(self._serve(event, self._session))
+            else:
+                return event
+
+    async def _serve(self, wanted: ModelWanted, session: Session) -> None:
+        try:
+            is_summary = wanted.asker == "subagent_summary"
+            wanted.respond(await (self._summarise if is_summary else self._answer)(wanted.prompt))
+        except PipeError as failure:
+            session.events.put_nowait(SessionFailed(failure))
+
+    async def _answer(self, prompt: Prompt) -> Message:
+        """A sub-agent's request: on the chat's model, with the definitions of our tools."""
+        ours = self._outfit.runner.tools
+        tools = [tool for tool in prompt.tools if tool.name not in ours]
+        named = {tool.name for tool in prompt.tools}
+        tools += [spec for spec in self._outfit.runner.specs if spec.name in named]
+        messages = [
+            replace(m, trace=self._traces.get(m.calls[0].id)) if m.calls else m
+            for m in prompt.messages
+        ]
+        parameters = {
+            k: v
+            for k, v in self._chat.parameters.items()
+            if k not in ("response_format", "tool_choice")
+        }
+        try:
+            answer = await self._chat.client.ask(
+                Prompt(prompt.system, messages, tools, parameters), "subagents"
+            )
+        except TooLongError:
+            return Message("assistant", SUBAGENT_FULL)
+        self._traces |= {call.id: answer.message.trace for call in answer.message.calls[:1]}
+        return answer.message
+
+    async def _summarise(self, prompt: Prompt) -> Message | None:
+        meter = self._chat.client.meter
+        if not meter.may_summarise:
+            return None
+        try:
+            client = await summary_client(self._chat)
+            messages = list(map(told_in_words, prompt.messages))
+            answer = await client.ask(Prompt(prompt.system, messages), "compaction")
+            if answer.message.text.strip():
+                return Message("assistant", answer.message.text)
+        except PipeError as failure:
+            self._chat.reply.notice(Text(Say.summary_failed, detail=failure.text))
+        meter.stop_summaries()
+        return None
+
+
+# ==================================================================================================
+# chat/turn.py
+# A turn: the model answers the visible chat and calls tools until it is done.
 # ==================================================================================================
 
 # Several providers refuse a chat that ends with the assistant, or answer it from the start.
 CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, without repeating it."
-MAX_REFUSED_SUMMARIES = 3
+
+
+class Turn:
+    """Adds what the model says and does to the chat's history, just as the screen shows it."""
+
+    def __init__(self, chat: OpenChat, outfit: Outfit, session: AgentSession | None = None) -> None:
+        self._chat, self._reply, self._outfit, self._session = chat, chat.reply, outfit, session
+        self._caller_tools = list(map(read_tool, chat.request.caller_tools))
+
+    async def run(self) -> None:
+        chat = self._chat
+        if not chat.history.messages:
+            raise PipeError(Say.empty_message)
+        if (
+            chat.policy.enabled
+            and not chat.route.profile.window
+            and not chat.route.profile.cuts_prompts
+        ):
+            await chat.say_once(Text(Say.assumed_window, window=ASSUMED_WINDOW))
+        while calls := (await self._step()).calls:
+            if self._caller_tools:
+                return self._reply.hand_calls_to_caller(calls)
+            await self._run_tools(calls)
+        await self._make_room(Occasion.AFTER_REPLY)
+        await self._report_outlook()
+
+    async def _step(self) -> Message:
+        await self._prompt()  # for the size of its tools
+        await self._make_room(Occasion.BEFORE_REQUEST)
+        while True:
+            prompt = await self._prompt()
+            try:
+                answer = await self._chat.client.ask(prompt, "agent", is_shown=True)
+                break
+            except TooLongError as error:
+                await self._recover(error)
+        message = answer.message
+        if message.text.strip() or message.calls:
+            shown = without_blocks(message.text, *THINKING_TAGS)
+            self._chat.history.extend([replace(message, shown_as=shown)])
+        await self._report_losses(prompt, answer)
+        return message
+
+    async def _prompt(self) -> Prompt:
+        chat = self._chat
+        builtin = await self._session.tool_specs() if self._session else []
+        tools = self._caller_tools or [*builtin, *self._outfit.runner.specs]
+        prompt = Prompt(self._outfit.system, (), tools, chat.parameters, bool(self._caller_tools))
+        sent = prompt if chat.route.profile.calls_tools else replace(prompt, tools=())
+        chat.measure.overhead = overhead_tokens(sent)
+        messages = chat.room.read_by_model(chat.summary)
+        if chat.history.messages[-1].role == "assistant" and not chat.history.messages[-1].calls:
+            messages.append(Message("user", CONTINUE_PROMPT))
+        return replace(prompt, messages=messages)
+
+    async def _run_tools(self, calls: Sequence[Call]) -> None:
+        def finish(call_id: str, output: ToolOutput) -> None:
+            self._chat.history.extend(
+                [Message("tool", output.text, output.images, call_id=call_id)]
+            )
+            self._reply.close_card(call_id, output.text, failed=output.failed)
+
+        async def run_ours(call: Call) -> None:
+            finish(call.id, await self._outfit.runner.run(call))
+
+        for call in calls:
+            self._reply.open_card(call)
+        if self._session and any(
+            call.name in self._outfit.equipment.builtin_tools for call in calls
+        ):
+            return await self._session.run(calls, finish)
+        tasks = [asyncio.create_task(run_ours(call)) for call in calls]
+        timeout = self._chat.settings.timeout
+        try:
+            while (await asyncio.wait(tasks, timeout=timeout))[1]:
+                if not self._reply.open_dialogs:
+                    raise PipeError(Say.silent, seconds=timeout).with_status(504)
+        finally:
+            await cancel_all(tasks)
+
+    async def _make_room(self, occasion: Occasion) -> None:
+        """An answer can go on without a summary that was merely due."""
+        meter = self._chat.client.meter
+        try:
+            if meter.may_summarise and (shrinkage := await compact(self._chat, occasion)):
+                self._reply.notice(shrinkage.text)
+        except PipeError as failure:
+            meter.stop_summaries()
+            self._reply.notice(Text(Say.summary_failed, detail=failure.text))
+
+    async def _recover(self, error: TooLongError) -> None:
+        """Summarise if that is allowed and helps; otherwise give advice that works."""
+        chat = self._chat
+        chat.note_overflow(error)
+        room, policy = chat.room, chat.policy
+        sizes = {"size": room.size, "detail": error.detail}
+        if (
+            room.size_of(()) > room.limit * policy.start_at
+            and room.size_of(()) > room.size / 2
+            and (error.window or chat.route.profile.window)
+        ):
+            raise PipeError(Say.tools_fill_window, detail=error.detail)
+        if plan_cut(room, policy, Occasion.OVERFLOW) is None:
+            raise PipeError(Say.too_long_message, **sizes)
+        if not policy.enabled:
+            raise PipeError(
+                Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, **sizes
+            )
+        if not chat.client.meter.may_summarise:
+            raise PipeError(Say.too_long_unsummarised, **sizes)
+        if not (shrinkage := await compact(chat, Occasion.OVERFLOW)):
+            raise error
+        self._reply.notice(shrinkage.text)
+
+    async def _report_losses(self, prompt: Prompt, answer: Answer) -> None:
+        chat, profile = self._chat, self._chat.route.profile
+        if answer.finish != "stop":
+            self._reply.finish_reason = answer.finish
+            self._reply.notice(
+                Text(Say.cut_at_limit if answer.finish == "length" else Say.filtered)
+            )
+        elif not (answer.message.text.strip() or answer.message.calls):
+            self._reply.notice(Text(Say.empty_answer))
+        if not profile.sees_images and any(message.images for message in prompt.messages):
+            if any(message.images for message in prompt.messages[last_question(prompt.messages) :]):
+                self._reply.notice(Text(Say.no_vision))
+            await chat.say_once(Text(Say.no_vision))
+        if not profile.calls_tools and prompt.tools and not prompt.needs_tools:
+            await chat.say_once(Text(Say.no_tools))
+        if names := ", ".join(chat.client.left_out):
+            await chat.say_once(Text(Say.parameters_left_out, names=names), names)
+
+    async def _report_outlook(self) -> None:
+        chat, policy, room = self._chat, self._chat.policy, self._chat.room
+        threshold, size = room.limit * policy.start_at, room.size
+        if chat.route.profile.window and not policy.enabled and size >= threshold:
+            warning = Text(Say.near_window, size=size, window=chat.route.window, valve=policy.valve)
+            exchange = room.messages[max(last_question(room.messages), room.start) :]
+            if size - room.scale.rate * sum(map(message_tokens, exchange)) < threshold:
+                self._reply.notice(warning)  # whenever a reply crosses it, a regenerated one too
+            await chat.say_once(warning, chat.summary.digest if chat.summary else "")
+        if policy.enabled and room.size_of(()) > room.limit / 2:
+            await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
+        if "left" in self._reply.usage.premium:
+            self._reply.notice(Text(Say.premium, **self._reply.usage.premium))
+
+
+# ==================================================================================================
+# chat/answers.py
+# Answering a message with the agent, and the host's tasks without it.
+# ==================================================================================================
+
 SKIPPED_AFTER_COMMAND = (
     "title_generation",
     "tags_generation",
@@ -4969,208 +8520,396 @@ SKIPPED_AFTER_COMMAND = (
 )
 
 
-def split_prompt(messages: list[Message]) -> tuple[list[Message], Message | None]:
-    if not messages:
-        raise PipeError("empty_message")
-    return (messages[:-1], messages[-1]) if messages[-1].role == "user" else (messages, None)
+async def answer_message(chat: OpenChat) -> None:
+    request, settings, system = chat.request, chat.settings, chat.history.system
+    context = ToolContext(
+        request, chat.reply, settings, chat.store.workspace, chat.client.http, chat.history.messages
+    )
+    if request.caller_tools or not settings.allows("ENABLE_AGENT_TOOLS"):
+        return await Turn(chat, plain_outfit(context, system)).run()
+    async with chat.router.worker.runtimes.lease(settings, chat.reply.downloading) as runtime:
+        uploads = await import_uploads(context, chat.store)
+        recall = recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)
+        outfit = await agent_outfit(context, system, runtime, uploads, recall)
+        async with contextlib.aclosing(AgentSession(chat, runtime, outfit)) as session:
+            await Turn(chat, outfit, session).run()
 
 
-async def converse(chat: Chat, config: SessionConfig, handlers: ToolHandlers) -> None:
-    last = chat.history.messages[-1:]
-    if last and last[0].role == "assistant" and not last[0].calls:
-        chat.history.extend([Message("user", CONTINUE_PROMPT)])
-    if last and last[0].images and not chat.route.model.sees_images:
-        chat.reply.notice(Text("no_vision"))
-    if chat.policy.enabled and not chat.route.model.window:
-        await chat.say_once(Text("assumed_window", window=ASSUMED_WINDOW))
-    try:
-        while True:
-            try:
-                await run_turn(chat, config, handlers)
-                break
-            except TooLongError as error:
-                await make_room(chat, error)
-        await report_outlook(chat)
-    finally:
-        await chat.record_usage()
-
-
-async def run_turn(chat: Chat, config: SessionConfig, handlers: ToolHandlers) -> None:
-    earlier, prompt = split_prompt(chat.context())
-    key = (chat.store.folder, chat.request.model_id)
-    holds = chat.holds(len(chat.history.messages) - 1)
-    session = await chat.pool.take(key, holds, config) if prompt else None
-    chat.reused_session = session is not None
-    session = session or await chat.pool.seed(config, earlier)
-    session.handlers = handlers
-    ticket = chat.ticket(may_compact=chat.policy.enabled)
-    turn = Turn(session, ticket, chat.history, chat.settings.admin.TIMEOUT)
-    try:
-        await turn.answer(prompt)
-    except BaseException:
-        turn.is_reusable = False
-        raise
-    finally:
-        chat.summary = turn.summary or chat.summary
-        if turn.is_reusable:
-            session.holds = chat.holds(len(chat.history.messages))
-            chat.pool.keep(key, session)
-        else:
-            chat.pool.discard(session)
-        if turn.summary:
-            await chat.adopt(turn.summary)
-
-
-async def make_room(chat: Chat, error: TooLongError) -> None:
-    """Summarise the oldest messages if the policy allows it; otherwise name the ways forward."""
-    limit = prompt_limit(error.window) if error.window else chat.policy.limit
-    if chat.reply.usage.overhead > limit * chat.policy.start_at:
-        raise PipeError("tools_fill_window")
-    await remember_overflow(chat, error, chat.context())
-    if not chat.policy.enabled:
-        raise PipeError("too_long_off", detail=error.detail, valve=chat.policy.valve)
-    messages = chat.history.messages
-    end = len(messages) - (messages[-1].role == "user")
-    if estimate(messages[chat.summary.covers if chat.summary else 0 : end]) < SMALLEST_BUDGET // 4:
-        raise error  # a summary would cost a request and free nothing
-    for attempts_left in reversed(range(MAX_REFUSED_SUMMARIES)):
-        try:
-            sizes = await summarise_oldest(chat, end)
-        except TooLongError:
-            if not attempts_left:
-                raise
-        else:
-            if not sizes:
-                raise error
-            chat.reply.notice(Text("compacted", before=sizes[0], after=sizes[1]))
-            return
-
-
-async def report_outlook(chat: Chat) -> None:
-    usage, policy = chat.reply.usage, chat.policy
-    size = usage.chat_size or estimate(chat.context())
-    if chat.route.limit and not policy.enabled and size >= policy.limit * policy.start_at:
-        window = chat.route.model.window
-        await chat.say_once(Text("near_window", size=size, window=window, valve=policy.valve))
-    if policy.enabled and usage.overhead > policy.limit / 2:
-        await chat.say_once(Text("tools_crowd_window", size=usage.overhead))
-    if "left" in usage.premium:
-        chat.reply.notice(Text("premium", **usage.premium))
-
-
-async def answer_task(chat: Chat) -> None:
-    """Titles, tags and the like: one request, in a session of its own with nothing added."""
+async def answer_task(chat: OpenChat) -> None:
+    """Titles, tags and the like: one request, with nothing added."""
     if chat.request.is_unasked_summary and not chat.policy.enabled:
-        raise PipeError("host_summary_declined", valve=chat.policy.valve)
+        raise PipeError(Say.host_summary_declined, valve=chat.policy.valve)
     if chat.request.task in SKIPPED_AFTER_COMMAND and match_command(chat.request.typed):
         return chat.reply.text("{}")  # commands are free
-    earlier, prompt = split_prompt(chat.context())
-    session = await chat.pool.seed(chat.config(chat.history.system, Equipment()), earlier)
-    ticket = chat.ticket(may_compact=False, retries=0)
-    ticket.max_requests = 1
+    if not chat.history.messages:
+        raise PipeError(Say.empty_message)
+    prompt = Prompt(chat.history.system, chat.history.messages, parameters=chat.parameters)
+    chat.reply.finish_reason = (await chat.client.ask(prompt, "tasks", is_shown=True)).finish
+
+
+# ==================================================================================================
+# chat/commands.py
+# The commands about a chat. Neither they nor their answers reach the model.
+# ==================================================================================================
+
+BAR_CELLS = 20
+QUOTED_CHARACTERS = 60
+LONGEST_NOTES = 4_000
+MOST_LISTED_MODELS = 200
+SPENT_LABELS = {
+    "agent": Say.spent_agent,
+    "subagents": Say.spent_subagents,
+    "compaction": Say.spent_compaction,
+    "tasks": Say.spent_tasks,
+}
+
+
+async def show_context(chat: OpenChat) -> None:
+    route, policy, size = chat.route, chat.policy, chat.room.size
+    filled = min(round(BAR_CELLS * size / route.window), BAR_CELLS)
+    summariser, objection_to_it = await summary_route(chat)
+    remarks = [
+        chat.summary and Text(Say.summary_covers, count=chat.summary.covers),
+        summariser is not route and Text(Say.summary_model, model=code_span(summariser.model.id)),
+        objection_to_it,
+    ]
+    report = Text(
+        Say.context,
+        model=code_span(route.model.id),
+        source=code_span(route.source.label),
+        payer=Text(Say.payer_user if route.payer is Payer.USER else Say.payer_admin),
+        bar="█" * filled + "░" * (BAR_CELLS - filled),
+        percent=round(100 * size / route.window),
+        size=size,
+        window=route.window,
+        assumed=Text(Say.window_assumed) if not route.profile.window else "",
+        state=on_or_off(policy.enabled),
+        decided_by=policy.decided_by,
+        ignored=policy.remark or "",
+        summary="".join(f"\n- {chat.reply.render(remark)}" for remark in remarks if remark),
+    )
+    spent = await in_thread(chat.store.read_usage)
+    rows = [
+        (label, spent.parts[kind])
+        for kind, label in SPENT_LABELS.items()
+        if spent.parts[kind] or kind == "agent"
+    ]
+    lines = [chat.reply.render(report)]
+    for label, counts in (*rows, (Say.spent_total, spent.total)):
+        numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
+        lines.append(f"| {chat.reply.render(Text(label))} | {numbers} |")
+    chat.reply.text("\n".join(lines))
+
+
+async def compact_now(chat: OpenChat, focus: str) -> None:
+    """The user asked for this summary, so the gate does not apply."""
+    # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
+    focus = "" if focus.lower().rstrip(".!。") == "now" else focus
     try:
-        await Turn(session, ticket, chat.history, chat.settings.admin.TIMEOUT).answer(prompt)
-    finally:
-        chat.pool.discard(session)
-        spent = Usage()
-        spent.parts["tasks"] = Counter(chat.reply.usage.total)
-        await asyncio.to_thread(chat.store.record_usage, spent)
+        shrinkage = await compact(chat, Occasion.ASKED, focus)
+    except PipeError as failure:
+        if failure.text.key is Say.stream_cut:  # its advice to continue would not work here
+            raise PipeError(Say.no_summary) from failure
+        raise
+    if not shrinkage:
+        return chat.reply.say(Text(Say.nothing_to_compact))
+    chat.reply.say(shrinkage.text)
+    if kept := len(chat.history.messages) - chat.room.start:
+        chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
+
+
+async def summary_command(chat: OpenChat, argument: str) -> None:
+    if not (summary := chat.summary):
+        return chat.reply.say(Text(Say.no_summary_in_use))
+    if argument.lower() == "drop":
+        await in_thread(drop_summaries, chat.store, chat.history)
+        chat.summary = None
+        return chat.reply.say(
+            Text(Say.summary_dropped, size=chat.room.size, window=chat.route.window)
+        )
+    if argument:
+        note = argument[len("add") :].lstrip(":：").strip()
+        if not note or len("".join([*summary.notes, note])) > LONGEST_NOTES:
+            raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
+        # Regenerating this reply must not add it twice.
+        summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
+        await chat.adopt(summary)
+    covered = chat.history.messages[: summary.covers]
+    first, last = (
+        code_span(
+            without_blocks(transcript_entry(message), *ATTACHMENT_TAGS)[:QUOTED_CHARACTERS] + "…"
+        )
+        for message in (covered[0], covered[-1])
+    )
+    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip())
+    chat.reply.say(Text(Say.summary_shown, count=summary.covers, first=first, last=last, text=text))
+
+
+async def choose_own_model(router: Router, reply: Reply, name: str) -> None:
+    """The choice needs no storing: it is read from the chat, so it follows branches."""
+    if name.lower() == "default":
+        return reply.say(Text(Say.own_model_left))
+    endpoint = router.own_endpoint()
+    reply.secrets += endpoint.secrets
+    offered = endpoint.models or list(await router.worker.lists.refresh(router.settings, endpoint))
+    if name in offered:
+        return reply.say(
+            Text(Say.own_model_chosen, model=code_span(name), source=code_span(endpoint.label))
+        )
+    models = ", ".join(map(code_span, offered[:MOST_LISTED_MODELS]))
+    key = Say.own_model_unlisted if name else Say.own_models
+    reply.say(Text(key, model=code_span(name), source=code_span(endpoint.label), models=models))
 
 
 # ==================================================================================================
-# Doctor: an admin's check of runtime, credentials, endpoints and sandbox. It spends nothing.
+# chat/doctor.py
+# `/doctor`: an admin's check of the shared settings. Only `/doctor deep` spends.
 # ==================================================================================================
+
+PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "properties": {}})
+PROOF_PROMPT = Prompt(
+    "", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200}
+)
+SHELL_FINDINGS = {
+    "off": Say.shell_off,
+    "auto": Say.shell_auto,
+    "unconfined_admins": Say.shell_unconfined_admins,
+    "unconfined_everyone": Say.shell_unconfined_everyone,
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    mark: Literal["✅", "❔", "⚪", "❌"]  # checked and good; not checkable; not in use; broken
+    text: Text
 
 
 class Doctor:
-    def __init__(self, settings: Settings, keeper: Keeper, catalog: Catalog, reply: Reply) -> None:
-        self.settings = settings
-        self.keeper = keeper
-        self.catalog = catalog
-        self.reply = reply
+    def __init__(self, router: Router, reply: Reply, *, is_deep: bool) -> None:
+        self._router = replace(router, settings=router.settings.shared)
+        self._worker, self._settings = router.worker, self._router.settings
+        self._reply, self._is_deep = reply, is_deep
 
     async def examine(self) -> None:
-        if not self.reply.request.is_admin:
-            raise PipeError("admins_only")
-        has_runtime = await self._check("check_runtime", self._runtime())
+        if not self._router.request.is_admin:
+            raise PipeError(Say.admins_only).with_status(403)
+        await in_thread(forget_lessons, self._settings.state_dir)
+        has_runtime = await self._check(Say.check_runtime, self._runtime())
         if has_runtime:
-            await self._check("check_copilot", self._copilot())
-        await self._check("check_endpoint", self._endpoint(""))
-        try:
-            names = list(named_endpoint_fields(self.settings.admin))
-        except PipeError as failure:
-            self._report("❌", "check_endpoint", failure.text)
-            names = []
-        for name in names:
-            await self._check("check_endpoint", self._endpoint(name))
-        await self._check("check_compaction", self._compaction())
+            await self._check(Say.check_copilot, self._copilot())
+        for name in ("", *self._settings.named_entries):
+            await self._check(Say.check_endpoint, self._named_endpoint(name))
+        if tidy(self._settings.admin.HOST_MODELS):
+            for endpoint in await host_endpoints():
+                await self._check(Say.check_host_models, self._endpoint(endpoint))
+            await self._check(Say.check_host_models, self._host_patterns())
+        await self._check(Say.check_compaction, self._compaction())
         if has_runtime:
-            await self._check("check_shell", self._shell())
+            await self._check(Say.check_shell, self._shell())
+        if not self._is_deep:
+            self._reply.text("\n" + self._reply.render(Text(Say.doctor_shallow)))
 
-    async def _check(self, title: str, check: Awaitable[Text | None]) -> bool:
+    async def _check(self, title: Say, check: Awaitable[Finding]) -> bool:
         try:
             finding = await check
-        except (PipeError, OSError) as error:
-            failure = (
-                error.text if isinstance(error, PipeError) else Text("disk_failed", detail=error)
+        except PipeError as error:
+            finding = Finding("❌", error.text)
+        except OSError as error:
+            finding = Finding("❌", Text(Say.disk_failed, detail=error))
+        values = finding.text.values
+        quoted = {
+            k: code_span(v)
+            for k, v in values.items()
+            if k in ("words", "detail") and not isinstance(v, Text)
+        }
+        words = self._reply.render(Text(finding.text.key, **values | quoted))
+        self._reply.text(f"- {finding.mark} **{self._reply.render(Text(title))}**: {words}\n")
+        return finding.mark != "❌"
+
+    async def _runtime(self) -> Finding:
+        async with self._worker.runtimes.lease(self._settings, self._reply.downloading) as runtime:
+            version, path = await runtime.version(), code_span(runtime.executable)
+        return Finding("✅", Text(Say.runtime_works, version=version, sdk=SDK_VERSION, path=path))
+
+    async def _copilot(self) -> Finding:
+        if not (account := copilot_account(self._settings)):
+            return Finding("⚪", Text(Say.check_copilot_unset))
+        models = await self._worker.lists.refresh(self._settings, account)
+        if not (offered := [m for m in models.values() if not objection(self._settings, m)]):
+            raise PipeError(Say.nothing_left)
+        if self._is_deep:
+            return await self._prove(Route.to(min(offered, key=official_cost), account))
+        return Finding("✅", Text(Say.source_works, source=account.label, count=len(offered)))
+
+    async def _named_endpoint(self, name: str) -> Finding:
+        if not (endpoint := find_endpoint(self._settings, name)):
+            return Finding("⚪", Text(Say.check_endpoint_unset))
+        return await self._endpoint(endpoint)
+
+    async def _endpoint(self, endpoint: Endpoint) -> Finding:
+        self._reply.secrets += endpoint.secrets
+        source, listed = code_span(endpoint.label), await self._listing(endpoint)
+        if listed is not None:
+            self._check_spelling(endpoint, listed)
+        prefix = endpoint.connection.prefix if endpoint.connection else None
+        offered = [
+            name
+            for name in endpoint.models or listed or ()
+            if not objection(self._settings, Model(id=name))
+            and (prefix is None or is_host_model_offered(self._settings, prefix + name))
+        ]
+        if not offered:
+            return Finding(
+                "⚪" if endpoint.connection else "❌", Text(Say.nothing_offered, source=source)
             )
-            self._report("❌", title, failure)
-            return False
-        self._report("✅" if finding else "⚪", title, finding or Text(f"{title}_unset"))
+        if self._is_deep:
+            return await self._prove(await self._router.at_endpoint(endpoint, offered[0]))
+        if listed is None:
+            return Finding("❔", Text(Say.source_unlisted, source=source))
+        if endpoint.headers and await self._lists_for_anyone(endpoint):
+            return Finding("❔", Text(Say.key_unchecked, source=source, count=len(offered)))
+        return Finding("✅", Text(Say.source_works, source=source, count=len(offered)))
+
+    async def _listing(self, endpoint: Endpoint) -> Models | None:
+        """None for an endpoint that has no list, and needs none because its models are named."""
+        try:
+            return await self._worker.lists.refresh(self._settings, endpoint)
+        except PipeError as failure:
+            lacks_list = (Say.refused_address, Say.bad_listing, Say.azure_needs_models)
+            if endpoint.models and failure.text.key in lacks_list:
+                return None
+            raise
+
+    async def _lists_for_anyone(self, endpoint: Endpoint) -> bool:
+        try:
+            await list_endpoint(self._worker.http(), replace(endpoint, headers={}))
+        except PipeError as failure:
+            return failure.text.key is not Say.refused_key
         return True
 
-    def _report(self, mark: str, title: str, finding: Text) -> None:
-        quoted = {
-            k: code_span(str(v)) for k, v in finding.values.items() if k in ("words", "detail")
-        }
-        words = self.reply.render(Text(finding.key, **finding.values | quoted))
-        self.reply.text(f"- {mark} **{self.reply.render(Text(title))}**: {words}\n")
-
-    async def _runtime(self) -> Text:
-        async with self.keeper.lease(self.settings, self.reply.downloading) as pool:
-            version = (await pool.runtime.client.get_status()).version
-            path = code_span(str(pool.runtime.executable))
-            return Text("runtime_works", version=version, sdk=SDK_VERSION, path=path)
-
-    async def _copilot(self) -> Text | None:
-        if not self.settings.github_token:
-            return None
-        models = await self.catalog.fetch_official(self.settings)
-        return Text("source_works", source="GitHub Copilot", count=len(models))
-
-    async def _endpoint(self, name: str) -> Text | None:
-        if not (endpoint := self.settings.endpoint(name)):
-            return None
-        self.reply.secrets += endpoint.secrets
-        if endpoint.dialect == "azure" and endpoint.models:
-            return Text("azure_unchecked", source=code_span(endpoint.label))
-        models = await list_endpoint(self.keeper.http, endpoint)
-        known = {"", *(model.lower() for model in (*models, *endpoint.models))}
-        if unknown := endpoint.windows.keys() - known:
+    @staticmethod
+    def _check_spelling(endpoint: Endpoint, listed: Models) -> None:
+        known = {*listed, *(name.removesuffix(":latest") for name in listed)}
+        if unknown := [name for name in endpoint.models if name not in known]:
             raise PipeError(
-                "unknown_window_model", model=code_span(min(unknown)), source=endpoint.label
+                Say.unknown_named_model, model=code_span(unknown[0]), source=endpoint.label
             )
-        return Text("source_works", source=code_span(endpoint.label), count=len(models))
+        if unsized := endpoint.windows.keys() - {"", *(name.lower() for name in known)}:
+            raise PipeError(
+                Say.unknown_window_model, model=code_span(min(unsized)), source=endpoint.label
+            )
 
-    async def _compaction(self) -> Text:
-        read_thresholds(self.settings)
-        valves = (self.settings.admin.INFINITE_SESSION, self.settings.admin.INFINITE_SESSION_BYOK)
-        official, byok = (Text("on" if enabled else "off") for enabled in valves)
-        return Text("compaction_states", official=official, byok=byok)
+    async def _prove(self, route: Route) -> Finding:
+        meter = Meter(self._reply.usage, 0, may_summarise=False)
+        client = await in_thread(
+            connect, self._router, route, meter, self._reply, self._worker.http()
+        )
+        answer = await client.ask(PROOF_PROMPT, "tasks")
+        names = {"source": code_span(route.source.label), "model": code_span(route.model.id)}
+        if any(call.name == PROOF_TOOL.name for call in answer.message.calls):
+            return Finding("✅", Text(Say.proved, **names))
+        return Finding("❔", Text(Say.proved_chat_only, **names))
 
-    async def _shell(self) -> Text:
-        access = self.settings.admin.SHELL_ACCESS
-        if access in ("off", "unconfined_everyone"):
-            return Text(f"shell_{access}")
-        async with self.keeper.lease(self.settings) as pool:
-            sandbox = await checked_sandbox(pool, again=True)
+    async def _host_patterns(self) -> Finding:
+        names = await host_section(self._worker, self._settings) or {}
+        ids = [split_byok_id(model_id)[1].lower() for model_id in names]
+        for pattern in read_list(self._settings.admin.HOST_MODELS.lower()):
+            if not fnmatch.filter(ids, pattern):
+                raise PipeError(Say.unknown_host_pattern, pattern=code_span(pattern))
+        return Finding("✅", Text(Say.host_models_offered, count=len(ids)))
+
+    async def _compaction(self) -> Finding:
+        read_thresholds(self._settings)
+        admin = self._settings.admin
+        official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
+        return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
+
+    async def _shell(self) -> Finding:
+        access = self._settings.admin.SHELL_ACCESS
+        if not wants_sandbox(access, is_admin=False):
+            return Finding("✅", Text(SHELL_FINDINGS[access]))
+        async with self._worker.runtimes.lease(self._settings) as runtime:
+            sandbox = await checked_sandbox(runtime, again=True)
         if sandbox.problem:
-            raise PipeError("no_sandbox", detail=sandbox.problem, who=Text(f"no_sandbox_{access}"))
-        return Text(f"shell_{access}", state=Text("on" if sandbox.network else "off"))
+            who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
+            raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=Text(who))
+        return Finding("✅", Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network)))
+
+
+def official_cost(model: Model) -> tuple[float, float]:
+    return model.multiplier or 0, as_object(model.token_prices.get("default")).get(
+        "output_price", 0
+    )
 
 
 # ==================================================================================================
-# The pipe: what Open WebUI calls.
+# chat/dispatch.py
+# From a message to the work that it asks for.
+# ==================================================================================================
+
+
+async def answer_without_model(router: Router, visible: VisibleChat, reply: Reply) -> bool:
+    """Run a command that must work also when the chosen model does not. False if it is none."""
+    match visible.command:
+        case Command.HELP:
+            reply.say(Text(Say.help))
+        case Command.DOCTOR:
+            await Doctor(router, reply, is_deep=bool(visible.argument)).examine()
+        case Command.MODEL:
+            await choose_own_model(router, reply, visible.own_model if visible.argument else "")
+        case _:
+            return False
+    return True
+
+
+async def with_host_settings(
+    router: Router, route: Route, visible: VisibleChat
+) -> tuple[Router, Route]:
+    """Apply the model's settings in the host; for a model of its own, also its access rules."""
+    request, endpoint = router.request, route.endpoint
+    route = route if visible.own_model else route.changed(request.model_abilities)
+    if endpoint and endpoint.connection:
+        row = await host_usable_row(request, endpoint.connection.prefix + route.model.id)
+        if row:
+            request = await with_row_settings(request, row)
+            visible.history.system = read_system(request.messages)
+            route = route.changed(abilities_in_settings(row.meta.model_dump()))
+    return replace(router, request=request), route
+
+
+async def answer_in_chat(chat: OpenChat, visible: VisibleChat) -> None:
+    try:
+        if chat.request.task:
+            await answer_task(chat)
+        elif visible.command is Command.CONTEXT:
+            await show_context(chat)
+        elif visible.command is Command.COMPACT:
+            await compact_now(chat, visible.argument)
+        elif visible.command is Command.SUMMARY:
+            await summary_command(chat, visible.argument)
+        else:
+            await answer_message(chat)
+    finally:
+        await asyncio.shield(in_thread(chat.save))
+
+
+def log_message(chat: OpenChat, started: float, ready: float) -> None:
+    route, first_text = chat.route, chat.reply.first_text_at
+    log.info(
+        "model=%r via=%r byok=%s payer=%s task=%s compaction=%s (%s) limit=%d "
+        "requests=%d ready=%.0fms first_text=%s total=%.0fms",
+        *(route.model.id, route.source.label, route.is_byok_model, route.payer.value),
+        *(chat.request.task, "on" if chat.policy.enabled else "off"),
+        *(chat.policy.decided_by.render(), route.limit),
+        *(chat.reply.usage.total["requests"], (ready - started) * 1000),
+        f"{(first_text - started) * 1000:.0f}ms" if first_text else "none",
+        (time.monotonic() - started) * 1000,
+    )
+
+
+# ==================================================================================================
+# pipe.py
+# What Open WebUI calls.
 # ==================================================================================================
 
 
@@ -5180,15 +8919,14 @@ class Pipe:
 
     def __init__(self) -> None:
         self.valves = self.Valves()
-        self._keeper = Keeper(lambda: host_unloaded(self))
-        self._catalog = Catalog(self._keeper)
+        self._worker = Worker(lambda: host_unloaded(self))
 
     async def pipes(self) -> list[Json]:
         try:
             require_recent_host()
-            return await self._catalog.menu(Settings(self.valves))
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
+        return (await build_menu(self._worker, Settings(self.valves, host_data_dir()))).entries()
 
     async def pipe(
         self,
@@ -5201,7 +8939,7 @@ class Pipe:
         __request__: Any = None,
         __event_emitter__: HostCallback | None = None,
         __event_call__: HostCallback | None = None,
-    ) -> AsyncGenerator[Json, None] | Json:
+    ) -> Any:
         request = ChatRequest(
             body,
             user=__user__ or {},
@@ -5214,8 +8952,7 @@ class Pipe:
             call=__event_call__,
         )
         reply = Reply(request)
-        work = self._respond(self.valves, request, reply)
-        return reply.stream(work) if body.get("stream") else await reply.whole(work)
+        return await deliver(reply, self._respond(self.valves, request, reply))
 
     async def _respond(self, valves: AdminValves, request: ChatRequest, reply: Reply) -> None:
         """request -> settings -> route -> compaction policy -> SessionConfig -> session -> reply"""
@@ -5223,48 +8960,315 @@ class Pipe:
         require_recent_host()
         settings = await load_settings(valves, request)
         reply.show_thinking = settings.show_thinking and not request.task
-        command, argument = read_command(request) or ("", "")
-        if command == "help":
-            return reply.text(reply.render(Text("help")))
-        if command == "doctor":
-            return await Doctor(settings, self._keeper, self._catalog, reply).examine()
-
-        route = await self._catalog.resolve(settings, request.model_id, reply.downloading)
-        reply.secrets += route.secrets
-        policy = decide_compaction(settings, route)
-        async with self._keeper.lease(settings, reply.downloading) as pool:
-            stored = await asyncio.to_thread(read_chat, settings, request)
-            chat = Chat(request, reply, settings, route, policy, pool, *stored)
+        async with self._worker.serving(settings, request.user_id):
+            visible = await in_thread(read_visible_chat, request)
+            router = Router(self._worker, settings, request, reply.downloading)
+            if await answer_without_model(router, visible, reply):
+                return
+            route = await router.resolve(request.model_id, visible.own_model)
+            router, route = await with_host_settings(router, route, visible)
+            policy = decide_compaction(settings, route)
+            chat = await open_chat(router, route, policy, visible, reply)
             ready = time.monotonic()
             try:
-                if request.task:
-                    await answer_task(chat)
-                elif command == "context":
-                    await show_context(chat)
-                elif command == "compact":
-                    await compact(chat, argument)
-                else:
-                    config, toolbox = await prepare_agent(chat)
-                    await converse(chat, config, toolbox)
+                await answer_in_chat(chat, visible)
             finally:
                 if settings.debug:
                     log_message(chat, started, ready)
 
     async def aclose(self) -> None:
         """Stop the runtime. For use as a library; Open WebUI needs no call."""
-        await self._keeper.close()
+        await self._worker.close()
 
 
-def log_message(chat: Chat, started: float, ready: float) -> None:
-    first_text = chat.reply.first_text_at
-    log.info(
-        "model=%r via=%r byok=%s payer=%s task=%s compaction=%s (%s) limit=%d session=%s "
-        "requests=%d ready=%.0fms first_text=%s total=%.0fms",
-        *(chat.route.model.id, chat.route.label, chat.route.is_byok_model),
-        *("user" if chat.route.is_users_own else "admin", chat.request.task),
-        *("on" if chat.policy.enabled else "off", chat.policy.decided_by.render("en")),
-        *(chat.policy.limit, "reused" if chat.reused_session else "seeded"),
-        *(chat.reply.usage.total["requests"], (ready - started) * 1000),
-        f"{(first_text - started) * 1000:.0f}ms" if first_text else "none",
-        (time.monotonic() - started) * 1000,
-    )
+# ==================================================================================================
+# core/languages/chinese.py
+# The texts in Simplified Chinese.
+# ==================================================================================================
+
+SIMPLIFIED_CHINESE: dict[Say, str] = {
+    Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
+    Say.no_models: "Copilot：所有模型均已被过滤",
+    Say.warming_up: "Copilot：仍在加载，请刷新页面",
+    Say.own_model: "我自己的模型",
+    Say.no_own_model: (
+        "请在“对话高级设置 > Valves”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。若本对话曾用"
+        "“/model”选择模型，发送“/model default”即可恢复。"
+    ),
+    Say.not_a_model: "此条目只是提示。请刷新页面并选择一个模型。{detail}",
+    Say.old_host: "此管道需要 Open WebUI {needed} 或更新版本，当前为 {found}。请先升级。",
+    Say.no_sdk: (
+        "无法加载 Copilot SDK（{detail}）。请在 Open WebUI 的 Python 环境中安装 "
+        "github-copilot-sdk=={needed}，然后重启 Open WebUI。"
+    ),
+    Say.wrong_sdk: (
+        "已加载 Copilot SDK {found}，但需要 {needed}。请重启 Open WebUI；若问题仍在，请移除依赖其他"
+        "版本的函数。"
+    ),
+    Say.downloading: "正在下载 Copilot 运行时，仅需一次。",
+    Say.download_failed: (
+        "无法下载 Copilot 运行时（{detail}）。离线环境请获取 npm 包 @github/copilot-<平台>@"
+        "{version}，并将 COPILOT_CLI_PATH 设为其可执行文件。"
+    ),
+    Say.no_executable: "COPILOT_CLI_PATH 指向的不是可执行文件：{path}",
+    Say.start_failed: (
+        "位于 {path} 的 Copilot 运行时未能启动（{detail}）。请检查 COPILOT_CLI_PATH。"
+    ),
+    Say.bad_choice: "{name} 不能是“{value}”。可选值：{choices}。",
+    Say.bad_window: (
+        "{name} 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），或成对填写（如 "
+        "my-model=32k, other=128000）。"
+    ),
+    Say.bad_json: "{name} 不是有效的 JSON：见第 {line} 行第 {column} 列。请使用半角双引号。",
+    Say.bad_pairs: '{name} 必须是由名称和单行值组成的 JSON 对象，例如 {{"NAME": "value"}}。',
+    Say.bad_secret: "{name} 含有换行或密钥中不应出现的字符，请重新粘贴。",
+    Say.bad_url: "{name} 必须是以 http:// 或 https:// 开头且不含密码的地址。",
+    Say.bad_endpoint_name: (
+        'BYOK_ENDPOINTS 的第 {number} 项需要唯一的 "name"，由字母、数字和短横线组成。'
+    ),
+    Say.bad_thresholds: (
+        "COMPACTION_THRESHOLD（{start}）必须大于 0 且小于 BUFFER_THRESHOLD（{wait}），后者最大为 1"
+        "。请管理员修改，默认值为 0.8 和 0.95。"
+    ),
+    Say.user_endpoints_off: "管理员已关闭 ALLOW_USER_ENDPOINTS。请清空你自己的 BYOK_BASE_URL。",
+    Say.bad_field: "{name} 没有“{value}”字段。可用字段：{choices}。",
+    Say.valve_too_long: "你的 {name} 超过 {limit:,} 个字符，请缩短。",
+    Say.no_token: "使用官方模型需要设置 GH_TOKEN。",
+    Say.no_endpoint: "未为 {model} 设置端点。请检查 BYOK_BASE_URL 和 BYOK_ENDPOINTS。",
+    Say.unknown_model: "{source} 未向此账户提供 {model}。请选择其他模型。",
+    Say.not_in_models: "{model} 不在 BYOK_MODELS（{models}）中。请从中选择。",
+    Say.too_costly: "{model} 的倍率为 {cost}x，超过了 MAX_MULTIPLIER（{ceiling}）。",
+    Say.excluded: "{model} 被 EXCLUDE_KEYWORDS 中的“{keyword}”排除。",
+    Say.substituted: "运行时试图用 {other} 代替 {model}。未发送任何请求，请选择其他模型。",
+    Say.copilot_listing: (
+        "无法获取 GitHub Copilot 的模型列表（{detail}）。请确认 GH_TOKEN 具有 Copilot 权限，且服务"
+        "器可以访问 GitHub。"
+    ),
+    Say.bad_listing: (
+        "{source} 未返回模型列表（上限 {limit:,} 个）。请确认基础地址完整（通常以 /v1 结尾），或在 "
+        "BYOK_MODELS 中填写模型。"
+    ),
+    Say.azure_needs_models: "请在 BYOK_MODELS 中填写 {source} 的 Azure 部署名称。",
+    Say.bad_token: (
+        "GitHub 拒绝了 GH_TOKEN。它必须是具有“Copilot Requests”权限的细粒度个人访问令牌（"
+        "github_pat_…），且账户已开通 Copilot。经典令牌（ghp_…）不可用。GitHub Enterprise 还需设置 "
+        "GH_HOST。"
+    ),
+    Say.only_auto: (
+        "GitHub 未向此账户提供可选模型。免费版和学生版只有“auto”，此管道无法使用；也可能是组织停用"
+        "了所有模型。请改用付费方案的令牌或 BYOK 端点。"
+    ),
+    Say.not_in_own_models: (
+        "{model} 不在你自己的密钥可用的模型（{models}）中。发送“/model”加上其中一个名称，即可在本对"
+        "话中使用。"
+    ),
+    Say.no_model_access: "你无权使用 {model}。管理员可在“管理员面板 > 设置 > 模型”中授权。",
+    Say.no_host_model: "Open WebUI 的外部连接中没有 HOST_MODELS 允许的 {model}。请选择其他模型。",
+    Say.hidden_prompt: (
+        "此模型带有你无权查看的系统提示词，因此不能在你自己的端点上运行。请选择其他模型，或清空你的"
+        " BYOK_BASE_URL。"
+    ),
+    Say.unreachable: "无法连接 {source}（{detail}）。请检查地址、代理和证书。",
+    Say.refused_key: "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌。",
+    Say.refused_quota: "{source} 提示额度已用完（{status}）：{words} — 请充值或选择其他模型。",
+    Say.refused_address: (
+        "{source} 返回 {status}：{words} — 请检查模型名称、BYOK_WIRE_API 和基础地址（通常以 /v1 结"
+        "尾）。"
+    ),
+    Say.refused_rate: "{source} 正在限流（{status}）：{words} — 请稍候再重新生成。",
+    Say.refused_other: "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
+    Say.retrying: "请求 {source} 失败，正在重试（{n}/{of}）…",
+    Say.stream_cut: "{source} 的回复中断了。请继续生成或重新生成。",
+    Say.silent: "{seconds} 秒内没有任何响应（TIMEOUT），回复已结束。请重试。",
+    Say.cut_at_limit: "回复已达到 token 上限，可点击“继续生成”。",
+    Say.no_vision: "此模型无法识别图片。",
+    Say.premium: "高级请求：本次 {this_reply:g}，已用 {used}，剩余 {left}。",
+    Say.refused_request: (
+        "{source} 拒绝了请求（{status}）：{words} — 请检查对话的参数和附件，或选择其他模型。"
+    ),
+    Say.refused_output: "{source} 无法容纳这么长的回答（{status}）：{words} — 请调低 max_tokens。",
+    Say.reply_too_large: "{source} 的回复超出了管道的大小上限，已被终止。",
+    Say.filtered: "服务商的内容过滤器终止了回复。",
+    Say.empty_answer: "模型返回了空回答。",
+    Say.no_tools: "此模型无法调用工具，将在没有工具的情况下回答。",
+    Say.parameters_left_out: "此模型在当前情况下不接受 {names}，已略去。",
+    Say.ollama_window: (
+        "Ollama 只会读取其中一部分。如需更大的窗口，请在其服务器上调高 OLLAMA_CONTEXT_LENGTH 并重启"
+        "。"
+    ),
+    Say.ollama_num_ctx: (
+        "Ollama 只会读取其中一部分。如需更大的窗口，请调高模型的 num_ctx 或其服务器的 "
+        "OLLAMA_CONTEXT_LENGTH。"
+    ),
+    Say.stopped: "已停止。",
+    Say.runtime_died: "Copilot 运行时已停止。对话不受影响，发送下一条消息即可重新启动。",
+    Say.runtime_error: "Copilot 运行时报告：{detail} — 可重新生成以再次尝试。",
+    Say.disk_failed: (
+        "管道无法读写文件（{detail}）。请管理员确认 DATA_DIR 和 COPILOTSDK_CONFIG_DIR 可写且未满。"
+    ),
+    Say.unexpected: "管道出错（{detail}）。请重试；管理员可发送 /doctor 并查看日志。",
+    Say.too_many_requests: (
+        "智能体在 {limit} 次模型请求后已暂停（MAX_REQUESTS_PER_TURN）。发送“继续”即可接着执行。"
+    ),
+    Say.too_many_messages: "此对话已超过 {limit:,} 条消息，请新建对话。",
+    Say.too_many_tools: "已选择 {count:,} 个工具，上限为 {limit:,}。请减少一些。",
+    Say.empty_message: "没有可回复的消息。",
+    Say.bad_messages: '"messages" 必须是包含 role 和 content 的对象列表。',
+    Say.bad_part: "消息只能包含文本和图片，不支持“{kind}”。请改为以文件形式上传。",
+    Say.upload_missing: "{name} 已不存在或你无权读取，智能体无法使用它。",
+    Say.upload_too_large: "{name} 超过 {limit} MB，未复制到工作区。",
+    Say.switched_off: "管理员已停用此函数。请刷新页面并选择其他模型。",
+    Say.too_many_replies: "同时生成的回复过多，请稍后重试。",
+    Say.message_too_large: "第 {number} 条消息超过 {limit:,} 个字符。请改为以文件形式上传。",
+    Say.bad_tools: '"tools" 中的每一项都必须是带名称的函数。',
+    Say.over_limit: "这超过了 {source} 对此模型的上限。",
+    Say.too_long: "内容对此模型来说太长。（{detail}）",
+    Say.too_long_off: (
+        "此对话约有 {size:,} 个 token，对模型来说太长。由于 {valve} 已关闭（由{decided_by} 决定），"
+        "未进行任何压缩。你可以发送“/compact now”付费生成摘要、改用窗口更大的模型，或新建对话。（"
+        "{detail}）"
+    ),
+    Say.tools_fill_window: (
+        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
+        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。（{detail}）"
+    ),
+    Say.tools_crowd_window: (
+        "工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。"
+    ),
+    Say.compact_too_long: (
+        "即使只发送对话的一小部分，也因过长被拒绝。请检查 BYOK_CONTEXT_WINDOW 和 COMPACTION_MODEL。"
+        "（{detail}）"
+    ),
+    Say.near_window: "窗口将满：{size:,} / {window:,} token。请发送“/compact now”或开启 {valve}。",
+    Say.assumed_window: "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
+    Say.compacting: "正在压缩较早的消息…",
+    Say.compacted: "对话已压缩：{before:,} → {after:,} token。发送 /summary 可查看。",
+    Say.kept_messages: "最后 {count} 条消息已原样保留。",
+    Say.clipped: "有一条消息过长，无法完整压缩，已略去其中间部分。",
+    Say.nothing_to_compact: "没有可通过压缩腾出空间的新内容，未产生费用。",
+    Say.no_summary: "模型未返回摘要，对话保持不变。请重试。",
+    Say.summary_failed: "压缩失败：{detail}",
+    Say.host_summary_declined: "由于 {valve} 已关闭，已拒绝 Open WebUI 自带的压缩。",
+    Say.by_admin: "管理员的 {valve}",
+    Say.by_endpoint: "BYOK_ENDPOINTS 中此端点的设置",
+    Say.by_workspace: "工作空间模型的 {parameter}",
+    Say.by_user: "你自己的 {valve}",
+    Say.too_long_message: (
+        "你的最后一条消息对此模型来说太长，压缩也无济于事：对话约有 {size:,} 个 token。请缩短该消息"
+        "、减少其中的图片、将文本作为文件上传，或改用窗口更大的模型。（{detail}）"
+    ),
+    Say.too_long_unsummarised: (
+        "此对话约有 {size:,} 个 token，对模型来说太长，且压缩失败。请发送“/compact now”重试。（"
+        "{detail}）"
+    ),
+    Say.other_parameter: "（工作空间模型的 {given} 在此无效；此模型应使用 `{parameter}`）",
+    Say.summary_model: "摘要由 {model} 生成。",
+    Say.summary_other_payer: (
+        "摘要由本对话的模型生成，因为使用 COMPACTION_MODEL {model} 会改变付费方。"
+    ),
+    Say.summary_model_failed: (
+        "摘要由本对话的模型生成，因为 COMPACTION_MODEL {model} 不可用：{detail}"
+    ),
+    Say.no_summary_in_use: "当前没有使用摘要：模型读取的是完整对话。",
+    Say.summary_dropped: "已弃用摘要。模型将重新读取完整对话：约 {size:,} / {window:,} token。",
+    Say.bad_note: "请在“/summary add”之后写上备注。所有备注合计不得超过 {limit:,} 个字符。",
+    Say.summary_shown: (
+        "模型读取的是以下内容，它代替了前 {count} 条消息（从 {first} 到 {last}）：\n\n"
+        "{text}\n\n"
+        "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
+    ),
+    Say.subagent_working: "子智能体正在使用 {tool}…",
+    Say.subagent_truncated: "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
+    Say.question: "智能体提问",
+    Say.confirm_tool: "运行 {tool}？",
+    Say.confirm_write: "修改此文件？",
+    Say.confirm_sandboxed: "在沙箱中运行此命令？",
+    Say.confirm_command: "在服务器上（无沙箱）运行此命令？",
+    Say.subagent_compacted: "子智能体自己的工作记录已被压缩。",
+    Say.help: (
+        "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
+        "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"
+        "- `/summary`：查看正在使用的摘要。另有 `/summary add <备注>` 和 `/summary drop`。\n"
+        "- `/model`：列出你自己端点的模型。`/model <名称>` 在本对话中使用该模型。\n"
+        "- `/doctor`：检查安装情况（管理员）。`/doctor deep` 会向每个来源发送一次很小的付费请求。\n"
+        "- `/help`：显示此列表。\n\n"
+        "其余命令均免费。模型看不到这些命令及其回复。"
+    ),
+    Say.context: (
+        "- **模型**：{model}（{source}）\n"
+        "- **付费方**：{payer}\n"
+        "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
+        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
+        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n"
+        "|-|-|-|-|-|-|"
+    ),
+    Say.payer_user: "你（使用自己的密钥）",
+    Say.payer_admin: "本服务器（使用管理员的密钥）",
+    Say.window_assumed: "（假定值，见 BYOK_CONTEXT_WINDOW）",
+    Say.summary_covers: "前 {count} 条消息已由摘要代替，发送 `/summary` 可查看。",
+    Say.needs_own_key: "（仅在使用自己的密钥时才能开启）",
+    Say.check_compaction: "压缩",
+    Say.compaction_states: "官方模型：{official}；BYOK：{byok}。",
+    Say.unknown_window_model: (
+        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。"
+    ),
+    Say.on: "开启",
+    Say.off: "关闭",
+    Say.spent_agent: "回复",
+    Say.spent_subagents: "子智能体",
+    Say.spent_compaction: "摘要",
+    Say.spent_tasks: "标题、标签等任务",
+    Say.spent_total: "**合计**",
+    Say.admins_only: "只有管理员可以使用 /doctor。",
+    Say.check_runtime: "运行时",
+    Say.check_copilot: "官方模型",
+    Say.check_endpoint: "BYOK",
+    Say.check_shell: "Shell",
+    Say.check_copilot_unset: "未使用；设置 GH_TOKEN 即可添加。",
+    Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
+    Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
+    Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
+    Say.shell_off: "已对所有人关闭（SHELL_ACCESS 为 off）。",
+    Say.shell_auto: "所有人都使用沙箱 Shell，其网络已{state}。",
+    Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
+    Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
+    Say.no_sandbox: (
+        "沙箱在此不可用，因此{who}如需启用，请安装 bubblewrap（SANDBOX_NETWORK 还需要 slirp4netns "
+        "和 iptables）并允许用户命名空间；在 Docker 中请添加 `--security-opt seccomp=unconfined "
+        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`。之后再次发送 "
+        "/doctor。测试命令的输出：{detail}"
+    ),
+    Say.no_sandbox_auto: "普通用户没有 Shell，管理员需逐条确认命令。",
+    Say.no_sandbox_unconfined_admins: "普通用户没有 Shell，管理员的 Shell 不受限制。",
+    Say.own_models: "{source} 提供 {models}。发送 `/model <名称>` 即可在本对话中使用。",
+    Say.own_model_unlisted: (
+        "{source} 未列出 {model}，在重新选择之前消息可能会失败。可用模型：{models}。"
+    ),
+    Say.own_model_chosen: (
+        "从现在起，本对话使用 {source} 的 {model}。发送 `/model default` 可恢复。"
+    ),
+    Say.own_model_left: "从现在起，本对话使用菜单中选择的模型。",
+    Say.check_host_models: "Open WebUI 的外部连接",
+    Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",
+    Say.key_unchecked: "{source} 向任何人列出模型，因此无法检查密钥。可用模型：{count} 个。",
+    Say.nothing_offered: "{source} 的模型均未提供。",
+    Say.unknown_named_model: "BYOK_MODELS 中的 {model} 不在 {source} 的列表中，请检查拼写。",
+    Say.unknown_host_pattern: "HOST_MODELS 中的 {pattern} 未匹配任何模型。",
+    Say.host_models_offered: "HOST_MODELS 提供 {count} 个模型。",
+    Say.proved: "{source} 的 {model} 已回答并调用了工具。",
+    Say.proved_chat_only: "{source} 的 {model} 已回答，但未调用工具。",
+    Say.doctor_shallow: (
+        "以上检查的是共享设置，未产生费用，因此没有实际对话。`/doctor deep` 会向每个来源发送一次很"
+        "小的请求。"
+    ),
+    Say.menu_unset: "Copilot：请设置 GH_TOKEN 或 BYOK_BASE_URL",
+    Say.menu_unreachable: "无法连接",
+    Say.menu_key: "密钥被拒绝",
+    Say.menu_token: "GH_TOKEN 被拒绝",
+    Say.menu_auto: "仅提供“auto”",
+    Say.menu_list: "没有模型列表",
+    Say.menu_other: "请发送 /doctor",
+    Say.nothing_left: (
+        "没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS、BYOK_MODELS 和 HOST_MODELS。"
+    ),
+}

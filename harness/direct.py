@@ -1,6 +1,7 @@
 """The built file without Open WebUI, loaded and called as the host does it."""
 
 import asyncio
+import functools
 import sys
 import types
 import uuid
@@ -8,10 +9,15 @@ import uuid
 from harness import install
 
 
+@functools.cache
+def compiled_pipe():
+    return compile(install.PIPE_FILE.read_text(), install.PIPE_FILE, "exec")
+
+
 def load_pipe_module():
     module = types.ModuleType(f"function_copilot_{uuid.uuid4().hex}")
     sys.modules[module.__name__] = module
-    exec(compile(install.PIPE_FILE.read_text(), install.PIPE_FILE, "exec"), vars(module))
+    exec(compiled_pipe(), vars(module))
     return sys.modules.pop(module.__name__)
 
 

@@ -5,4 +5,22 @@ version: 1.0.0
 license: MIT
 required_open_webui_version: 0.10.2
 requirements: github-copilot-sdk==1.0.25
+
+What it executes. One Copilot runtime process per worker, downloaded once from GitHub's releases
+unless COPILOT_CLI_PATH names one. The agent's commands, as SHELL_ACCESS allows. The Open WebUI
+tools that a chat has selected. The system's rm and chmod, to delete its own folders.
+
+What it contacts. GitHub, if a GH_TOKEN is set. The endpoints in the admin's and the users' valves,
+and with HOST_MODELS those of Open WebUI's own connections. An address from which an admin asks to
+install a skill. Nothing else.
+
+What it stores. Each chat's workspace under DATA_DIR/copilot_workspace. Summaries, models'
+reasoning, tools' images, usage and model lists under DATA_DIR/.copilot/pipe. Published files, task
+lists and skills in Open WebUI, where it also keeps the price in a shared model's name current. It
+stores no key.
+
+What it deletes. Its state and its workspace for a chat that was deleted, those of an unsaved chat
+after an hour, and a skill when its user asks. Nothing that was there before it.
+
+It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 """

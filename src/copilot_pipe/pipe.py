@@ -1,28 +1,32 @@
-"""The pipe: what Open WebUI calls."""
+"""What Open WebUI calls."""
 
 from __future__ import annotations
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator
 from typing import Any
 
-from .agent import prepare_agent
-from .catalog import Catalog
-from .chat import Chat, read_chat
-from .commands import compact, show_context
-from .compaction import decide_compaction
-from .conversation import answer_task, converse
-from .doctor import Doctor
-from .errors import PipeError, log
-from .history import read_command
-from .host import host_unloaded, require_recent_host
-from .keeper import Keeper
-from .reply import Reply
-from .request import ChatRequest, HostCallback, Json
-from .settings import Settings, load_settings
-from .texts import Text
-from .valves import AdminValves, PersonalValves
+from copilot_pipe.chat.dispatch import (
+    answer_in_chat,
+    answer_without_model,
+    log_message,
+    with_host_settings,
+)
+from copilot_pipe.chat.menu import build_menu
+from copilot_pipe.chat.open_chat import open_chat
+from copilot_pipe.chat.routing import Router
+from copilot_pipe.chat.worker import Worker
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.config.valves import AdminValves, PersonalValves
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.openwebui.delivery import deliver
+from copilot_pipe.openwebui.history import read_visible_chat
+from copilot_pipe.openwebui.host import host_data_dir, host_unloaded, require_recent_host
+from copilot_pipe.openwebui.model_rows import load_settings
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.openwebui.request import ChatRequest, HostCallback
+from copilot_pipe.spend.compaction import decide_compaction
 
 
 class Pipe:
@@ -31,15 +35,14 @@ class Pipe:
 
     def __init__(self) -> None:
         self.valves = self.Valves()
-        self._keeper = Keeper(lambda: host_unloaded(self))
-        self._catalog = Catalog(self._keeper)
+        self._worker = Worker(lambda: host_unloaded(self))
 
     async def pipes(self) -> list[Json]:
         try:
             require_recent_host()
-            return await self._catalog.menu(Settings(self.valves))
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
+        return (await build_menu(self._worker, Settings(self.valves, host_data_dir()))).entries()
 
     async def pipe(
         self,
@@ -52,7 +55,7 @@ class Pipe:
         __request__: Any = None,
         __event_emitter__: HostCallback | None = None,
         __event_call__: HostCallback | None = None,
-    ) -> AsyncGenerator[Json, None] | Json:
+    ) -> Any:
         request = ChatRequest(
             body,
             user=__user__ or {},
@@ -65,8 +68,7 @@ class Pipe:
             call=__event_call__,
         )
         reply = Reply(request)
-        work = self._respond(self.valves, request, reply)
-        return reply.stream(work) if body.get("stream") else await reply.whole(work)
+        return await deliver(reply, self._respond(self.valves, request, reply))
 
     async def _respond(self, valves: AdminValves, request: ChatRequest, reply: Reply) -> None:
         """request -> settings -> route -> compaction policy -> SessionConfig -> session -> reply"""
@@ -74,48 +76,22 @@ class Pipe:
         require_recent_host()
         settings = await load_settings(valves, request)
         reply.show_thinking = settings.show_thinking and not request.task
-        command, argument = read_command(request) or ("", "")
-        if command == "help":
-            return reply.text(reply.render(Text("help")))
-        if command == "doctor":
-            return await Doctor(settings, self._keeper, self._catalog, reply).examine()
-
-        route = await self._catalog.resolve(settings, request.model_id, reply.downloading)
-        reply.secrets += route.secrets
-        policy = decide_compaction(settings, route)
-        async with self._keeper.lease(settings, reply.downloading) as pool:
-            stored = await asyncio.to_thread(read_chat, settings, request)
-            chat = Chat(request, reply, settings, route, policy, pool, *stored)
+        async with self._worker.serving(settings, request.user_id):
+            visible = await in_thread(read_visible_chat, request)
+            router = Router(self._worker, settings, request, reply.downloading)
+            if await answer_without_model(router, visible, reply):
+                return
+            route = await router.resolve(request.model_id, visible.own_model)
+            router, route = await with_host_settings(router, route, visible)
+            policy = decide_compaction(settings, route)
+            chat = await open_chat(router, route, policy, visible, reply)
             ready = time.monotonic()
             try:
-                if request.task:
-                    await answer_task(chat)
-                elif command == "context":
-                    await show_context(chat)
-                elif command == "compact":
-                    await compact(chat, argument)
-                else:
-                    config, toolbox = await prepare_agent(chat)
-                    await converse(chat, config, toolbox)
+                await answer_in_chat(chat, visible)
             finally:
                 if settings.debug:
                     log_message(chat, started, ready)
 
     async def aclose(self) -> None:
         """Stop the runtime. For use as a library; Open WebUI needs no call."""
-        await self._keeper.close()
-
-
-def log_message(chat: Chat, started: float, ready: float) -> None:
-    first_text = chat.reply.first_text_at
-    log.info(
-        "model=%r via=%r byok=%s payer=%s task=%s compaction=%s (%s) limit=%d session=%s "
-        "requests=%d ready=%.0fms first_text=%s total=%.0fms",
-        *(chat.route.model.id, chat.route.label, chat.route.is_byok_model),
-        *("user" if chat.route.is_users_own else "admin", chat.request.task),
-        *("on" if chat.policy.enabled else "off", chat.policy.decided_by.render("en")),
-        *(chat.policy.limit, "reused" if chat.reused_session else "seeded"),
-        *(chat.reply.usage.total["requests"], (ready - started) * 1000),
-        f"{(first_text - started) * 1000:.0f}ms" if first_text else "none",
-        (time.monotonic() - started) * 1000,
-    )
+        await self._worker.close()

@@ -16,7 +16,7 @@ def compaction_of(chat, **extra):
     return chat.say("/context", **extra).text.split("**Compaction**: ")[1].split("\n")[0]
 
 
-def test_a_saved_chat_reuses_its_session_and_stores_usage(admin, ann, provider, valves, host):
+def test_a_saved_chat_stores_its_cards_and_usage(admin, ann, provider, valves, host):
     admin.set_valves(**valves, DEBUG=True)
     chat, logged = ann.chat(), len(host.log.read_text())
     provider.say(Reply("Looking.", "Hmm.", call("glob", pattern="*").calls), "Nothing.")
@@ -30,7 +30,7 @@ def test_a_saved_chat_reuses_its_session_and_stores_usage(admin, ann, provider, 
     roles = ["user", "assistant", "call", "tool", "assistant", "user"]
     assert [role for role, _ in provider.last.chat] == roles
     log = host.log.read_text()[logged:]
-    assert "session=reused" in log and "sk-admin-key" not in log
+    assert "payer=admin" in log and "sk-admin-key" not in log
 
     expected = provider.last.chat
     chat.say()
@@ -90,16 +90,15 @@ def test_a_title_is_one_bare_request_and_is_counted(admin, ann, provider):
     assert "| Titles, tags and other tasks | 1 |" in chat.say("/context").text
 
 
-def test_retrieved_text_reaches_the_model_without_a_rebuild(admin, ann, provider, valves, host):
-    admin.set_valves(**valves, DEBUG=True)
-    chat, logged = ann.chat(), len(host.log.read_text())
+def test_retrieved_text_reaches_the_model_for_its_turn(ann, provider):
+    chat = ann.chat()
     source = {"type": "text", "name": "note", "content": "The moon is cheese.", "context": "full"}
     form = chat.form("What is the moon?")
     ann.post("/api/chat/completions", {**form, "files": [source]})
     wait_until(chat.finished_reply)
     assert "cheese" in provider.last.chat[0][1]
     chat.say("Really?")
-    assert "session=reused" in host.log.read_text()[logged:]
+    assert provider.last.chat[0] == ("user", "What is the moon?")
 
 
 def test_workspace_models_route_by_their_base(admin, ann, provider, valves):

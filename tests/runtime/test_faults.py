@@ -29,7 +29,7 @@ async def assert_recovers(chat, provider):
     shown = chat.answer.text
     answer = await chat.say("next")
     assert (answer.error, answer.text) == ("", f"reply {len(provider.requests)}")
-    assert provider.last.chat[0] == ("user", "hi")
+    assert provider.last.chat[0][1].split("\n\n")[0] == "hi"
     assert not shown or ("assistant", shown) in provider.last.chat
 
 
@@ -144,19 +144,6 @@ async def test_the_runtime_killed_during_a_tool_call(make_pipe, provider, runtim
     await eventually(lambda: not sleepers("603.5"))
 
 
-@pytest.mark.parametrize("damage", ["torn", "missing"])
-@pytest.mark.parametrize("system", ["same", "changed"])
-async def test_a_damaged_session_log(pipe, provider, data, damage, system):
-    chat = DirectChat(pipe)
-    chat.messages.append({"role": "system", "content": "same"})
-    await chat.say("hi")
-    await asyncio.sleep(0.3)
-    for log in data.rglob("events.jsonl"):
-        log.write_text('{"type": "sess') if damage == "torn" else log.unlink()
-    chat.messages[0]["content"] = system
-    await assert_recovers(chat, provider)
-
-
 async def test_an_unwritable_state_folder(make_pipe, provider, tmp_path):
     (tmp_path / "taken").write_text("a file, which stops root too")
     chat = DirectChat(make_pipe(COPILOTSDK_CONFIG_DIR=str(tmp_path / "taken")))
@@ -189,13 +176,10 @@ async def test_closing_leaves_nothing_behind(make_pipe, provider, runtimes, data
     await eventually(lambda: not list(data.glob(".copilot/pipe/v1/runtimes/*")))
 
 
-async def test_live_sessions_are_capped(module, pipe, data):
-    module.MAX_SESSIONS = 2
-    for _ in range(5):
-        await DirectChat(pipe).say("hi")
-    await eventually(
-        lambda: len(list(data.glob(".copilot/pipe/v1/runtimes/*/*/*/events.jsonl"))) == 2
-    )
+async def test_no_session_outlives_its_reply(pipe, provider, data):
+    provider.say(call("glob", pattern="*"))
+    assert (await DirectChat(pipe).say("hi")).results
+    await eventually(lambda: not list(data.glob(".copilot/pipe/v1/runtimes/*/session-state/[!.]*")))
 
 
 async def test_an_older_sdk_in_memory_asks_for_a_restart(pipe, monkeypatch):

@@ -164,7 +164,7 @@ async def test_a_change_applies_from_the_next_message(make_pipe, provider):
 async def test_a_huge_window_survives_compacting_and_a_restart(make_pipe, provider):
     valves = {"INFINITE_SESSION_BYOK": True, "BYOK_CONTEXT_WINDOW": "gpt-4.1=1M"}
     chat = DirectChat(make_pipe(**valves), "gpt-4.1")
-    await chat.say("hello")
+    await chat.say(filler(0, 1_000))
     await chat.say("/compact")
     chat.pipe = make_pipe(**valves)
     await chat.say(filler(1, 200_000))
@@ -186,9 +186,7 @@ async def test_a_broken_summary_is_not_bought_again_in_the_same_reply(make_pipe,
 async def test_tools_that_fill_the_window_are_named(make_pipe, provider, on, window):
     provider.window = window
     chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=on, BYOK_CONTEXT_WINDOW=str(window)))
-    chat.tools = {
-        f"tool{n}": {"spec": {"description": "the " * 200}} for n in range(30 if on else 50)
-    }
+    chat.tools = {f"tool{n}": {"spec": {"description": "the " * 200}} for n in range(50)}
     error = (await chat.say("hi")).error
     assert "ENABLE_OPENWEBUI_TOOLS" in error
     assert not provider.summaries
@@ -205,10 +203,13 @@ async def test_one_giant_message_does_not_end_the_chat(make_pipe, provider, on):
 
 
 async def test_a_body_that_is_too_large_offers_a_way_forward(pipe, provider):
-    provider.say(Reply("Request Entity Too Large", status=413))
-    error = (await DirectChat(pipe).say("hello")).error
+    chat, refusal = DirectChat(pipe), Reply("Request Entity Too Large", status=413)
+    provider.say(refusal, "fine", refusal)
+    assert "Shorten that message" in (await chat.say(filler(0, 2_000))).error
+    await chat.regenerate()
+    error = (await chat.say("hello")).error
     assert "Request Entity Too Large" in error and "/compact" in error
-    assert len(provider.requests) == 1
+    assert len(provider.requests) == 3
 
 
 async def test_the_runtime_still_compacts_when_merely_told_not_to(provider, tmp_path):

@@ -22,8 +22,17 @@ def visible(messages):
     """Results of parallel calls are paired by id, so their order is put aside."""
     runs = itertools.groupby(messages, lambda message: message["role"])
     ordered = [m for _, run in runs for m in sorted(run, key=lambda m: m.get("tool_call_id", ""))]
-    chat = read_messages({"messages": ordered})
-    return [(role, text.strip()) for role, text in chat if role != "system"]
+    chat = []
+    for role, text in read_messages({"messages": ordered}):
+        if role in ("user", "assistant") and chat and chat[-1][0] == role:  # these are sent joined
+            text = f"{chat.pop()[1]}\n\n{text}"
+        chat.append((role, text.strip()))
+    # Joined messages have their images last.
+    return [
+        (role, text.replace("[image]", ""), text.count("[image]"))
+        for role, text in chat
+        if role != "system"
+    ]
 
 
 def received(seen):
@@ -128,9 +137,7 @@ async def test_random_actions(make_pipe, provider, seed):
         assert received(provider.requests[first]) == expected, name
 
 
-async def test_the_next_turn_reuses_the_session_whatever_the_host_injects(
-    make_pipe, provider, caplog
-):
+async def test_what_the_host_injects_lasts_for_its_turn(make_pipe, provider, caplog):
     caplog.set_level(logging.INFO)
     chat = DirectChat(make_pipe(DEBUG=True))
     chat.messages.append({"role": "system", "content": "Memory: likes tea"})
@@ -138,17 +145,16 @@ async def test_the_next_turn_reuses_the_session_whatever_the_host_injects(
     await chat.say("one")
     chat.metadata["user_message"] = {"content": "two"}
     await chat.say("<context>retrieved</context>\ntwo")
-    before = provider.last.body["messages"]
+    assert "retrieved" in provider.last.chat[-1][1]
     chat.messages[-2]["content"] = "two"
     await chat.say("three")
-    assert provider.last.body["messages"][: len(before)] == before
+    assert received(provider.last) == visible(chat.messages[:-1])
     chat.messages[0]["content"] = "Memory: likes coffee"
     await chat.say("four")
     assert provider.last.system.endswith("likes coffee") and provider.last.chat[-1] == (
         "user",
         "four",
     )
-    assert caplog.text.count("session=reused") == 3
     assert "compaction=off (the admin's valve INFINITE_SESSION_BYOK)" in caplog.text
     assert "sk-admin-key" not in caplog.text
 
@@ -228,7 +234,7 @@ async def test_unsaved_chats_leave_nothing_once_they_expire(module, pipe, data):
         await DirectChat(pipe, chat_id=chat_id).say("a canary")
     await DirectChat(pipe, chat_id="saved").say("hello")
     assert len(list(data.glob("**/unsaved/*/*"))) == 2
-    module.SESSION_IDLE_SECONDS, module.UNSAVED_LIFETIME = 0, 0.5
+    module.UNSAVED_LIFETIME = 0.5
     await eventually(lambda: not list(data.glob(".copilot/pipe/v1/unsaved/*/*")))
     await eventually(lambda: not list(data.glob(".copilot/pipe/v1/runtimes/*/session-state/*/*.*")))
     assert not [

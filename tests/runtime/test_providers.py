@@ -1,4 +1,3 @@
-import json
 import ssl
 
 import pytest
@@ -94,7 +93,8 @@ async def test_parameters_are_passed_and_none_is_forced(
     assert "effort" not in provider.last.body.get("reasoning", {})
     given = {"max_tokens": 2000, "stop": "END", "seed": 7, "reasoning_effort": "Low"}
     await chat.say("hi", temperature=0, top_p=0.5, **given)
-    expected = {"temperature": 0, "top_p": 0.5, **expected}
+    sampling = (None, None) if "thinking" in expected else (0, 0.5)
+    expected = dict(zip(("temperature", "top_p"), sampling, strict=True)) | expected
     assert {name: provider.last.body.get(name) for name in expected} == expected
 
 
@@ -156,7 +156,7 @@ async def test_an_unknown_certificate_authority_is_refused(make_pipe):
     authority.issue_cert("127.0.0.1").configure_cert(server)
     secure = Provider(server)
     try:
-        entries = await make_pipe(BYOK_BASE_URL=f"{secure.url}/v1").pipes()
-        assert "certificate" in json.dumps(entries)
+        answer = await DirectChat(make_pipe(BYOK_BASE_URL=f"{secure.url}/v1")).say("hi")
+        assert "CERTIFICATE_VERIFY_FAILED" in answer.error and secure.requests == []
     finally:
         secure.close()

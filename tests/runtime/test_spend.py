@@ -63,7 +63,7 @@ async def test_commands_are_free_and_stay_out_of_the_history(pipe, provider):
     assert asked == ["one", "/help me cook", "/compaction", "/etc/hosts"]
 
 
-async def test_compact_reaches_a_session_that_is_live_on_another_worker(make_pipe, provider):
+async def test_a_summary_reaches_the_other_worker(make_pipe, provider):
     first, second = make_pipe(), make_pipe()
     chat = DirectChat(first)
     await chat.say("the " * 3_000)
@@ -73,12 +73,13 @@ async def test_compact_reaches_a_session_that_is_live_on_another_worker(make_pip
     chat.pipe = first
     await chat.say("next")
     assert len(provider.summaries) == 1
-    assert "SUMMARY 2" in provider.last.chat[0][1] and provider.last.chat[1:] == [("user", "next")]
+    ((_, text),) = provider.last.chat
+    assert text.endswith("SUMMARY 2</overview>\n\nnext")
 
 
 async def test_a_rambling_summary_is_bounded_and_costs_one_request(make_pipe, provider):
     chat = DirectChat(make_pipe(BYOK_CONTEXT_WINDOW="16k"))
-    await chat.say("hi")
+    await chat.say("the " * 2_000)
     provider.summary_end = "length"
     assert "Chat summarised" in (await chat.say("/compact now")).text
     assert len(provider.requests) == 2 and provider.last.body["max_tokens"] == 1_000
@@ -86,7 +87,9 @@ async def test_a_rambling_summary_is_bounded_and_costs_one_request(make_pipe, pr
 
 async def test_doctor_names_the_fix(make_pipe, provider):
     report = (await DirectChat(make_pipe(official=True), role="admin").say("/doctor")).text
-    assert report.count("✅") == 5 and "sandboxed" in report
+    assert (
+        report.count("✅") == 4 and "sandboxed" in report and "key could not be checked" in report
+    )
     mistyped = make_pipe(COMPACTION_THRESHOLD=80, BYOK_CONTEXT_WINDOW="my-lama=8k")
     report = (await DirectChat(mistyped, role="admin").say("/doctor")).text
     assert "COMPACTION_THRESHOLD (80" in report and "names `my-lama`" in report
@@ -94,7 +97,7 @@ async def test_doctor_names_the_fix(make_pipe, provider):
     report = (
         await DirectChat(make_pipe(GH_TOKEN="ghu_wrong_one"), "none", role="admin").say("/doctor")
     ).text
-    assert report.count("❌") == 2 and "Check that GH_TOKEN" in report and "Check the key" in report
+    assert report.count("❌") == 2 and "Copilot Requests" in report and "Check the key" in report
     report = (
         await DirectChat(make_pipe(COPILOT_CLI_PATH="/missing"), role="admin").say("/doctor")
     ).text

@@ -5,13 +5,15 @@ import string
 
 import pytest
 
-from copilot_pipe.endpoints import build_endpoint, named_endpoint_fields
-from copilot_pipe.errors import PipeError
-from copilot_pipe.settings import folder_valve
-from copilot_pipe.texts import TEXTS
-from copilot_pipe.typed_input import read_list, read_pairs, read_secret, read_windows
-from copilot_pipe.valves import AdminValves, PersonalValves
-from copilot_pipe.wire import refusal_error
+from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
+from copilot_pipe.config.parsing import read_list, read_pairs, read_secret, read_windows
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.config.valves import AdminValves, PersonalValves
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import translations
+from copilot_pipe.providers.credentials import build_endpoint
+from copilot_pipe.providers.refusals import Refusal
 
 
 @pytest.mark.parametrize(
@@ -54,12 +56,12 @@ def test_bad_json_names_the_valve_but_no_secret(text):
 @pytest.mark.parametrize("url", ["api.example.com/v1", "ftp://h", "http://", "https://me:pw@h/v1"])
 def test_a_bad_address_is_named(url):
     with pytest.raises(PipeError, match="BYOK_BASE_URL"):
-        build_endpoint({"base_url": url})
+        build_endpoint(EndpointEntry(base_url=url))
 
 
 def test_a_model_name_cannot_steer_the_address():
     fields = {"type": "azure", "base_url": "https://h", "azure_api_version": "1"}
-    url = build_endpoint(fields).inference_url("../../files?x=")
+    url = build_endpoint(EndpointEntry(**fields)).inference_url("../../files?x=", "completions")
     assert (
         str(url)
         == "https://h/openai/deployments/..%2F..%2Ffiles%3Fx%3D/chat/completions?api-version=1"
@@ -70,17 +72,17 @@ def test_a_model_name_cannot_steer_the_address():
     "text", ['[{"base_url": "x"}]', '[{"name": "a"}, {"name": "A"}]', '{"name": "a", "key": 1}']
 )
 def test_unclear_endpoints_are_named(text):
-    with pytest.raises(PipeError, match="BYOK_ENDPOINTS"):
-        named_endpoint_fields(AdminValves(BYOK_ENDPOINTS=text))
+    *_, last = read_named_entries(text).values()
+    assert isinstance(last, PipeError) and "BYOK_ENDPOINTS" in str(last)
 
 
-def test_stored_valves_are_read_kindly(monkeypatch, tmp_path):
+def test_stored_valves_are_read_kindly(tmp_path):
     assert AdminValves(BYOK_TYPE=" OpenAI", TIMEOUT="", SESSION_MODE="plan") == AdminValves(
         BYOK_TYPE="openai", TIMEOUT=300
     )
     assert PersonalValves(MAX_MULTIPLIER="", INFINITE_SESSION="ON").INFINITE_SESSION == "on"
-    monkeypatch.setenv("DATA_DIR", str(tmp_path))
-    assert folder_valve("/app/backend/data/.copilot/", ".copilot") == tmp_path / ".copilot"
+    upstreams = AdminValves(COPILOTSDK_CONFIG_DIR="/app/backend/data/.copilot/")
+    assert Settings(upstreams, tmp_path).pipe_dir == tmp_path / ".copilot/pipe"
 
 
 @pytest.mark.parametrize(
@@ -99,14 +101,15 @@ def test_stored_valves_are_read_kindly(monkeypatch, tmp_path):
     ],
 )
 def test_overflow_is_recognised(words, window):
-    assert refusal_error("host", 400, words).window == window
+    assert Refusal(400, words).error("host").window == window
 
 
 def test_both_languages_name_the_same_values():
     def names(text):
         return {name for _, name, _, _ in string.Formatter().parse(text) if name}
 
-    assert [key for key, (en, zh) in TEXTS.items() if names(en) != names(zh)] == []
+    chinese = translations("zh-CN")
+    assert [key for key in Say if names(key.value) != names(chinese[key])] == []
 
 
 def test_any_window_text_is_read_or_named():

@@ -11,21 +11,21 @@ from pathlib import Path
 
 import pytest
 
-from copilot_pipe import skill_archive, uploads
-from copilot_pipe.bursts import BurstJoiner, text_slot
-from copilot_pipe.compaction import decide_compaction
-from copilot_pipe.errors import ToolError
-from copilot_pipe.history import Message, read_history
-from copilot_pipe.host import WorkspaceModel
+from copilot_pipe.config.settings import Settings, WorkspaceModel
+from copilot_pipe.config.valves import AdminValves, PersonalValves
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.openwebui.history import read_visible_chat
+from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.pipe import Pipe
-from copilot_pipe.request import ChatRequest
-from copilot_pipe.route import Model, Route, byok_id, is_byok_model, split_byok_id
-from copilot_pipe.settings import Settings
-from copilot_pipe.store import ChatStore, open_store, path_name
-from copilot_pipe.summaries import choose_cut
-from copilot_pipe.valves import AdminValves, PersonalValves
-from copilot_pipe.workspace import write_inside
-from harness.wires import STREAMS, Reply
+from copilot_pipe.providers.credentials import main_endpoint
+from copilot_pipe.providers.model_ids import byok_id, is_byok_model, split_byok_id
+from copilot_pipe.providers.routes import Model, Route
+from copilot_pipe.spend.compaction import decide_compaction
+from copilot_pipe.storage.chats import ChatStore, open_store
+from copilot_pipe.storage.disk import path_name
+from copilot_pipe.storage.summaries import summary_in_use
+from copilot_pipe.storage.workspace import write_inside
+from copilot_pipe.tools import skill_archive, uploads
 
 
 def test_only_the_payers_side_opens_the_gate():
@@ -35,11 +35,11 @@ def test_only_the_payers_side_opens_the_gate():
     ):
         settings = Settings(
             AdminValves(BYOK_BASE_URL="http://h", INFINITE_SESSION_BYOK=valve),
+            Path(),
             PersonalValves(INFINITE_SESSION_BYOK=user, BYOK_API_KEY="own" if own_key else ""),
             WorkspaceModel({" Infinite-Session-BYOK": parameter}, by_admin),
         )
-        endpoint = settings.endpoint("")
-        policy = decide_compaction(settings, Route(Model("m"), endpoint, endpoint.is_users_own))
+        policy = decide_compaction(settings, Route.to(Model(id="m"), main_endpoint(settings)))
         if user == "off" or (user == "on" and own_key):
             assert policy.enabled == (user == "on")
         elif parameter is False or (parameter and by_admin):
@@ -90,15 +90,6 @@ def test_writing_follows_no_link(tmp_path):
         write_inside(tmp_path / "workspace", ".skills/planted", replace=True)
 
 
-def test_a_cut_makes_progress_and_splits_no_tool_call():
-    chooser = random.Random(4)
-    for _ in range(500):
-        roles = ["user", *chooser.choices(["user", "assistant", "tool"], k=12)]
-        messages = [Message(role, "x" * chooser.randrange(900)) for role in roles]
-        cut = choose_cut(messages, 0, len(messages), chooser.randrange(3_000))
-        assert cut > 0 and (cut == len(messages) or messages[cut].role != "tool")
-
-
 def tar(*entries):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
@@ -138,11 +129,11 @@ def test_state_of_format_1_still_opens(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     request = ChatRequest({"messages": saved["messages"]}, {"id": "ann"}, {"chat_id": "chat"})
-    history = read_history(request)
-    store = open_store(Settings(AdminValves()).state_dir, request, history)
-    summary = store.find_summary(history)
+    history = read_visible_chat(request).history
+    store = open_store(Settings(AdminValves(), tmp_path), request, history)
+    summary = summary_in_use(store, history)
     assert (summary.covers, summary.text) == (4, "The summary.")
-    assert [entry["parts"]["agent"]["input_tokens"] for entry in store.read_ledger()] == [100]
+    assert store.read_usage().parts["agent"]["input_tokens"] == 100
 
 
 async def test_an_older_host_gets_a_clear_message(monkeypatch):
@@ -150,25 +141,3 @@ async def test_an_older_host_gets_a_clear_message(monkeypatch):
     pipe = Pipe()
     assert "needs Open WebUI 0.10.2 or newer; this is 0.8.12" in (await pipe.pipes())[0]["name"]
     assert "0.10.2" in (await pipe.pipe({"model": "f.m"}))["error"]["detail"]
-
-
-@pytest.mark.parametrize("wire", STREAMS)
-def test_joining_bursts_changes_nothing_but_the_number_of_deltas(wire):
-    def meaning(stream):
-        events = [json.loads(line[6:]) for line in stream.splitlines() if line[:7] == b"data: {"]
-        runs = itertools.groupby(events, lambda event: bool(text_slot(event)))
-        return [
-            "".join(slot[1][slot[2]] for slot in map(text_slot, run)) if is_text else list(run)
-            for is_text, run in runs
-        ]
-
-    chooser = random.Random(5)
-    reply = Reply(chooser.choices(["a", " 文", "\n\n", "data: ", "😀"], k=200), "hm", [("t", {})])
-    events = STREAMS[wire](reply, types.SimpleNamespace(number=1, model="m", tokens=9))
-    lines = [f"data: {json.dumps(event, ensure_ascii=False)}" for event in events if event]
-    for ending in ("\n\n", "\r\n\r\n"):
-        stream = (ending.join([": ping", "data: [{broken}", *lines]) + ending).encode()
-        cuts = [0, *sorted(chooser.sample(range(len(stream)), 20)), None]
-        joiner = BurstJoiner()
-        joined = b"".join(joiner.join(stream[a:b]) for a, b in itertools.pairwise(cuts))
-        assert meaning(joined) == meaning(stream) and len(joined) < len(stream) / 2

@@ -1,0 +1,1 @@
+"""Chat: turns, summaries, commands and the model menu."""

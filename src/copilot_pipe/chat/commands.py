@@ -1,0 +1,129 @@
+"""The commands about a chat. Neither they nor their answers reach the model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.routing import Router
+from copilot_pipe.chat.summaries import compact, summary_route
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import code_span, fenced, without_blocks
+from copilot_pipe.core.text import Text, on_or_off
+from copilot_pipe.openwebui.history import ATTACHMENT_TAGS
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.providers.sources import Payer
+from copilot_pipe.spend.summary_plan import SUMMARY_HEADING, Occasion
+from copilot_pipe.spend.summary_prompt import transcript_entry
+from copilot_pipe.spend.usage import USAGE_FIELDS
+from copilot_pipe.storage.summaries import drop_summaries
+
+BAR_CELLS = 20
+QUOTED_CHARACTERS = 60
+LONGEST_NOTES = 4_000
+MOST_LISTED_MODELS = 200
+SPENT_LABELS = {
+    "agent": Say.spent_agent,
+    "subagents": Say.spent_subagents,
+    "compaction": Say.spent_compaction,
+    "tasks": Say.spent_tasks,
+}
+
+
+async def show_context(chat: OpenChat) -> None:
+    route, policy, size = chat.route, chat.policy, chat.room.size
+    filled = min(round(BAR_CELLS * size / route.window), BAR_CELLS)
+    summariser, objection_to_it = await summary_route(chat)
+    remarks = [
+        chat.summary and Text(Say.summary_covers, count=chat.summary.covers),
+        summariser is not route and Text(Say.summary_model, model=code_span(summariser.model.id)),
+        objection_to_it,
+    ]
+    report = Text(
+        Say.context,
+        model=code_span(route.model.id),
+        source=code_span(route.source.label),
+        payer=Text(Say.payer_user if route.payer is Payer.USER else Say.payer_admin),
+        bar="█" * filled + "░" * (BAR_CELLS - filled),
+        percent=round(100 * size / route.window),
+        size=size,
+        window=route.window,
+        assumed=Text(Say.window_assumed) if not route.profile.window else "",
+        state=on_or_off(policy.enabled),
+        decided_by=policy.decided_by,
+        ignored=policy.remark or "",
+        summary="".join(f"\n- {chat.reply.render(remark)}" for remark in remarks if remark),
+    )
+    spent = await in_thread(chat.store.read_usage)
+    rows = [
+        (label, spent.parts[kind])
+        for kind, label in SPENT_LABELS.items()
+        if spent.parts[kind] or kind == "agent"
+    ]
+    lines = [chat.reply.render(report)]
+    for label, counts in (*rows, (Say.spent_total, spent.total)):
+        numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
+        lines.append(f"| {chat.reply.render(Text(label))} | {numbers} |")
+    chat.reply.text("\n".join(lines))
+
+
+async def compact_now(chat: OpenChat, focus: str) -> None:
+    """The user asked for this summary, so the gate does not apply."""
+    # The page keeps a bare "/compact" for the host's own feature, so we tell people to add a word.
+    focus = "" if focus.lower().rstrip(".!。") == "now" else focus
+    try:
+        shrinkage = await compact(chat, Occasion.ASKED, focus)
+    except PipeError as failure:
+        if failure.text.key is Say.stream_cut:  # its advice to continue would not work here
+            raise PipeError(Say.no_summary) from failure
+        raise
+    if not shrinkage:
+        return chat.reply.say(Text(Say.nothing_to_compact))
+    chat.reply.say(shrinkage.text)
+    if kept := len(chat.history.messages) - chat.room.start:
+        chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
+
+
+async def summary_command(chat: OpenChat, argument: str) -> None:
+    if not (summary := chat.summary):
+        return chat.reply.say(Text(Say.no_summary_in_use))
+    if argument.lower() == "drop":
+        await in_thread(drop_summaries, chat.store, chat.history)
+        chat.summary = None
+        return chat.reply.say(
+            Text(Say.summary_dropped, size=chat.room.size, window=chat.route.window)
+        )
+    if argument:
+        note = argument[len("add") :].lstrip(":：").strip()
+        if not note or len("".join([*summary.notes, note])) > LONGEST_NOTES:
+            raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
+        # Regenerating this reply must not add it twice.
+        summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
+        await chat.adopt(summary)
+    covered = chat.history.messages[: summary.covers]
+    first, last = (
+        code_span(
+            without_blocks(transcript_entry(message), *ATTACHMENT_TAGS)[:QUOTED_CHARACTERS] + "…"
+        )
+        for message in (covered[0], covered[-1])
+    )
+    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip())
+    chat.reply.say(Text(Say.summary_shown, count=summary.covers, first=first, last=last, text=text))
+
+
+async def choose_own_model(router: Router, reply: Reply, name: str) -> None:
+    """The choice needs no storing: it is read from the chat, so it follows branches."""
+    if name.lower() == "default":
+        return reply.say(Text(Say.own_model_left))
+    endpoint = router.own_endpoint()
+    reply.secrets += endpoint.secrets
+    offered = endpoint.models or list(await router.worker.lists.refresh(router.settings, endpoint))
+    if name in offered:
+        return reply.say(
+            Text(Say.own_model_chosen, model=code_span(name), source=code_span(endpoint.label))
+        )
+    models = ", ".join(map(code_span, offered[:MOST_LISTED_MODELS]))
+    key = Say.own_model_unlisted if name else Say.own_models
+    reply.say(Text(key, model=code_span(name), source=code_span(endpoint.label), models=models))

@@ -1,0 +1,208 @@
+"""`/doctor`: an admin's check of the shared settings. Only `/doctor deep` spends."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Awaitable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from copilot_pipe.chat.menu import host_section, is_host_model_offered
+from copilot_pipe.chat.open_chat import connect
+from copilot_pipe.chat.routing import Router
+from copilot_pipe.config.parsing import read_list, tidy
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import as_object
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import code_span
+from copilot_pipe.core.messages import Message, Prompt, ToolSpec
+from copilot_pipe.core.text import Text, on_or_off
+from copilot_pipe.openwebui.connections import host_endpoints
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.providers.credentials import copilot_account, find_endpoint
+from copilot_pipe.providers.listing import Models, list_endpoint
+from copilot_pipe.providers.model_ids import split_byok_id
+from copilot_pipe.providers.routes import Model, Route
+from copilot_pipe.providers.sources import Endpoint
+from copilot_pipe.runtime.install import SDK_VERSION
+from copilot_pipe.spend.ceilings import objection
+from copilot_pipe.spend.compaction import read_thresholds
+from copilot_pipe.spend.meter import Meter
+from copilot_pipe.storage.lessons import forget_lessons
+from copilot_pipe.tools.sandbox import checked_sandbox, wants_sandbox
+
+PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "properties": {}})
+PROOF_PROMPT = Prompt(
+    "", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200}
+)
+SHELL_FINDINGS = {
+    "off": Say.shell_off,
+    "auto": Say.shell_auto,
+    "unconfined_admins": Say.shell_unconfined_admins,
+    "unconfined_everyone": Say.shell_unconfined_everyone,
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    mark: Literal["✅", "❔", "⚪", "❌"]  # checked and good; not checkable; not in use; broken
+    text: Text
+
+
+class Doctor:
+    def __init__(self, router: Router, reply: Reply, *, is_deep: bool) -> None:
+        self._router = replace(router, settings=router.settings.shared)
+        self._worker, self._settings = router.worker, self._router.settings
+        self._reply, self._is_deep = reply, is_deep
+
+    async def examine(self) -> None:
+        if not self._router.request.is_admin:
+            raise PipeError(Say.admins_only).with_status(403)
+        await in_thread(forget_lessons, self._settings.state_dir)
+        has_runtime = await self._check(Say.check_runtime, self._runtime())
+        if has_runtime:
+            await self._check(Say.check_copilot, self._copilot())
+        for name in ("", *self._settings.named_entries):
+            await self._check(Say.check_endpoint, self._named_endpoint(name))
+        if tidy(self._settings.admin.HOST_MODELS):
+            for endpoint in await host_endpoints():
+                await self._check(Say.check_host_models, self._endpoint(endpoint))
+            await self._check(Say.check_host_models, self._host_patterns())
+        await self._check(Say.check_compaction, self._compaction())
+        if has_runtime:
+            await self._check(Say.check_shell, self._shell())
+        if not self._is_deep:
+            self._reply.text("\n" + self._reply.render(Text(Say.doctor_shallow)))
+
+    async def _check(self, title: Say, check: Awaitable[Finding]) -> bool:
+        try:
+            finding = await check
+        except PipeError as error:
+            finding = Finding("❌", error.text)
+        except OSError as error:
+            finding = Finding("❌", Text(Say.disk_failed, detail=error))
+        values = finding.text.values
+        quoted = {
+            k: code_span(v)
+            for k, v in values.items()
+            if k in ("words", "detail") and not isinstance(v, Text)
+        }
+        words = self._reply.render(Text(finding.text.key, **values | quoted))
+        self._reply.text(f"- {finding.mark} **{self._reply.render(Text(title))}**: {words}\n")
+        return finding.mark != "❌"
+
+    async def _runtime(self) -> Finding:
+        async with self._worker.runtimes.lease(self._settings, self._reply.downloading) as runtime:
+            version, path = await runtime.version(), code_span(runtime.executable)
+        return Finding("✅", Text(Say.runtime_works, version=version, sdk=SDK_VERSION, path=path))
+
+    async def _copilot(self) -> Finding:
+        if not (account := copilot_account(self._settings)):
+            return Finding("⚪", Text(Say.check_copilot_unset))
+        models = await self._worker.lists.refresh(self._settings, account)
+        if not (offered := [m for m in models.values() if not objection(self._settings, m)]):
+            raise PipeError(Say.nothing_left)
+        if self._is_deep:
+            return await self._prove(Route.to(min(offered, key=official_cost), account))
+        return Finding("✅", Text(Say.source_works, source=account.label, count=len(offered)))
+
+    async def _named_endpoint(self, name: str) -> Finding:
+        if not (endpoint := find_endpoint(self._settings, name)):
+            return Finding("⚪", Text(Say.check_endpoint_unset))
+        return await self._endpoint(endpoint)
+
+    async def _endpoint(self, endpoint: Endpoint) -> Finding:
+        self._reply.secrets += endpoint.secrets
+        source, listed = code_span(endpoint.label), await self._listing(endpoint)
+        if listed is not None:
+            self._check_spelling(endpoint, listed)
+        prefix = endpoint.connection.prefix if endpoint.connection else None
+        offered = [
+            name
+            for name in endpoint.models or listed or ()
+            if not objection(self._settings, Model(id=name))
+            and (prefix is None or is_host_model_offered(self._settings, prefix + name))
+        ]
+        if not offered:
+            return Finding(
+                "⚪" if endpoint.connection else "❌", Text(Say.nothing_offered, source=source)
+            )
+        if self._is_deep:
+            return await self._prove(await self._router.at_endpoint(endpoint, offered[0]))
+        if listed is None:
+            return Finding("❔", Text(Say.source_unlisted, source=source))
+        if endpoint.headers and await self._lists_for_anyone(endpoint):
+            return Finding("❔", Text(Say.key_unchecked, source=source, count=len(offered)))
+        return Finding("✅", Text(Say.source_works, source=source, count=len(offered)))
+
+    async def _listing(self, endpoint: Endpoint) -> Models | None:
+        """None for an endpoint that has no list, and needs none because its models are named."""
+        try:
+            return await self._worker.lists.refresh(self._settings, endpoint)
+        except PipeError as failure:
+            lacks_list = (Say.refused_address, Say.bad_listing, Say.azure_needs_models)
+            if endpoint.models and failure.text.key in lacks_list:
+                return None
+            raise
+
+    async def _lists_for_anyone(self, endpoint: Endpoint) -> bool:
+        try:
+            await list_endpoint(self._worker.http(), replace(endpoint, headers={}))
+        except PipeError as failure:
+            return failure.text.key is not Say.refused_key
+        return True
+
+    @staticmethod
+    def _check_spelling(endpoint: Endpoint, listed: Models) -> None:
+        known = {*listed, *(name.removesuffix(":latest") for name in listed)}
+        if unknown := [name for name in endpoint.models if name not in known]:
+            raise PipeError(
+                Say.unknown_named_model, model=code_span(unknown[0]), source=endpoint.label
+            )
+        if unsized := endpoint.windows.keys() - {"", *(name.lower() for name in known)}:
+            raise PipeError(
+                Say.unknown_window_model, model=code_span(min(unsized)), source=endpoint.label
+            )
+
+    async def _prove(self, route: Route) -> Finding:
+        meter = Meter(self._reply.usage, 0, may_summarise=False)
+        client = await in_thread(
+            connect, self._router, route, meter, self._reply, self._worker.http()
+        )
+        answer = await client.ask(PROOF_PROMPT, "tasks")
+        names = {"source": code_span(route.source.label), "model": code_span(route.model.id)}
+        if any(call.name == PROOF_TOOL.name for call in answer.message.calls):
+            return Finding("✅", Text(Say.proved, **names))
+        return Finding("❔", Text(Say.proved_chat_only, **names))
+
+    async def _host_patterns(self) -> Finding:
+        names = await host_section(self._worker, self._settings) or {}
+        ids = [split_byok_id(model_id)[1].lower() for model_id in names]
+        for pattern in read_list(self._settings.admin.HOST_MODELS.lower()):
+            if not fnmatch.filter(ids, pattern):
+                raise PipeError(Say.unknown_host_pattern, pattern=code_span(pattern))
+        return Finding("✅", Text(Say.host_models_offered, count=len(ids)))
+
+    async def _compaction(self) -> Finding:
+        read_thresholds(self._settings)
+        admin = self._settings.admin
+        official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
+        return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
+
+    async def _shell(self) -> Finding:
+        access = self._settings.admin.SHELL_ACCESS
+        if not wants_sandbox(access, is_admin=False):
+            return Finding("✅", Text(SHELL_FINDINGS[access]))
+        async with self._worker.runtimes.lease(self._settings) as runtime:
+            sandbox = await checked_sandbox(runtime, again=True)
+        if sandbox.problem:
+            who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
+            raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=Text(who))
+        return Finding("✅", Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network)))
+
+
+def official_cost(model: Model) -> tuple[float, float]:
+    return model.multiplier or 0, as_object(model.token_prices.get("default")).get(
+        "output_price", 0
+    )

@@ -1,0 +1,141 @@
+"""The host's model menu. Each source stands alone: one that fails or is slow hides no other."""
+
+from __future__ import annotations
+
+import asyncio
+import fnmatch
+from dataclasses import dataclass, field
+
+from copilot_pipe.chat.model_lists import BRIEF_WAIT
+from copilot_pipe.chat.worker import Worker
+from copilot_pipe.config.parsing import read_list, tidy
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.connections import host_endpoints
+from copilot_pipe.openwebui.model_rows import host_rename_model, host_stored_models
+from copilot_pipe.providers.copilot_models import is_official_label, official_label
+from copilot_pipe.providers.credentials import copilot_account, find_endpoint
+from copilot_pipe.providers.model_ids import (
+    HOST_SOURCE,
+    OFFICIAL_PREFIXES,
+    byok_id,
+    official_name,
+    problem_id,
+)
+from copilot_pipe.providers.routes import Model
+from copilot_pipe.providers.sources import CopilotAccount, Endpoint
+from copilot_pipe.spend.ceilings import objection
+
+FIRST_OFFICIAL_WAIT = 10  # seconds; Copilot's first list needs the runtime to start
+MENU_LABEL = 22  # characters of a source's name, so that its problem fits the menu
+PROBLEM_LABELS = {
+    Say.unreachable: Say.menu_unreachable,
+    Say.copilot_listing: Say.menu_unreachable,
+    Say.refused_key: Say.menu_key,
+    Say.bad_token: Say.menu_token,
+    Say.only_auto: Say.menu_auto,
+    Say.azure_needs_models: Say.menu_list,
+    Say.refused_address: Say.menu_list,
+    Say.bad_listing: Say.menu_list,
+}
+
+
+@dataclass
+class Menu:
+    names: dict[str, str] = field(default_factory=dict)  # by id
+    problems: dict[str, PipeError] = field(default_factory=dict)  # by source
+    is_loading: bool = False
+
+    def entries(self) -> list[Json]:
+        names = dict(self.names)
+        if self.is_loading:
+            names["warming_up"] = Text(Say.warming_up).render()
+        for number, (source, failure) in enumerate(self.problems.items()):
+            cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render()
+            source = str(failure.text.values.get("name", source))
+            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[:MENU_LABEL]
+            names[problem_id(number)] = f"⚠ {label}: {cause}"
+        return [{"id": model_id, "name": name} for model_id, name in names.items()]
+
+
+def is_host_model_offered(settings: Settings, host_id: str) -> bool:
+    patterns = read_list(settings.admin.HOST_MODELS.lower())
+    return any(fnmatch.fnmatchcase(host_id.lower(), pattern) for pattern in patterns)
+
+
+async def build_menu(worker: Worker, settings: Settings) -> Menu:
+    sections = {CopilotAccount.label: official_section(worker, settings)}
+    for name in ("", *settings.named_entries):
+        sections[name or "BYOK_BASE_URL"] = endpoint_section(worker, settings, name)
+    if tidy(settings.admin.HOST_MODELS):
+        sections["HOST_MODELS"] = host_section(worker, settings)
+    menu = Menu()
+    results = await asyncio.gather(*sections.values(), return_exceptions=True)
+    for source, result in zip(sections, results, strict=True):
+        if isinstance(result, PipeError):
+            menu.problems[str(result.text.values.get("source", source))] = result
+        elif isinstance(result, BaseException):
+            log.error("Listing %s failed", source, exc_info=result)
+            menu.problems[source] = PipeError(Say.unexpected, detail=type(result).__name__)
+        else:
+            menu.names |= result or {}
+            menu.is_loading |= result is None
+    if settings.admin.LIST_OWN_MODEL:
+        menu.names["own_model"] = Text(Say.own_model).render()
+    if not menu.entries():
+        admin = settings.admin
+        is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
+        model_id, key = ("none", Say.no_models) if is_set_up else ("no_credentials", Say.menu_unset)
+        menu.names[model_id] = Text(key).render()
+    return menu
+
+
+async def official_section(worker: Worker, settings: Settings) -> dict[str, str] | None:
+    if not (account := copilot_account(settings)):
+        return {}
+    if (listed := await worker.lists.read(settings, account, FIRST_OFFICIAL_WAIT)) is None:
+        return None
+    labels = {m.id: official_label(m) for m in listed.values() if not objection(settings, m)}
+    names = {OFFICIAL_PREFIXES[0] + name: label for name, label in labels.items()}
+    stored = await host_stored_models()
+    for model_id, label in names.items():  # sharing a model made the host store its label
+        shown = stored.names.get(model_id, label)
+        if shown != label and is_official_label(shown, official_name(model_id)):
+            await host_rename_model(model_id, label)
+    # The host runs a workspace model only if its base is listed, under whatever prefix.
+    for base in sorted(stored.bases):
+        if base.startswith(OFFICIAL_PREFIXES[1:]) and official_name(base) in labels:
+            names[base] = f"{labels[official_name(base)]} [old id]"
+    return names
+
+
+async def offered_ids(worker: Worker, settings: Settings, endpoint: Endpoint) -> list[str] | None:
+    models = {name: Model(id=name) for name in endpoint.models}
+    if (listed := models or await worker.lists.read(settings, endpoint, BRIEF_WAIT)) is None:
+        return None
+    return [model.id for model in listed.values() if not objection(settings, model)]
+
+
+async def endpoint_section(worker: Worker, settings: Settings, name: str) -> dict[str, str] | None:
+    if not (endpoint := find_endpoint(settings, name)):
+        return {}
+    if (ids := await offered_ids(worker, settings, endpoint)) is None:
+        return None
+    return {byok_id(name, model): f"{model} ({name})" if name else model for model in ids}
+
+
+async def host_section(worker: Worker, settings: Settings) -> dict[str, str] | None:
+    endpoints, disabled = await host_endpoints(), (await host_stored_models()).disabled
+    lists = (offered_ids(worker, settings, endpoint) for endpoint in endpoints)
+    results = await asyncio.gather(*lists, return_exceptions=True)
+    names = {}
+    for endpoint, ids in zip(endpoints, results, strict=True):
+        prefix = endpoint.connection.prefix if endpoint.connection else ""
+        # A connection that is down is the host's to report.
+        for host_id in (prefix + name for name in (ids if isinstance(ids, list) else ())):
+            if host_id not in disabled and is_host_model_offered(settings, host_id):
+                names[byok_id(HOST_SOURCE, host_id)] = f"{host_id} (agent)"
+    return names or (None if None in results else {})

@@ -1,0 +1,158 @@
+"""One message's view of its chat: the history, the summary in use, and the model to ask."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import aiohttp
+
+from copilot_pipe.chat.routing import Router
+from copilot_pipe.config.parsing import SMALLEST_WINDOW
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import TooLongError
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.messages import History
+from copilot_pipe.core.text import Text
+from copilot_pipe.core.tokens import TokenScale
+from copilot_pipe.openwebui.connections import host_headers
+from copilot_pipe.openwebui.history import Command, VisibleChat
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.providers.parameters import read_parameters
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.sources import Endpoint
+from copilot_pipe.runtime.copilot_api import Signature, copilot_signature
+from copilot_pipe.runtime.model_client import ModelClient
+from copilot_pipe.spend.compaction import CompactionPolicy
+from copilot_pipe.spend.meter import Meter
+from copilot_pipe.spend.summary_plan import Room, Summary
+from copilot_pipe.storage.chats import ChatMeasure, ChatStore, open_store
+from copilot_pipe.storage.lessons import LessonBook
+from copilot_pipe.storage.summaries import save_summary, summary_in_use
+from copilot_pipe.storage.unseen import restore_unseen, save_unseen
+
+SHARE_OF_REFUSED = 0.8
+REFUSAL_SECONDS = 86_400  # its cause may have been a passing one, such as too many tools
+
+
+@dataclass(repr=False)
+class OpenChat:
+    router: Router
+    reply: Reply
+    policy: CompactionPolicy
+    client: ModelClient
+    history: History
+    store: ChatStore
+    summary: Summary | None
+    measure: ChatMeasure
+    stored_count: int  # messages that came with the request
+
+    @property
+    def request(self) -> ChatRequest:
+        return self.router.request
+
+    @property
+    def settings(self) -> Settings:
+        return self.router.settings
+
+    @property
+    def route(self) -> Route:
+        return self.client.route
+
+    @property
+    def parameters(self) -> Json:
+        return read_parameters(self.request.body, self.route, self.settings.reasoning_effort)
+
+    @property
+    def room(self) -> Room:
+        limit, window = self.route.limit, self.route.window
+        if (
+            time.time() - self.measure.refused_at < REFUSAL_SECONDS
+            and self.measure.refused <= window
+        ):
+            window = max(self.measure.refused - 1, SMALLEST_WINDOW)
+            limit = min(limit, int(window * SHARE_OF_REFUSED))
+        return Room(
+            self.history.messages,
+            self.summary,
+            self.measure.overhead,
+            self.client.scale,
+            limit,
+            window,
+        )
+
+    def note_overflow(self, error: TooLongError) -> None:
+        """Where the provider names no window, its refusal is the best evidence of one."""
+        if not error.window and self.route.is_byok_model:
+            self.measure.refused, self.measure.refused_at = self.room.size, time.time()
+
+    async def adopt(self, summary: Summary) -> None:
+        self.summary = summary
+        await asyncio.shield(in_thread(save_summary, self.store, summary))
+
+    async def say_once(self, text: Text, occasion: str = "") -> None:
+        if await in_thread(
+            self.store.first_time, f"{text.key.name} {self.route.model.id}{occasion}"
+        ):
+            self.reply.notice(text)
+
+    def save(self) -> None:
+        """Store what the reply has added. Blocks."""
+        save_unseen(self.store, self.history.messages, self.stored_count)
+        if self.reply.usage.parts:
+            self.store.record_usage(self.reply.usage)
+        if self.measure.overhead or self.reply.usage.last_input or self.measure.refused:
+            measure = self.measure.model_copy(update=asdict(self.client.scale))
+            if not self.request.task:
+                self.store.write(measure_name(self.route), measure)
+
+
+def measure_name(route: Route) -> str:
+    return f"measure-{route.identity}"
+
+
+async def sign_requests(router: Router, route: Route) -> Signature:
+    if isinstance(route.source, Endpoint):
+        return Signature(await host_headers(router.request, route.source))
+    async with router.worker.runtimes.lease(router.settings, router.on_download) as runtime:
+        return await copilot_signature(runtime, route, route.source)
+
+
+def connect(
+    router: Router, route: Route, meter: Meter, reply: Reply, http: aiohttp.ClientSession
+) -> ModelClient:
+    """A client for the route, with what is known of its model. Blocks."""
+    lessons = LessonBook.of(router.settings.state_dir, route)
+    learnt = {name: value for name, value in lessons.read().items() if value is not None}
+    reply.secrets += route.source.secrets
+    sign = partial(sign_requests, router, route)
+    return ModelClient(
+        http, route.changed(learnt), sign, lessons, meter, reply, router.settings.timeout
+    )
+
+
+async def open_chat(
+    router: Router, route: Route, policy: CompactionPolicy, visible: VisibleChat, reply: Reply
+) -> OpenChat:
+    request, history, http = router.request, visible.history, router.worker.http()
+    may_summarise = policy.enabled or visible.command is Command.COMPACT
+    meter = Meter(reply.usage, router.settings.admin.MAX_REQUESTS_PER_TURN, may_summarise)
+
+    def load() -> OpenChat:
+        store = open_store(router.settings, request, history)
+        client = connect(router, route, meter, reply, http)
+        summary, measure = None, ChatMeasure()
+        if not request.task:
+            restore_unseen(store, history)
+            summary = summary_in_use(store, history)
+            measure = store.read(measure_name(route), ChatMeasure) or measure
+            client.scale = TokenScale(measure.estimated, measure.reported)
+        return OpenChat(
+            router, reply, policy, client, history, store, summary, measure, len(history.messages)
+        )
+
+    return await in_thread(load)

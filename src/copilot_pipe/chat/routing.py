@@ -1,0 +1,121 @@
+"""Resolving a model id to its route, for this user."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from copilot_pipe.chat.menu import build_menu, is_host_model_offered
+from copilot_pipe.chat.worker import Worker
+from copilot_pipe.config.parsing import read_list
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.openwebui.connections import host_endpoints
+from copilot_pipe.openwebui.model_rows import host_hides_prompt
+from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.providers.credentials import copilot_account, find_endpoint, main_endpoint
+from copilot_pipe.providers.listing import Models
+from copilot_pipe.providers.model_ids import (
+    HOST_SOURCE,
+    PLACEHOLDER_IDS,
+    is_byok_model,
+    is_notice,
+    official_name,
+    split_byok_id,
+)
+from copilot_pipe.providers.routes import Model, Route
+from copilot_pipe.providers.sources import Endpoint, Payer
+from copilot_pipe.spend.ceilings import objection
+
+ROUTE_WAIT = 3  # seconds that a message waits for an endpoint's first list, which it can do without
+
+
+@dataclass(frozen=True, repr=False)
+class Router:
+    worker: Worker
+    settings: Settings
+    request: ChatRequest
+    on_download: Callable[[], None]
+
+    async def resolve(self, model_id: str, own_model: str = "") -> Route:
+        """`own_model` is what the user chose with `/model`."""
+        endpoint_name, name = split_byok_id(model_id)
+        if own_model and own_model.lower() != "default":
+            route = await self.at_endpoint(self.own_endpoint(), own_model)
+        elif model_id in PLACEHOLDER_IDS or is_notice(model_id):
+            route = await self._placeholder(model_id)
+        elif not is_byok_model(model_id):
+            route = await self._official(official_name(model_id))
+        elif endpoint_name == HOST_SOURCE:
+            route = await self._host_model(name)
+        elif endpoint := find_endpoint(self.settings, endpoint_name):
+            route = await self.at_endpoint(endpoint, name)
+        else:
+            raise PipeError(Say.no_endpoint, model=name)
+        if refusal := objection(self.settings, route.model):
+            raise refusal
+        if (
+            route.endpoint
+            and route.endpoint.is_at_users_address
+            and await host_hides_prompt(self.request)
+        ):
+            raise PipeError(Say.hidden_prompt).with_status(403)
+        return route
+
+    def own_endpoint(self) -> Endpoint:
+        endpoint = main_endpoint(self.settings)
+        if not endpoint or endpoint.payer is not Payer.USER:
+            raise PipeError(Say.no_own_model)
+        return endpoint
+
+    async def at_endpoint(self, endpoint: Endpoint, name: str) -> Route:
+        if endpoint.models and name not in endpoint.models:
+            key = Say.not_in_own_models if endpoint.payer is Payer.USER else Say.not_in_models
+            raise PipeError(key, model=name, models=", ".join(endpoint.models))
+        return Route.to((await self.listed(endpoint)).get(name) or Model(id=name), endpoint)
+
+    async def listed(self, endpoint: Endpoint) -> Models:
+        try:
+            is_listable = endpoint.dialect != "azure"
+            return (
+                is_listable and await self.worker.lists.read(self.settings, endpoint, ROUTE_WAIT)
+            ) or {}
+        except PipeError as failure:  # many endpoints chat without listing
+            log.debug("%s lists no models: %s", endpoint.label, failure)
+            return {}
+
+    async def _official(self, name: str) -> Route:
+        if not (account := copilot_account(self.settings)):
+            raise PipeError(Say.no_token)
+        async with self.worker.runtimes.lease(self.settings, self.on_download):  # shows a download
+            models = await self.worker.lists.read(self.settings, account, 0) or {}
+            if name not in models:
+                models = await self.worker.lists.refresh(self.settings, account)
+        if name not in models:
+            raise PipeError(Say.unknown_model, model=name, source=account.label).with_status(404)
+        return Route.to(models[name], account)
+
+    async def _host_model(self, host_id: str) -> Route:
+        offered = await host_endpoints() if is_host_model_offered(self.settings, host_id) else []
+        candidates = [
+            e for e in offered if e.connection and host_id.startswith(e.connection.prefix)
+        ]
+        for endpoint in candidates:
+            name = host_id.removeprefix(endpoint.connection.prefix if endpoint.connection else "")
+            if name in (endpoint.models or await self.listed(endpoint)):
+                return await self.at_endpoint(endpoint, name)
+        raise PipeError(Say.no_host_model, model=host_id).with_status(404)
+
+    async def _placeholder(self, model_id: str) -> Route:
+        if is_notice(model_id):
+            menu = await build_menu(self.worker, self.settings.shared)
+            raise PipeError(Say.not_a_model, detail=" ".join(map(str, menu.problems.values())))
+        endpoint = main_endpoint(self.settings)
+        if (
+            endpoint
+            and endpoint.payer is Payer.USER
+            and (own := read_list(self.settings.user.BYOK_MODELS))
+        ):
+            return await self.at_endpoint(endpoint, own[0])
+        raise PipeError(Say.no_own_model if model_id == "own_model" else Say.no_credentials)

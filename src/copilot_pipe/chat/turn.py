@@ -1,0 +1,170 @@
+"""A turn: the model answers the visible chat and calls tools until it is done."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from copilot_pipe.chat.agent_session import AgentSession
+from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.summaries import compact
+from copilot_pipe.core.chat_format import read_tool
+from copilot_pipe.core.concurrency import cancel_all
+from copilot_pipe.core.errors import PipeError, TooLongError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import THINKING_TAGS, without_blocks
+from copilot_pipe.core.messages import Answer, Call, Message, Prompt, ToolOutput, last_question
+from copilot_pipe.core.text import Text
+from copilot_pipe.core.tokens import message_tokens, overhead_tokens
+from copilot_pipe.providers.routes import ASSUMED_WINDOW
+from copilot_pipe.spend.summary_plan import Occasion, plan_cut
+from copilot_pipe.tools.outfit import Outfit
+
+# Several providers refuse a chat that ends with the assistant, or answer it from the start.
+CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, without repeating it."
+
+
+class Turn:
+    """Adds what the model says and does to the chat's history, just as the screen shows it."""
+
+    def __init__(self, chat: OpenChat, outfit: Outfit, session: AgentSession | None = None) -> None:
+        self._chat, self._reply, self._outfit, self._session = chat, chat.reply, outfit, session
+        self._caller_tools = list(map(read_tool, chat.request.caller_tools))
+
+    async def run(self) -> None:
+        chat = self._chat
+        if not chat.history.messages:
+            raise PipeError(Say.empty_message)
+        if (
+            chat.policy.enabled
+            and not chat.route.profile.window
+            and not chat.route.profile.cuts_prompts
+        ):
+            await chat.say_once(Text(Say.assumed_window, window=ASSUMED_WINDOW))
+        while calls := (await self._step()).calls:
+            if self._caller_tools:
+                return self._reply.hand_calls_to_caller(calls)
+            await self._run_tools(calls)
+        await self._make_room(Occasion.AFTER_REPLY)
+        await self._report_outlook()
+
+    async def _step(self) -> Message:
+        await self._prompt()  # for the size of its tools
+        await self._make_room(Occasion.BEFORE_REQUEST)
+        while True:
+            prompt = await self._prompt()
+            try:
+                answer = await self._chat.client.ask(prompt, "agent", is_shown=True)
+                break
+            except TooLongError as error:
+                await self._recover(error)
+        message = answer.message
+        if message.text.strip() or message.calls:
+            shown = without_blocks(message.text, *THINKING_TAGS)
+            self._chat.history.extend([replace(message, shown_as=shown)])
+        await self._report_losses(prompt, answer)
+        return message
+
+    async def _prompt(self) -> Prompt:
+        chat = self._chat
+        builtin = await self._session.tool_specs() if self._session else []
+        tools = self._caller_tools or [*builtin, *self._outfit.runner.specs]
+        prompt = Prompt(self._outfit.system, (), tools, chat.parameters, bool(self._caller_tools))
+        sent = prompt if chat.route.profile.calls_tools else replace(prompt, tools=())
+        chat.measure.overhead = overhead_tokens(sent)
+        messages = chat.room.read_by_model(chat.summary)
+        if chat.history.messages[-1].role == "assistant" and not chat.history.messages[-1].calls:
+            messages.append(Message("user", CONTINUE_PROMPT))
+        return replace(prompt, messages=messages)
+
+    async def _run_tools(self, calls: Sequence[Call]) -> None:
+        def finish(call_id: str, output: ToolOutput) -> None:
+            self._chat.history.extend(
+                [Message("tool", output.text, output.images, call_id=call_id)]
+            )
+            self._reply.close_card(call_id, output.text, failed=output.failed)
+
+        async def run_ours(call: Call) -> None:
+            finish(call.id, await self._outfit.runner.run(call))
+
+        for call in calls:
+            self._reply.open_card(call)
+        if self._session and any(
+            call.name in self._outfit.equipment.builtin_tools for call in calls
+        ):
+            return await self._session.run(calls, finish)
+        tasks = [asyncio.create_task(run_ours(call)) for call in calls]
+        timeout = self._chat.settings.timeout
+        try:
+            while (await asyncio.wait(tasks, timeout=timeout))[1]:
+                if not self._reply.open_dialogs:
+                    raise PipeError(Say.silent, seconds=timeout).with_status(504)
+        finally:
+            await cancel_all(tasks)
+
+    async def _make_room(self, occasion: Occasion) -> None:
+        """An answer can go on without a summary that was merely due."""
+        meter = self._chat.client.meter
+        try:
+            if meter.may_summarise and (shrinkage := await compact(self._chat, occasion)):
+                self._reply.notice(shrinkage.text)
+        except PipeError as failure:
+            meter.stop_summaries()
+            self._reply.notice(Text(Say.summary_failed, detail=failure.text))
+
+    async def _recover(self, error: TooLongError) -> None:
+        """Summarise if that is allowed and helps; otherwise give advice that works."""
+        chat = self._chat
+        chat.note_overflow(error)
+        room, policy = chat.room, chat.policy
+        sizes = {"size": room.size, "detail": error.detail}
+        if (
+            room.size_of(()) > room.limit * policy.start_at
+            and room.size_of(()) > room.size / 2
+            and (error.window or chat.route.profile.window)
+        ):
+            raise PipeError(Say.tools_fill_window, detail=error.detail)
+        if plan_cut(room, policy, Occasion.OVERFLOW) is None:
+            raise PipeError(Say.too_long_message, **sizes)
+        if not policy.enabled:
+            raise PipeError(
+                Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, **sizes
+            )
+        if not chat.client.meter.may_summarise:
+            raise PipeError(Say.too_long_unsummarised, **sizes)
+        if not (shrinkage := await compact(chat, Occasion.OVERFLOW)):
+            raise error
+        self._reply.notice(shrinkage.text)
+
+    async def _report_losses(self, prompt: Prompt, answer: Answer) -> None:
+        chat, profile = self._chat, self._chat.route.profile
+        if answer.finish != "stop":
+            self._reply.finish_reason = answer.finish
+            self._reply.notice(
+                Text(Say.cut_at_limit if answer.finish == "length" else Say.filtered)
+            )
+        elif not (answer.message.text.strip() or answer.message.calls):
+            self._reply.notice(Text(Say.empty_answer))
+        if not profile.sees_images and any(message.images for message in prompt.messages):
+            if any(message.images for message in prompt.messages[last_question(prompt.messages) :]):
+                self._reply.notice(Text(Say.no_vision))
+            await chat.say_once(Text(Say.no_vision))
+        if not profile.calls_tools and prompt.tools and not prompt.needs_tools:
+            await chat.say_once(Text(Say.no_tools))
+        if names := ", ".join(chat.client.left_out):
+            await chat.say_once(Text(Say.parameters_left_out, names=names), names)
+
+    async def _report_outlook(self) -> None:
+        chat, policy, room = self._chat, self._chat.policy, self._chat.room
+        threshold, size = room.limit * policy.start_at, room.size
+        if chat.route.profile.window and not policy.enabled and size >= threshold:
+            warning = Text(Say.near_window, size=size, window=chat.route.window, valve=policy.valve)
+            exchange = room.messages[max(last_question(room.messages), room.start) :]
+            if size - room.scale.rate * sum(map(message_tokens, exchange)) < threshold:
+                self._reply.notice(warning)  # whenever a reply crosses it, a regenerated one too
+            await chat.say_once(warning, chat.summary.digest if chat.summary else "")
+        if policy.enabled and room.size_of(()) > room.limit / 2:
+            await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
+        if "left" in self._reply.usage.premium:
+            self._reply.notice(Text(Say.premium, **self._reply.usage.premium))

@@ -1,0 +1,1 @@
+"""Config: the valves, reading what people typed into them, and the merged settings."""

@@ -1,0 +1,108 @@
+"""Reading lists, sizes, switches and addresses as people really write them."""
+
+from __future__ import annotations
+
+import json
+import re
+import unicodedata
+
+from yarl import URL
+
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+
+SMALLEST_WINDOW = 1_000
+
+SWITCH_WORDS = {
+    **dict.fromkeys(("true", "on", "yes", "1"), True),
+    **dict.fromkeys(("false", "off", "no", "0"), False),
+}
+
+
+def tidy(text: str) -> str:
+    """Undo what keyboards and clipboards add: full-width signs, invisible marks, spaces."""
+    return re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFKC", text)).strip()
+
+
+def read_list(text: str) -> tuple[str, ...]:
+    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", tidy(text)))
+    return tuple(dict.fromkeys(item for item in items if item))
+
+
+def read_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
+    """One of the choices; the first if the value is blank."""
+    choice = tidy(str(value or "")).lower() or choices[0]
+    if choice not in choices:
+        raise PipeError(Say.bad_choice, name=name, value=value, choices=", ".join(choices))
+    return choice
+
+
+def parameter_name(key: str) -> str:
+    return tidy(key).lower().replace("-", "_").replace(" ", "_")
+
+
+def read_switch(name: str, value: object) -> bool | None:
+    """None means inherit."""
+    word = tidy(str(value)).lower()
+    if value is None or word in ("", "inherit"):
+        return None
+    if word not in SWITCH_WORDS:
+        raise PipeError(Say.bad_choice, name=name, value=value, choices="on, off, inherit")
+    return SWITCH_WORDS[word]
+
+
+def read_windows(name: str, text: str) -> dict[str, int]:
+    """`32k`, or `model=size` pairs. The key "" holds the size for every other model."""
+    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
+    windows: dict[str, int] = {}
+    for item in read_list(ungrouped):
+        cut = max(item.rfind("="), item.rfind(":"))
+        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].strip().lower()
+        found = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) *([km]?)", written)
+        size = int(float(found[1]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[2]]) if found else 0
+        if size < SMALLEST_WINDOW or "=" in model or windows.setdefault(model, size) != size:
+            raise PipeError(Say.bad_window, name=name, value=item[:200])
+    return windows
+
+
+def read_json(name: str, text: str) -> object:
+    try:
+        return json.loads(text.strip().lstrip("\ufeff"))
+    except json.JSONDecodeError as error:
+        # The text may hold a secret, so name only the place.
+        raise PipeError(Say.bad_json, name=name, line=error.lineno, column=error.colno) from None
+    except (ValueError, RecursionError):  # a number or a nesting beyond what Python reads
+        raise PipeError(Say.bad_json, name=name, line=1, column=1) from None
+
+
+def read_pairs(name: str, value: object) -> dict[str, str]:
+    """A JSON object of names and plain values."""
+    if isinstance(value, str):
+        value = read_json(name, value) if tidy(value) else {}
+    if not isinstance(value, dict) or not all(
+        re.fullmatch(r"[\w-]+", key.strip(), re.ASCII)
+        and isinstance(item, str | int | float)
+        and str(item).strip().isprintable()
+        for key, item in value.items()
+    ):
+        raise PipeError(Say.bad_pairs, name=name)
+    return {key.strip(): str(item).strip() for key, item in value.items()}
+
+
+def read_secret(name: str, text: str) -> str:
+    secret = re.sub(r"(?i)^bearer\s+", "", tidy(text).strip("\"'").strip())
+    if not (secret.isascii() and secret.isprintable()):
+        raise PipeError(Say.bad_secret, name=name)
+    return secret
+
+
+def read_base_url(name: str, text: str) -> URL:
+    """The endpoint's root, also when the address of one of its routes was pasted."""
+    try:
+        url = URL(tidy(text).strip("\"'"))
+    except ValueError:
+        raise PipeError(Say.bad_url, name=name) from None
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+        raise PipeError(Say.bad_url, name=name)
+    root = re.sub(r"/(chat/completions|responses|messages|models)$", "", url.path.rstrip("/"))
+    return url.with_path(root).with_query(url.query)

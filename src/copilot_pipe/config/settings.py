@@ -1,0 +1,110 @@
+"""The one place where the admin's, the workspace model's and the user's settings are merged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
+from copilot_pipe.config.parsing import read_list
+from copilot_pipe.config.valves import AdminValves, PersonalValves
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
+
+STATE_VERSION = 1
+UPSTREAM_DATA_DIR = "/app/backend/data"
+MAX_USER_VALVE = 20_000  # characters
+ToolSwitch = Literal[
+    "ENABLE_AGENT_TOOLS",
+    "ENABLE_OPENWEBUI_TOOLS",
+    "ENABLE_OPENAPI_SERVER",
+    "ENABLE_MCP_SERVER",
+    "ENABLE_OPENWEBUI_SKILLS",
+]
+
+
+@dataclass(frozen=True)
+class WorkspaceModel:
+    """A model's row in the host."""
+
+    parameters: Json
+    by_admin: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    admin: AdminValves
+    data_dir: Path
+    user: PersonalValves = field(default_factory=PersonalValves)
+    workspace_model: WorkspaceModel | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.user:
+            if isinstance(value, str) and len(value) > MAX_USER_VALVE:
+                raise PipeError(Say.valve_too_long, name=name, limit=MAX_USER_VALVE)
+
+    @property
+    def shared(self) -> Settings:
+        """The admin's settings alone."""
+        return Settings(self.admin, self.data_dir)
+
+    @cached_property
+    def named_entries(self) -> dict[str, EndpointEntry | PipeError]:
+        return read_named_entries(self.admin.BYOK_ENDPOINTS)
+
+    @property
+    def max_multiplier(self) -> float:
+        ceilings = (self.admin.MAX_MULTIPLIER, self.user.MAX_MULTIPLIER)
+        return min(ceiling for ceiling in ceilings if ceiling is not None)
+
+    @cached_property
+    def excluded_keywords(self) -> tuple[str, ...]:
+        return read_list(f"{self.admin.EXCLUDE_KEYWORDS},{self.user.EXCLUDE_KEYWORDS}".lower())
+
+    @property
+    def disabled_skills(self) -> tuple[str, ...]:
+        return read_list(f"{self.admin.DISABLED_SKILLS},{self.user.DISABLED_SKILLS}".lower())
+
+    @property
+    def reasoning_effort(self) -> str:
+        return self.user.REASONING_EFFORT or self.admin.REASONING_EFFORT
+
+    @property
+    def show_thinking(self) -> bool:
+        chose = "SHOW_THINKING" in self.user.model_fields_set
+        return (self.user if chose else self.admin).SHOW_THINKING
+
+    @property
+    def debug(self) -> bool:
+        return self.admin.DEBUG or self.user.DEBUG
+
+    @property
+    def timeout(self) -> int | None:
+        return self.admin.TIMEOUT if self.admin.TIMEOUT > 0 else None
+
+    @cached_property
+    def pipe_dir(self) -> Path:
+        return self._folder(self.admin.COPILOTSDK_CONFIG_DIR, ".copilot") / "pipe"
+
+    @property
+    def state_dir(self) -> Path:
+        return self.pipe_dir / f"v{STATE_VERSION}"
+
+    @property
+    def skills_dir(self) -> Path:
+        default = "cache/copilot-openwebui-skills"
+        return self._folder(self.admin.OPENWEBUI_SKILLS_SHARED_DIR, default) / "shared"
+
+    def allows(self, switch: ToolSwitch) -> bool:
+        """A user can narrow an ENABLE_* valve, not widen it."""
+        return bool(getattr(self.admin, switch) and getattr(self.user, switch))
+
+    def _folder(self, value: str, default: str) -> Path:
+        """Upstream stored its Docker paths as values, also on hosts that are not in Docker."""
+        text = value.strip().rstrip("/")
+        if text in ("", f"{UPSTREAM_DATA_DIR}/{default}"):
+            text = default
+        return self.data_dir / Path(text).expanduser()

@@ -1,0 +1,1 @@
+"""Core: errors, messages, token counts and texts. No I/O."""

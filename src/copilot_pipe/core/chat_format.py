@@ -1,0 +1,74 @@
+"""Messages and tools in OpenAI's chat format, which the host and the runtime both use."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import (
+    Json,
+    as_object,
+    as_objects,
+    as_text,
+    dump_json,
+    well_formed,
+)
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.messages import IMAGE_URL, Call, Message, ToolSpec, call_arguments
+
+SYSTEM_ROLES = ("system", "developer")
+TEXT_SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def read_content(content: object) -> tuple[str, tuple[str, ...]]:
+    """Text and images. An image that is only an address stays text: we fetch nothing."""
+    if not isinstance(content, list):
+        return well_formed(str(content or "")), ()
+    texts, images = [], []
+    for part in (p if isinstance(p, dict) else {"text": str(p)} for p in content):
+        image = part.get("image_url")
+        url = as_text(image) or as_text(as_object(image).get("url"))
+        if IMAGE_URL.match(url):
+            images.append(url)
+        elif text := part.get("text") or url:
+            texts.append(str(text))
+        elif part.get("type") not in ("text", "input_text", "output_text"):
+            raise PipeError(Say.bad_part, kind=part.get("type"))
+    return well_formed("\n".join(texts)), tuple(images)
+
+
+def read_call(call: Json) -> Call:
+    function = as_object(call.get("function") or call.get("custom"))
+    arguments = call_arguments(function.get("arguments", function.get("input")))
+    return Call(str(call.get("id")), str(function.get("name")), arguments)
+
+
+def chat_call(call: Call) -> Json:
+    function = {"name": call.name, "arguments": dump_json(call.arguments).decode()}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def read_message(entry: Json) -> Message:
+    text, images = read_content(entry.get("content"))
+    if entry["role"] == "user":
+        return Message("user", text, images)
+    if entry["role"] == "tool":
+        return Message("tool", text, call_id=str(entry.get("tool_call_id")))
+    calls = tuple(map(read_call, as_objects(entry.get("tool_calls"))))
+    return Message("assistant", text, calls=calls)
+
+
+def read_system(entries: list[Json]) -> str:
+    texts = (read_content(e.get("content"))[0] for e in entries if e["role"] in SYSTEM_ROLES)
+    return "\n\n".join(texts)
+
+
+def read_tool(entry: Json) -> ToolSpec:
+    tool = as_object(entry.get("function") or entry.get("custom"))
+    if not as_text(tool.get("name")):
+        raise PipeError(Say.bad_tools)
+    spec = ToolSpec(tool["name"], as_text(tool.get("description")), TEXT_SCHEMA)
+    if "custom" in entry:
+        return replace(spec, grammar=as_object(as_object(tool.get("format")).get("grammar")))
+    schema = as_object(tool.get("parameters")) or {"type": "object", "properties": {}}
+    return replace(spec, parameters=schema, strict=tool.get("strict"))

@@ -1,0 +1,292 @@
+"""The texts in Simplified Chinese."""
+
+from __future__ import annotations
+
+from copilot_pipe.core.languages.english import Say
+
+SIMPLIFIED_CHINESE: dict[Say, str] = {
+    Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
+    Say.no_models: "Copilot：所有模型均已被过滤",
+    Say.warming_up: "Copilot：仍在加载，请刷新页面",
+    Say.own_model: "我自己的模型",
+    Say.no_own_model: (
+        "请在“对话高级设置 > Valves”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。若本对话曾用"
+        "“/model”选择模型，发送“/model default”即可恢复。"
+    ),
+    Say.not_a_model: "此条目只是提示。请刷新页面并选择一个模型。{detail}",
+    Say.old_host: "此管道需要 Open WebUI {needed} 或更新版本，当前为 {found}。请先升级。",
+    Say.no_sdk: (
+        "无法加载 Copilot SDK（{detail}）。请在 Open WebUI 的 Python 环境中安装 "
+        "github-copilot-sdk=={needed}，然后重启 Open WebUI。"
+    ),
+    Say.wrong_sdk: (
+        "已加载 Copilot SDK {found}，但需要 {needed}。请重启 Open WebUI；若问题仍在，请移除依赖其他"
+        "版本的函数。"
+    ),
+    Say.downloading: "正在下载 Copilot 运行时，仅需一次。",
+    Say.download_failed: (
+        "无法下载 Copilot 运行时（{detail}）。离线环境请获取 npm 包 @github/copilot-<平台>@"
+        "{version}，并将 COPILOT_CLI_PATH 设为其可执行文件。"
+    ),
+    Say.no_executable: "COPILOT_CLI_PATH 指向的不是可执行文件：{path}",
+    Say.start_failed: (
+        "位于 {path} 的 Copilot 运行时未能启动（{detail}）。请检查 COPILOT_CLI_PATH。"
+    ),
+    Say.bad_choice: "{name} 不能是“{value}”。可选值：{choices}。",
+    Say.bad_window: (
+        "{name} 无法使用“{value}”。请填写一个不小于 1,000 的大小（如 32k），或成对填写（如 "
+        "my-model=32k, other=128000）。"
+    ),
+    Say.bad_json: "{name} 不是有效的 JSON：见第 {line} 行第 {column} 列。请使用半角双引号。",
+    Say.bad_pairs: '{name} 必须是由名称和单行值组成的 JSON 对象，例如 {{"NAME": "value"}}。',
+    Say.bad_secret: "{name} 含有换行或密钥中不应出现的字符，请重新粘贴。",
+    Say.bad_url: "{name} 必须是以 http:// 或 https:// 开头且不含密码的地址。",
+    Say.bad_endpoint_name: (
+        'BYOK_ENDPOINTS 的第 {number} 项需要唯一的 "name"，由字母、数字和短横线组成。'
+    ),
+    Say.bad_thresholds: (
+        "COMPACTION_THRESHOLD（{start}）必须大于 0 且小于 BUFFER_THRESHOLD（{wait}），后者最大为 1"
+        "。请管理员修改，默认值为 0.8 和 0.95。"
+    ),
+    Say.user_endpoints_off: "管理员已关闭 ALLOW_USER_ENDPOINTS。请清空你自己的 BYOK_BASE_URL。",
+    Say.bad_field: "{name} 没有“{value}”字段。可用字段：{choices}。",
+    Say.valve_too_long: "你的 {name} 超过 {limit:,} 个字符，请缩短。",
+    Say.no_token: "使用官方模型需要设置 GH_TOKEN。",
+    Say.no_endpoint: "未为 {model} 设置端点。请检查 BYOK_BASE_URL 和 BYOK_ENDPOINTS。",
+    Say.unknown_model: "{source} 未向此账户提供 {model}。请选择其他模型。",
+    Say.not_in_models: "{model} 不在 BYOK_MODELS（{models}）中。请从中选择。",
+    Say.too_costly: "{model} 的倍率为 {cost}x，超过了 MAX_MULTIPLIER（{ceiling}）。",
+    Say.excluded: "{model} 被 EXCLUDE_KEYWORDS 中的“{keyword}”排除。",
+    Say.substituted: "运行时试图用 {other} 代替 {model}。未发送任何请求，请选择其他模型。",
+    Say.copilot_listing: (
+        "无法获取 GitHub Copilot 的模型列表（{detail}）。请确认 GH_TOKEN 具有 Copilot 权限，且服务"
+        "器可以访问 GitHub。"
+    ),
+    Say.bad_listing: (
+        "{source} 未返回模型列表（上限 {limit:,} 个）。请确认基础地址完整（通常以 /v1 结尾），或在 "
+        "BYOK_MODELS 中填写模型。"
+    ),
+    Say.azure_needs_models: "请在 BYOK_MODELS 中填写 {source} 的 Azure 部署名称。",
+    Say.bad_token: (
+        "GitHub 拒绝了 GH_TOKEN。它必须是具有“Copilot Requests”权限的细粒度个人访问令牌（"
+        "github_pat_…），且账户已开通 Copilot。经典令牌（ghp_…）不可用。GitHub Enterprise 还需设置 "
+        "GH_HOST。"
+    ),
+    Say.only_auto: (
+        "GitHub 未向此账户提供可选模型。免费版和学生版只有“auto”，此管道无法使用；也可能是组织停用"
+        "了所有模型。请改用付费方案的令牌或 BYOK 端点。"
+    ),
+    Say.not_in_own_models: (
+        "{model} 不在你自己的密钥可用的模型（{models}）中。发送“/model”加上其中一个名称，即可在本对"
+        "话中使用。"
+    ),
+    Say.no_model_access: "你无权使用 {model}。管理员可在“管理员面板 > 设置 > 模型”中授权。",
+    Say.no_host_model: "Open WebUI 的外部连接中没有 HOST_MODELS 允许的 {model}。请选择其他模型。",
+    Say.hidden_prompt: (
+        "此模型带有你无权查看的系统提示词，因此不能在你自己的端点上运行。请选择其他模型，或清空你的"
+        " BYOK_BASE_URL。"
+    ),
+    Say.unreachable: "无法连接 {source}（{detail}）。请检查地址、代理和证书。",
+    Say.refused_key: "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌。",
+    Say.refused_quota: "{source} 提示额度已用完（{status}）：{words} — 请充值或选择其他模型。",
+    Say.refused_address: (
+        "{source} 返回 {status}：{words} — 请检查模型名称、BYOK_WIRE_API 和基础地址（通常以 /v1 结"
+        "尾）。"
+    ),
+    Say.refused_rate: "{source} 正在限流（{status}）：{words} — 请稍候再重新生成。",
+    Say.refused_other: "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
+    Say.retrying: "请求 {source} 失败，正在重试（{n}/{of}）…",
+    Say.stream_cut: "{source} 的回复中断了。请继续生成或重新生成。",
+    Say.silent: "{seconds} 秒内没有任何响应（TIMEOUT），回复已结束。请重试。",
+    Say.cut_at_limit: "回复已达到 token 上限，可点击“继续生成”。",
+    Say.no_vision: "此模型无法识别图片。",
+    Say.premium: "高级请求：本次 {this_reply:g}，已用 {used}，剩余 {left}。",
+    Say.refused_request: (
+        "{source} 拒绝了请求（{status}）：{words} — 请检查对话的参数和附件，或选择其他模型。"
+    ),
+    Say.refused_output: "{source} 无法容纳这么长的回答（{status}）：{words} — 请调低 max_tokens。",
+    Say.reply_too_large: "{source} 的回复超出了管道的大小上限，已被终止。",
+    Say.filtered: "服务商的内容过滤器终止了回复。",
+    Say.empty_answer: "模型返回了空回答。",
+    Say.no_tools: "此模型无法调用工具，将在没有工具的情况下回答。",
+    Say.parameters_left_out: "此模型在当前情况下不接受 {names}，已略去。",
+    Say.ollama_window: (
+        "Ollama 只会读取其中一部分。如需更大的窗口，请在其服务器上调高 OLLAMA_CONTEXT_LENGTH 并重启"
+        "。"
+    ),
+    Say.ollama_num_ctx: (
+        "Ollama 只会读取其中一部分。如需更大的窗口，请调高模型的 num_ctx 或其服务器的 "
+        "OLLAMA_CONTEXT_LENGTH。"
+    ),
+    Say.stopped: "已停止。",
+    Say.runtime_died: "Copilot 运行时已停止。对话不受影响，发送下一条消息即可重新启动。",
+    Say.runtime_error: "Copilot 运行时报告：{detail} — 可重新生成以再次尝试。",
+    Say.disk_failed: (
+        "管道无法读写文件（{detail}）。请管理员确认 DATA_DIR 和 COPILOTSDK_CONFIG_DIR 可写且未满。"
+    ),
+    Say.unexpected: "管道出错（{detail}）。请重试；管理员可发送 /doctor 并查看日志。",
+    Say.too_many_requests: (
+        "智能体在 {limit} 次模型请求后已暂停（MAX_REQUESTS_PER_TURN）。发送“继续”即可接着执行。"
+    ),
+    Say.too_many_messages: "此对话已超过 {limit:,} 条消息，请新建对话。",
+    Say.too_many_tools: "已选择 {count:,} 个工具，上限为 {limit:,}。请减少一些。",
+    Say.empty_message: "没有可回复的消息。",
+    Say.bad_messages: '"messages" 必须是包含 role 和 content 的对象列表。',
+    Say.bad_part: "消息只能包含文本和图片，不支持“{kind}”。请改为以文件形式上传。",
+    Say.upload_missing: "{name} 已不存在或你无权读取，智能体无法使用它。",
+    Say.upload_too_large: "{name} 超过 {limit} MB，未复制到工作区。",
+    Say.switched_off: "管理员已停用此函数。请刷新页面并选择其他模型。",
+    Say.too_many_replies: "同时生成的回复过多，请稍后重试。",
+    Say.message_too_large: "第 {number} 条消息超过 {limit:,} 个字符。请改为以文件形式上传。",
+    Say.bad_tools: '"tools" 中的每一项都必须是带名称的函数。',
+    Say.over_limit: "这超过了 {source} 对此模型的上限。",
+    Say.too_long: "内容对此模型来说太长。（{detail}）",
+    Say.too_long_off: (
+        "此对话约有 {size:,} 个 token，对模型来说太长。由于 {valve} 已关闭（由{decided_by} 决定），"
+        "未进行任何压缩。你可以发送“/compact now”付费生成摘要、改用窗口更大的模型，或新建对话。（"
+        "{detail}）"
+    ),
+    Say.tools_fill_window: (
+        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
+        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。（{detail}）"
+    ),
+    Say.tools_crowd_window: (
+        "工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。"
+    ),
+    Say.compact_too_long: (
+        "即使只发送对话的一小部分，也因过长被拒绝。请检查 BYOK_CONTEXT_WINDOW 和 COMPACTION_MODEL。"
+        "（{detail}）"
+    ),
+    Say.near_window: "窗口将满：{size:,} / {window:,} token。请发送“/compact now”或开启 {valve}。",
+    Say.assumed_window: "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
+    Say.compacting: "正在压缩较早的消息…",
+    Say.compacted: "对话已压缩：{before:,} → {after:,} token。发送 /summary 可查看。",
+    Say.kept_messages: "最后 {count} 条消息已原样保留。",
+    Say.clipped: "有一条消息过长，无法完整压缩，已略去其中间部分。",
+    Say.nothing_to_compact: "没有可通过压缩腾出空间的新内容，未产生费用。",
+    Say.no_summary: "模型未返回摘要，对话保持不变。请重试。",
+    Say.summary_failed: "压缩失败：{detail}",
+    Say.host_summary_declined: "由于 {valve} 已关闭，已拒绝 Open WebUI 自带的压缩。",
+    Say.by_admin: "管理员的 {valve}",
+    Say.by_endpoint: "BYOK_ENDPOINTS 中此端点的设置",
+    Say.by_workspace: "工作空间模型的 {parameter}",
+    Say.by_user: "你自己的 {valve}",
+    Say.too_long_message: (
+        "你的最后一条消息对此模型来说太长，压缩也无济于事：对话约有 {size:,} 个 token。请缩短该消息"
+        "、减少其中的图片、将文本作为文件上传，或改用窗口更大的模型。（{detail}）"
+    ),
+    Say.too_long_unsummarised: (
+        "此对话约有 {size:,} 个 token，对模型来说太长，且压缩失败。请发送“/compact now”重试。（"
+        "{detail}）"
+    ),
+    Say.other_parameter: "（工作空间模型的 {given} 在此无效；此模型应使用 `{parameter}`）",
+    Say.summary_model: "摘要由 {model} 生成。",
+    Say.summary_other_payer: (
+        "摘要由本对话的模型生成，因为使用 COMPACTION_MODEL {model} 会改变付费方。"
+    ),
+    Say.summary_model_failed: (
+        "摘要由本对话的模型生成，因为 COMPACTION_MODEL {model} 不可用：{detail}"
+    ),
+    Say.no_summary_in_use: "当前没有使用摘要：模型读取的是完整对话。",
+    Say.summary_dropped: "已弃用摘要。模型将重新读取完整对话：约 {size:,} / {window:,} token。",
+    Say.bad_note: "请在“/summary add”之后写上备注。所有备注合计不得超过 {limit:,} 个字符。",
+    Say.summary_shown: (
+        "模型读取的是以下内容，它代替了前 {count} 条消息（从 {first} 到 {last}）：\n\n"
+        "{text}\n\n"
+        "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
+    ),
+    Say.subagent_working: "子智能体正在使用 {tool}…",
+    Say.subagent_truncated: "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
+    Say.question: "智能体提问",
+    Say.confirm_tool: "运行 {tool}？",
+    Say.confirm_write: "修改此文件？",
+    Say.confirm_sandboxed: "在沙箱中运行此命令？",
+    Say.confirm_command: "在服务器上（无沙箱）运行此命令？",
+    Say.subagent_compacted: "子智能体自己的工作记录已被压缩。",
+    Say.help: (
+        "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
+        "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"
+        "- `/summary`：查看正在使用的摘要。另有 `/summary add <备注>` 和 `/summary drop`。\n"
+        "- `/model`：列出你自己端点的模型。`/model <名称>` 在本对话中使用该模型。\n"
+        "- `/doctor`：检查安装情况（管理员）。`/doctor deep` 会向每个来源发送一次很小的付费请求。\n"
+        "- `/help`：显示此列表。\n\n"
+        "其余命令均免费。模型看不到这些命令及其回复。"
+    ),
+    Say.context: (
+        "- **模型**：{model}（{source}）\n"
+        "- **付费方**：{payer}\n"
+        "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
+        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
+        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n"
+        "|-|-|-|-|-|-|"
+    ),
+    Say.payer_user: "你（使用自己的密钥）",
+    Say.payer_admin: "本服务器（使用管理员的密钥）",
+    Say.window_assumed: "（假定值，见 BYOK_CONTEXT_WINDOW）",
+    Say.summary_covers: "前 {count} 条消息已由摘要代替，发送 `/summary` 可查看。",
+    Say.needs_own_key: "（仅在使用自己的密钥时才能开启）",
+    Say.check_compaction: "压缩",
+    Say.compaction_states: "官方模型：{official}；BYOK：{byok}。",
+    Say.unknown_window_model: (
+        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。"
+    ),
+    Say.on: "开启",
+    Say.off: "关闭",
+    Say.spent_agent: "回复",
+    Say.spent_subagents: "子智能体",
+    Say.spent_compaction: "摘要",
+    Say.spent_tasks: "标题、标签等任务",
+    Say.spent_total: "**合计**",
+    Say.admins_only: "只有管理员可以使用 /doctor。",
+    Say.check_runtime: "运行时",
+    Say.check_copilot: "官方模型",
+    Say.check_endpoint: "BYOK",
+    Say.check_shell: "Shell",
+    Say.check_copilot_unset: "未使用；设置 GH_TOKEN 即可添加。",
+    Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
+    Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
+    Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
+    Say.shell_off: "已对所有人关闭（SHELL_ACCESS 为 off）。",
+    Say.shell_auto: "所有人都使用沙箱 Shell，其网络已{state}。",
+    Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
+    Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
+    Say.no_sandbox: (
+        "沙箱在此不可用，因此{who}如需启用，请安装 bubblewrap（SANDBOX_NETWORK 还需要 slirp4netns "
+        "和 iptables）并允许用户命名空间；在 Docker 中请添加 `--security-opt seccomp=unconfined "
+        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`。之后再次发送 "
+        "/doctor。测试命令的输出：{detail}"
+    ),
+    Say.no_sandbox_auto: "普通用户没有 Shell，管理员需逐条确认命令。",
+    Say.no_sandbox_unconfined_admins: "普通用户没有 Shell，管理员的 Shell 不受限制。",
+    Say.own_models: "{source} 提供 {models}。发送 `/model <名称>` 即可在本对话中使用。",
+    Say.own_model_unlisted: (
+        "{source} 未列出 {model}，在重新选择之前消息可能会失败。可用模型：{models}。"
+    ),
+    Say.own_model_chosen: (
+        "从现在起，本对话使用 {source} 的 {model}。发送 `/model default` 可恢复。"
+    ),
+    Say.own_model_left: "从现在起，本对话使用菜单中选择的模型。",
+    Say.check_host_models: "Open WebUI 的外部连接",
+    Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",
+    Say.key_unchecked: "{source} 向任何人列出模型，因此无法检查密钥。可用模型：{count} 个。",
+    Say.nothing_offered: "{source} 的模型均未提供。",
+    Say.unknown_named_model: "BYOK_MODELS 中的 {model} 不在 {source} 的列表中，请检查拼写。",
+    Say.unknown_host_pattern: "HOST_MODELS 中的 {pattern} 未匹配任何模型。",
+    Say.host_models_offered: "HOST_MODELS 提供 {count} 个模型。",
+    Say.proved: "{source} 的 {model} 已回答并调用了工具。",
+    Say.proved_chat_only: "{source} 的 {model} 已回答，但未调用工具。",
+    Say.doctor_shallow: (
+        "以上检查的是共享设置，未产生费用，因此没有实际对话。`/doctor deep` 会向每个来源发送一次很"
+        "小的请求。"
+    ),
+    Say.menu_unset: "Copilot：请设置 GH_TOKEN 或 BYOK_BASE_URL",
+    Say.menu_unreachable: "无法连接",
+    Say.menu_key: "密钥被拒绝",
+    Say.menu_token: "GH_TOKEN 被拒绝",
+    Say.menu_auto: "仅提供“auto”",
+    Say.menu_list: "没有模型列表",
+    Say.menu_other: "请发送 /doctor",
+    Say.nothing_left: (
+        "没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS、BYOK_MODELS 和 HOST_MODELS。"
+    ),
+}

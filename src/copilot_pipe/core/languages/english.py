@@ -1,0 +1,374 @@
+"""Everything that the pipe says to people, in English. Other languages translate these."""
+
+from __future__ import annotations
+
+from enum import Enum, unique
+
+
+@unique
+class Say(Enum):
+    # Setting up
+    no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
+    no_models = "Copilot: all models are filtered out"
+    warming_up = "Copilot: still loading; reload the page"
+    own_model = "My own model"
+    no_own_model = (
+        'Set your BYOK_BASE_URL or key, and BYOK_MODELS, under Controls > Valves. If "/model" '
+        'chose a model in this chat, "/model default" goes back.'
+    )
+    not_a_model = "This entry is a notice. Reload the page and choose a model. {detail}"
+    old_host = "This pipe needs Open WebUI {needed} or newer; this is {found}. Please upgrade it."
+    no_sdk = (
+        "The Copilot SDK did not load ({detail}). Install github-copilot-sdk=={needed} in Open "
+        "WebUI's Python and restart Open WebUI."
+    )
+    wrong_sdk = (
+        "Copilot SDK {found} is loaded, but {needed} is needed. Restart Open WebUI. If this stays, "
+        "remove other functions that require another version."
+    )
+    downloading = "Downloading the Copilot runtime. This happens once."
+    download_failed = (
+        "The Copilot runtime could not be downloaded ({detail}). Offline, get the npm package "
+        "@github/copilot-<platform>@{version} and set COPILOT_CLI_PATH to its executable."
+    )
+    no_executable = "COPILOT_CLI_PATH names no executable file: {path}"
+    start_failed = "The Copilot runtime at {path} did not start ({detail}). Check COPILOT_CLI_PATH."
+
+    # Valves
+    bad_choice = '{name} cannot be "{value}". Use one of: {choices}.'
+    bad_window = (
+        '{name} cannot use "{value}". Write one size of 1,000 tokens or more, such as 32k, or '
+        "pairs such as my-model=32k, other=128000."
+    )
+    bad_json = (
+        "{name} is not valid JSON: see line {line}, column {column}. Use straight double quotes."
+    )
+    bad_pairs = (
+        '{name} must be a JSON object of names and one-line values, such as {{"NAME": "value"}}.'
+    )
+    bad_secret = "{name} holds a line break or a character that no key has. Paste it again."
+    bad_url = (
+        "{name} must be an address that starts with http:// or https://, with no password in it."
+    )
+    bad_endpoint_name = (
+        'Entry {number} of BYOK_ENDPOINTS needs its own "name", of letters, digits and dashes.'
+    )
+    bad_thresholds = (
+        "COMPACTION_THRESHOLD ({start}) must be above 0 and below BUFFER_THRESHOLD ({wait}), which "
+        "is at most 1. An admin can correct them; the defaults are 0.8 and 0.95."
+    )
+    user_endpoints_off = (
+        "The admin has turned off ALLOW_USER_ENDPOINTS. Clear your own BYOK_BASE_URL."
+    )
+    bad_field = '{name} has no field "{value}". Use: {choices}.'
+    valve_too_long = "Your valve {name} has more than {limit:,} characters. Shorten it."
+
+    # Models
+    no_token = "Official models need GH_TOKEN."
+    no_endpoint = "No endpoint is set for {model}. Check BYOK_BASE_URL and BYOK_ENDPOINTS."
+    unknown_model = "{source} does not offer {model} to this account. Choose another model."
+    not_in_models = "{model} is not in BYOK_MODELS ({models}). Choose one of those."
+    too_costly = "{model} costs {cost}x, more than MAX_MULTIPLIER ({ceiling}) allows."
+    excluded = '{model} is excluded by "{keyword}" in EXCLUDE_KEYWORDS.'
+    substituted = (
+        "The runtime tried to use {other} instead of {model}. Nothing was sent; choose another."
+    )
+    copilot_listing = (
+        "GitHub Copilot listed no models ({detail}). Check that GH_TOKEN has Copilot access and "
+        "that this server reaches GitHub."
+    )
+    bad_listing = (
+        "{source} did not answer with a list of at most {limit:,} models. Check that the base URL "
+        "is complete (often it ends in /v1), or name the models in BYOK_MODELS."
+    )
+    azure_needs_models = "Name the Azure deployments of {source} in BYOK_MODELS."
+    bad_token = (
+        "GitHub refused GH_TOKEN. It must be a fine-grained personal access token (github_pat_…) "
+        'with the "Copilot Requests" permission, of an account that has Copilot. Classic tokens '
+        "(ghp_…) do not work. For GitHub Enterprise, also set GH_HOST."
+    )
+    only_auto = (
+        'GitHub lets this account choose no model. Free and Student plans get only "auto", which '
+        "this pipe cannot use; an organisation may also have disabled every model. Use the token "
+        "of a paid plan, or a BYOK endpoint."
+    )
+    not_in_own_models = (
+        '{model} is not among the models for your own key ({models}). Send "/model" and one of '
+        "those names to use it in this chat."
+    )
+    no_model_access = (
+        "You have no access to {model}. An admin can grant it under Admin Panel > Settings > "
+        "Models."
+    )
+    no_host_model = (
+        "Open WebUI's connections offer no {model} that HOST_MODELS allows. Choose another model."
+    )
+    hidden_prompt = (
+        "This model has a system prompt that you may not read, so it cannot run on your own "
+        "endpoint. Choose another model, or clear your BYOK_BASE_URL."
+    )
+
+    # Providers
+    unreachable = (
+        "{source} could not be reached ({detail}). Check the address, proxy and certificates."
+    )
+    refused_key = "{source} refused the credentials ({status}): {words} — Check the key or token."
+    refused_quota = (
+        "{source} reports that the quota or credit is used up ({status}): {words} — Top up, or "
+        "choose another model."
+    )
+    refused_address = (
+        "{source} answered {status}: {words} — Check the model's name, BYOK_WIRE_API and the base "
+        "URL (often it ends in /v1)."
+    )
+    refused_rate = (
+        "{source} is limiting requests ({status}): {words} — Wait a little, then regenerate."
+    )
+    refused_other = "{source} answered {status}: {words} — Regenerate to try again."
+    retrying = "The request to {source} failed. Retry {n} of {of}…"
+    stream_cut = "The reply of {source} broke off. Continue it, or regenerate."
+    silent = "Nothing happened for {seconds} seconds (TIMEOUT), so the reply was ended. Try again."
+    cut_at_limit = "The reply reached its token limit; Continue gets more."
+    no_vision = "This model cannot see images."
+    premium = "Premium requests: {this_reply:g} for this reply, {used} used, {left} left."
+    refused_request = (
+        "{source} refused the request ({status}): {words} — Check the chat's parameters and "
+        "attachments, or choose another model."
+    )
+    refused_output = (
+        "{source} has no room for so long an answer ({status}): {words} — Lower max_tokens."
+    )
+    reply_too_large = "The reply of {source} is beyond the pipe's limits for size, so it was ended."
+    filtered = "The provider's content filter ended the reply."
+    empty_answer = "The model gave an empty answer."
+    no_tools = "This model cannot call tools, so it answers without tools."
+    parameters_left_out = "The model does not take {names} here, so that was left out."
+    ollama_window = (
+        "Ollama would read only part of it. To give it more room, raise OLLAMA_CONTEXT_LENGTH on "
+        "its server and restart it."
+    )
+    ollama_num_ctx = (
+        "Ollama would read only part of it. To give it more room, raise the model's num_ctx, or "
+        "OLLAMA_CONTEXT_LENGTH on its server."
+    )
+
+    # Faults and limits
+    stopped = "Stopped."
+    runtime_died = (
+        "The Copilot runtime stopped. The chat is safe; your next message starts it again."
+    )
+    runtime_error = "The Copilot runtime reports: {detail} — Regenerate to try again."
+    disk_failed = (
+        "The pipe could not use its files ({detail}). An admin should check that DATA_DIR and "
+        "COPILOTSDK_CONFIG_DIR are writable and not full."
+    )
+    unexpected = (
+        "The pipe failed ({detail}). Try again; an admin can send /doctor and read the log."
+    )
+    too_many_requests = (
+        "The agent was paused after {limit} model requests (MAX_REQUESTS_PER_TURN). Send "
+        '"continue" to let it go on.'
+    )
+    too_many_messages = "This chat has more than {limit:,} messages. Please start a new one."
+    too_many_tools = "{count:,} tools are selected; the limit is {limit:,}. Deselect some."
+    empty_message = "There is no message to answer."
+    bad_messages = '"messages" must be a list of objects with a role and content.'
+    bad_part = 'Messages can hold text and images, but not "{kind}". Attach it as a file instead.'
+    upload_missing = "{name} is gone or is not yours to read, so the agent does not have it."
+    upload_too_large = "{name} is over {limit} MB, so it was not copied to the workspace."
+    switched_off = (
+        "An admin has switched this function off. Reload the page and choose another model."
+    )
+    too_many_replies = "Too many replies are being written at once. Try again in a moment."
+    message_too_large = (
+        "Message {number} has more than {limit:,} characters. Attach the text as a file instead."
+    )
+    bad_tools = 'Each of "tools" must be a function with a name.'
+
+    # Compaction
+    over_limit = "That is more than {source} takes for this model."
+    too_long = "This is too long for the model. ({detail})"
+    too_long_off = (
+        "This chat is too long for the model, at about {size:,} tokens. Nothing was summarised, "
+        'because {valve} is off, as decided by {decided_by}. Send "/compact now" to pay for a '
+        "summary, choose a model with a larger window, or start a new chat. ({detail})"
+    )
+    tools_fill_window = (
+        "The tools and system prompt alone are too long for this model's window. Turn off "
+        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
+        "with a larger window. ({detail})"
+    )
+    tools_crowd_window = (
+        "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS."
+    )
+    compact_too_long = (
+        "Even small parts of the chat were refused as too long. Check BYOK_CONTEXT_WINDOW and "
+        "COMPACTION_MODEL. ({detail})"
+    )
+    near_window = (
+        'Nearly full: {size:,} of {window:,} tokens. Send "/compact now", or turn on {valve}.'
+    )
+    assumed_window = (
+        "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one."
+    )
+    compacting = "Summarising earlier messages…"
+    compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
+    kept_messages = "The last {count} messages are kept word for word."
+    clipped = "A message was too long to summarise whole; its middle was left out."
+    nothing_to_compact = (
+        "There is nothing new to summarise that would free room, so nothing was spent."
+    )
+    no_summary = "The model gave no summary, so the chat is unchanged. Try again."
+    summary_failed = "A summary failed: {detail}"
+    host_summary_declined = "Open WebUI's own summary was declined, because {valve} is off."
+    by_admin = "the admin's valve {valve}"
+    by_endpoint = "this endpoint's entry in BYOK_ENDPOINTS"
+    by_workspace = "the workspace model's {parameter}"
+    by_user = "your own valve {valve}"
+    too_long_message = (
+        "Your last message is too long for the model, and no summary can help: the chat has about "
+        "{size:,} tokens. Shorten that message, send fewer images with it, attach its text as a "
+        "file, or choose a model with a larger window. ({detail})"
+    )
+    too_long_unsummarised = (
+        "This chat is too long for the model, at about {size:,} tokens, and its summary failed. "
+        'Send "/compact now" to try again. ({detail})'
+    )
+    other_parameter = (
+        " (the workspace model's {given} has no effect here; this model's is `{parameter}`)"
+    )
+    summary_model = "Summaries are made by {model}."
+    summary_other_payer = (
+        "Summaries are made by the chat's model, because COMPACTION_MODEL {model} would change who "
+        "pays."
+    )
+    summary_model_failed = (
+        "Summaries are made by the chat's model, because COMPACTION_MODEL {model} cannot be used: "
+        "{detail}"
+    )
+    no_summary_in_use = "No summary is in use: the model reads the whole chat."
+    summary_dropped = (
+        "The summary is dropped. The model reads the whole chat again: about {size:,} of {window:,}"
+        " tokens."
+    )
+    bad_note = (
+        'Write the note after "/summary add". All notes together can have {limit:,} characters.'
+    )
+    summary_shown = (
+        "The model reads this in place of the first {count} messages, from {first} to {last}:\n\n"
+        "{text}\n\n"
+        "`/summary add <note>` adds to it. `/summary drop` goes back to the full chat."
+    )
+
+    # Tools
+    subagent_working = "A sub-agent is using {tool}…"
+    subagent_truncated = "A sub-agent ran out of room and lost {count} of its own messages."
+    question = "The agent asks"
+    confirm_tool = "Run {tool}?"
+    confirm_write = "Change this file?"
+    confirm_sandboxed = "Run this command in the sandbox?"
+    confirm_command = "Run this command on the server, with no sandbox?"
+    subagent_compacted = "A sub-agent's own work was summarised."
+
+    # Commands
+    help = (
+        "- `/context`: the model, who pays, the window's use and this chat's totals.\n"
+        "- `/compact now` or `/compact <what to keep>`: summarise the chat. This is paid for.\n"
+        "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
+        "- `/model`: list your own endpoint's models. `/model <name>` uses one in this chat.\n"
+        "- `/doctor`: check the installation (admins). `/doctor deep` pays for a tiny request to "
+        "each source.\n"
+        "- `/help`: this list.\n\n"
+        "The others are free. The model sees neither these commands nor their answers."
+    )
+    context = (
+        "- **Model**: {model} at {source}\n"
+        "- **Who pays**: {payer}\n"
+        "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
+        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
+        "| This chat | Requests | Input | Output | Cached | Reasoning |\n"
+        "|-|-|-|-|-|-|"
+    )
+    payer_user = "you, with your own key"
+    payer_admin = "this server, with the admin's key"
+    window_assumed = " (assumed; see BYOK_CONTEXT_WINDOW)"
+    summary_covers = "A summary stands for the first {count} messages; `/summary` shows it."
+    needs_own_key = " (your own “on” counts only on your own key)"
+    check_compaction = "Compaction"
+    compaction_states = "{official} for official models, {byok} for BYOK."
+    unknown_window_model = (
+        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling."
+    )
+    on = "on"
+    off = "off"
+    spent_agent = "Replies"
+    spent_subagents = "Sub-agents"
+    spent_compaction = "Summaries"
+    spent_tasks = "Titles, tags and other tasks"
+    spent_total = "**Total**"
+    admins_only = "Only an admin can use /doctor."
+    check_runtime = "Runtime"
+    check_copilot = "Official models"
+    check_endpoint = "BYOK"
+    check_shell = "Shell"
+    check_copilot_unset = "not used; set GH_TOKEN to add them."
+    check_endpoint_unset = "BYOK_BASE_URL is not set."
+    runtime_works = "{version} with SDK {sdk}, at {path}."
+    source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
+    shell_off = "nobody has one (SHELL_ACCESS is off)."
+    shell_auto = "everyone has a sandboxed one; its network is {state}."
+    shell_unconfined_admins = (
+        "unconfined for admins; sandboxed for others, with the network {state}."
+    )
+    shell_unconfined_everyone = (
+        "**unconfined for everyone**: any user can read all of this server's data."
+    )
+    no_sandbox = (
+        "the sandbox does not work here, so {who} To get it, install bubblewrap (for "
+        "SANDBOX_NETWORK also slirp4netns and iptables) and allow user namespaces; in Docker, add "
+        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+        "systempaths=unconfined`. Then send /doctor again. The test command said: {detail}"
+    )
+    no_sandbox_auto = "users have no shell and admins confirm each command."
+    no_sandbox_unconfined_admins = "users have no shell; admins have an unconfined one."
+    own_models = "{source} offers {models}. Send `/model <name>` to use one in this chat."
+    own_model_unlisted = (
+        "{source} does not list {model}, so messages may fail until you choose again. It offers "
+        "{models}."
+    )
+    own_model_chosen = (
+        "From here on, this chat uses {model} at {source}. `/model default` goes back."
+    )
+    own_model_left = "From here on, this chat uses the model that is chosen in the menu."
+    check_host_models = "Open WebUI's connections"
+    source_unlisted = (
+        "{source} has no model list, so its address, key and model names could not be checked."
+    )
+    key_unchecked = (
+        "{source} lists its models to anyone, so the key could not be checked. Models offered: "
+        "{count}."
+    )
+    nothing_offered = "none of the models of {source} is offered."
+    unknown_named_model = (
+        "BYOK_MODELS names {model}, which {source} does not list. Check its spelling."
+    )
+    unknown_host_pattern = "{pattern} in HOST_MODELS matches no model."
+    host_models_offered = "HOST_MODELS offers {count}."
+    proved = "{model} at {source} answered and called a tool."
+    proved_chat_only = "{model} at {source} answered, but called no tool."
+    doctor_shallow = (
+        "These are the shared settings, and nothing was spent, so no chat was tried. `/doctor "
+        "deep` sends one tiny request to each source."
+    )
+
+    # The menu, where a name has about 45 characters
+    menu_unset = "Copilot: set GH_TOKEN or BYOK_BASE_URL"
+    menu_unreachable = "unreachable"
+    menu_key = "key refused"
+    menu_token = "GH_TOKEN refused"
+    menu_auto = 'offers only "auto"'
+    menu_list = "has no model list"
+    menu_other = "send /doctor"
+    nothing_left = (
+        "No model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS, BYOK_MODELS and HOST_MODELS."
+    )

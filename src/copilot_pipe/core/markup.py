@@ -1,0 +1,51 @@
+"""Putting outside text into Markdown, and finding tags in it, all in linear time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+THINKING_TAGS = ("<think>", "</think>")  # the host takes these blocks out of a reply's text
+SHORTEST_SECRET = 8  # stand-in keys such as "ollama" also occur as plain words
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A code block that the text cannot break out of."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def code_span(text: object) -> str:
+    return f"`{' '.join(str(text).replace('`', ' ').split())}`"
+
+
+def shorten(text: str, length: int) -> str:
+    """At most about `length` characters: the beginning and the end."""
+    half = max(length // 2, 1)
+    return text if len(text) <= length else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def split_blocks(text: str, opening: str, closing: str) -> list[str]:
+    """The text in pieces, with the blocks at the odd places.
+
+    A pattern would search to the end of the text again from each opening that is never closed.
+    """
+    pieces, position = [], 0
+    while (start := text.find(opening, position)) >= 0 and (end := text.find(closing, start)) >= 0:
+        end += len(closing)
+        pieces += [text[position:start], text[start:end]]
+        position = end
+    return [*pieces, text[position:]]
+
+
+def without_blocks(text: str, opening: str, closing: str) -> str:
+    """The text less those blocks and the white space after each."""
+    first, *others = split_blocks(text, opening, closing)[::2]
+    return first + "".join(piece.lstrip() for piece in others)

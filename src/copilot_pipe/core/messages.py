@@ -1,0 +1,108 @@
+"""Messages, prompts and answers, in a form that belongs to no provider."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from copilot_pipe.core.json_values import Json, digest_of, parse_json
+
+IMAGE_URL = re.compile(r"data:(image/[\w.+-]{1,100})[^,]{0,200};base64,")
+INTERRUPTED = "Error: interrupted before it finished."
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    name: str
+    arguments: Json
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Reasoning and signatures that a model wants back. Only their `origin` may be sent them."""
+
+    origin: str
+    data: Json
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    images: tuple[str, ...] = ()  # data URLs
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""
+    trace: Trace | None = None
+    shown_as: str | None = None  # the text as later turns will have it, if that differs
+
+    @property
+    def lasting_text(self) -> str:
+        return (self.text if self.shown_as is None else self.shown_as).strip()
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Json
+    grammar: Json | None = None  # for a tool that takes bare text, which calls hold as "input"
+    strict: bool | None = None
+
+
+@dataclass(frozen=True)
+class ToolOutput:
+    text: str
+    images: tuple[str, ...] = ()
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    parameters: Json = field(default_factory=dict)  # under OpenAI's names
+    needs_tools: bool = False  # they are an API caller's, so it cannot do without them
+
+
+@dataclass(frozen=True)
+class Answer:
+    message: Message
+    finish: Literal["stop", "length", "content_filter"] = "stop"
+
+
+@dataclass
+class History:
+    """The visible chat, and a digest of each of its prefixes."""
+
+    system: str = ""
+    messages: list[Message] = field(default_factory=list)
+    digests: list[str] = field(default_factory=lambda: [""])  # digests[n] covers messages[:n]
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        # Stored summaries are named by these digests: a change needs a migration.
+        for message in messages:
+            calls = [(call.name, call.arguments) for call in message.calls]
+            facts = (message.role, message.lasting_text, message.images, calls)
+            self.messages.append(message)
+            self.digests.append(digest_of(self.digests[-1], *facts))
+
+
+def last_question(messages: Sequence[Message]) -> int:
+    """The place of the user's latest message, or 0."""
+    return next((n for n in reversed(range(len(messages))) if messages[n].role == "user"), 0)
+
+
+def split_image(url: str) -> tuple[str, str]:
+    """A data URL's media type and base64 data."""
+    head, _, data = url.partition(",")
+    return head.removeprefix("data:").partition(";")[0], data
+
+
+def call_arguments(given: object) -> Json:
+    """Arguments as an object, also when they came as JSON text or as bare text."""
+    parsed = parse_json(given) if isinstance(given, str) else given
+    return parsed if isinstance(parsed, dict) else {"input": given} if given else {}

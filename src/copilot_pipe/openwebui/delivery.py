@@ -1,0 +1,123 @@
+"""Handing a reply to the host: as a stream of chunks, or whole."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from typing import Any
+
+from copilot_pipe.core.json_values import Json, as_object, dump_json
+from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.openwebui.request import HOST_SUMMARY_TASK
+
+# With no index, the browser would put an item before the last one instead of after it.
+AFTER_ALL_ITEMS = 1_000_000
+LONGEST_CHUNK = 64_000  # characters; the host works on each chunk without a pause
+Work = Coroutine[Any, Any, None]
+
+
+async def deliver(reply: Reply, work: Work) -> Any:
+    request = reply.request
+    head = {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "created": int(time.time()),
+        "model": request.body.get("model"),
+    }
+    over_http = request.is_api_call and request.http is not None and host_env()
+    if request.body.get("stream"):
+        chunks = reply_chunks(reply, work, head | {"object": "chat.completion.chunk"})
+        return event_stream_response(chunks) if over_http else chunks
+    result = await whole_reply(reply, work, head | {"object": "chat.completion"})
+    return error_response(result, reply) if over_http and "error" in result else result
+
+
+async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[Json, None]:
+    def chunk(delta: Json, finish: str | None = None) -> Json:
+        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+    request, role = reply.request, {"role": "assistant"}
+    usage = None
+    async with contextlib.aclosing(reply.parts(work)) as parts:
+        async for kind, value in parts:
+            if kind == "item":
+                added = {"type": "response.output_item.added", "item": value}
+                yield {**added, "output_index": AFTER_ALL_ITEMS}
+            elif kind == "usage":
+                usage = value
+            elif kind == "error":
+                if usage:
+                    yield chunk({}) | {"usage": usage}
+                yield {"error": value}
+                return
+            else:
+                for start in range(0, len(value), LONGEST_CHUNK):
+                    yield chunk({**role, kind: value[start : start + LONGEST_CHUNK]})
+                    role = {}
+    counted = {"usage": usage} if usage else {}
+    apart = as_object(request.body.get("stream_options")).get("include_usage") and counted
+    # In a chat the host adds the plain "stop" itself.
+    finish = reply.finish_reason if request.is_api_call or reply.finish_reason != "stop" else None
+    yield chunk({}, finish) | ({} if apart else counted)
+    if apart:
+        yield {**head, "choices": [], **counted}
+
+
+async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
+    parts = [part async for part in reply.parts(work)]
+    message: Json = {"role": "assistant", "content": ""}
+    result: Json = {}
+    output: dict[str, Json] = {}  # the host's items, by id
+    for kind, run in itertools.groupby(parts, lambda part: part[0]):
+        values = [value for _, value in run]
+        if kind == "item":
+            output |= {item["id"]: item for item in values}
+        elif kind in ("error", "usage", "tool_calls"):
+            (message if kind == "tool_calls" else result)[kind] = values[-1]
+        else:
+            message[kind] = message.get(kind, "") + "".join(values)
+            item = text_item("message" if kind == "content" else "reasoning", "".join(values))
+            output[item["id"]] = item
+    if "error" in result and reply.request.task == HOST_SUMMARY_TASK:
+        # After a plain error the host would cut the chat to a crude excerpt. An answer that it
+        # cannot read makes it report the failure and keep every message.
+        return {**result, "choices": [None]}
+    if "error" in result and not output:
+        return result
+    if reply.request.is_displayed:
+        result["output"] = list(output.values())
+    choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
+    return {**head, "choices": [choice], **result}
+
+
+def text_item(kind: str, text: str) -> Json:
+    item = {"type": kind, "id": uuid.uuid4().hex, "status": "completed", "role": "assistant"}
+    return {**item, "content": [{"type": "output_text", "text": text}]}
+
+
+def event_stream_response(chunks: AsyncGenerator[Json, None]) -> Any:
+    """After a plain generator the host adds "stop", also where the reply ended in tool calls."""
+    from starlette.responses import StreamingResponse
+
+    async def lines() -> AsyncIterator[str]:
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                yield f"data: {dump_json(chunk).decode()}\n\n"
+        yield "data: [DONE]\n\n"
+
+    return StreamingResponse(lines(), media_type="text/event-stream")
+
+
+def error_response(result: Json, reply: Reply) -> Any:
+    """The one kind of response in which the host lets a pipe set a status."""
+    from starlette.responses import StreamingResponse
+
+    if not reply.request.http.url.path.endswith("/chat/completions"):
+        return result  # its other routes would translate a response as if it were a stream
+    body = dump_json(result)
+    response = StreamingResponse([body], reply.status, media_type="application/json")
+    response.body = body  # where the host looks for the words that it logs
+    return response

@@ -1,0 +1,50 @@
+"""Asking the person at the browser. With no browser, nothing waits."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from copilot_pipe.core.json_values import Json, as_object, as_text
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import fenced
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.host import host_abilities
+from copilot_pipe.openwebui.reply import Reply
+
+DIALOG_SECONDS = 240
+
+
+async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIALOG_SECONDS) -> Any:
+    """None when nobody answers. The browser shows one dialog at a time, so they queue."""
+    request = reply.request
+    if not request.has_browser or not request.call:
+        return None
+    reply.open_dialogs += 1
+    try:
+        async with reply.dialog_lock, asyncio.timeout(seconds):
+            return None if reply.is_over else await request.call({"type": kind, "data": data})
+    except TimeoutError:
+        return None
+    finally:
+        reply.open_dialogs -= 1
+
+
+async def confirm(reply: Reply, title: Text, detail: str) -> bool:
+    dialog = {"title": reply.render(title), "message": fenced(detail)}
+    # A timeout or a disconnect comes back as a dict, which is truthy.
+    return await call_browser(reply, "confirmation", dialog) is True
+
+
+async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
+    title = reply.render(Text(Say.question))
+    if not choices or not host_abilities().asks_with_choices:
+        message = "\n".join([question, *(f"- {choice}" for choice in choices)])
+        answer = await call_browser(reply, "input", {"title": title, "message": message})
+        return answer if isinstance(answer, str) else None
+    options = [{"label": choice, "description": ""} for choice in choices]
+    asked = {"id": "q", "header": title, "question": question, "options": options}
+    dialog = {"questions": [{**asked, "allow_other": True}], "timeout_ms": DIALOG_SECONDS * 1000}
+    result = await call_browser(reply, "request:user_input", dialog)
+    answer = as_object(as_object(as_object(result).get("answers")).get("q"))
+    return as_text(answer.get("label") or answer.get("text")) or None

@@ -1,0 +1,66 @@
+"""The host's uploads, and what it makes of a tool's result."""
+
+from __future__ import annotations
+
+import mimetypes
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.openwebui.host import host_query, host_user
+from copilot_pipe.openwebui.request import ChatRequest
+
+
+@host_query
+async def readable_upload(request: ChatRequest, file_id: str) -> Any:
+    from open_webui.models.files import Files
+    from open_webui.utils.access_control.files import has_access_to_file
+
+    file = await Files.get_file_by_id(file_id)
+    if not file or not file.path:
+        return None
+    is_theirs = file.user_id == request.user_id or request.is_admin
+    return (
+        file if is_theirs or await has_access_to_file(file_id, "read", host_user(request)) else None
+    )
+
+
+async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | None:
+    """The name and local path of an upload, if this user may read it."""
+    from open_webui.storage.provider import Storage
+
+    if not (file := await readable_upload(request, file_id)):
+        return None
+    path = await in_thread(Storage.get_file, file.path)
+    return (file.meta or {}).get("name") or file.filename, Path(path)
+
+
+async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
+    from fastapi import UploadFile
+    from open_webui.models.chats import Chats
+    from open_webui.routers.files import upload_file_handler
+    from starlette.datastructures import Headers
+
+    kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    upload = UploadFile(content, filename=name, headers=Headers({"content-type": kind}))
+    stored = await upload_file_handler(
+        request.http, file=upload, metadata={}, process=False, user=host_user(request)
+    )
+    if request.is_saved and request.is_displayed:
+        message_id = request.metadata["message_id"]
+        await Chats.insert_chat_files(request.chat_id, message_id, [stored.id], request.user_id)
+    return str(stored.id)
+
+
+async def host_tool_result(
+    request: ChatRequest, name: str, tool: Json, result: object
+) -> tuple[str, list[Json], list[str]]:
+    """A tool's result as text, files and embeds."""
+    from open_webui.utils.middleware import process_tool_result
+
+    kind, in_browser = tool.get("type", ""), bool(tool.get("direct"))
+    text, files, embeds = await process_tool_result(
+        request.http, name, result, kind, in_browser, request.metadata, host_user(request)
+    )
+    return text or "", files, embeds

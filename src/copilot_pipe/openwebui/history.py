@@ -1,0 +1,76 @@
+"""Reading the visible chat from the host's request. Commands and their answers stay out of it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from copilot_pipe.core.chat_format import SYSTEM_ROLES, read_message, read_system
+from copilot_pipe.core.markup import split_blocks, without_blocks
+from copilot_pipe.core.messages import History
+from copilot_pipe.openwebui.request import ChatRequest
+
+BLANK_REPLY = "\u200b"  # stands in for the text of a reply that is only an error
+ATTACHMENT_TAGS = ("<attached_files>", "</attached_files>")
+LONGEST_COMMAND = 20_000
+
+
+class Command(Enum):
+    """Each with the pattern of its argument. Other text that starts with a slash is a message."""
+
+    HELP = ("help", "")
+    CONTEXT = ("context", "")
+    DOCTOR = ("doctor", "(deep)?")
+    COMPACT = ("compact", ".*")
+    SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
+    MODEL = ("model", r"\S*")
+
+
+def match_command(text: str) -> tuple[Command, str] | None:
+    typed = without_blocks(text, *ATTACHMENT_TAGS).strip()
+    if not typed.startswith(("/", "／")) or len(typed) > LONGEST_COMMAND:
+        return None
+    word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
+    for command in Command:
+        name, pattern = command.value
+        if word.lower() == name and re.fullmatch(pattern, argument, re.I | re.S):
+            return command, argument
+    return None
+
+
+def typed_text(request: ChatRequest, text: str) -> str:
+    """The last message without what the host put around it for this turn alone."""
+    typed: object = request.typed
+    if not typed and request.metadata.get("sources"):
+        typed = request.metadata.get("base_user_prompt")
+    return typed if isinstance(typed, str) and typed and typed in text else text
+
+
+@dataclass
+class VisibleChat:
+    history: History
+    command: Command | None = None  # if the last thing that the user sent is one
+    argument: str = ""
+    own_model: str = ""  # the latest that `/model` named on this branch
+
+
+def read_visible_chat(request: ChatRequest) -> VisibleChat:
+    entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
+    last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
+    chat = VisibleChat(History(read_system(request.messages)))
+    for index, message in enumerate(map(read_message, entries)):
+        if message.role == "user":
+            typed = typed_text(request, message.text) if index == last_user else message.text
+            chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
+            if chat.command is Command.MODEL and chat.argument:
+                chat.own_model = chat.argument.strip("`\"'")
+            files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
+            shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
+            message = replace(message, shown_as=shown)
+        elif message.role == "assistant":
+            message = replace(message, text=message.text.strip(BLANK_REPLY))
+        has_content = message.text.strip() or message.images or message.calls
+        if not chat.command and (has_content or message.role == "tool"):
+            chat.history.extend([message])
+    return chat

@@ -1,0 +1,198 @@
+"""Everything that the user sees of one message."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Coroutine, Sequence
+from typing import Any, Literal
+
+from copilot_pipe.core.chat_format import chat_call
+from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.json_values import Json, well_formed
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import redact
+from copilot_pipe.core.messages import INTERRUPTED, Call
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.chat_rows import host_update_reply
+from copilot_pipe.openwebui.history import BLANK_REPLY
+from copilot_pipe.openwebui.host import host_abilities
+from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.spend.usage import Usage
+
+PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "usage", "error"]
+
+
+class Reply:
+    """The work writes here without waiting; `parts` hands it on as fast as the host reads."""
+
+    def __init__(self, request: ChatRequest) -> None:
+        self.request = request
+        self.usage = Usage()
+        self.secrets: list[str] = []
+        self.show_thinking = True
+        self.finish_reason = "stop"
+        self.status = 200
+        self.is_over = False
+        self.open_dialogs = 0
+        self.dialog_lock = asyncio.Lock()
+        self.first_text_at: float | None = None
+        self.files: dict[str, Json] = {}
+        self.embeds: dict[str, str] = {}
+        self.closing_texts: dict[str, str] = {}
+        self._notices: list[str] = []
+        self._busy = False
+        self._needs_break = False
+        self._open_cards: dict[str, Json] = {}
+
+        self._pending: deque[tuple[PartKind, Any]] = deque()
+        self._wake = asyncio.Event()
+
+    def render(self, text: Text) -> str:
+        return well_formed(redact(text.render(self.request.language), self.secrets))
+
+    def text(self, text: str) -> None:
+        self.settle()
+        self._put("content", f"\n\n{text}" if self._needs_break else text)
+        self._needs_break = False
+        self.first_text_at = self.first_text_at or time.monotonic()
+
+    def say(self, text: Text) -> None:
+        self.text(self.render(text))
+
+    def hand_calls_to_caller(self, calls: Sequence[Call]) -> None:
+        self.finish_reason = "tool_calls"
+        self._put("tool_calls", [chat_call(call) | {"index": n} for n, call in enumerate(calls)])
+
+    def thinking(self, text: str) -> None:
+        if self.show_thinking:
+            self._put("reasoning_content", text)
+
+    def event(self, kind: str, data: Json) -> None:
+        if self.request.emit and self.request.is_displayed:
+            self._put("event", {"type": kind, "data": data})
+
+    def progress(self, text: Text) -> None:
+        """A status that goes away when the wait is over."""
+        self._busy = True
+        self.event("status", {"description": self.render(text), "done": False})
+
+    def downloading(self) -> None:
+        self.progress(Text(Say.downloading))
+
+    def settle(self) -> None:
+        if self._busy:
+            self._busy = False
+            self.event("status", {"description": "", "done": True, "hidden": True})
+
+    def notice(self, text: Text) -> None:
+        """A status that stays. The host shows only the last, so they are joined at the end."""
+        if (words := self.render(text)) not in self._notices:
+            self._notices.append(words)
+
+    def open_card(self, call: Call) -> None:
+        if not self.request.is_displayed:
+            self._needs_break = self.first_text_at is not None
+            return
+        item = self._open_cards[call.id] = {
+            "type": "function_call",
+            "id": f"fc_{call.id}",
+            "call_id": call.id,
+            "name": call.name,
+            "arguments": json.dumps(call.arguments, ensure_ascii=False),
+            "status": "completed",  # or the host would leave it out of the history
+        }
+        self._put("item", item)
+
+    def close_card(self, call_id: str, result: str, *, failed: bool) -> None:
+        if not (call := self._open_cards.pop(call_id, None)):
+            return
+        status = "failed" if failed else "completed"
+        # The page marks a card by its call. An older host would show a second one instead.
+        if failed and host_abilities().marks_failed_cards:
+            self._put("item", {**call, "status": status})
+        item = {"type": "function_call_output", "id": f"fco_{call['call_id']}", "status": status}
+        output = [{"type": "input_text", "text": result}]
+        self._put("item", {**item, "call_id": call["call_id"], "output": output})
+
+    def _put(self, kind: PartKind, value: object) -> None:
+        self._pending.append((kind, value))
+        self._wake.set()
+
+    async def parts(
+        self, work: Coroutine[Any, Any, None]
+    ) -> AsyncGenerator[tuple[PartKind, Any], None]:
+        """Run the work, and give what it writes. Closing this stops the work."""
+        task = asyncio.create_task(self._complete(work))
+        task.add_done_callback(lambda _: self._wake.set())
+        try:
+            while self._pending or not task.done():
+                if not self._pending:
+                    self._wake.clear()
+                    await self._wake.wait()
+                    continue
+                kind, value = self._pending.popleft()
+                if isinstance(value, str):  # text that arrived while the host was busy is joined
+                    texts = [value]
+                    while self._pending and self._pending[0][0] == kind:
+                        texts.append(self._pending.popleft()[1])
+                    value = "".join(texts)
+                if kind == "event" and self.request.emit:
+                    await self.request.emit(value)
+                else:
+                    yield kind, value
+        finally:
+            self.is_over = True
+            if task.cancel():
+                await asyncio.shield(self._report_stop(task))
+
+    async def _report_stop(self, task: asyncio.Task[None]) -> None:
+        await asyncio.wait([task])
+        if self.usage.parts:
+            await host_update_reply(self.request, {"usage": self.usage.for_host(displayed=True)})
+        self.notice(Text(Say.stopped))
+        self._conclude()
+        for kind, value in self._pending:
+            if kind == "event" and self.request.emit:
+                await self.request.emit(value)
+
+    async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
+        """The one boundary where exceptions become words. The host would lose the partial reply."""
+        failure = None
+        try:
+            await work
+        except PipeError as error:
+            failure = error
+        except OSError as error:
+            failure = PipeError(Say.disk_failed, detail=error).with_status(500)
+        except Exception as error:
+            log.exception("The Copilot pipe failed")
+            detail = f"{type(error).__name__}: {error}"
+            failure = PipeError(Say.unexpected, detail=detail).with_status(500)
+        self._conclude()
+        if failure:
+            self.status = failure.status
+            if self.request.is_displayed and host_abilities().blocks_after_bare_error:
+                self._put("content", BLANK_REPLY)
+                self.event("message", {"content": BLANK_REPLY})  # for after a reload
+            words = self.render(failure.text)
+            # The host reads `detail`; OpenAI's clients read `message`.
+            self._put("error", {"detail": words, "message": words})
+
+    def _conclude(self) -> None:
+        for call_id in list(self._open_cards):  # the host would run a call that has no result
+            self.close_card(call_id, INTERRUPTED, failed=True)
+        for text in self.closing_texts.values():
+            self.text(f"\n\n{text}")
+        if self.files:
+            self.event("files", {"files": list(self.files.values())})
+        if self.embeds:
+            self.event("embeds", {"embeds": list(self.embeds.values())})
+        if self._notices:
+            self._busy = False
+            self.event("status", {"description": " ".join(self._notices), "done": True})
+        self.settle()
+        if self.usage.parts:
+            self._put("usage", self.usage.for_host(displayed=self.request.is_displayed))

@@ -1,0 +1,134 @@
+"""One call from the host, and what can be told from it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
+from copilot_pipe.core.languages.english import Say
+
+HostCallback = Callable[[Json], Awaitable[Any]]
+MAX_MESSAGES = 20_000
+MAX_MESSAGE_CHARACTERS = 8_000_000
+HOST_SUMMARY_TASK = "context_compaction"
+
+
+@dataclass(frozen=True, repr=False)
+class ChatRequest:
+    body: Json
+    user: Json = field(default_factory=dict)
+    metadata: Json = field(default_factory=dict)
+    tools: dict[str, Json] = field(default_factory=dict)
+    files: list[Json] = field(default_factory=list)
+    task: str | None = None
+    http: Any = None
+    emit: HostCallback | None = None
+    call: HostCallback | None = None
+
+    @property
+    def model_id(self) -> str:
+        """The id without the function's, which ends at the first dot."""
+        return str(self.body.get("model", "")).split(".", 1)[-1]
+
+    @cached_property
+    def messages(self) -> list[Json]:
+        messages = self.body.get("messages") or []
+        if not isinstance(messages, list) or not all(
+            isinstance(m, dict) and "role" in m for m in messages
+        ):
+            raise PipeError(Say.bad_messages)
+        if len(messages) > MAX_MESSAGES:
+            raise PipeError(Say.too_many_messages, limit=MAX_MESSAGES)
+        for number, content in enumerate((message.get("content") for message in messages), 1):
+            texts = [content, *(part.get("text") for part in as_objects(content))]
+            if sum(len(as_text(text)) for text in texts) > MAX_MESSAGE_CHARACTERS:
+                raise PipeError(Say.message_too_large, number=number, limit=MAX_MESSAGE_CHARACTERS)
+        return messages
+
+    @property
+    def typed(self) -> str:
+        """The user's latest message as the chat shows it, where the host tells us."""
+        content = (self.metadata.get("user_message") or {}).get("content")
+        return content if isinstance(content, str) else ""
+
+    @property
+    def user_id(self) -> str:
+        return str(self.user.get("id") or "anonymous")
+
+    @property
+    def is_admin(self) -> bool:
+        return self.user.get("role") == "admin"
+
+    @property
+    def chat_id(self) -> str:
+        return str(self.metadata.get("chat_id") or "")
+
+    @property
+    def is_saved(self) -> bool:
+        return bool(self.chat_id) and not self.chat_id.startswith(
+            ("temporary:", "local:", "channel:")
+        )
+
+    @property
+    def is_displayed(self) -> bool:
+        """Whether the host builds a chat message from our reply. API clients get it raw."""
+        return bool(
+            self.chat_id
+            and self.metadata.get("message_id")
+            and not self.task
+            and not self.chat_id.startswith("channel:")
+        )
+
+    @property
+    def is_api_call(self) -> bool:
+        """Whether a program reads our reply just as we give it."""
+        return not self.chat_id and not self.task
+
+    @property
+    def caller_tools(self) -> list[Json]:
+        """Tools that the caller runs itself. When it names any, the host adds none."""
+        return [] if self.tools or self.is_displayed else as_objects(self.body.get("tools"))
+
+    @property
+    def model_abilities(self) -> Json:
+        """Changes to the model's profile that its settings in the host call for."""
+        model = as_object(self.metadata.get("model"))
+        info = as_object(model.get("info"))
+        is_this_model = self.body.get("model") in (model.get("id"), info.get("base_model_id"))
+        return abilities_in_settings(as_object(info.get("meta"))) if is_this_model else {}
+
+    @property
+    def has_browser(self) -> bool:
+        socket = str(self.metadata.get("session_id") or "")
+        attached = bool(self.call and socket) and not socket.startswith("automation:")
+        return attached and self.is_displayed
+
+    @property
+    def is_unasked_summary(self) -> bool:
+        """The host's own compaction, unless the user started it with the host's command."""
+        asked = self.http is not None and self.http.url.path.endswith("/compact")
+        return self.task == HOST_SUMMARY_TASK and not asked
+
+    @property
+    def params(self) -> Json:
+        return self.metadata.get("params") or {}
+
+    @property
+    def language(self) -> str:
+        profile = (self.user.get("settings") or {}).get("ui") or {}
+        return str(
+            (self.metadata.get("variables") or {}).get("{{USER_LANGUAGE}}")
+            or (self.http.headers.get("accept-language") if self.http else None)
+            or profile.get("language")
+            or "en"
+        )
+
+
+def abilities_in_settings(meta: Json) -> Json:
+    """Only "no" counts: the host's editor ticks Vision for every model."""
+    is_blind = as_object(meta.get("capabilities")).get("vision") is False
+    return {"sees_images": False} if is_blind else {}

@@ -1,0 +1,67 @@
+"""Reading Copilot's model list."""
+
+from __future__ import annotations
+
+import re
+
+from copilot_pipe.core.json_values import Json, as_object
+from copilot_pipe.providers.routes import Model
+from copilot_pipe.providers.sources import WireName
+
+COPILOT_WIRES: dict[str, WireName] = {
+    "/v1/messages": "anthropic",
+    "/responses": "responses",
+    "/chat/completions": "completions",
+}
+
+
+def official_model(entry: Json) -> Model | None:
+    capabilities, billing = as_object(entry.get("capabilities")), as_object(entry.get("billing"))
+    supports, limits = (
+        as_object(capabilities.get("supports")),
+        as_object(capabilities.get("limits")),
+    )
+    if (
+        entry.get("model_picker_enabled") is False
+        or entry["id"] == "auto"
+        or capabilities.get("type", "chat") != "chat"
+        or as_object(entry.get("policy")).get("state") == "disabled"
+    ):
+        return None
+    prices = as_object(billing.get("token_prices"))
+    routes = entry.get("supported_endpoints") or ()
+    abilities = {
+        "wire": next((wire for path, wire in COPILOT_WIRES.items() if path in routes), None),
+        # A longer prompt than the default tier's is billed at a dearer one.
+        "window": as_object(prices.get("default")).get("max_prompt_tokens")
+        or limits.get("max_prompt_tokens")
+        or limits.get("max_context_window_tokens"),
+        "output_limit": limits.get("max_output_tokens"),
+        "efforts": supports.get("reasoning_effort") or [],
+        "sees_images": bool(supports.get("vision")),
+        "calls_tools": supports.get("tool_calls") is not False,
+    }
+    return Model(
+        id=entry["id"],
+        name=entry.get("name") or "",
+        abilities=abilities,
+        multiplier=billing.get("multiplier"),
+        token_prices=prices,
+    )
+
+
+def official_label(model: Model) -> str:
+    name = f"copilotsdk-{model.id}"
+    if model.multiplier is not None:
+        return f"{name} ({model.multiplier}x)" if model.multiplier else f"🔥 {name} (0x)"
+    prices = model.token_prices.get("default") or {}
+    if not {"input_price", "output_price"} <= prices.keys():
+        return f"{name} (price not listed)"
+    batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")
+    return f"{name} ({prices['input_price']:g} in, {prices['output_price']:g} out per {batch})"
+
+
+def is_official_label(name: str, model_id: str) -> bool:
+    """Whether the name is one that `official_label` gave this model, at whatever price."""
+    price = r"([\d.]+x|price not listed|\S+ in, \S+ out per \S+)"
+    return bool(re.fullmatch(rf"(🔥 )?copilotsdk-{re.escape(model_id)} \({price}\)", name))

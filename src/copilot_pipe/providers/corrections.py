@@ -1,0 +1,124 @@
+"""Corrections: when an endpoint refuses what the pipe added or can do without, the way round it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.messages import Prompt
+from copilot_pipe.providers.parameters import asked_output_limit
+from copilot_pipe.providers.profiles import EFFORT_ORDER, Profile
+from copilot_pipe.providers.refusals import Refusal
+from copilot_pipe.providers.routes import Route
+
+# Fields that a request is whole without. All but the first group are the pipe's own.
+ASKED_FIELDS = ("temperature", "top_p", "top_k", "reasoning_effort", "thinking", "reasoning")
+ADDED_FIELDS = (
+    *("stream_options", "include", "store", "summary", "display", "cache_control", "output_config"),
+    *("reasoning_content", "reasoning_details", "extra_content"),
+)
+FIELD_ALIASES = {
+    "include": "encrypted.content",
+    "summary": "reasoning summaries",
+    "stream_options": "include_usage",
+    "reasoning_effort": "support (thinking|reasoning)",
+}
+UNWANTED = (
+    r"unsupported|unknown|unrecognized|unexpected|not (be )?(support|allow|permit)|n't support|"
+    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default"
+)
+NO_IMAGES = (
+    r"image inputs? (is|are) not|(not|n't) support (image|vision|multimodal)|support image input|"
+    r"image_url is only supported|unknown variant .image_url|not a (multimodal|vision)|"
+    r"(images?|vision) (is|are) not (supported|enabled)|at most 0 image|content must be a string|"
+    r"missing data required for image input"
+)
+NO_TOOLS = (
+    r"(not|n't) support (tool|function)|support tool use|enable-auto-tool-choice|requires --jinja|"
+    r"(tools?|tool use|(tool|function).calling).? (is|are) not (supported|enabled)|"
+    r"unsupported parameter: .tools"
+)
+# What an endpoint says, and what that tells of its model.
+SYMPTOMS: tuple[tuple[str, Json], ...] = (
+    (NO_IMAGES, {"sees_images": False}),
+    (NO_TOOLS, {"calls_tools": False}),
+    (r"max_tokens.{0,200}use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
+    (r"length of 9", {"call_ids": "nine_characters", "answers_every_result": True}),
+    (r"after role .tool|must alternate|last role", {"answers_every_result": True}),
+    (r"system (role|messages?) (is |are )?not|developer instruction", {"has_system_role": False}),
+    (
+        r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c",
+        {"needs_reasoning": True},
+    ),
+    (r"missing.{0,20}thought_signature", {"needs_signature": True}),
+    (r"thinking.type.enabled.? is not supported", {"adaptive_thinking": True}),
+    (r"adaptive thinking is not|tag .adaptive", {"adaptive_thinking": False}),
+    (r"verified to stream|streaming is not supported", {"streams": False}),
+)
+STALE_TRACE = (
+    r"invalid.{0,20}signature|signature.{0,20}not valid|encrypted.content.{0,80}(verif|decrypt)"
+)
+OUTPUT_LIMIT = (
+    r"max_\w{0,11}tokens.{0,80}?(?:\d > |at most |less than or equal to .?|<= |\[1, )(\d{3,7})\b"
+)
+
+
+def says(refusal: Refusal, pattern: str) -> re.Match[str] | None:
+    return re.search(pattern, refusal.evidence, re.I)
+
+
+def names_field(refusal: Refusal, name: str) -> bool:
+    alias = FIELD_ALIASES.get(name, name)
+    return bool(says(refusal, rf"\b({name}|{alias})\b"))
+
+
+def route_corrections(refusal: Refusal, route: Route) -> Iterator[Json]:
+    may_move = route.wire == "completions" and not route.profile.tools_need_no_effort
+    if may_move and says(refusal, r"/responses|responses api"):
+        yield {"wire": "responses"}
+    was_moved = route.wire == "responses" and route.endpoint and route.endpoint.wire != route.wire
+    if was_moved and refusal.status in (404, 405):  # a gateway that lacks the route
+        yield {"wire": "completions", "tools_need_no_effort": True}
+
+
+def field_corrections(refusal: Refusal, profile: Profile, prompt: Prompt) -> Iterator[Json]:
+    effort = profile.effort(prompt.parameters.get("reasoning_effort"))
+    if effort in EFFORT_ORDER and says(
+        refusal, rf"effort.{{0,200}}\b{effort}\b|\b{effort}\b.{{0,80}}(effort|values)"
+    ):
+        yield {"efforts": [e for e in profile.efforts or EFFORT_ORDER if e != effort]}
+    if limit := says(refusal, OUTPUT_LIMIT):
+        yield {"output_limit": int(limit[1])}
+    if says(refusal, r"temperature.{0,20}top_p.{0,20}both"):
+        yield {"refused_fields": [*profile.refused_fields, "top_p"]}
+    if says(refusal, UNWANTED):
+        for name in (*ADDED_FIELDS, *ASKED_FIELDS):
+            if names_field(refusal, name):
+                yield {"refused_fields": [*profile.refused_fields, name]}
+        if names_field(refusal, "max_completion_tokens"):
+            yield {"limit_field": "max_tokens"}
+
+
+def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json]:
+    """Changes to the profile that could mend the request, the likeliest first."""
+    if refusal.kind not in (Say.refused_request, Say.refused_address, Say.refused_other):
+        return
+    yield from route_corrections(refusal, route)
+    for pattern, changes in SYMPTOMS:
+        if says(refusal, pattern) and not (prompt.needs_tools and "calls_tools" in changes):
+            yield changes
+    yield from field_corrections(refusal, route.profile, prompt)
+
+
+def prompt_correction(refusal: Refusal, prompt: Prompt) -> Prompt | None:
+    """A change that mends this request only, and so is not remembered."""
+    window, size = refusal.stated_sizes
+    if refusal.kind is Say.refused_output and window and size:
+        if not asked_output_limit(prompt.parameters):  # the limit was ours
+            return replace(prompt, parameters={**prompt.parameters, "max_tokens": window - size})
+    elif says(refusal, STALE_TRACE):
+        return replace(prompt, messages=[replace(m, trace=None) for m in prompt.messages])
+    return None

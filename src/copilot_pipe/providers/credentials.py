@@ -1,0 +1,108 @@
+"""Choosing between the admin's and the user's credential. The two are never mixed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from copilot_pipe.config.endpoint_entries import EndpointEntry
+from copilot_pipe.config.parsing import (
+    read_base_url,
+    read_choice,
+    read_list,
+    read_pairs,
+    read_secret,
+    read_switch,
+    read_windows,
+    tidy,
+)
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer, WireName
+
+
+def copilot_account(settings: Settings) -> CopilotAccount | None:
+    for valves, payer in ((settings.user, Payer.USER), (settings.admin, Payer.ADMIN)):
+        if token := read_secret("GH_TOKEN", valves.GH_TOKEN):
+            return CopilotAccount(token, payer)
+    return None
+
+
+def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint:
+    label = entry.label
+    dialect = read_choice(label("type"), entry.type, ("openai", "anthropic", "azure"))
+    route = read_choice(label("wire_api"), entry.wire_api, ("completions", "responses"))
+    wire: WireName = "responses" if route == "responses" else "completions"
+    root = read_base_url(label("base_url"), entry.base_url)
+    if dialect == "anthropic":
+        root = root.with_path(root.path.rstrip("/").removesuffix("/v1") + "/v1", keep_query=True)
+    if dialect == "azure":
+        root = root.with_path(f"{root.path}/".partition("/openai/")[0].rstrip("/"), keep_query=True)
+
+    headers = {}
+    if token := read_secret(label("bearer_token"), entry.bearer_token):
+        headers["authorization"] = f"Bearer {token}"
+    elif key := read_secret(label("api_key"), entry.api_key):
+        header = {"anthropic": "x-api-key", "azure": "api-key"}.get(dialect)
+        headers[header or "authorization"] = key if header else f"Bearer {key}"
+    extra = read_pairs(label("headers"), entry.headers or {})
+    return Endpoint(
+        name=entry.name,
+        dialect=dialect,
+        wire="anthropic" if dialect == "anthropic" else wire,
+        root=root,
+        headers=headers | {header.lower(): value for header, value in extra.items()},
+        payer=payer,
+        models=read_list(entry.models),
+        windows=read_windows(label("context_window"), entry.context_window),
+        azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
+        compaction=read_switch(label("infinite_session"), entry.infinite_session),
+    )
+
+
+def main_endpoint(settings: Settings) -> Endpoint | None:
+    """The user's own endpoint, the admin's with the user's key, or the admin's untouched."""
+    shared = EndpointEntry.from_valves(settings.admin)
+    own = EndpointEntry.from_valves(settings.user)
+    dialect = {"type": own.type or shared.type, "wire_api": own.wire_api or shared.wire_api}
+    own = own.model_copy(update=dialect)
+    if own.base_url and not is_same_address(own, shared):
+        if not settings.admin.ALLOW_USER_ENDPOINTS:
+            raise PipeError(Say.user_endpoints_off)
+        return replace(build_endpoint(own, Payer.USER), is_at_users_address=True)
+    if not shared.base_url:
+        return None
+    return with_own_key(shared, own) if own.has_key else build_endpoint(shared)
+
+
+def is_same_address(own: EndpointEntry, shared: EndpointEntry) -> bool:
+    def address(entry: EndpointEntry) -> str:
+        root = read_base_url("BYOK_BASE_URL", entry.base_url).with_query(None)
+        return str(root).rstrip("/").removesuffix("/v1")
+
+    return bool(shared.base_url) and address(own) == address(shared)
+
+
+def with_own_key(shared: EndpointEntry, own: EndpointEntry) -> Endpoint:
+    admins = build_endpoint(shared)
+    inherited = {
+        # The admin's address may carry the admin's key in its query.
+        "base_url": str(read_base_url("BYOK_BASE_URL", shared.base_url).with_query(None)),
+        "context_window": own.context_window or shared.context_window,
+        "azure_api_version": own.azure_api_version or admins.azure_api_version,
+    }
+    endpoint = build_endpoint(own.model_copy(update=inherited), Payer.USER)
+    if admins.models and not shared.has_key:  # a server that needs no key takes any
+        allowed = tuple(model for model in endpoint.models if model in admins.models)
+        return replace(endpoint, models=allowed or admins.models)
+    return endpoint
+
+
+def find_endpoint(settings: Settings, name: str) -> Endpoint | None:
+    if not name:
+        return main_endpoint(settings)
+    entries = settings.named_entries
+    entry = entries.get(name) or entries.get("BYOK_ENDPOINTS")
+    if isinstance(entry, PipeError):
+        raise entry
+    return build_endpoint(entry) if entry else None

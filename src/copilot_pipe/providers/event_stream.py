@@ -1,0 +1,62 @@
+"""Cutting a reply's bytes into events: server-sent events, JSON lines, or one whole body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from copilot_pipe.core.json_values import Json, as_objects, parse_json
+
+MAX_EVENT_BYTES = 32_000_000
+STREAM_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
+
+
+class EventSplitter:
+    def __init__(self, *, json_lines: bool = False) -> None:
+        self._json_lines = json_lines
+        self._unfinished = bytearray()
+        self._data = bytearray()  # of an event that is spread over several lines
+        self.other_text = bytearray()  # what was no event: a whole JSON body, or a proxy's page
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._unfinished) + len(self._data) + len(self.other_text)
+
+    def feed(self, chunk: bytes) -> Iterator[Json | None]:
+        """The events that this chunk completes. None stands for `[DONE]`."""
+        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+        if end:
+            lines = bytes(self._unfinished + chunk[:end]).splitlines()
+            self._unfinished.clear()
+            for line in lines:
+                yield from self._read_line(line.removeprefix(b"\xef\xbb\xbf"))
+        self._unfinished += chunk[end:]
+
+    def finish(self) -> Iterator[Json | None]:
+        yield from self.feed(b"\n")
+        yield from self._flush()
+        whole = parse_json(bytes(self.other_text))
+        yield from as_objects(whole if isinstance(whole, list) else [whole])
+
+    def _read_line(self, line: bytes) -> Iterator[Json | None]:
+        is_data = line.startswith((b"data:", b"error:"))
+        data = line.partition(b":")[2].strip() if is_data else line
+        if data == b"[DONE]":
+            yield None
+        elif (is_data or self._json_lines) and isinstance(event := parse_event(data), dict):
+            yield from self._flush()
+            yield {"error": event} if line.startswith(b"error:") else event
+        elif is_data:
+            self._data += data
+        elif line.startswith(b"event:"):
+            yield from self._flush()
+        elif not line.startswith(STREAM_FIELDS):
+            self.other_text += line + b" " if line else b""
+
+    def _flush(self) -> Iterator[Json]:
+        yield from as_objects([parse_event(bytes(self._data))] if self._data else [])
+        self._data.clear()
+
+
+def parse_event(data: bytes) -> Any:
+    return parse_json(data.decode(errors="replace"))

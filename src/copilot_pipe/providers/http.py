@@ -1,0 +1,49 @@
+"""The HTTP client that all requests to providers share."""
+
+from __future__ import annotations
+
+import asyncio
+import ssl
+import urllib.request
+from collections.abc import Iterable
+
+import aiohttp
+
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import as_count
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import redact
+from copilot_pipe.providers.refusals import ERROR_BYTES, Refusal
+
+CONNECT_SECONDS = 15
+
+
+def new_http_session(tls: ssl.SSLContext | bool) -> aiohttp.ClientSession:
+    """Follows the host's proxy variables. Users share it, so it keeps no cookies."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
+    )
+
+
+async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    try:
+        return await response.content.readexactly(limit)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+
+
+async def read_refusal(response: aiohttp.ClientResponse, secrets: Iterable[str]) -> Refusal:
+    text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
+    wait = response.headers.get("retry-after", "")
+    return Refusal(
+        response.status, redact(text, secrets), as_count(wait) if wait.isdecimal() else None
+    )
+
+
+def network_error(source: str, error: Exception) -> PipeError:
+    # Only a connector's error is sure to name no more than the host and the cause.
+    detail = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    return PipeError(Say.unreachable, source=source, detail=detail).with_status(502)

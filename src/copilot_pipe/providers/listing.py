@@ -1,0 +1,166 @@
+"""Asking an endpoint which models it has, and what they can do."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from copilot_pipe.config.parsing import SMALLEST_WINDOW
+from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
+from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.json_values import (
+    Json,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    parse_json,
+    well_formed,
+)
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.providers.http import network_error, read_at_most, read_refusal
+from copilot_pipe.providers.routes import Model
+from copilot_pipe.providers.sources import Endpoint, header_secrets
+from copilot_pipe.providers.transport import WIRES
+
+LISTING_SECONDS = 15
+MAX_LISTING_BYTES = 32_000_000
+MAX_LISTED_MODELS = 10_000
+MAX_ID_LENGTH = 500
+WINDOW_KEYS = (
+    *("max_input_tokens", "max_model_len", "n_ctx", "loaded_context_length", "context_length"),
+    *("context_window", "max_context_length", "context_size", "inputTokenLimit"),
+)
+OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit")
+NOT_FOR_CHAT = re.compile(
+    r"embed|rerank|whisper|dall-e|moderation|transcri|realtime|speech|(^|[-/_])tts|^sora|"
+    r"(^|/)(gpt-image|chatgpt-image|imagen|veo-|bge-)|^(davinci|babbage)-\d",
+    re.I,
+)
+Models = dict[str, Model]
+
+
+async def fetch_json(
+    http: aiohttp.ClientSession, url: URL, headers: dict[str, str], source: str
+) -> Any:
+    try:
+        async with (
+            asyncio.timeout(LISTING_SECONDS),
+            http.get(url, headers=headers, allow_redirects=False) as response,
+        ):
+            if response.status != 200:
+                secrets = header_secrets(headers) + list(url.query.values())
+                raise (await read_refusal(response, secrets)).error(source)
+            content = await read_at_most(response, MAX_LISTING_BYTES)
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise network_error(source, error) from None
+    return await in_thread_if_large(len(content), lambda: parse_json(content))
+
+
+def listed_entries(found: object, source: str) -> list[Json]:
+    entries = found.get("data", found.get("models")) if isinstance(found, dict) else found
+    if not isinstance(entries, list) or len(entries) > MAX_LISTED_MODELS:
+        raise PipeError(Say.bad_listing, source=source, limit=MAX_LISTED_MODELS)
+    return [entry if isinstance(entry, dict) else {"id": entry} for entry in entries]
+
+
+def listed_size(entry: Json, keys: tuple[str, ...]) -> int | None:
+    holders = [entry, *as_objects(list(entry.values()))]
+    sizes = (as_count(holder.get(key)) for key in keys for holder in holders)
+    return next((size for size in sizes if size >= SMALLEST_WINDOW), None)
+
+
+def listed_abilities(entry: Json, endpoint: Endpoint) -> Json:
+    """In the terms of Anthropic, OpenRouter, Mistral and LiteLLM. What is not said is left out."""
+
+    def supports(*names: str) -> bool | None:
+        given = {
+            **as_object(entry.get("model_info")),
+            **entry,
+            **as_object(entry.get("capabilities")),
+        }
+        marks = (as_object(given.get(n)).get("supported", given.get(n)) for n in names)
+        return next((mark for mark in marks if isinstance(mark, bool)), None)
+
+    def offers(listed: object, name: str) -> bool | None:
+        return name in listed if isinstance(listed, list) else None
+
+    inputs = as_object(entry.get("architecture")).get("input_modalities")
+    output_keys = ("max_tokens", *OUTPUT_KEYS) if endpoint.wire == "anthropic" else OUTPUT_KEYS
+    findings = (
+        ("window", listed_size(entry, WINDOW_KEYS)),
+        ("output_limit", listed_size(entry, output_keys)),
+        ("sees_images", supports("vision", "image_input", "supports_vision")),
+        ("sees_images", offers(inputs, "image")),
+        ("calls_tools", supports("function_calling", "supports_function_calling")),
+        ("calls_tools", offers(entry.get("supported_parameters"), "tools")),
+    )
+    return {name: value for name, value in findings if value is not None}
+
+
+def is_for_chat(entry: Json, model_id: str) -> bool:
+    if mode := as_text(entry.get("mode") or as_object(entry.get("model_info")).get("mode")):
+        return mode in ("chat", "responses")
+    outputs = as_object(entry.get("architecture")).get("output_modalities")
+    return (
+        (not isinstance(outputs, list) or "text" in outputs)
+        and as_object(entry.get("capabilities")).get("completion_chat") is not False
+        and entry.get("type") not in ("embedding", "embeddings", "image", "audio", "rerank")
+        and not NOT_FOR_CHAT.search(model_id)
+    )
+
+
+def read_models(entries: list[Json], endpoint: Endpoint, abilities: Json) -> Models:
+    models = {}
+    for entry in entries:
+        model_id = well_formed(str(entry.get("id") or entry.get("name") or ""))
+        if 0 < len(model_id) <= MAX_ID_LENGTH and is_for_chat(entry, model_id):
+            name = well_formed(as_text(entry.get("name"))[:MAX_ID_LENGTH])
+            listed = listed_abilities(entry, endpoint) | abilities
+            models[model_id] = Model(id=model_id, name=name, abilities=listed)
+    return models
+
+
+def listing_headers(endpoint: Endpoint) -> dict[str, str]:
+    """A list is fetched for nobody in particular, so templates stay out."""
+    fixed = {name: value for name, value in endpoint.headers.items() if "{{" not in value}
+    return WIRES[endpoint.wire].headers | fixed
+
+
+async def list_endpoint(http: aiohttp.ClientSession, endpoint: Endpoint) -> Models:
+    if endpoint.dialect == "azure":  # it lists base models, but requests go to deployments
+        raise PipeError(Say.azure_needs_models, source=endpoint.label)
+    url = endpoint.url("api/tags" if endpoint.wire == "ollama" else "models")
+    url = url.update_query(limit=1000) if endpoint.wire == "anthropic" else url
+    found = await fetch_json(http, url, listing_headers(endpoint), endpoint.label)
+    entries = listed_entries(found, endpoint.label)
+    # Ollama gives every model a tag, and says nothing else of it.
+    is_tagged = all(":" in str(e.get("id")) and len(e) <= 4 for e in entries) and entries
+    is_ollama = endpoint.wire == "ollama" or (
+        is_tagged and await ollama_state(http, endpoint) is not None
+    )
+    return await in_thread(
+        read_models, entries, endpoint, {"cuts_prompts": True} if is_ollama else {}
+    )
+
+
+async def ollama_state(http: aiohttp.ClientSession, endpoint: Endpoint) -> list[Json] | None:
+    """The models that Ollama has loaded; None if this endpoint does not answer as Ollama."""
+    root = endpoint.root.with_path(endpoint.root.path.rstrip("/").removesuffix("/v1"))
+    try:
+        found = await fetch_json(http, root / "api/ps", listing_headers(endpoint), endpoint.label)
+    except PipeError as failure:
+        log.debug("%s is not Ollama: %s", endpoint.label, failure)
+        return None
+    return as_objects(found["models"]) if "models" in as_object(found) else None
+
+
+async def ollama_window(http: aiohttp.ClientSession, endpoint: Endpoint, model: str) -> int | None:
+    """The window that the model is loaded with, which only the server's settings decide."""
+    loaded = await ollama_state(http, endpoint) or []
+    ours = (entry for entry in loaded if entry.get("name") in (model, f"{model}:latest"))
+    return next((as_count(entry.get("context_length")) or None for entry in ours), None)

@@ -1,0 +1,41 @@
+"""The chat's parameters: all that the host would send to its own connection, and none of ours."""
+
+from __future__ import annotations
+
+from copilot_pipe.config.parsing import parameter_name
+from copilot_pipe.core.json_values import Json, as_count
+from copilot_pipe.providers.routes import Route
+
+REQUEST_FIELDS = (
+    *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
+    *("n", "metadata", "params", "features", "files", "copilot_files"),
+)
+TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
+OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
+# With these, OpenRouter and LiteLLM would run other models than BYOK_MODELS allows.
+MODEL_CHOOSERS = ("models", "fallbacks")
+
+
+def is_gate_parameter(key: str) -> bool:
+    return parameter_name(key).startswith("infinite_session")
+
+
+def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
+    withheld = REQUEST_FIELDS + (MODEL_CHOOSERS if route.endpoint and route.endpoint.models else ())
+    parameters = {
+        name: value
+        for name, value in body.items()
+        if name not in withheld and not is_gate_parameter(name) and value not in (None, "", [])
+    }
+    if isinstance(parameters.get("stop"), str):
+        parameters["stop"] = [parameters["stop"]]
+    if "reasoning_effort" in parameters:
+        parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
+    if route.is_byok_model:
+        return parameters
+    asked = {name: parameters[name] for name in OFFICIAL_PARAMETERS if name in parameters}
+    return {"reasoning_effort": default_effort, **asked}
+
+
+def asked_output_limit(parameters: Json) -> int:
+    return as_count(parameters.get("max_completion_tokens") or parameters.get("max_tokens"))

@@ -1,0 +1,149 @@
+"""What a provider's error means. It reads the same as a status, a 200 body or an event."""
+
+from __future__ import annotations
+
+import html
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from copilot_pipe.core.errors import PipeError, TooLongError
+from copilot_pipe.core.json_values import (
+    Json,
+    as_count,
+    as_object,
+    as_text,
+    dump_json,
+    parse_json,
+    well_formed,
+)
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import redact, without_blocks
+from copilot_pipe.providers.routes import prompt_limit
+
+ERROR_BYTES = 65_536
+LONGEST_WORDS = 600
+JUDGED_CHARACTERS = 4_000
+ERROR_STATUSES = {
+    "overloaded": 529,
+    "unavailable": 503,
+    "server_error": 500,
+    "api_error": 500,
+    "internal": 500,
+    "timeout": 504,
+    "rate_limit": 429,
+    "resource_exhausted": 429,
+    "authentication": 401,
+    "api_key": 401,
+    "permission": 403,
+    "not_found": 404,
+    "too_large": 413,
+}
+NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|balance|credit|funds)|credit balance|no credit|out of credits|"
+    r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded",
+    re.I,
+)
+RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
+TOO_LONG = re.compile(
+    r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
+    r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
+    r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
+    r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)|"
+    r"too many images|at most [1-9]\d? image|request (entity )?too large",
+    re.I,
+)
+STATED_WINDOW = re.compile(
+    r"(?:length is(?: only)?|length of|limit of|context size \(|allowed \(|\d(?: tokens)? > |"
+    r"at most) ?(\d{4,9})\b",
+    re.I,
+)
+STATED_SIZE = re.compile(
+    r"(\d{1,9}) in the messages|(?:request|prompt) (?:has|contains) (\d{1,9}) (?:input )?tok|"
+    r"context limit: (\d{1,9}) \+|(?:resulted in|too long:|request \(|count \(|count of) ?(\d{1,9})"
+)
+
+
+class Refusal(Exception):
+    """A provider's error, not yet judged."""
+
+    def __init__(self, status: int, text: str, retry_after: int | None = None) -> None:
+        super().__init__(status)
+        self.status, self.retry_after = status, retry_after
+        self.words = provider_words(text)
+        self.evidence = f"{self.words} {text[:JUDGED_CHARACTERS]}"  # with the error's code and type
+
+    @classmethod
+    def in_reply(cls, error: object) -> Refusal:
+        """An error that came with status 200, given the status that it would have had."""
+        fields = as_object(error)
+        numbers = (as_count(fields.get(key)) for key in ("code", "status", "status_code"))
+        names = " ".join(as_text(fields.get(key)) for key in ("code", "type", "status")).lower()
+        by_name = next((status for name, status in ERROR_STATUSES.items() if name in names), 400)
+        status = next((number for number in numbers if 400 <= number < 600), by_name)
+        return cls(status, dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace"))
+
+    @property
+    def kind(self) -> Say:
+        if self.status == 402 or NO_CREDIT.search(self.evidence):
+            return Say.refused_quota
+        if self.status == 429 or RATE_LIMITED.search(self.evidence):
+            return Say.refused_rate
+        if self.status in (401, 403):
+            return Say.refused_key
+        if self.status == 413 or (self.status <= 500 and TOO_LONG.search(self.evidence)):
+            window, size = self.stated_sizes
+            fits = window and size and size <= prompt_limit(window)
+            asks_much = re.search(r"max_(\w+_)?tokens|in the completion", self.words)
+            return Say.refused_output if fits and asks_much else Say.too_long
+        if self.status in (404, 405) or self.status < 400:
+            return Say.refused_address
+        return (
+            Say.refused_other if self.status == 408 or self.status >= 500 else Say.refused_request
+        )
+
+    @property
+    def stated_sizes(self) -> tuple[int | None, int | None]:
+        """The window and the prompt's size."""
+        words = re.sub(r"(?<=\d),(?=\d{3})", "", self.words)
+        window, size = STATED_WINDOW.search(words), STATED_SIZE.search(words)
+        return int(window[1]) if window else None, int(size[size.lastindex or 0]) if size else None
+
+    @property
+    def can_pass(self) -> bool:
+        """Whether the same request may succeed a moment later."""
+        is_limited = self.kind is Say.refused_rate and self.status != 413
+        return is_limited or self.kind is Say.refused_other
+
+    def error(self, source: str, secrets: Iterable[str] = ()) -> PipeError:
+        words = redact(self.words, secrets)
+        if self.kind is Say.too_long:
+            return TooLongError(f"{source} ({self.status}): {words}", *self.stated_sizes)
+        failure = PipeError(self.kind, source=source, status=self.status, words=words)
+        return failure.with_status(self.status if self.status >= 400 else 502)
+
+
+def provider_words(text: str, depth: int = 3) -> str:
+    """The cause in plain words, from wherever the provider or a proxy before it put them."""
+    found = parse_json(text)
+    if found is None:
+        found = page_words(text) if text.lstrip().startswith("<") else text
+    while isinstance(found, dict | list) and (inner := inner_error(found)):
+        if depth and (raw := as_object(as_object(found).get("metadata")).get("raw")):
+            return provider_words(as_text(raw) or json.dumps(raw), depth - 1)
+        found = inner
+    return " ".join(well_formed(str(found)).split())[:LONGEST_WORDS]
+
+
+def inner_error(found: Json | list[Any]) -> object:
+    if isinstance(found, list):  # several findings of a validator are all worth reading
+        return found[0] if found and "error" in as_object(found[0]) else None
+    return found.get("message") or found.get("error") or found.get("detail")
+
+
+def page_words(page: str) -> str:
+    page = re.sub(r"(?i)</?(style|script)", lambda tag: tag[0].lower(), page)
+    for tag in ("style", "script"):
+        page = without_blocks(page, f"<{tag}", f"</{tag}>")
+    return html.unescape(re.sub(r"<[^<>]*>", " ", page))

@@ -1,0 +1,77 @@
+"""A route: one model at one source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from copilot_pipe.core.json_values import Json, digest_of
+from copilot_pipe.providers.profiles import Profile, known_profile
+from copilot_pipe.providers.sources import Endpoint, Payer, Source, WireName
+
+OUTPUT_RESERVE = 8_192
+ASSUMED_WINDOW = 128_000
+
+
+class Model(BaseModel, frozen=True):
+    """What a source lists of a model."""
+
+    id: str
+    name: str = ""
+    abilities: Json = {}  # fields of `Profile`
+    multiplier: float | None = None
+    token_prices: Json = {}
+
+
+@dataclass(frozen=True)
+class Route:
+    model: Model
+    source: Source
+    profile: Profile
+
+    @classmethod
+    def to(cls, model: Model, source: Source) -> Route:
+        profile = known_profile(model.id).changed(model.abilities)
+        windows = source.windows if isinstance(source, Endpoint) else {}
+        if window := windows.get(model.id.lower()) or windows.get(""):
+            profile = profile.changed({"window": window})
+        return cls(model, source, profile)
+
+    def changed(self, changes: Json) -> Route:
+        return replace(self, profile=self.profile.changed(changes))
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        return self.source if isinstance(self.source, Endpoint) else None
+
+    @property
+    def is_byok_model(self) -> bool:
+        return self.endpoint is not None
+
+    @property
+    def payer(self) -> Payer:
+        return self.source.payer
+
+    @property
+    def wire(self) -> WireName:
+        return self.profile.wire or (self.endpoint.wire if self.endpoint else "completions")
+
+    @cached_property
+    def identity(self) -> str:
+        return digest_of(self.source.identity, self.model.id)
+
+    @property
+    def window(self) -> int:
+        return self.profile.window or ASSUMED_WINDOW
+
+    @property
+    def limit(self) -> int:
+        """The tokens that a chat may fill. Copilot lists that; others list the whole window."""
+        return prompt_limit(self.window) if self.is_byok_model else self.window
+
+
+def prompt_limit(window: int) -> int:
+    """A window less the room for the answer."""
+    return window - min(OUTPUT_RESERVE, window // 4)

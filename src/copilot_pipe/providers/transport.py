@@ -1,0 +1,77 @@
+"""One request to a model: sending it, and reading its reply within limits."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+import aiohttp
+
+from copilot_pipe.core.concurrency import in_thread_if_large
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.providers.event_stream import MAX_EVENT_BYTES, EventSplitter
+from copilot_pipe.providers.refusals import ERROR_BYTES, Refusal
+from copilot_pipe.providers.sources import WireName
+from copilot_pipe.providers.wires.anthropic import AnthropicWire
+from copilot_pipe.providers.wires.base import Piece, Wire
+from copilot_pipe.providers.wires.completions import CompletionsWire
+from copilot_pipe.providers.wires.ollama import OllamaWire
+from copilot_pipe.providers.wires.responses import ResponsesWire
+
+MAX_REPLY_CHARACTERS = 8_000_000
+MAX_STREAM_BYTES = 256_000_000  # each few characters come in an event of some hundred bytes
+MAX_CALLS = 256
+WIRES: dict[WireName, type[Wire]] = {
+    "completions": CompletionsWire,
+    "responses": ResponsesWire,
+    "anthropic": AnthropicWire,
+    "ollama": OllamaWire,
+}
+
+
+class BrokenStream(Exception):
+    """The reply ended before its end."""
+
+
+async def read_reply(
+    response: aiohttp.ClientResponse, wire: Wire, on_progress: Callable[[list[Piece]], None]
+) -> None:
+    """Feed the reply to the wire. Keep-alives do not count as progress."""
+    splitter, received, characters = EventSplitter(json_lines=wire.json_lines), 0, 0
+
+    async def take(events: Iterator[Json | None], size: int) -> None:
+        nonlocal characters
+        found = await in_thread_if_large(size, lambda: list(events))
+        try:
+            await in_thread_if_large(size, lambda: wire.read(found))
+        finally:
+            pieces = wire.take_pieces()
+            characters += sum(len(text) for _, text in pieces)
+            is_news = any(event and event.get("type") != "ping" for event in found)
+            if is_news and characters <= MAX_REPLY_CHARACTERS:
+                on_progress(pieces)
+        if (
+            characters > MAX_REPLY_CHARACTERS
+            or splitter.held_bytes > MAX_EVENT_BYTES
+            or received > MAX_STREAM_BYTES
+            or len(wire.drafts) > MAX_CALLS
+        ):
+            raise PipeError(Say.reply_too_large, source=wire.route.source.label).with_status(502)
+
+    try:
+        async for chunk in response.content.iter_any():
+            received += len(chunk)
+            await take(splitter.feed(chunk), len(chunk) + splitter.held_bytes)
+            await asyncio.sleep(0)  # a full buffer is read without ever waiting
+    except aiohttp.ClientError as error:
+        if not wire.is_complete:
+            raise BrokenStream from error
+    await take(splitter.finish(), splitter.held_bytes)
+    if not wire.is_complete:
+        if splitter.other_text.strip():
+            raise Refusal(
+                response.status, splitter.other_text[:ERROR_BYTES].decode(errors="replace")
+            )
+        raise BrokenStream

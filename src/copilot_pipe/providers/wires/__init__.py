@@ -1,0 +1,1 @@
+"""Wire formats: one class for each builds the request and reads the reply."""

@@ -1,0 +1,186 @@
+"""What every wire format does: build a request, and read the reply's events into an answer."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from copilot_pipe.core.json_values import (
+    Json,
+    as_object,
+    as_text,
+    dump_json,
+    parse_json,
+    well_formed,
+)
+from copilot_pipe.core.messages import (
+    Answer,
+    Call,
+    Message,
+    Prompt,
+    ToolSpec,
+    Trace,
+    call_arguments,
+)
+from copilot_pipe.providers.parameters import asked_output_limit
+from copilot_pipe.providers.refusals import Refusal
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.shaping import shape_prompt, trace_origin
+
+TUNING_PARAMETERS = ("temperature", "top_p", "top_k", "reasoning_effort")
+Piece = tuple[Literal["text", "thinking"], str]
+
+
+@dataclass
+class Tokens:
+    """One request's usage."""
+
+    input: int = 0  # with the cached ones
+    output: int = 0
+    cached: int = 0
+    reasoning: int = 0
+
+
+@dataclass
+class CallDraft:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def add(self, arguments: object) -> None:
+        """A piece of JSON text or, from some providers, the object itself."""
+        if arguments:
+            self.arguments.append(as_text(arguments) or json.dumps(arguments))
+
+
+class Wire(ABC):
+    """One request and its reply."""
+
+    results_hold_images: ClassVar[bool] = True
+    json_lines: ClassVar[bool] = False
+    headers: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, route: Route) -> None:
+        self.route, self.profile = route, route.profile
+        self.tokens = Tokens()
+        self.left_out: list[str] = []  # parameters that were asked for and could not be sent
+        self.is_complete = False
+        self.finish: Literal["stop", "length", "content_filter"] = "stop"
+        self.texts: list[str] = []
+        self.drafts: list[CallDraft] = []
+        self._pieces: list[Piece] = []
+
+    def request(self, prompt: Prompt) -> bytes:
+        shaped = shape_prompt(prompt, self.route, results_hold_images=self.results_hold_images)
+        body = {"model": self.route.model.id, "stream": self.profile.streams}
+        body = self.accepted(body | self.build(shaped))
+        sent = {*body, *as_object(body.get("options"))}
+        if sent & {"thinking", "reasoning", "think"} or not self.route.is_byok_model:
+            sent.add("reasoning_effort")
+        asked = {name for name, value in prompt.parameters.items() if value != "none"}
+        self.left_out = [name for name in TUNING_PARAMETERS if name in asked - sent]
+        return dump_json(body)
+
+    @abstractmethod
+    def build(self, prompt: Prompt) -> Json:
+        """The request's body, less its model."""
+
+    @abstractmethod
+    def read_event(self, event: Json) -> None:
+        """Take in one event of a stream, or a whole reply."""
+
+    @abstractmethod
+    def trace(self) -> Json:
+        """What the model wants back with this answer."""
+
+    def read(self, events: Iterable[Json | None]) -> None:
+        for event in events:
+            if event is None:
+                self.read_end_mark()
+                continue
+            self.read_event(event)  # first, because usage can stand beside an error
+            if event.get("error") or "error" in (event.get("type"), event.get("object")):
+                raise Refusal.in_reply(event.get("error") or event)
+
+    def read_end_mark(self) -> None:  # noqa: B027
+        """Take in `[DONE]`, which only one format defines."""
+
+    @property
+    def characters(self) -> int:
+        """Of the text and the calls so far."""
+        arguments = (piece for draft in self.drafts for piece in draft.arguments)
+        return sum(map(len, itertools.chain(self.texts, arguments)))
+
+    def take_pieces(self) -> list[Piece]:
+        """The text and thinking that were read since the last call, with each run joined."""
+        runs, self._pieces = itertools.groupby(self._pieces, lambda piece: piece[0]), []
+        return [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+
+    def answer(self, used_ids: Collection[str]) -> Answer:
+        calls: dict[str, Call] = {}
+        for draft in self.drafts if self.finish == "stop" else ():  # a cut call must not run
+            is_usable = draft.id and draft.id not in used_ids and draft.id not in calls
+            call_id = well_formed(draft.id[:200]) if is_usable else f"call_{uuid.uuid4().hex[:24]}"
+            arguments = call_arguments("".join(draft.arguments))
+            strict = parse_json(dump_json(arguments)) or {}
+            calls[call_id] = Call(call_id, well_formed(draft.name) or "unnamed", strict)
+        trace = Trace(trace_origin(self.route), data) if (data := self.trace()) else None
+        text = well_formed("".join(self.texts))
+        message = Message("assistant", text, calls=tuple(calls.values()), trace=trace)
+        return Answer(message, self.finish)
+
+    def say(self, text: object) -> None:
+        if text and isinstance(text, str):
+            self.texts.append(text)
+            self._pieces.append(("text", text))
+
+    def think(self, text: object) -> None:
+        if text and isinstance(text, str):
+            self._pieces.append(("thinking", text))
+
+    def end(self, reason: object) -> None:
+        self.is_complete = True
+        if reason in (
+            "length",
+            "max_tokens",
+            "max_output_tokens",
+            "model_length",
+            "model_context_window_exceeded",
+        ):
+            self.finish = "length"
+        elif reason in ("content_filter", "refusal"):
+            self.finish = "content_filter"
+
+    def accepted(self, fields: Json) -> Json:
+        """The fields less those that are empty or that this endpoint has refused."""
+        refused = self.profile.refused_fields
+        return {k: v for k, v in fields.items() if k not in refused and v not in (None, [], {})}
+
+    def output_limit(self, parameters: Json) -> int | None:
+        """Take the asked limit out of the parameters, and give it within what the model allows."""
+        asked = asked_output_limit(parameters)
+        for name in ("max_tokens", "max_completion_tokens"):
+            parameters.pop(name, None)
+        return min(asked, self.profile.output_limit or asked) or None
+
+
+def described(tool: ToolSpec) -> str:
+    """A tool's description, for a format in which bare text must come as an argument."""
+    if tool.grammar is None:
+        return tool.description
+    return f'{tool.name}: put text of this grammar in "input".\n{tool.grammar.get("definition")}'
+
+
+def function_tool(tool: ToolSpec) -> Json:
+    function = {"name": tool.name, "description": described(tool), "parameters": tool.parameters}
+    return {"type": "function", "function": function | ({"strict": True} if tool.strict else {})}
+
+
+def chosen_tool(parameters: Json) -> str:
+    """The name of the one tool that `tool_choice` demands, if it does."""
+    return as_text(as_object(as_object(parameters.get("tool_choice")).get("function")).get("name"))

@@ -1,0 +1,162 @@
+"""OpenAI's chat completions, as the many servers that imitate it really speak it."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+
+from copilot_pipe.core.chat_format import chat_call
+from copilot_pipe.core.json_values import Json, as_count, as_object, as_objects, as_text
+from copilot_pipe.core.messages import Message, Prompt
+from copilot_pipe.providers.refusals import Refusal
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.wires.base import CallDraft, Tokens, Wire, function_tool
+
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
+# Google documents this value for calls that its own model did not make.
+UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
+
+
+class CompletionsWire(Wire):
+    results_hold_images = False
+
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._reasoning: defaultdict[str, list[str]] = defaultdict(
+            list
+        )  # by the field that held it
+        self._details: list[Json] = []
+        self._signatures: dict[str, object] = {}  # by the call's place
+        self._open_calls: dict[str, int] = {}  # places, by the index that the provider gives
+
+    def build(self, prompt: Prompt) -> Json:
+        body = dict(prompt.parameters)
+        body[self._limit_field(body)] = self.output_limit(body)
+        if prompt.tools and self.profile.tools_need_no_effort:
+            body["reasoning_effort"] = "none"
+        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        messages += map(self._message, prompt.messages)
+        tools = list(map(function_tool, prompt.tools))
+        if not self.route.is_byok_model:  # as the runtime itself asks Copilot
+            body["snippy"] = {"enabled": False}
+            for marked in (*tools[-1:], messages[0], messages[-1]):
+                marked.update(COPILOT_CACHE_MARK if "claude" in self.route.model.id else {})
+        usage = {"include_usage": True} if self.profile.streams else None
+        return body | {"messages": messages, "tools": tools, "stream_options": usage}
+
+    def _limit_field(self, parameters: Json) -> str:
+        """Most servers know only the older name, so the host too keeps the newer for OpenAI's."""
+        endpoint = self.route.endpoint
+        is_openai = endpoint and (
+            endpoint.dialect == "azure" or endpoint.root.host == "api.openai.com"
+        )
+        is_kept = is_openai and "max_completion_tokens" in parameters
+        return self.profile.limit_field or ("max_completion_tokens" if is_kept else "max_tokens")
+
+    def _message(self, message: Message) -> Json:
+        entry: Json = {"role": message.role, "content": message.text}
+        if message.role == "tool":
+            entry["tool_call_id"] = message.call_id
+        if message.images:
+            entry["content"] = [{"type": "text", "text": message.text}] if message.text else []
+            entry["content"] += [
+                {"type": "image_url", "image_url": {"url": url}} for url in message.images
+            ]
+        if message.role != "assistant":
+            return entry
+        trace = message.trace.data if message.trace else {}
+        needed = {"reasoning_content": ""} if self.profile.needs_reasoning else {}
+        calls = []
+        for place, call in enumerate(message.calls):
+            unsigned = UNSIGNED_CALL if self.profile.needs_signature and not place else None
+            extra = {"extra_content": trace.get("signatures", {}).get(str(place), unsigned)}
+            calls.append(chat_call(call) | self.accepted(extra))
+        return entry | self.accepted({**needed, **trace.get("fields", {}), "tool_calls": calls})
+
+    def read_event(self, event: Json) -> None:
+        self._read_usage(
+            as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage"))
+        )
+        for choice in as_objects(event.get("choices"))[:1]:
+            if "message" in choice and "delta" not in choice:
+                self.is_complete = True
+            self._read_delta(as_object(choice.get("delta", choice.get("message"))))
+            if choice.get("error") or choice.get("finish_reason") == "error":
+                raise Refusal.in_reply(choice.get("error") or event.get("error") or {"code": 502})
+            if choice.get("finish_reason"):
+                self.end(choice["finish_reason"])
+
+    def read_end_mark(self) -> None:
+        self.is_complete = True
+
+    def _read_usage(self, usage: Json) -> None:
+        if as_count(usage.get("prompt_tokens")) or as_count(usage.get("completion_tokens")):
+            cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+            reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
+            self.tokens = Tokens(
+                as_count(usage.get("prompt_tokens")),
+                as_count(usage.get("completion_tokens")),
+                as_count(cached or usage.get("prompt_cache_hit_tokens")),
+                as_count(reasoning or usage.get("reasoning_tokens")),
+            )
+
+    def _read_delta(self, delta: Json) -> None:
+        if name := next((name for name in REASONING_FIELDS if as_text(delta.get(name))), None):
+            self._reasoning[name].append(delta[name])
+            self.think(delta[name])
+        if opaque := as_text(delta.get("reasoning_opaque")):
+            self._reasoning["reasoning_opaque"] = [opaque]
+        self._details += as_objects(delta.get("reasoning_details"))
+        self.say(delta.get("content") or delta.get("refusal"))
+        for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts
+            self.say(part.get("text"))
+            for thought in as_objects(part.get("thinking")):
+                self.think(thought.get("text"))
+        for call in as_objects(delta.get("tool_calls")):
+            self._read_call(call)
+
+    def _read_call(self, call: Json) -> None:
+        """Providers repeat or leave out a call's index, id and name, in every combination."""
+        function, index = as_object(call.get("function")), str(call.get("index"))
+        call_id, name = as_text(call.get("id")), as_text(function.get("name"))
+        place = self._open_calls.get(index)
+        if place is None and not name and self.drafts:
+            place = len(self.drafts) - 1
+        if place is None or (name and self._is_another(self.drafts[place], call_id, function)):
+            place = self._open_calls[index] = len(self.drafts)
+            self.drafts.append(CallDraft())
+        draft = self.drafts[place]
+        draft.id, draft.name = draft.id or call_id, draft.name or name
+        draft.add(function.get("arguments"))
+        if call.get("extra_content"):
+            self._signatures[str(place)] = call["extra_content"]
+
+    @staticmethod
+    def _is_another(draft: CallDraft, call_id: str, function: Json) -> bool:
+        if draft.name not in ("", function["name"]) or (draft.id and call_id not in ("", draft.id)):
+            return True
+        arguments = function.get("arguments")
+        starts_anew = isinstance(arguments, dict) or as_text(arguments).startswith("{")
+        return starts_anew and bool(draft.arguments) and draft.arguments[-1].endswith("}")
+
+    def trace(self) -> Json:
+        fields: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
+        if self._details:
+            fields["reasoning_details"] = joined_details(self._details)
+        return self.accepted({"fields": fields, "signatures": self._signatures})
+
+
+def joined_details(details: list[Json]) -> list[Json]:
+    """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
+    blocks: list[Json] = []
+    for (kind, _), group in itertools.groupby(details, lambda d: (d.get("type"), d.get("index"))):
+        run = list(group)
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(as_text(kind))
+        if key:
+            fields = {
+                name: value for piece in run for name, value in piece.items() if value is not None
+            }
+            run = [fields | {key: "".join(as_text(piece.get(key)) for piece in run)}]
+        blocks += run
+    return blocks

@@ -1,0 +1,134 @@
+"""OpenAI's Responses API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from copilot_pipe.core.json_values import Json, as_count, as_object, as_objects, as_text, dump_json
+from copilot_pipe.core.messages import Message, Prompt, ToolSpec
+from copilot_pipe.providers.refusals import Refusal
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.wires.base import CallDraft, Tokens, Wire, chosen_tool
+
+NOT_IN_RESPONSES = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
+
+
+class ResponsesWire(Wire):
+    def __init__(self, route: Route) -> None:
+        super().__init__(route)
+        self._reasoning: list[Json] = []
+        self._finished_items = 0
+        self._streamed: set[str] = set()  # what the open item has sent as deltas
+
+    def build(self, prompt: Prompt) -> Json:
+        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_RESPONSES}
+        body["max_output_tokens"] = self.output_limit(body) or body.get("max_output_tokens")
+        effort = body.pop("reasoning_effort", None)
+        summary = "auto" if effort or self.profile.reasons else None
+        reasoning = self.accepted({"summary": summary, "effort": effort})
+        body["reasoning"] = reasoning | as_object(body.get("reasoning"))
+        if name := chosen_tool(body):
+            body["tool_choice"] = {"type": "function", "name": name}
+        if wanted := as_object(body.pop("response_format", None)):
+            wanted = {"type": wanted.get("type"), **as_object(wanted.get("json_schema"))}
+            body["text"] = {**as_object(body.get("text")), "format": wanted}
+        bare = {tool.name for tool in prompt.tools if tool.grammar}
+        return {
+            "instructions": prompt.system or None,
+            "input": list(self._items(prompt.messages, bare)),
+            "tools": list(map(self._tool, prompt.tools)),
+            "store": False,
+            "include": None if self.profile.reasons is False else ["reasoning.encrypted_content"],
+        } | body
+
+    @staticmethod
+    def _tool(tool: ToolSpec) -> Json:
+        named = {"name": tool.name, "description": tool.description}
+        if tool.grammar:
+            return {"type": "custom", **named, "format": {"type": "grammar", **tool.grammar}}
+        return {
+            "type": "function",
+            **named,
+            "parameters": tool.parameters,
+            "strict": bool(tool.strict),
+        }
+
+    def _items(self, messages: Sequence[Message], bare_tools: set[str]) -> Iterator[Json]:
+        kinds: dict[str, str] = {}
+        for message in messages:
+            parts: list[Json] = (
+                [{"type": "input_text", "text": message.text}] if message.text else []
+            )
+            parts += [
+                {"type": "input_image", "image_url": url, "detail": "auto"}
+                for url in message.images
+            ]
+            if message.role == "user":
+                yield {"type": "message", "role": "user", "content": parts}
+            elif message.role == "tool":
+                kind, output = kinds[message.call_id], parts if message.images else message.text
+                yield {"type": f"{kind}_output", "call_id": message.call_id, "output": output}
+            else:
+                yield from message.trace.data["items"] if message.trace else ()
+                if message.text:
+                    content = [{"type": "output_text", "text": message.text, "annotations": []}]
+                    yield {"type": "message", "role": "assistant", "content": content}
+            for call in message.calls:
+                item = {"type": "function_call", "arguments": dump_json(call.arguments).decode()}
+                if call.name in bare_tools:
+                    item = {"type": "custom_tool_call", "input": str(call.arguments.get("input"))}
+                kinds[call.id] = item["type"]
+                yield {**item, "call_id": call.id, "name": call.name}
+
+    def read_event(self, event: Json) -> None:
+        match as_text(event.get("type")).removeprefix("response."):
+            case "output_text.delta" | "refusal.delta":
+                self._streamed.add("message")
+                self.say(event.get("delta"))
+            case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta":
+                self._streamed.add("reasoning")
+                self.think(event.get("delta"))
+            case "reasoning_summary_part.added" if event.get("summary_index"):
+                self.think("\n\n")
+            case "output_item.done":
+                self._read_item(as_object(event.get("item")))
+            case "completed" | "incomplete" | "failed" | "done":
+                self._read_response(as_object(event.get("response")))
+            case "" if "output" in event:
+                self._read_response(event)
+
+    def _read_item(self, item: Json) -> None:
+        self._finished_items += 1
+        kind = as_text(item.get("type"))
+        parts = as_objects(item.get("summary")) + as_objects(item.get("content"))
+        for part in () if kind in self._streamed else parts:
+            (self.say if kind == "message" else self.think)(part.get("text") or part.get("refusal"))
+        self._streamed.discard(kind)
+        if kind == "reasoning" and (item.get("encrypted_content") or item.get("content")):
+            # With nothing stored at the provider, an item that is only an id would be refused.
+            kept = self.accepted(
+                {key: item.get(key) for key in ("id", "encrypted_content", "content")}
+            )
+            self._reasoning.append({"type": kind, "summary": item.get("summary") or [], **kept})
+        elif kind in ("function_call", "custom_tool_call"):
+            self.drafts.append(CallDraft(as_text(item.get("call_id")), as_text(item.get("name"))))
+            self.drafts[-1].add(
+                item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
+            )
+
+    def _read_response(self, response: Json) -> None:
+        usage = as_object(response.get("usage"))
+        self.tokens = Tokens(
+            as_count(usage.get("input_tokens")),
+            as_count(usage.get("output_tokens")),
+            as_count(as_object(usage.get("input_tokens_details")).get("cached_tokens")),
+            as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        )
+        if response.get("error") or response.get("status") == "failed":
+            raise Refusal.in_reply(response.get("error") or {"code": 502})
+        for item in () if self._finished_items else as_objects(response.get("output")):
+            self._read_item(item)
+        self.end(as_object(response.get("incomplete_details")).get("reason"))
+
+    def trace(self) -> Json:
+        return {"items": self._reasoning} if self._reasoning else {}

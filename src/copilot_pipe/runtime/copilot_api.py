@@ -1,0 +1,82 @@
+"""What only the runtime can get from GitHub: the model list, and the headers for a request."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+import aiohttp
+from yarl import URL
+
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.messages import Prompt
+from copilot_pipe.providers.copilot_models import official_model
+from copilot_pipe.providers.listing import Models, fetch_json, listed_entries
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.sources import CopilotAccount
+from copilot_pipe.runtime.events import ModelWanted, SessionFailed
+from copilot_pipe.runtime.process import Runtime
+from copilot_pipe.runtime.session import Session
+from copilot_pipe.runtime.session_config import Equipment, SessionConfig
+from copilot_pipe.spend.usage import RequestKind
+
+
+@dataclass(frozen=True, repr=False)
+class Signature:
+    """The headers that authorise a route's requests. For Copilot, also where they go."""
+
+    headers: dict[str, str]
+    copilot_root: URL = field(default_factory=URL)
+
+    def secrets(self, route: Route) -> list[str]:
+        """The source's, and a token that the host has put in for this user."""
+        return [*route.source.secrets, self.headers.get("authorization", "").split(" ")[-1]]
+
+
+async def list_copilot(runtime: Runtime, http: aiohttp.ClientSession, token: str) -> Models:
+    if token.startswith("ghp_"):
+        raise PipeError(Say.bad_token).with_status(401)
+    asked_at = time.monotonic()
+    try:
+        await runtime.model_ids(token)
+    except Exception as error:
+        failure = runtime.explain(error, token)
+        if failure.text.key is Say.runtime_error:
+            failure = PipeError(Say.copilot_listing, **failure.text.values).with_status(502)
+        raise failure from None
+    if not (listing := runtime.gateway.listings.get(token)):
+        raise PipeError(Say.bad_token).with_status(401)
+    entries, source = listing.entries, CopilotAccount.label
+    if listing.fetched_at < asked_at:
+        entries = listed_entries(
+            await fetch_json(http, listing.url, listing.headers, source), source
+        )
+    if not (models := {model.id: model for model in map(official_model, entries) if model}):
+        raise PipeError(Say.only_auto)
+    return models
+
+
+async def copilot_signature(runtime: Runtime, route: Route, account: CopilotAccount) -> Signature:
+    """Have a bare session begin a request, and take what it would have sent it with."""
+    session = Session(runtime, SessionConfig(route.model.id, Equipment(), account.token), None)
+    session.start()
+    try:
+        while not isinstance(event := await session.events.get(), ModelWanted):
+            if isinstance(event, SessionFailed):
+                raise event.failure
+    finally:
+        session.close()
+    return Signature(event.headers, event.url.parent.parent)
+
+
+def copilot_marks(kind: RequestKind, prompt: Prompt, *, by_user: bool) -> dict[str, str]:
+    """The headers with which the runtime marks a request. Copilot bills by them."""
+    purposes = {"subagents": "subagent", "compaction": "compaction"}
+    initiator = "user" if by_user else "agent"
+    has_images = any(message.images for message in prompt.messages)
+    return {
+        "x-initiator": initiator,
+        "x-interaction-type": f"conversation-{purposes.get(kind, initiator)}",
+        **({"copilot-vision-request": "true"} if has_images else {}),
+    }

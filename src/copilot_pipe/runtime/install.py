@@ -1,0 +1,70 @@
+"""Loading the SDK and finding the runtime's executable."""
+
+from __future__ import annotations
+
+import asyncio
+import importlib
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+
+SDK_VERSION = "1.0.25"
+RUNTIME_VERSION = "1.0.102"
+DOWNLOAD_SECONDS = 900
+
+
+def load_sdk() -> None:
+    """Takes seconds. At the top of the file it would stall the host, or deactivate us."""
+    try:
+        found = getattr(importlib.import_module("copilot"), "__version__", "?")
+    except ImportError as error:
+        raise PipeError(Say.no_sdk, needed=SDK_VERSION, detail=error) from error
+    if found != SDK_VERSION:
+        raise PipeError(Say.wrong_sdk, found=found, needed=SDK_VERSION)
+
+
+def locate_executable(configured: str) -> Path:
+    path = shutil.which(Path(configured).expanduser())
+    if not path:
+        raise PipeError(Say.no_executable, path=configured)
+    return Path(path).resolve()
+
+
+async def find_runtime(configured: str, pipe_dir: Path, on_download: Callable[[], None]) -> Path:
+    if configured:
+        return await in_thread(locate_executable, configured)
+    folder = pipe_dir / f"runtime-{RUNTIME_VERSION}"
+
+    def downloaded() -> Path | None:
+        return next(folder.glob("prebuilds/[!.]*/copilot-runtime"), None)
+
+    if not await in_thread(downloaded):
+        on_download()
+        await download_runtime(folder)
+    return await in_thread(locate_executable, str(await in_thread(downloaded)))
+
+
+async def download_runtime(folder: Path) -> None:
+    """In a child process, because the SDK takes the destination only from its environment."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "copilot", "download-runtime"),
+        env={**os.environ, "COPILOT_CLI_EXTRACT_DIR": str(folder)},
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    try:
+        _, complaint = await asyncio.wait_for(process.communicate(), DOWNLOAD_SECONDS)
+    except TimeoutError:
+        complaint = f"not finished after {DOWNLOAD_SECONDS} s".encode()
+    finally:
+        if process.returncode is None:
+            process.kill()
+    if process.returncode != 0:
+        detail = complaint.decode(errors="replace").strip()[-400:]
+        raise PipeError(Say.download_failed, detail=detail, version=RUNTIME_VERSION)

@@ -1,0 +1,242 @@
+"""One Copilot runtime process, with a private folder and a minimal environment."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import io
+import os
+import re
+import signal
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import aiohttp
+from yarl import URL
+
+from copilot_pipe.config.parsing import read_base_url, read_choice, read_pairs, tidy
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.concurrency import SharedTask, TaskSet, in_thread
+from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.json_values import Json, dump_json
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import redact
+from copilot_pipe.core.messages import ToolSpec
+from copilot_pipe.runtime.gateway import Gateway
+from copilot_pipe.storage.disk import remove_folder
+from copilot_pipe.storage.sweep import runtime_temp_dir
+
+if TYPE_CHECKING:
+    from copilot import CopilotClient
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+INHERITED_VARIABLES = (
+    *("LANG", "TZ", "NO_PROXY", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+)
+PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
+LOG_LEVELS = ("error", "none", "warning", "info", "debug", "all")
+ANSWER_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class RuntimeSpec:
+    """Everything that shapes the process. When it changes, the runtime is replaced."""
+
+    executable: str
+    pipe_dir: Path
+    state_dir: Path
+    log_level: Any
+    sandbox_network: bool
+    environment: dict[str, str] = field(repr=False)
+
+
+def runtime_spec(settings: Settings) -> RuntimeSpec:
+    admin = settings.admin
+    environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+    environment["MALLOC_ARENA_MAX"] = "1"  # it has a thread per session; arenas cost a tenth more
+    environment |= {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
+    if authority := os.environ.get("AIOHTTP_CLIENT_SSL_CERT_FILE"):
+        environment["NODE_EXTRA_CA_CERTS"] = authority
+    for name in filter(os.environ.get, PROXY_VARIABLES):
+        # The agent's shell inherits this environment, so a proxy's password stays out.
+        proxy = os.environ[name]
+        environment[name] = str(URL(proxy if "://" in proxy else f"http://{proxy}").with_user(None))
+    if github := tidy(admin.GH_HOST).lower().strip("\"'"):
+        address = read_base_url("GH_HOST", github if "://" in github else f"https://{github}")
+        environment["COPILOT_GH_HOST"] = address.host_port_subcomponent or ""
+    return RuntimeSpec(
+        executable=admin.COPILOT_CLI_PATH.strip(" \t\r\n\"'")
+        or os.environ.get("COPILOT_CLI_PATH", ""),
+        pipe_dir=settings.pipe_dir,
+        state_dir=settings.state_dir,
+        log_level=read_choice("LOG_LEVEL", admin.LOG_LEVEL, LOG_LEVELS),
+        sandbox_network=admin.SANDBOX_NETWORK,
+        environment=environment | read_pairs("CUSTOM_ENV_VARS", admin.CUSTOM_ENV_VARS),
+    )
+
+
+def end_commands(variable: str, value: object) -> None:
+    """Kill what the agent's shell left behind, known by a variable that it inherited from us."""
+    marker = f"{variable}={value}".encode()
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):  # it has just ended, or belongs to someone else
+            if marker in environ.read_bytes().split(b"\0"):
+                os.kill(int(environ.parent.name), signal.SIGKILL)
+
+
+class Runtime:
+    """Its folder is its own: no two processes ever write one session log."""
+
+    client: CopilotClient
+
+    def __init__(self, spec: RuntimeSpec, executable: Path, http: aiohttp.ClientSession) -> None:
+        self.spec = spec
+        self.executable = executable
+        self.is_stale = False
+        self.leases = 0
+        self.used_at = time.monotonic()
+        self.gateway = Gateway(http)
+        self.chores = TaskSet()
+        self.on_death: dict[str, Callable[[PipeError], None]] = {}  # by session id
+        self.builtin_specs: dict[str, list[ToolSpec]] = {}  # as it has described its own tools
+        self._model_ids: dict[str, set[str]] = {}  # by GitHub token
+        self._ping: SharedTask[None] = SharedTask()
+        self._unanswered_checks = 0
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="copilot-runtime")
+        self.folder = spec.state_dir / "runtimes" / uuid.uuid4().hex
+        self.temp_dir = runtime_temp_dir(self.folder)
+
+    async def start(self) -> None:
+        self.client = await in_thread(self._prepare)
+        try:
+            await asyncio.wait_for(self.client.start(), ANSWER_SECONDS)
+        except asyncio.CancelledError:
+            await self.stop()
+            raise
+        except Exception as error:
+            await self.stop()
+            raise PipeError(Say.start_failed, path=self.executable, detail=repr(error)) from error
+        # The SDK reads each message's header byte by byte, and waits for the GIL after each.
+        process: Any = self.client._cli_process
+        process.stdout = io.BufferedReader(process.stdout)
+        connection: Any = self.client._client
+        connection._send_message = partial(self._send, process)
+
+    async def _send(self, process: Any, message: Json) -> None:
+        """Stands in for the SDK's writer, which parks each write in the host's thread pool.
+
+        There, a frozen runtime would hold every thread. The SDK also writes what is not JSON.
+        """
+
+        def write() -> None:
+            content = dump_json(message)
+            unsent = memoryview(b"Content-Length: %d\r\n\r\n%s" % (len(content), content))
+            while unsent:
+                unsent = unsent[process.stdin.write(unsent) :]
+
+        await asyncio.get_running_loop().run_in_executor(self._writer, write)
+
+    def _prepare(self) -> CopilotClient:
+        from copilot import CopilotClient, RuntimeConnection
+
+        self.folder.mkdir(mode=0o700, parents=True)
+        self.temp_dir.mkdir(mode=0o700)
+        # The runtime would run git in each workspace, outside the sandbox, under whatever
+        # configuration the agent wrote there. The agent's own shell gets the real one.
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin" / "git").symlink_to("/bin/false")
+        path = f"{self.folder / 'bin'}:{self.spec.environment['PATH']}"
+        private = {"HOME": str(self.folder), "TMPDIR": str(self.temp_dir), "PATH": path}
+        return CopilotClient(
+            connection=RuntimeConnection.for_stdio(path=str(self.executable)),
+            mode="empty",
+            base_directory=str(self.folder),
+            working_directory=str(self.folder),
+            env=self.spec.environment | private,
+            log_level=self.spec.log_level,
+            use_logged_in_user=False,
+            request_handler=self.gateway.handler(),
+        )
+
+    @property
+    def is_running(self) -> bool:
+        process = self.client._cli_process
+        return process is not None and process.poll() is None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.is_running and not self.is_stale
+
+    def check(self, patience: int) -> None:
+        """Call each second. A runtime that dies sends no event, and a frozen one is killed."""
+        self._unanswered_checks = self._unanswered_checks + 1 if self._ping.is_running else 0
+        if self._unanswered_checks >= patience and (process := self.client._cli_process):
+            log.warning("The Copilot runtime does not answer, and is killed")
+            self.is_stale = True
+            process.kill()
+        elif self.is_running:
+            self._ping.start(self._answer_ping)
+            return
+        for tell in self.on_death.values():
+            tell(PipeError(Say.runtime_died).with_status(500))
+
+    async def _answer_ping(self) -> None:
+        try:
+            await self.client.ping()
+        except Exception as error:
+            log.warning("The Copilot runtime has ended: %s", type(error).__name__)
+            self.is_stale = True
+
+    def explain(self, error: Exception, token: str = "") -> PipeError:
+        """What the failure of a call to the runtime means."""
+        from copilot._jsonrpc import JsonRpcError
+
+        if isinstance(error, PipeError):
+            return error
+        if not isinstance(error, JsonRpcError):
+            log.warning("A call to the Copilot runtime failed: %s", type(error).__name__)
+            return PipeError(Say.runtime_died).with_status(500)
+        if token and re.search(r"\b40[13]\b|authenticat|credentials|token", error.message, re.I):
+            return PipeError(Say.bad_token).with_status(401)
+        return PipeError(Say.runtime_error, detail=redact(error.message, [token])).with_status(500)
+
+    async def version(self) -> str:
+        try:
+            return (await self.client.get_status()).version
+        except Exception as error:
+            raise self.explain(error) from error
+
+    async def model_ids(self, token: str) -> set[str]:
+        """The models that it can open a session on. It keeps its first list for good."""
+        from copilot.generated.rpc import ModelsListRequest
+
+        if token not in self._model_ids:
+            request = ModelsListRequest.from_dict({"gitHubToken": token})
+            known = await self.client.rpc.models.list(request, timeout=ANSWER_SECONDS)
+            self._model_ids[token] = {model.id for model in known.models}
+        return self._model_ids[token]
+
+    async def stop(self) -> None:
+        """No need to be gentle: its sessions hold nothing, and are deleted with it."""
+        process = self.client._cli_process  # the SDK leaves its pipes to the garbage collector
+        await self._ping.cancel()
+        if process and process.poll() is None:  # or the SDK would log each call that it cuts short
+            await self.chores.finish(1)
+        await self.client.force_stop()
+        await self.chores.finish(ANSWER_SECONDS)
+        self._writer.shutdown(wait=False, cancel_futures=True)
+        await in_thread(self._clean_up, process)
+
+    def _clean_up(self, process: Any) -> None:
+        end_commands("COPILOT_HOME", self.folder)
+        for pipe in (process.stdin, process.stdout, process.stderr) if process else ():
+            pipe.close()
+        remove_folder(self.folder)
+        remove_folder(self.temp_dir)

@@ -1,0 +1,1 @@
+"""Spend: what may be spent, and what was."""

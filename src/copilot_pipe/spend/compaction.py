@@ -1,0 +1,60 @@
+"""The compaction policy: the only place that decides whether a chat may be summarised."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from copilot_pipe.config.parsing import parameter_name, read_switch
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import code_span
+from copilot_pipe.core.text import Text
+from copilot_pipe.providers.parameters import is_gate_parameter
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.sources import Payer
+
+
+@dataclass(frozen=True)
+class CompactionPolicy:
+    enabled: bool
+    decided_by: Text
+    valve: str
+    start_at: float
+    wait_at: float
+    remark: Text | None = None  # on a choice that was made and does not count
+
+
+def read_thresholds(settings: Settings) -> tuple[float, float]:
+    start_at, wait_at = settings.admin.COMPACTION_THRESHOLD, settings.admin.BUFFER_THRESHOLD
+    if not 0 < start_at < wait_at <= 1:
+        raise PipeError(Say.bad_thresholds, start=start_at, wait=wait_at)
+    return start_at, wait_at
+
+
+def decide_compaction(settings: Settings, route: Route) -> CompactionPolicy:
+    """The most specific choice wins, but only the payer's side can say yes."""
+    valve = "INFINITE_SESSION_BYOK" if route.is_byok_model else "INFINITE_SESSION"
+    parameter, remark = valve.lower(), None
+    choices: list[tuple[Say, bool | None, bool]] = []  # who, what, whether they may say yes
+    if route.endpoint:
+        choices.append((Say.by_endpoint, route.endpoint.compaction, True))
+    if model := settings.workspace_model:
+        parameters = {parameter_name(key): value for key, value in model.parameters.items()}
+        choice = read_switch(parameter, parameters.get(parameter))
+        choices.append((Say.by_workspace, choice, model.by_admin))
+        if parameter not in parameters and (
+            other := next(filter(is_gate_parameter, parameters), "")
+        ):
+            remark = Text(Say.other_parameter, given=code_span(other), parameter=parameter)
+    users_choice = read_switch(valve, getattr(settings.user, valve))
+    choices.append((Say.by_user, users_choice, route.payer is Payer.USER))
+
+    decider, enabled = Say.by_admin, bool(getattr(settings.admin, valve))
+    for who, choice, may_enable in choices:
+        if choice is not None and (may_enable or not choice):
+            decider, enabled = who, choice
+    if users_choice and not enabled:
+        remark = Text(Say.needs_own_key)
+    decided_by = Text(decider, valve=valve, parameter=parameter)
+    return CompactionPolicy(enabled, decided_by, valve, *read_thresholds(settings), remark)

@@ -1,0 +1,138 @@
+"""Whether a summary would help, and which messages it should stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from copilot_pipe.core.messages import Message, last_question
+from copilot_pipe.core.tokens import TokenScale, message_tokens, shorten_to_tokens
+from copilot_pipe.spend.compaction import CompactionPolicy
+
+SUMMARY_HEADING = "The earlier part of this conversation was replaced by this summary:"
+SHORTEST_SUMMARY = 150
+LONGEST_SUMMARY = 4_000
+LEAST_WORTH_SUMMARISING = 500
+ROOMY_SHARE = 0.3  # of the limit; a chat that starts again from here has many turns of room
+WORTHWHILE_SHARE = 0.625  # of the threshold; what a summary that could wait must free
+
+
+@dataclass(frozen=True)
+class Summary:
+    covers: int  # how many of the chat's first messages it stands for
+    digest: str
+    text: str
+    notes: tuple[str, ...] = ()  # what the user added
+
+    @property
+    def message(self) -> Message:
+        notes = (f"The user adds: {note}" for note in self.notes)
+        return Message("user", "\n\n".join([SUMMARY_HEADING, self.text, *notes]))
+
+
+class Occasion(Enum):
+    AFTER_REPLY = "after the reply"
+    BEFORE_REQUEST = "before a request"
+    OVERFLOW = "the chat does not fit"
+    ASKED = "the user asked"
+
+
+@dataclass(frozen=True)
+class Room:
+    """A chat against its model's window. The sizes are tokens as the provider counts them."""
+
+    messages: Sequence[Message]
+    summary: Summary | None
+    overhead: int  # by our estimate
+    scale: TokenScale
+    limit: int
+    window: int
+
+    @property
+    def start(self) -> int:
+        return self.summary.covers if self.summary else 0
+
+    def read_by_model(self, summary: Summary | None) -> list[Message]:
+        """The messages, less those that the summary stands for."""
+        if not summary:
+            return list(self.messages)
+        question = last_question(self.messages)
+        is_open = self.messages[-1].role != "assistant" and question < summary.covers
+        repeated = [self._repeated(self.messages[question])] if is_open else []
+        return [summary.message, *repeated, *self.messages[summary.covers :]]
+
+    def _repeated(self, question: Message) -> Message:
+        """A question that is still being answered stays beside the summary, whole if it can."""
+        if self.scale.count(self.overhead + message_tokens(question)) <= self.limit * 0.4:
+            return replace(question, images=())
+        return Message("user", shorten_to_tokens(question.text, self.limit // 10))
+
+    def size_of(self, messages: Iterable[Message]) -> int:
+        return self.scale.count(self.overhead + sum(map(message_tokens, messages)))
+
+    @property
+    def size(self) -> int:
+        return self.size_of(self.read_by_model(self.summary))
+
+    def size_after(self, cut: int) -> int:
+        """The size with the first `cut` messages summarised, not counting the summary's text."""
+        return self.size_of(self.read_by_model(Summary(cut, "", "", self.notes)))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.summary.notes if self.summary else ()
+
+    def summary_length(self, cut: int) -> int:
+        """The tokens that a summary may have, so that it shrinks the chat, to half if it can."""
+        left = self.size_after(cut)
+        spare = self.limit // 2 - left if left < self.limit // 2 else self.limit
+        length = min(LONGEST_SUMMARY, self.limit // 8, spare, (self.size - left) // 2)
+        return max(length, SHORTEST_SUMMARY)
+
+    def unanswerable(self) -> bool:
+        """Whether the last message is a question that does not fit even alone."""
+        last = self.messages[-1]
+        return last.role == "user" and self.size_of([last]) + SHORTEST_SUMMARY > self.window
+
+
+def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
+    """From the one that keeps most. Nothing unread is summarised while it fits."""
+    messages, end = room.messages, len(room.messages)
+    if occasion is Occasion.ASKED:
+        return [end]
+    question = last_question(messages)
+    cuts = [question]
+    previous = last_question(messages[:question])
+    if messages[-1].role == "user" and room.size_after(previous) <= room.limit * ROOMY_SHARE:
+        cuts.insert(0, previous)
+    if messages[-1].role == "tool":
+        calls = next((n for n in reversed(range(end)) if messages[n].calls), question)
+        cuts.append(calls)
+        fits = room.size_after(calls) + room.summary_length(calls) <= room.limit
+        if occasion is Occasion.OVERFLOW and (not fits or not frees(room, calls)):
+            cuts.append(end)
+    return cuts
+
+
+def frees(room: Room, cut: int) -> int:
+    """The tokens that summarising up to there takes out; 0 if too few to be worth a request."""
+    new = sum(map(message_tokens, room.messages[room.start : cut]))
+    freed = room.size - room.size_after(cut)
+    return freed if min(new, freed) >= LEAST_WORTH_SUMMARISING else 0
+
+
+def plan_cut(room: Room, policy: CompactionPolicy, occasion: Occasion) -> int | None:
+    """How many messages a new summary should stand for; None if none is due or none would help."""
+    if not room.messages or (occasion is not Occasion.ASKED and room.unanswerable()):
+        return None
+    needed = 1.0
+    if occasion in (Occasion.AFTER_REPLY, Occasion.BEFORE_REQUEST):
+        threshold = policy.start_at if occasion is Occasion.AFTER_REPLY else policy.wait_at
+        if room.size < room.limit * threshold:
+            return None
+        can_wait = occasion is Occasion.AFTER_REPLY or room.size < (room.limit + room.window) / 2
+        needed = room.limit * (policy.start_at * WORTHWHILE_SHARE if can_wait else 0.1)
+    cuts = [cut for cut in possible_cuts(room, occasion) if frees(room, cut) >= needed]
+    halving = (cut for cut in cuts if room.size_after(cut) + room.limit // 8 <= room.limit // 2)
+    return next(halving, cuts[-1] if cuts else None)

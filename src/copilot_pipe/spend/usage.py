@@ -1,0 +1,55 @@
+"""What one reply cost, as the providers reported it."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from yarl import URL
+
+from copilot_pipe.core.json_values import Json, as_count
+from copilot_pipe.providers.wires.base import Tokens
+
+RequestKind = Literal["agent", "subagents", "compaction", "tasks"]
+USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+
+
+@dataclass
+class Usage:
+    parts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    last_input: int = 0
+    last_output: int = 0
+    premium: Json = field(default_factory=dict)
+
+    @property
+    def total(self) -> Counter[str]:
+        return sum(self.parts.values(), Counter())
+
+    def add(self, kind: RequestKind, tokens: Tokens) -> None:
+        counts = (tokens.input, tokens.output, tokens.cached, tokens.reasoning)
+        self.parts[kind].update(dict(zip(USAGE_FIELDS, counts, strict=True)))
+        if kind == "agent" and tokens.input:
+            self.last_input, self.last_output = tokens.input, tokens.output
+
+    def add_premium(self, charged: float, quota_header: str) -> None:
+        """Copilot's header reads `ent=300&rem=55.5`: the entitlement, and the percentage left."""
+        self.premium["this_reply"] = self.premium.get("this_reply", 0) + charged
+        quota = URL.build(query_string=quota_header).query
+        if entitled := as_count(quota.get("ent")):
+            left = round(entitled * float(quota.get("rem") or 0) / 100)
+            self.premium.update(used=entitled - left, left=max(left, 0))
+
+    def for_host(self, *, displayed: bool) -> Json:
+        total = self.total
+        usage: Json = {name: total[name] for name in (*USAGE_FIELDS, "requests")}
+        usage["total_tokens"] = total["input_tokens"] + total["output_tokens"]
+        # The host reads these two as the chat's size; API clients read them as the bill.
+        usage["prompt_tokens"] = self.last_input if displayed else total["input_tokens"]
+        usage["completion_tokens"] = self.last_output if displayed else total["output_tokens"]
+        for kind in ("compaction", "subagents"):
+            if part := self.parts.get(kind):
+                usage[kind] = dict(part)
+        if self.premium:
+            usage["premium_requests"] = self.premium
+        return usage

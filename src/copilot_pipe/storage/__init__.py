@@ -1,0 +1,1 @@
+"""Storage: what the pipe keeps, and when it is removed."""

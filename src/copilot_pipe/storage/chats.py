@@ -1,0 +1,121 @@
+"""What we keep on disk for one user's chat.
+
+Files are replaced whole or appended to, so workers share them without a lock.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import log
+from copilot_pipe.core.messages import History
+from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.spend.usage import Usage
+from copilot_pipe.storage.disk import Record, path_name, read_record, short_digest, write_record
+
+
+class ChatRecord(BaseModel):
+    id: str
+    our_workspace: str | None  # None if the folder was there before us, and so is never deleted
+
+
+class Note(BaseModel):
+    at: float = 0
+
+
+class ChatMeasure(BaseModel):
+    """What the chat's latest request to one model taught about its size."""
+
+    overhead: int = 0
+    estimated: int = 0
+    reported: int = 0
+    refused: int = 0  # the smallest size that was too long, where no window was named
+    refused_at: float = 0
+
+
+class Spending(BaseModel):
+    parts: dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class ChatStore:
+    """Every method blocks; call it in a thread."""
+
+    folder: Path
+    workspace: Path
+    is_new: bool = False
+
+    def read(self, name: str, kind: type[Record]) -> Record | None:
+        return read_record(self.folder / f"{name}.json", kind)
+
+    def write(self, name: str, record: BaseModel) -> None:
+        write_record(self.folder / f"{name}.json", record)
+
+    def names(self, prefix: str) -> set[str]:
+        """The rest of each record's name that starts so."""
+        found = (name for name in os.listdir(self.folder) if name.startswith(prefix))
+        return {name.removeprefix(prefix).removesuffix(".json") for name in found}
+
+    def first_time(self, occasion: str) -> bool:
+        name = f"said-{short_digest(occasion)}"
+        if first := not self.read(name, Note):
+            self.write(name, Note(at=time.time()))
+        return first
+
+    def siblings(self, prefix: str) -> Iterator[Path]:
+        """Records of all this user's chats whose names start so."""
+        state_dir, user = self.folder.parents[2], self.folder.parent.name
+        for kind in ("chats", "unsaved"):
+            yield from (state_dir / kind / user).glob(f"*/{prefix}*.json")
+
+    def lock(self, subject: str) -> Path:
+        """The file that this user's replies lock to take turns at something."""
+        return self.folder.parents[2] / "locks" / short_digest(self.folder.parent.name + subject)
+
+    def record_usage(self, usage: Usage) -> None:
+        with (self.folder / "usage.jsonl").open("a") as totals:
+            # The leading break keeps this line whole after one that a crash tore.
+            totals.write("\n" + json.dumps({"parts": usage.parts, "end": True}))
+            totals.flush()
+            os.fsync(totals.fileno())
+        self.folder.touch()
+
+    def read_usage(self) -> Usage:
+        path, usage = self.folder / "usage.jsonl", Usage()
+        for line in filter(None, path.read_bytes().splitlines() if path.exists() else ()):
+            try:
+                for kind, counts in Spending.model_validate_json(line).parts.items():
+                    usage.parts[kind].update(counts)
+            except ValidationError:
+                log.warning("A damaged line of %s is left out", path)
+        return usage
+
+
+def open_store(settings: Settings, request: ChatRequest, history: History) -> ChatStore:
+    user = path_name(request.user_id)
+    if not request.is_saved:
+        # One tab reuses its temporary id, and API calls have none: tell chats by their opening.
+        opening = short_digest(request.chat_id + "".join(history.digests[:2]))
+        folder = settings.state_dir / "unsaved" / user / opening
+        is_new = not folder.exists()
+        (folder / "workspace").mkdir(parents=True, exist_ok=True)
+        folder.touch()
+        return ChatStore(folder, (folder / "workspace").resolve(), is_new)
+
+    place = Path("copilot_workspace", user, path_name(request.chat_id))
+    # Outside Docker, upstream kept its workspaces in the server's working directory.
+    workspace = (place if place.is_dir() else settings.data_dir / place).resolve()
+    store = ChatStore(settings.state_dir / "chats" / user / place.name, workspace)
+    if not store.read("chat", ChatRecord):
+        ours = None if workspace.exists() else str(workspace)
+        store.write("chat", ChatRecord(id=request.chat_id, our_workspace=ours))
+    workspace.mkdir(parents=True, exist_ok=True)
+    return replace(store, is_new=not (store.folder / "usage.jsonl").exists())

@@ -1,0 +1,60 @@
+"""Stored summaries. Each chat holds its own copy, so a summary goes with the last that uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from copilot_pipe.core.messages import History
+from copilot_pipe.spend.summary_plan import Summary
+from copilot_pipe.storage.chats import ChatStore
+from copilot_pipe.storage.disk import read_record
+
+
+class SummaryRecord(BaseModel):
+    text: str = Field(min_length=1)
+    notes: list[str] = []
+    is_dropped: bool = False  # kept, so that it is not bought again
+
+
+def save_summary(store: ChatStore, summary: Summary, *, is_dropped: bool = False) -> None:
+    record = SummaryRecord(text=summary.text, notes=list(summary.notes), is_dropped=is_dropped)
+    store.write(f"summary-{summary.digest}", record)
+
+
+def stored_summaries(
+    history: History, paths: Iterable[Path], *, with_dropped: bool = False
+) -> Iterator[Summary]:
+    """Those that stand for a prefix of this branch, the longest first."""
+    places = {f"summary-{digest}.json": covers for covers, digest in enumerate(history.digests)}
+    for path in sorted((p for p in paths if p.name in places), key=lambda p: -places[p.name]):
+        if (record := read_record(path, SummaryRecord)) and (with_dropped or not record.is_dropped):
+            covers = places[path.name]
+            yield Summary(covers, history.digests[covers], record.text, tuple(record.notes))
+
+
+def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
+    return stored_summaries(history, store.folder.glob("summary-*.json"))
+
+
+def summary_in_use(store: ChatStore, history: History) -> Summary | None:
+    """A chat that begins with a history is a fork, and takes over its original's summary."""
+    own = next(own_summaries(store, history), None)
+    if own or not store.is_new or len(history.messages) < 2 or store.names("summary-"):
+        return own
+    if inherited := next(stored_summaries(history, store.siblings("summary-")), None):
+        save_summary(store, inherited)
+    return inherited
+
+
+def paid_summary(store: ChatStore, history: History, after: int, end: int) -> Summary | None:
+    """The longest that this user has bought, in any chat, which ends between those places."""
+    found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
+    return next((summary for summary in found if after < summary.covers <= end), None)
+
+
+def drop_summaries(store: ChatStore, history: History) -> None:
+    for summary in list(own_summaries(store, history)):
+        save_summary(store, summary, is_dropped=True)

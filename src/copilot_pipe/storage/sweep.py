@@ -1,0 +1,59 @@
+"""Removing what is no longer needed. An entry that fails is logged, and the sweep goes on."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import log
+from copilot_pipe.openwebui.chat_rows import host_lost_chat
+from copilot_pipe.storage.chats import ChatRecord
+from copilot_pipe.storage.disk import path_name, read_record, remove_folder
+
+UNSAVED_LIFETIME = 3_600
+CACHE_LIFETIME = 30 * 86_400
+
+
+def runtime_temp_dir(runtime_folder: Path) -> Path:
+    """Not under the state folder, whose path may be too long for the sandbox's sockets."""
+    return Path(tempfile.gettempdir(), f"copilot-pipe-{runtime_folder.name[:12]}")
+
+
+async def remove_if_old(lifetime: float, path: Path) -> None:
+    if time.time() - (await in_thread(path.stat)).st_mtime > lifetime:
+        if path.parent.name == "runtimes":  # its worker died; a live one touches its folder
+            await in_thread(remove_folder, runtime_temp_dir(path))
+        await in_thread(remove_folder, path)
+
+
+async def remove_if_deleted(folder: Path) -> None:
+    record = await in_thread(read_record, folder / "chat.json", ChatRecord)
+    if not record and folder.name != path_name(folder.name):
+        return  # its name is a digest, so the host cannot be asked
+    if await host_lost_chat(record.id if record else folder.name):
+        if record and record.our_workspace:
+            await in_thread(remove_folder, Path(record.our_workspace))
+        await in_thread(remove_folder, folder)
+
+
+async def sweep_state(state_dir: Path) -> None:
+    async def each(pattern: str, tidy_up: Callable[[Path], Awaitable[None]]) -> None:
+        for path in await in_thread(lambda: list(state_dir.glob(pattern))):
+            try:
+                await tidy_up(path)
+            except Exception as error:
+                log.warning("The Copilot pipe could not tidy up %s: %r", path, error)
+
+    for pattern, lifetime in (
+        ("unsaved/*/*", UNSAVED_LIFETIME),
+        ("runtimes/*", UNSAVED_LIFETIME),
+        ("locks/*", 86_400),
+        ("lessons/*", CACHE_LIFETIME),
+        ("lists/*", CACHE_LIFETIME),
+    ):
+        await each(pattern, partial(remove_if_old, lifetime))
+    await each("chats/*/*", remove_if_deleted)

@@ -1,0 +1,141 @@
+"""The tools that Open WebUI chose and access-checked for this chat."""
+
+from __future__ import annotations
+
+import json
+import re
+import uuid
+from collections.abc import Iterator
+from functools import partial
+
+from pydantic import BaseModel
+
+from copilot_pipe.config.settings import ToolSwitch
+from copilot_pipe.core.errors import PipeError, ToolError
+from copilot_pipe.core.json_values import Json, as_objects, as_text
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.messages import IMAGE_URL, ToolOutput, ToolSpec
+from copilot_pipe.openwebui.dialogs import call_browser
+from copilot_pipe.openwebui.files import host_tool_result
+from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
+
+MAX_HOST_TOOLS = 1_000
+# Built-in tools of the host for which the agent has one of its own.
+TWIN_TOOLS = (
+    *("ask_user", "create_tasks", "update_task", "delegate_task"),
+    *("view_skill", "read_skill_file", "grep_skill_files", "create_skill", "update_skill_files"),
+)
+
+
+def tool_switch(tool: Json) -> ToolSwitch:
+    if tool.get("type") == "mcp":
+        return "ENABLE_MCP_SERVER"
+    on_server = tool.get("type") in ("external", "terminal") or tool.get("direct")
+    return "ENABLE_OPENAPI_SERVER" if on_server else "ENABLE_OPENWEBUI_TOOLS"
+
+
+def offered_tools(context: ToolContext) -> dict[str, Json]:
+    if context.request.params.get("function_calling") == "legacy":
+        return {}  # the host has already run them
+    twins = TWIN_TOOLS if context.settings.allows("ENABLE_AGENT_TOOLS") else ()
+    return {
+        name: tool
+        for name, tool in context.request.tools.items()
+        if context.settings.allows(tool_switch(tool))
+        and not name.startswith("_")
+        and not (tool.get("type") == "builtin" and name in twins)
+    }
+
+
+def free_name(name: str, taken: set[str]) -> str:
+    """A name that every provider accepts and no other tool has."""
+    base = candidate = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
+    number = 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{base[:58]}_{number}"
+    return candidate
+
+
+def host_tools(context: ToolContext, taken: set[str]) -> list[AgentTool]:
+    offered = offered_tools(context)
+    if len(offered) > MAX_HOST_TOOLS:
+        raise PipeError(Say.too_many_tools, count=len(offered), limit=MAX_HOST_TOOLS)
+    deferred = set(context.request.metadata.get("deferred_tools") or ())
+    deferred = deferred if "call_tool" in offered else set()
+    tools, taken = [], set(taken)
+    for name, tool in offered.items():
+        if name not in deferred:
+            schema = {"type": "object", "properties": {}, **(tool["spec"].get("parameters") or {})}
+            spec = ToolSpec(
+                free_name(name, taken), as_text(tool["spec"].get("description")), schema
+            )
+            taken.add(spec.name)
+            tools.append(AgentTool(spec, partial(run_host_tool, context, offered, name)))
+    return tools
+
+
+async def run_host_tool(
+    context: ToolContext, offered: dict[str, Json], name: str, given: Json
+) -> ToolOutput:
+    if name == "call_tool" and offered[name].get("type") == "builtin":  # the host's tool search
+        name, given = given["tool_name"], json.loads(given.get("params") or "{}")
+    if not (tool := offered.get(name)):
+        raise ToolError(f"There is no tool {name}.")
+    # Reserved arguments such as __user__ are bound already, but a caller could override them.
+    declared = (tool["spec"].get("parameters") or {}).get("properties") or {}
+    arguments = {
+        key: value
+        for key, value in given.items()
+        if tool.get("type") == "mcp" or (key in declared and not re.fullmatch(r"__\w+__", key))
+    }
+    if tool.get("direct"):
+        socket = context.request.metadata.get("session_id")
+        call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket}
+        result = await call_browser(
+            context.reply, "execute:tool", {**call, "server": tool["server"]}
+        )
+        if result is None:
+            raise ToolError("The browser that runs this tool did not answer.")
+    else:
+        result = await tool["callable"](**arguments)
+    if not host_env():
+        return ToolOutput(result if isinstance(result, str) else json.dumps(result, default=str))
+    text, files, embeds = await host_tool_result(context.request, name, tool, result)
+    context.reply.embeds.update({embed: embed for embed in embeds})
+    context.reply.files.update({file["url"]: file for file in files if file.get("url")})
+    urls = [*(file.get("url") or "" for file in files), *mcp_images(result)]
+    return ToolOutput(text, tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url))))
+
+
+def mcp_images(result: object) -> Iterator[str]:
+    """The host stores these as files, and gives only their address."""
+    for part in as_objects(result):
+        if part.get("type") == "image":
+            yield f"data:{part.get('mimeType')};base64,{part.get('data')}"
+
+
+class OtherTool(BaseModel):
+    name: str
+    arguments: Json = {}
+
+
+def within_tool_limit(tools: list[AgentTool], room: int) -> list[AgentTool]:
+    """Providers take only so many tools, so one more tool stands for those beyond."""
+    if len(tools) <= room:
+        return tools
+    others = {tool.spec.name: tool for tool in tools[room - 1 :]}
+
+    async def call_other(given: OtherTool) -> ToolOutput:
+        if given.name not in others:
+            raise ToolError(f"There is no tool {given.name}.")
+        return await others[given.name].run(given.arguments)
+
+    specs = (tool.spec for tool in others.values())
+    menu = "".join(f"\n- {s.name}: {s.description} {json.dumps(s.parameters)}" for s in specs)
+    name = free_name("call_other_tool", {tool.spec.name for tool in tools})
+    return [
+        *tools[: room - 1],
+        typed_tool(name, f"Call one of these tools:{menu}", OtherTool, call_other),
+    ]

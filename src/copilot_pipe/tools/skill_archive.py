@@ -1,0 +1,91 @@
+"""Reading skills out of a download. Nothing in it is written to disk."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import re
+import stat
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import IO
+
+import aiohttp
+
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.openwebui.skill_rows import Skill, pack_skill_file
+from copilot_pipe.providers.http import read_at_most
+from copilot_pipe.storage.workspace import LONGEST_PATH
+from copilot_pipe.tools.skills import parse_skill
+
+MAX_ARCHIVE_BYTES = 50_000_000  # packed, and unpacked
+MAX_ARCHIVE_ENTRIES = 5_000
+ARCHIVE_SECONDS = 120
+GITHUB_FOLDER = re.compile(
+    r"https://github\.com/([^/]+/[^/]+?)(?:\.git)?(?:/(?:tree|blob)/([^/]+)(/.*?)?)?(?:/SKILL\.md)?"
+)
+
+
+def archive_source(url: str) -> tuple[str, str]:
+    """The address to fetch, and the folder to take from it."""
+    found = GITHUB_FOLDER.fullmatch(url.rstrip("/")) if len(url) <= LONGEST_PATH else None
+    if not found:
+        return url, ""
+    folder = (found[3] or "").removesuffix("/SKILL.md").strip("/")
+    return f"https://codeload.github.com/{found[1]}/tar.gz/{found[2] or 'HEAD'}", folder
+
+
+def archive_entries(data: bytes) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Name, size and content. Links and folders have no content."""
+    if zipfile.is_zipfile(io.BytesIO(data)):
+        with zipfile.ZipFile(io.BytesIO(data)) as bundle:
+            for item in bundle.infolist():
+                plain = not item.is_dir() and not stat.S_ISLNK(item.external_attr >> 16)
+                yield item.filename, item.file_size, bundle.open(item) if plain else None
+    else:
+        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+            for member in tar:
+                yield member.name, member.size, tar.extractfile(member) if member.isfile() else None
+
+
+def read_archive(data: bytes, folder: str = "") -> list[Skill]:
+    files, total = {}, 0
+    for count, (name, size, content) in enumerate(archive_entries(data), 1):
+        path, total = PurePosixPath(name.replace("\\", "/")), total + size
+        if path.is_absolute() or ".." in path.parts or len(name) > LONGEST_PATH:
+            raise ToolError(f"The archive holds a path that leaves it: {name}")
+        if total > MAX_ARCHIVE_BYTES or count > MAX_ARCHIVE_ENTRIES:
+            raise ToolError(
+                f"The limit is {MAX_ARCHIVE_BYTES} bytes in {MAX_ARCHIVE_ENTRIES} entries."
+            )
+        if content and PurePosixPath(*path.parts[1:]).is_relative_to(folder):
+            files[path] = content.read(size)
+    mains = [path for path in files if path.name == "SKILL.md"]
+    by_folder: dict[PurePosixPath, list[PurePosixPath]] = {main.parent: [] for main in mains}
+    for path in files:  # each file belongs to the nearest skill above it
+        if owner := next((parent for parent in path.parents if parent in by_folder), None):
+            by_folder[owner].append(path)
+    skills = []
+    for main in mains:
+        skill = parse_skill(files[main].decode("utf-8-sig", "replace"), main.parent.name or "skill")
+        own = (path for path in by_folder[main.parent] if path != main)
+        packed = [pack_skill_file(str(path.relative_to(main.parent)), files[path]) for path in own]
+        skills.append(replace(skill, files=packed))
+    if not skills:
+        raise ToolError("The archive holds no SKILL.md.")
+    return skills
+
+
+async def download_skills(http: aiohttp.ClientSession, url: str) -> list[Skill]:
+    address, folder = archive_source(url.strip())
+    async with asyncio.timeout(ARCHIVE_SECONDS), http.get(address) as response:
+        if response.status != 200:
+            raise ToolError(f"The download was answered with status {response.status}.")
+        data = await read_at_most(response, MAX_ARCHIVE_BYTES + 1)
+    if len(data) > MAX_ARCHIVE_BYTES:
+        raise ToolError(f"The download is larger than {MAX_ARCHIVE_BYTES} bytes.")
+    return await in_thread(read_archive, data, folder)

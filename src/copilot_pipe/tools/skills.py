@@ -1,0 +1,139 @@
+"""The skills that this user may read, loaded when the model asks for one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.json_values import Json, as_object
+from copilot_pipe.core.markup import split_blocks, without_blocks
+from copilot_pipe.core.messages import ToolOutput
+from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.openwebui.skill_rows import (
+    Skill,
+    host_list_skills,
+    host_offers_no_skills,
+    pack_skill_file,
+    unpack_skill_file,
+)
+from copilot_pipe.storage.disk import path_name
+from copilot_pipe.storage.workspace import write_inside
+from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
+
+LINK_FILE = ".owui_id"
+HOST_SKILL_HEAD = re.compile(r'<skill (?:id="([^"]*)" )?name="([^"]*)">')
+LONGEST_FRONT_MATTER = 20_000
+
+
+def parse_skill(text: str, fallback_name: str) -> Skill:
+    import yaml
+
+    opening = text[:LONGEST_FRONT_MATTER]
+    head = re.match(r"---[ \t\r]*\n(.*?)\n---", opening, re.S)
+    try:
+        fields = yaml.safe_load(head[1]) if head else {}
+    except (yaml.YAMLError, ValueError, RecursionError):  # most often an unquoted colon
+        fields = dict(re.findall(r"^(name|description):(.*)", opening, re.M)[::-1])
+    # Only plain values: a list can be made of aliases that are endless when written out.
+    plain = {k: str(v).strip() for k, v in as_object(fields).items() if isinstance(v, str | int)}
+    return Skill(plain.get("name") or fallback_name, plain.get("description", ""), text)
+
+
+def add_folder_skills(skills: list[Skill], root: Path) -> list[Skill]:
+    """A folder that upstream linked to a row is only ever that row's files: it may be private."""
+    by_row = {skill.row.id: skill for skill in skills}
+    shared = []
+    for path in sorted(root.glob("*/SKILL.md")):
+        link = path.with_name(LINK_FILE)
+        if not link.exists():
+            skill = parse_skill(path.read_text("utf-8-sig", "replace"), path.parent.name)
+            shared.append(replace(skill, folder=path.parent))
+        elif (row_id := link.read_text().strip()) in by_row:
+            by_row[row_id] = replace(by_row[row_id], folder=path.parent)
+    return [*by_row.values(), *shared]
+
+
+async def readable_skills(context: ToolContext, *, ask_host: bool = True) -> list[Skill]:
+    if not host_env():
+        return []
+    settings = context.settings
+    ask_host = ask_host and settings.allows("ENABLE_OPENWEBUI_SKILLS")
+    rows = await host_list_skills(context.request) if ask_host else []
+    skills = await in_thread(add_folder_skills, rows, settings.skills_dir)
+    disabled = set(settings.disabled_skills)
+    allowed = (s for s in skills if not disabled & {s.name.lower(), s.row and s.row.id})
+    return sorted(allowed, key=lambda skill: skill.name)
+
+
+def without_host_skills(system: str, settings: Settings) -> str:
+    """The host lists skills for tools that we withhold, and knows nothing of DISABLED_SKILLS."""
+
+    disabled = set(settings.disabled_skills)
+
+    def is_withheld(block: str) -> bool:
+        head = HOST_SKILL_HEAD.match(block)
+        is_off = not settings.allows("ENABLE_OPENWEBUI_SKILLS")
+        return bool(head and (is_off or {head[1], head[2].lower()} & disabled))
+
+    if settings.allows("ENABLE_AGENT_TOOLS"):
+        system = without_blocks(system, "<available_skills>", "</available_skills>")
+    pieces = enumerate(split_blocks(system, "<skill ", "</skill>"))
+    return "".join(piece for n, piece in pieces if not (n % 2 and is_withheld(piece))).strip()
+
+
+def find_skill(skills: list[Skill], name: object) -> Skill | None:
+    wanted = str(name).strip().lower()
+    return next((s for s in skills if wanted in (s.name.lower(), s.row and s.row.id)), None)
+
+
+async def require_skill(context: ToolContext, name: object) -> Skill:
+    if not (skill := find_skill(await readable_skills(context), name)):
+        raise ToolError(f"There is no skill named {name}.")
+    return skill
+
+
+def skill_files(skill: Skill) -> list[Json]:
+    files = {}
+    for path in skill.folder.rglob("*") if skill.folder else ():
+        name = str(path.relative_to(skill.folder or ""))
+        if path.is_file() and not path.is_symlink() and name not in ("SKILL.md", LINK_FILE):
+            files[name] = pack_skill_file(name, path.read_bytes())
+    return list((files | {file["path"]: file for file in skill.files}).values())
+
+
+def unpack_skill(skill: Skill, workspace: Path) -> str:
+    folder, files = f".skills/{path_name(skill.name.replace(' ', '-'))}", skill_files(skill)
+    for file in files:
+        with write_inside(workspace, f"{folder}/{file['path']}", replace=True) as copy:
+            copy.write(unpack_skill_file(file))
+    names = ", ".join(file["path"] for file in files)
+    return skill.content + (f"\n\nIts files are in {workspace / folder}: {names}" if files else "")
+
+
+class LoadSkill(BaseModel):
+    skill: str
+
+
+async def load_skill(context: ToolContext, given: LoadSkill) -> ToolOutput:
+    skill = await require_skill(context, given.skill)
+    return ToolOutput(await in_thread(unpack_skill, skill, context.workspace))
+
+
+async def skill_tools(context: ToolContext) -> list[AgentTool]:
+    skills = await readable_skills(context, ask_host=not host_offers_no_skills(context.request))
+    if not skills:
+        return []
+    menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
+    description = f"Load a skill's instructions and files before doing what it covers:{menu}"
+    return [
+        typed_tool(
+            "skill", description, LoadSkill, partial(load_skill, context), needs_approval=False
+        )
+    ]

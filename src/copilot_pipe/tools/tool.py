@@ -1,0 +1,85 @@
+"""A tool that the pipe runs for the model, and the little that it may touch."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import aiohttp
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.messages import Message, ToolOutput, ToolSpec
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.openwebui.request import ChatRequest
+
+Arguments = TypeVar("Arguments", bound=BaseModel)
+
+
+@dataclass(frozen=True, repr=False)
+class ToolContext:
+    request: ChatRequest
+    reply: Reply
+    settings: Settings
+    workspace: Path
+    http: aiohttp.ClientSession
+    messages: Sequence[Message]  # of this branch; it grows as the reply does
+
+
+@dataclass(frozen=True)
+class AgentTool:
+    spec: ToolSpec
+    run: Callable[[Json], Awaitable[ToolOutput]]
+    needs_approval: bool = True  # when the chat is in the host's "ask" mode
+    is_offered: Callable[[], bool] = lambda: True
+
+
+def typed_tool(
+    name: str,
+    description: str,
+    arguments: type[Arguments],
+    run: Callable[[Arguments], Awaitable[ToolOutput]],
+    *,
+    needs_approval: bool = True,
+) -> AgentTool:
+    """A tool whose schema and checks both come from the model of its arguments."""
+
+    async def checked(given: Json) -> ToolOutput:
+        try:  # some models fill what they do not need with null
+            parsed = arguments.model_validate({k: v for k, v in given.items() if v is not None})
+        except ValidationError as error:
+            findings = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+            raise ToolError("; ".join(findings)) from None
+        return await run(parsed)
+
+    return AgentTool(ToolSpec(name, description, plain_schema(arguments)), checked, needs_approval)
+
+
+@cache
+def plain_schema(arguments: type[BaseModel]) -> Json:
+    """The schema less titles, defaults and references, which cost tokens and can be refused."""
+    whole = arguments.model_json_schema()
+
+    def plain(schema: Json) -> Json:
+        schema = whole["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
+        kept = {key: schema[key] for key in ("type", "enum", "description") if key in schema}
+        if "properties" in schema:
+            kept["properties"] = {name: plain(part) for name, part in schema["properties"].items()}
+            kept["required"] = schema.get("required", [])
+        if "items" in schema:
+            kept["items"] = plain(schema["items"])
+        return kept | ({"anyOf": list(map(plain, schema["anyOf"]))} if "anyOf" in schema else {})
+
+    return plain(whole)
+
+
+def folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(folded)

@@ -1,0 +1,68 @@
+"""The checks that keep the source in shape: the build's refusals, and the types."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from harness import install
+from scripts.joining import BuildError, join
+
+SOURCE = install.ROOT / "src/copilot_pipe"
+
+
+@pytest.fixture
+def source(tmp_path):
+    return shutil.copytree(SOURCE, tmp_path / "src/copilot_pipe")
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "reason"),
+    [
+        ("core/new.py", "if True:\n    x = 1", "top-level If"),
+        ("core/new.py", "print(1)", "top-level Expr"),
+        ("core/new.py", "x = 1\nimport os", "import after"),
+        ("core/new.py", "from copilot_pipe.chat.turn import Turn", "core may not import from chat"),
+        ("core/new.py", "from copilot_pipe.core.new import x", "circle"),
+        ("tools/new.py", "def f():\n    import copilot", "only runtime"),
+        ("chat/new.py", "def f():\n    from open_webui.env import X", "only openwebui"),
+        ("chat/new.py", "from copilot_pipe.core.text import Text as T", "as they are"),
+        ("chat/new.py", "class Route: ...", "Route means both"),
+        ("chat/new.py", "from time import time", "time means both"),
+        ("chat/new.py", "x = SIMPLIFIED_CHINESE", "before the translations"),
+        ("chat/new.py", "x = 'from config'", "would rewrite"),
+        ("chat/__init__.py", "x = 1", "left out"),
+    ],
+)
+def test_the_build_refuses_what_it_cannot_join(source, path, code, reason):
+    (source / path).write_text(f'"""New."""\n{code}\n')
+    with pytest.raises(BuildError, match=reason):
+        join(source)
+
+
+def test_the_built_file_opens_with_what_it_does_and_ends_with_translations():
+    text = install.PIPE_FILE.read_text()
+    marks = ("What it executes", "contacts", "stores", "deletes", "# Contents", "class AdminValves")
+    places = [
+        text.index(mark) for mark in (*marks, "class Say", "class Pipe:", "\nSIMPLIFIED_CHINESE")
+    ]
+    assert places == sorted(places) and text[: places[5]].count("\n") < 250
+
+
+def test_misspellings_fail_the_type_check(source, tmp_path):
+    misspellings = {
+        "runtime/events.py": [
+            ("sdk.SessionErrorData", "sdk.SesionErrorData"),
+            ("data.tool_name", "data.tool_nam"),
+        ],
+        "chat/turn.py": [("Say.empty_answer", "Say.emty_answer")],
+    }
+    for path, pairs in misspellings.items():
+        for right, wrong in pairs:
+            (source / path).write_text((source / path).read_text().replace(right, wrong))
+    shutil.copy(install.ROOT / "pyproject.toml", tmp_path)
+    found = subprocess.run(
+        [sys.executable, "-m", "mypy"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert all(name in found.stdout for name in ("SesionErrorData", '"tool_nam"', "emty_answer"))
