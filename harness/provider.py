@@ -1,14 +1,30 @@
-"""A scripted model provider and Copilot API on loopback. It records what it receives."""
+"""A scripted model provider and Copilot API on loopback. It records what it receives.
+
+It refuses what the strictest real providers refuse (`rules`), and on request what a single one
+does (`quirks`).
+"""
 
 import asyncio
 import json
 import threading
+import uuid
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
-from harness.wires import STREAMS, Reply, overflow, read_messages, whole
+from harness import rules
+from harness.quirks import QUIRKS, check_output_limit
+from harness.wires import (
+    Refusal,
+    Reply,
+    events_of,
+    framed,
+    overflow,
+    read_images,
+    read_messages,
+    whole,
+)
 
 GITHUB_TOKEN = "ghu_invented0token0for0the0fake0api"
 ROUTES = {"/chat/completions": "completions", "/messages": "anthropic", "/responses": "responses"}
@@ -42,6 +58,11 @@ class Seen:
     body: dict
     tokens: int
     hung_up: bool = False
+    refusal: str = ""  # the provider's words, if the request broke one of its rules
+
+    @property
+    def is_official(self):
+        return self.path.startswith("/capi/")
 
     @property
     def model(self):
@@ -60,12 +81,17 @@ class Seen:
         return [tool.get("function", tool).get("name") for tool in self.body.get("tools") or []]
 
     @property
+    def images(self):
+        return read_images(self.body)
+
+    @property
     def is_summary(self):
-        return "<overview>" in self.chat[-1][1] and "<next_steps>" in self.chat[-1][1]
+        return any("<overview>" in text and "<next_steps>" in text for _, text in self.chat[-1:])
 
 
 class Provider:
     def __init__(self, tls=None):
+        self.signatures = {}  # what each one signs; like real ones, they outlive a reset
         self.reset()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -78,9 +104,21 @@ class Provider:
         self.answer = lambda seen: Reply(f"reply {seen.number}")
         self.window = None
         self.summary_end = "finish"
+        self.summary = None  # a Reply to give instead of a numbered summary
         self.models = [{"id": "my-llama"}, {"id": "gpt-4.1"}]
         self.official_models = [official_model("fake-official")]
         self.listing_status = 200
+        self.quirks = set()
+        self.output_limit = None
+        self.extra_fields = set()  # accepted beyond the wire format's own
+        self.emitted_fields = set()  # its own additions to a reply, which it takes back
+        self.signed_calls = set()
+
+    def enforce(self, *quirks):
+        """Also hold requests to these rules of single providers, named in `QUIRKS`."""
+        if unknown := set(quirks) - QUIRKS.keys():
+            raise ValueError(f"No such quirk: {unknown}")
+        self.quirks.update(quirks)
 
     def say(self, *replies):
         """Queue answers: text, a Reply, or a function of the request."""
@@ -89,6 +127,10 @@ class Provider:
     @property
     def last(self):
         return self.requests[-1]
+
+    @property
+    def refusals(self):
+        return [seen.refusal for seen in self.requests if seen.refusal]
 
     @property
     def summaries(self):
@@ -143,10 +185,43 @@ class Provider:
 
     def _choose(self, seen):
         if seen.is_summary:
-            return Reply(f"<overview>SUMMARY {seen.number}</overview>", end=self.summary_end)
+            text = f"<overview>SUMMARY {seen.number}</overview>"
+            return self.summary or Reply(text, end=self.summary_end)
         reply = self.script.popleft() if self.script else self.answer
         reply = reply(seen) if callable(reply) else reply
         return Reply(reply) if isinstance(reply, str) else reply
+
+    def _check(self, seen):
+        try:
+            rules.check(seen, self)
+            for name in sorted(self.quirks):
+                QUIRKS[name](seen, self)
+            check_output_limit(seen, self.output_limit)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise Refusal(f"The request body is malformed: {error!r}") from error
+
+    def _signs(self, reply, seen):
+        if seen.wire == "responses":
+            return reply.reasoning and rules.asks_for_encryption(seen.body)
+        if seen.wire == "anthropic" or reply.reasoning_field == "reasoning_details":
+            return reply.reasoning
+        return reply.calls and "gemini" in self.quirks
+
+    def _issue(self, reply, seen):
+        """Gives a reply this provider's ids and signature, and notes what may come back."""
+        if "mistral" in self.quirks and not reply.call_ids:
+            reply = replace(reply, call_ids=[uuid.uuid4().hex[:9] for _ in reply.calls])
+        if self._signs(reply, seen):
+            reply = replace(reply, signature=f"signed{uuid.uuid4().hex}")
+            self.signatures[reply.signature] = (seen.is_official, reply.reasoning)
+            self.signed_calls.update(id for id, *_ in reply.identified_calls(seen))
+        if reply.reasoning and seen.wire == "completions":
+            self.emitted_fields.add(reply.reasoning_field)
+            if reply.reasoning_field == "reasoning_details":
+                self.emitted_fields.add("reasoning")
+        elif reply.reasoning and not reply.signature:
+            self.emitted_fields.add(rules.PLAIN_REASONING)
+        return reply
 
     async def _infer(self, request, wire):
         raw = await request.read()
@@ -154,9 +229,18 @@ class Provider:
         number = len(self.requests) + 1
         seen = Seen(number, wire, request.path_qs, headers, json.loads(raw), len(raw) // 4)
         self.requests.append(seen)
+        try:
+            self._check(seen)
+        except Refusal as refusal:
+            seen.refusal = str(refusal)
+            return web.json_response(refusal.body(wire), status=refusal.status)
         if self.window and seen.tokens > self.window:
             return web.json_response(overflow(wire, seen.tokens, self.window), status=400)
-        reply = self._choose(seen)
+        reply = self._issue(self._choose(seen), seen)
+        if reply.body is not None:
+            text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
+            headers = {"Content-Type": reply.content_type, **reply.headers}
+            return web.Response(body=text.encode(), status=reply.status, headers=headers)
         if reply.status != 200:
             error = {"error": {"message": reply.text}}
             return web.json_response(error, status=reply.status, headers=reply.headers)
@@ -176,7 +260,7 @@ class Provider:
             headers={"Content-Type": "text/event-stream", **reply.headers}
         )
         await response.prepare(request)
-        for event in STREAMS[seen.wire](reply, seen):
+        for event in events_of(reply, seen):
             if event is None:
                 if reply.end == "stall":
                     await asyncio.Event().wait()
@@ -185,9 +269,7 @@ class Provider:
                     request.transport.close()
                     return response
                 continue
-            name = f"event: {event['type']}\n" if seen.wire != "completions" else ""
-            data = event if isinstance(event, str) else json.dumps(event)
-            await response.write(f"{name}data: {data}\n\n".encode())
+            await response.write(framed(event))
             if reply.pause:
                 await asyncio.sleep(reply.pause)
         return response
