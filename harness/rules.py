@@ -229,12 +229,20 @@ def check_completions(seen, provider):
             if "type" not in call:
                 place = f"messages[{index}].tool_calls[{number}].type"
                 raise Refusal(f"Missing required parameter: '{place}'.", param=place)
-            json.loads(call["function"]["arguments"])  # chat templates parse them
+            check_arguments(call["function"]["arguments"])
         for detail in message.get("reasoning_details") or ():
             if not is_issued(detail.get("signature"), seen, provider, detail.get("text")):
                 raise Refusal(
                     f"messages.{index}.content.0: Invalid `signature` in `thinking` block"
                 )
+
+
+def check_arguments(arguments):
+    """A local server parses them for its chat template."""
+    try:
+        json.loads(arguments)
+    except (TypeError, ValueError) as error:
+        raise Refusal(f"Failed to parse tool call arguments as JSON: {error}") from None
 
 
 def check_responses(seen, provider):
