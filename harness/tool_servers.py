@@ -1,12 +1,14 @@
 """An OpenAPI and an MCP server in one process. Runs on Open WebUI's Python, which has both."""
 
 import contextlib
+import io
 import sys
 
+import PIL.Image
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 mcp = MCPServer("maths")
@@ -18,6 +20,18 @@ def double(number: int) -> int:
     if number < 0:
         raise ToolError("only positive numbers")
     return 2 * number
+
+
+def png(width):
+    picture = io.BytesIO()
+    PIL.Image.new("RGB", (width, 10), "red").save(picture, "PNG")
+    return picture.getvalue()
+
+
+@mcp.tool()
+def plot(width: int) -> Image:
+    """Draw a plot."""
+    return Image(data=png(width), format="png")
 
 
 @contextlib.asynccontextmanager
@@ -34,6 +48,12 @@ app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_headers=["*"])
 def weather(city: str):
     """The weather in a city."""
     return {"city": city, "sky": "clear"}
+
+
+@app.get("/radar", operation_id="radar")
+def radar(width: int):
+    """A picture of the rain."""
+    return Response(png(width), media_type="image/png")
 
 
 @app.get("/health", include_in_schema=False)
