@@ -1,7 +1,5 @@
 """Open WebUI's pages in a headless browser."""
 
-import shutil
-
 from playwright.sync_api import expect
 
 from harness import install
@@ -10,7 +8,7 @@ expect.set_options(timeout=30_000)
 
 
 def launch(playwright):
-    path = shutil.which("google-chrome") or install.program("chromium")
+    path = install.chromium()
     # The pages ask other sites for fonts and news; tests stay on loopback.
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     return playwright.chromium.launch(executable_path=path, args=[loopback_only])

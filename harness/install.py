@@ -1,11 +1,13 @@
 """Installs what the tests, the benchmark and the demo run on, once, under .cache/."""
 
+import hashlib
 import os
 import platform
 import shutil
 import subprocess
 import sys
 import tarfile
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -14,16 +16,23 @@ PIPE_FILE = ROOT / "github_copilot_sdk.py"
 SDK = "github-copilot-sdk==1.0.25"
 RUNTIME_VERSION = "1.0.102"
 HOST_VERSIONS = ("0.12.4", "0.10.2")
+OLLAMA_VERSION = "0.24.0"
+LLAMA_CPP_VERSION = "9222"
+LITELLM_VERSION = "1.108.22"
+MODEL_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Open WebUI's local speech, OCR and embedding models: 6 GB that a chat does not need.
 HOST_EXCLUDES = (
     *("torch", "sentence-transformers", "transformers", "accelerate", "einops", "sentencepiece"),
     *("faster-whisper", "onnxruntime", "opencv-python-headless", "rapidocr", "pyarrow"),
 )
-progress_stream = sys.stderr
+# Set once the tests have begun: they have no network.
+is_closed = False
 
 
 def announce(description):
-    print(f"==> Installing {description}", file=progress_stream, flush=True)
+    if is_closed:
+        raise RuntimeError(f"Too late to install {description}. List it in harness/needs.py.")
+    print(f"==> Installing {description}", file=sys.stderr, flush=True)
 
 
 def run(*command, **options):
@@ -96,12 +105,61 @@ def open_webui(version=HOST_VERSIONS[0]):
     return environment(f"host-{version}", description, f"open-webui=={version}", SDK, "matplotlib")
 
 
-def local_model_server():
-    def install(folder):
-        uv("venv", "--seed", "--python", sys.executable, folder / "venv")
-        # pip, because it honours a machine's own index settings, which often name a CPU build.
-        pip = (folder / "venv/bin/python", "-m", "pip", "install", "--quiet")
-        run(*pip, "torch==2.13.0", "transformers[serving]~=5.0", "pillow", "requests")
+def bare_open_webui():
+    requirement = f"open-webui=={HOST_VERSIONS[0]}"
+    return environment("host-bare", "Open WebUI without the SDK (1 GB)", requirement)
 
-    description = "PyTorch and Transformers (1.3 GB, more with CUDA)"
-    return once("local-model", description, install) / "venv/bin/transformers"
+
+def upstream_sdk():
+    return environment("sdk-0.1.30", "upstream's SDK", "github-copilot-sdk==0.1.30")
+
+
+def wheelhouse():
+    """What it takes to build and install this project with no network."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    requirements = project["build-system"]["requires"] + project["project"]["dependencies"]
+
+    def install(folder):
+        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder, *requirements)
+
+    digest = hashlib.sha256(str(requirements).encode()).hexdigest()[:8]
+    return once(f"wheels-{digest}", "wheels of the project's requirements", install)
+
+
+def chromium():
+    return shutil.which("google-chrome") or program("chromium")
+
+
+def redis():
+    return program("redis-server")
+
+
+def conda_program(name, description, package, version):
+    def install(folder):
+        spec = f"{package} =={version} cpu*"
+        run(sys.executable, "-m", "harness.conda", folder / "env", spec, cwd=ROOT)
+
+    return once(f"{package}-{version}", description, install) / "env/bin" / name
+
+
+def ollama():
+    return conda_program("ollama", "Ollama (80 MB)", "ollama", OLLAMA_VERSION)
+
+
+def llama_cpp():
+    return conda_program("llama-server", "llama.cpp (900 MB)", "llama.cpp", LLAMA_CPP_VERSION)
+
+
+def litellm():
+    requirement = f"litellm[proxy]=={LITELLM_VERSION}"
+    python = environment(f"litellm-{LITELLM_VERSION}", "LiteLLM (700 MB)", requirement)
+    return python.with_name("litellm")
+
+
+def model_weights():
+    def install(folder):
+        download = (Path(sys.executable).with_name("hf"), "download", "--quiet", MODEL_REPOSITORY)
+        files = ("--include", "*.json", "--include", "model.safetensors")
+        run(*download, *files, "--local-dir", folder, stdout=subprocess.DEVNULL)
+
+    return once("smollm2-weights", f"{MODEL_REPOSITORY} (270 MB)", install)

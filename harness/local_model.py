@@ -1,19 +1,17 @@
-"""A real small model behind `transformers serve`, for the demo."""
+"""The demo's model: a real small one, on Ollama."""
 
-from harness import install
-from harness.openwebui import Server, free_port
+from harness.model_servers import MODEL, Ollama
 
-LOCAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOCAL_MODEL = MODEL
+LOCAL_WINDOW = 4096
 LOCAL_VALVES = {
     "BYOK_MODELS": LOCAL_MODEL,
-    "BYOK_CONTEXT_WINDOW": "8192",
+    "BYOK_CONTEXT_WINDOW": str(LOCAL_WINDOW),
     "ENABLE_AGENT_TOOLS": False,
     "ENABLE_OPENWEBUI_TOOLS": False,
 }
 
 
-def start_local_model(folder):
-    program, port = install.local_model_server(), free_port()
-    print(f"==> Starting {LOCAL_MODEL} (downloads 270 MB once)", flush=True)
-    command = [program, "serve", LOCAL_MODEL, "--host=127.0.0.1", f"--port={port}"]
-    return Server([*command, "--dtype=float32", "--max-model-len=8192"], port, folder / "model.log")
+def start_local_model(folder, threads=0):
+    print(f"==> Starting {LOCAL_MODEL} on Ollama", flush=True)
+    return Ollama(folder, LOCAL_WINDOW, threads)

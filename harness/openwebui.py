@@ -38,8 +38,8 @@ def wait_until(condition, seconds=20):
 class Server:
     """A child process that serves HTTP on loopback."""
 
-    def __init__(self, command, port, log, **options):
-        self.url, self.log = f"http://127.0.0.1:{port}", log
+    def __init__(self, command, port, log, health="/health", **options):
+        self.url, self.log, self.health = f"http://127.0.0.1:{port}", log, health
         with log.open("a") as output:
             self.process = subprocess.Popen(command, stdout=output, stderr=output, **options)
         try:
@@ -52,7 +52,7 @@ class Server:
         if self.process.poll() is not None:
             raise RuntimeError(f"The server ended:\n{self.log.read_text()[-3000:]}")
         try:
-            return httpx.get(f"{self.url}/health", trust_env=False).is_success
+            return httpx.get(self.url + self.health, trust_env=False).is_success
         except httpx.TransportError:
             return False
 

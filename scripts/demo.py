@@ -41,6 +41,8 @@ def main():
             valves = {"BYOK_BASE_URL": f"{model.url}/v1", **LOCAL_VALVES}
             env["DEFAULT_MODELS"] = f"{FUNCTION_ID}.{LOCAL_MODEL}"
             env |= {f"ENABLE_{task}_GENERATION": "false" for task in ("TITLE", "TAGS", "FOLLOW_UP")}
+        if sys.platform == "linux":  # elsewhere the sandbox needs no further programs
+            install.sandbox_programs()
         python = install.open_webui()
         print("==> Starting Open WebUI", flush=True)
         host = Host(folder, port=port, python=python, **env)

@@ -1,8 +1,8 @@
-import os
+import sys
 
 import pytest
 
-from harness import install
+from harness import install, needs, network
 from harness.provider import Provider
 
 
@@ -12,10 +12,18 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure(config):
-    # Fixtures install for minutes, and pytest would capture what they say.
-    install.progress_stream = os.fdopen(os.dup(2), "w")
-    config.add_cleanup(install.progress_stream.close)
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Install what the chosen tests need, then leave the network. Parallel workers inherit both."""
+    config = session.config
+    if not hasattr(config, "workerinput") and not config.option.collectonly:
+        paths = [(config.invocation_params.dir / a.split("::")[0]).resolve() for a in config.args]
+        needs.install_for(paths, config.getoption("--host") or install.HOST_VERSIONS)
+        if reason := network.refusal():
+            print(f"The tests keep this machine's network: {reason}", file=sys.stderr)
+        else:
+            network.enter_loopback_only()
+    install.is_closed = True
 
 
 @pytest.fixture(scope="session")

@@ -42,7 +42,7 @@ def secure_provider(tmp_path):
 @pytest.fixture
 def workers(tmp_path, secure_provider, request):
     port = free_port()
-    command = [install.program("redis-server"), "--bind", "127.0.0.1", "--port", str(port)]
+    command = [install.redis(), "--bind", "127.0.0.1", "--port", str(port)]
     redis = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
     request.addfinalizer(lambda: (redis.terminate(), redis.wait()))
     env = {
@@ -101,10 +101,11 @@ def test_two_workers_alternate_turns_of_one_chat(workers, secure_provider):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_answers_as_an_installed_library(provider, tmp_path, source):
-    install.uv("build", "--wheel", "--out-dir", tmp_path, install.ROOT)
+    offline = ("--no-index", "--find-links", install.wheelhouse())
+    install.uv("build", *offline, "--wheel", "--out-dir", tmp_path, install.ROOT)
     target = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{install.ROOT.as_uri()}"
     install.uv("venv", "--python", sys.executable, tmp_path / "venv")
-    install.uv("pip", "install", "--python", tmp_path / "venv", target)
+    install.uv("pip", "install", *offline, "--python", tmp_path / "venv", target)
     command = [tmp_path / "venv/bin/python", "-c", LIBRARY_USE, f"{provider.url}/v1"]
     env = {"HOME": str(tmp_path), "COPILOT_CLI_PATH": str(install.runtime())}
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -6,15 +6,16 @@ from playwright.sync_api import sync_playwright
 from harness import install
 from harness.browser import Tab, launch
 from harness.direct import DirectChat, load_pipe_module
-from harness.local_model import LOCAL_MODEL, LOCAL_VALVES, start_local_model
+from harness.local_model import LOCAL_MODEL, LOCAL_VALVES, LOCAL_WINDOW, start_local_model
 from harness.openwebui import Host, wait_until
 
 
 @pytest.fixture
 def host_without_sdk(tmp_path):
-    python = install.environment("host-bare", "Open WebUI without the SDK", "open-webui==0.12.4")
+    python = install.bare_open_webui()
     install.uv("pip", "uninstall", "--python", python, "github-copilot-sdk")
-    host = Host(tmp_path, python=python, OFFLINE_MODE="false")
+    wheels = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(install.wheelhouse())}
+    host = Host(tmp_path, python=python, OFFLINE_MODE="false", **wheels)
     yield host
     host.stop()
 
@@ -42,7 +43,7 @@ def test_pasting_into_the_editor_installs_the_requirements(host_without_sdk, pro
 
 @pytest.fixture
 def local_model(tmp_path):
-    server = start_local_model(tmp_path)
+    server = start_local_model(tmp_path, threads=1)  # more would crawl beside other tests
     yield server
     server.stop()
 
@@ -56,8 +57,8 @@ async def test_chat_overflow_and_compaction_on_a_real_server(local_model, tmp_pa
     chat = DirectChat(pipe, LOCAL_MODEL)
     try:
         answers = [await chat.say("What is the capital of France?", temperature=0, max_tokens=30)]
-        for _ in range(11):
-            chat.messages.append({"role": "user", "content": "The river is wide and slow. " * 110})
+        for _ in range(19):
+            chat.messages.append({"role": "user", "content": "The river is wide and slow. " * 30})
             chat.messages.append({"role": "assistant", "content": "I see."})
         answers.append(await chat.say("What did I describe?", max_tokens=10))
         answers += [await chat.say("/compact now"), await chat.say("Say hello.", max_tokens=10)]
@@ -67,6 +68,8 @@ async def test_chat_overflow_and_compaction_on_a_real_server(local_model, tmp_pa
         print(repr(answer.text[:90]), answer.notices, answer.error, answer.usage)
     first, overflow, compacted, after = answers
     assert "Paris" in first.text
-    assert "INFINITE_SESSION_BYOK is off" in overflow.error and overflow.usage["requests"] == 1
     assert "Chat summarised" in compacted.text and compacted.usage["requests"] == 1
     assert after.text and not after.error
+    assert compacted.usage["prompt_tokens"] < LOCAL_WINDOW
+    assert not overflow.text, "the model answered a prompt that Ollama had cut"
+    assert "INFINITE_SESSION_BYOK is off" in overflow.error and overflow.usage["requests"] == 1

@@ -91,7 +91,7 @@ def test_pasting_over_upstream(host, admin, ann, bob, provider, valves, tmp_path
         "a": {"id": "a", "role": "assistant", "content": OLD_REPLY, "parentId": "q", "done": True},
     }
     chat = ann.chat(f"{FUNCTION}.my-llama", {"messages": messages, "currentId": "a"})
-    old_sdk = install.environment("sdk-0.1.30", "upstream's SDK", "github-copilot-sdk==0.1.30")
+    old_sdk = install.upstream_sdk()
     arguments = (chat.id, host.data / ".copilot", f"{provider.url}/v1")
     home = {"HOME": str(tmp_path), "PATH": "/usr/bin:/bin", "COPILOT_OFFLINE": "true"}
     subprocess.run([old_sdk, "-c", OLD_SESSION, *arguments], env=home, cwd=tmp_path, check=True)

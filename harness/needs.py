@@ -1,0 +1,28 @@
+"""What each part of the tests runs on. It is installed before they lose the network."""
+
+from harness import install
+
+RUNTIME = (install.runtime, install.sandbox_programs)
+OLLAMA = (install.ollama, install.model_weights)
+
+
+def installers(host_versions):
+    hosts = [lambda version=version: install.open_webui(version) for version in host_versions]
+    return {
+        "tests/runtime": RUNTIME,
+        "tests/servers": (*RUNTIME, *OLLAMA, install.llama_cpp, install.litellm),
+        # The tool servers run on the newest host's Python, whichever host is tested.
+        "tests/host": (*RUNTIME, *hosts, install.open_webui, install.chromium),
+        "tests/host/test_upgrade.py": (install.upstream_sdk,),
+        "tests/deployment": (*RUNTIME, install.wheelhouse),
+        "tests/deployment/test_deployments.py": (install.open_webui, install.redis),
+        "tests/deployment/test_first_use.py": (*OLLAMA, install.bare_open_webui, install.chromium),
+    }
+
+
+def install_for(chosen_paths, host_versions):
+    for name, steps in installers(host_versions).items():
+        part = install.ROOT / name
+        if any(part.is_relative_to(path) or path.is_relative_to(part) for path in chosen_paths):
+            for step in steps:
+                step()
