@@ -1,0 +1,45 @@
+"""Where Ollama differs: it cuts a long prompt and answers 200, and some models take no tools."""
+
+from harness.model_servers import MODEL_WITHOUT_TOOLS
+
+BRIEFLY = {"temperature": 0, "max_tokens": 8}
+
+
+def assert_refused_as_too_long(answer):
+    assert not answer.text, "the model answered a prompt that Ollama had cut"
+    assert "too long" in answer.error and "OLLAMA_CONTEXT_LENGTH" in answer.error
+
+
+async def test_an_overflow_by_one_message(ollama, open_chat, too_long):
+    """Ollama would drop tokens from the start of the prompt."""
+    assert_refused_as_too_long(await open_chat(ollama).say(too_long, **BRIEFLY))
+
+
+async def test_an_overflow_by_the_history(ollama, open_chat, too_long):
+    """Ollama would drop whole messages, and report a small prompt."""
+    chat = open_chat(ollama)
+    chat.messages.append({"role": "user", "content": too_long})
+    chat.messages.append({"role": "assistant", "content": "I see."})
+    assert_refused_as_too_long(await chat.say("What did I describe?", **BRIEFLY))
+
+
+async def test_a_prompt_that_fits_is_answered_also_from_the_cache(ollama, open_chat, too_long):
+    half_the_window = too_long[: len(too_long) // 3]
+    first, again = [await open_chat(ollama).say(half_the_window, **BRIEFLY) for _ in range(2)]
+    assert first.text and again.text and not first.error and not again.error
+    assert first.usage["input_tokens"] == again.usage["input_tokens"]
+
+
+async def test_a_model_without_tools_chats(ollama, open_chat):
+    chat = open_chat(ollama, MODEL_WITHOUT_TOOLS)
+    answer = await chat.say("What is the capital of France?", **BRIEFLY)
+    assert not answer.error and "Paris" in answer.text
+
+
+async def test_a_model_without_tools_is_not_worth_another_try(ollama, open_chat, weather):
+    chat = open_chat(ollama, MODEL_WITHOUT_TOOLS)
+    chat.tools["get_weather"] = weather
+    answer = await chat.say("What is the capital of France?", **BRIEFLY)
+    # Either answering without the tools or saying what to switch off would be right.
+    assert "Paris" in answer.text or "does not support tools" in answer.error
+    assert "try again" not in answer.error
