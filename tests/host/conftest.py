@@ -12,6 +12,8 @@ QUIET_TASKS = ("TITLE", "TAGS", "FOLLOW_UP", "RETRIEVAL_QUERY", "AUTOCOMPLETE")
 def pytest_generate_tests(metafunc):
     if "version" in metafunc.fixturenames:
         versions = metafunc.config.getoption("--host") or install.HOST_VERSIONS
+        # One worker runs all tests of a version, so that its host starts once.
+        versions = [pytest.param(v, marks=pytest.mark.xdist_group(v)) for v in versions]
         metafunc.parametrize("version", versions, scope="package")
 
 
