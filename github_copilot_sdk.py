@@ -4,7 +4,7 @@ description: The GitHub Copilot agent for every user, on Copilot models or your 
 version: 1.0.0
 license: MIT
 required_open_webui_version: 0.10.2
-requirements: github-copilot-sdk==1.0.25
+requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4
 
 What it executes. One Copilot runtime process per worker, downloaded once from GitHub's releases
 unless COPILOT_CLI_PATH names one. The agent's commands, as SHELL_ACCESS allows. The Open WebUI
@@ -16,8 +16,8 @@ install a skill. Nothing else.
 
 What it stores. Each chat's workspace under DATA_DIR/copilot_workspace. Summaries, models'
 reasoning, tools' images, usage and model lists under DATA_DIR/.copilot/pipe. Published files, task
-lists and skills in Open WebUI, where it also keeps the price in a shared model's name current. It
-stores no key.
+lists and skills in Open WebUI, where it also keeps the price in a shared model's name current. Two
+tables of spending, copilot_pipe_*, in Open WebUI's database. It stores no key.
 
 What it deletes. Its state and its workspace for a chat that was deleted, those of an unsaved chat
 after an hour, and a skill when its user asks. Nothing that was there before it.
@@ -33,37 +33,37 @@ It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 #       core/messages.py, core/chat_format.py, core/concurrency.py, core/images.py, core/markup.py,
 #       core/tokens.py
 #   Config: the valves, reading what people typed into them, and the merged settings.
-#       config/parsing.py, config/endpoint_entries.py, config/settings.py
+#       config/parsing.py, config/amounts.py, config/endpoint_entries.py, config/settings.py
 #   Providers: who pays, where a request goes, and how each provider wants to be spoken to.
-#       providers/sources.py, providers/profiles.py, providers/routes.py,
-#       providers/copilot_models.py, providers/parameters.py, providers/refusals.py,
-#       providers/corrections.py, providers/credentials.py, providers/cuts.py,
-#       providers/event_stream.py, providers/http.py, providers/shaping.py, providers/wires/base.py,
-#       providers/wires/anthropic.py, providers/wires/completions.py, providers/wires/ollama.py,
-#       providers/wires/responses.py, providers/transport.py, providers/listing.py,
-#       providers/model_ids.py
+#       providers/sources.py, providers/profiles.py, providers/routes.py, providers/refusals.py,
+#       providers/http.py, providers/event_stream.py, providers/parameters.py, providers/shaping.py,
+#       providers/wires/base.py, providers/wires/anthropic.py, providers/wires/completions.py,
+#       providers/wires/ollama.py, providers/wires/responses.py, providers/transport.py,
+#       providers/listing.py, providers/copilot_models.py, providers/corrections.py,
+#       providers/credentials.py, providers/cuts.py, providers/model_ids.py
 #   Spend: what may be spent, and what was.
-#       spend/ceilings.py, spend/compaction.py, spend/usage.py, spend/meter.py,
-#       spend/summary_plan.py, spend/summary_prompt.py
+#       spend/pricing.py, spend/budgets.py, spend/ceilings.py, spend/compaction.py, spend/usage.py,
+#       spend/meter.py, spend/summary_plan.py, spend/summary_prompt.py
 #   Open WebUI: the request, the reply, and every use of the host's own code.
 #       openwebui/request.py, openwebui/host.py, openwebui/chat_rows.py, openwebui/connections.py,
-#       openwebui/history.py, openwebui/reply.py, openwebui/delivery.py, openwebui/dialogs.py,
-#       openwebui/files.py, openwebui/model_rows.py, openwebui/skill_rows.py
+#       openwebui/database.py, openwebui/history.py, openwebui/reply.py, openwebui/delivery.py,
+#       openwebui/dialogs.py, openwebui/files.py, openwebui/model_rows.py, openwebui/skill_rows.py
 #   Storage: what the pipe keeps, and when it is removed.
-#       storage/disk.py, storage/chats.py, storage/lessons.py, storage/summaries.py,
-#       storage/sweep.py, storage/unseen.py, storage/workspace.py
+#       storage/disk.py, storage/chats.py, storage/ledger_tables.py, storage/ledger.py,
+#       storage/lessons.py, storage/summaries.py, storage/sweep.py, storage/unseen.py,
+#       storage/workspace.py
 #   Runtime: the Copilot runtime's process and sessions, and the gateway to the models.
 #       runtime/events.py, runtime/gateway.py, runtime/process.py, runtime/session_config.py,
 #       runtime/session.py, runtime/copilot_api.py, runtime/attempt.py, runtime/install.py,
 #       runtime/manager.py, runtime/model_client.py
 #   Tools: what the agent can do.
-#       tools/tool.py, tools/host_tools.py, tools/skills.py, tools/skill_archive.py,
+#       tools/tool.py, tools/audit.py, tools/host_tools.py, tools/skills.py, tools/skill_archive.py,
 #       tools/manage_skills.py, tools/richui.py, tools/uploads.py, tools/publish.py,
 #       tools/sandbox.py, tools/runner.py, tools/todos.py, tools/outfit.py, tools/recall.py
 #   Chat: turns, summaries, commands and the model menu.
 #       chat/model_lists.py, chat/worker.py, chat/menu.py, chat/routing.py, chat/open_chat.py,
-#       chat/summaries.py, chat/agent_session.py, chat/turn.py, chat/answers.py, chat/commands.py,
-#       chat/doctor.py, chat/dispatch.py
+#       chat/summaries.py, chat/agent_session.py, chat/spending_tables.py, chat/turn.py,
+#       chat/answers.py, chat/commands.py, chat/doctor.py, chat/usage_report.py, chat/dispatch.py
 #   Pipe
 #       pipe.py
 #   Translations
@@ -74,6 +74,7 @@ from __future__ import annotations
 import asyncio
 import base64
 import contextlib
+import csv
 import fcntl
 import fnmatch
 import hashlib
@@ -92,6 +93,7 @@ import shlex
 import shutil
 import signal
 import site
+import sqlite3
 import ssl
 import stat
 import subprocess
@@ -115,11 +117,12 @@ from collections.abc import (
     Coroutine,
     Iterable,
     Iterator,
+    Mapping,
     Sequence,
 )
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from enum import Enum, unique
 from functools import cache, cached_property, partial, wraps
 from pathlib import Path, PurePosixPath
@@ -238,7 +241,24 @@ class AdminValves(ForgivingValves):
     MAX_REQUESTS_PER_TURN: int = valve(
         200, "Model requests that one message may cause before the agent is paused. 0: no limit."
     )
-    MAX_MULTIPLIER: float = valve(1.0, "Hide and refuse official models that cost more than this.")
+    USER_BUDGET: str = valve(
+        "", "What each user may spend on your keys: `5 USD/day`, `10k tokens/day`, or several."
+    )
+    GROUP_BUDGETS: str = valve(
+        "",
+        "Instead, for each member of a group: `Research=50 USD/month`. The most generous applies.",
+    )
+    TOTAL_BUDGET: str = valve("", "What all users together may spend on your keys: `$500/month`.")
+    BYOK_PRICES: str = valve(
+        "",
+        "US dollars per million tokens: `model=in/out` or `model=in/out/cached`, comma-separated.",
+    )
+    MAX_MULTIPLIER: float = valve(
+        1.0, "Hide and refuse official models with a higher multiplier. 0 leaves only free ones."
+    )
+    MAX_PRICE: float | None = valve(
+        None, "Hide and refuse models dearer than this, in US dollars per million output tokens."
+    )
     EXCLUDE_KEYWORDS: str = valve(
         "", "Hide and refuse models whose id or name holds one of these, comma-separated."
     )
@@ -264,6 +284,7 @@ class AdminValves(ForgivingValves):
     ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Offer Open WebUI's skills and `manage_skills`.")
     DISABLED_SKILLS: str = valve("", "Names of skills to withhold, comma-separated.")
     TIMEOUT: int = valve(300, "Seconds of silence after which a reply is given up. 0: never.")
+    AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
     DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
     CUSTOM_ENV_VARS: str = secret_valve(
@@ -298,7 +319,10 @@ class PersonalValves(ForgivingValves):
         "inherit", "Summarise long chats on BYOK models. `on` needs your own key."
     )
     COMPACTION_MODEL: str = valve("", "A model for your summaries. Blank: the admin's choice.")
-    MAX_MULTIPLIER: float | None = valve(None, "A lower price ceiling than the admin's.")
+    BUDGET: str = valve("", "What may be spent on your own key: `5 USD/day`, `1M tokens/month`.")
+    BYOK_PRICES: str = valve("", "On your own key, US dollars per million tokens: `model=in/out`.")
+    MAX_MULTIPLIER: float | None = valve(None, "A lower multiplier ceiling than the admin's.")
+    MAX_PRICE: float | None = valve(None, "A lower price ceiling than the admin's.")
     EXCLUDE_KEYWORDS: str = valve("", "More keywords of models to refuse.")
     REASONING_EFFORT: Literal["", "low", "medium", "high", "xhigh"] = valve(
         "", "Thinking depth for official models."
@@ -589,6 +613,8 @@ class Say(Enum):
         "- `/context`: the model, who pays, the window's use and this chat's totals.\n"
         "- `/compact now` or `/compact <what to keep>`: summarise the chat. This is paid for.\n"
         "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
+        "- `/usage`: what you have spent, and what is left. Admins: `/usage all`, `/usage all last "
+        "month`.\n"
         "- `/model`: list your own endpoint's models. `/model <name>` uses one in this chat.\n"
         "- `/doctor`: check the installation (admins). `/doctor deep` pays for a tiny request to "
         "each source.\n"
@@ -599,9 +625,7 @@ class Say(Enum):
         "- **Model**: {model} at {source}\n"
         "- **Who pays**: {payer}\n"
         "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
-        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
-        "| This chat | Requests | Input | Output | Cached | Reasoning |\n"
-        "|-|-|-|-|-|-|"
+        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}"
     )
     payer_user = "you, with your own key"
     payer_admin = "this server, with the admin's key"
@@ -686,6 +710,80 @@ class Say(Enum):
     nothing_left = (
         "No model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS, BYOK_MODELS and HOST_MODELS."
     )
+
+    # Spending
+    bad_budget = (
+        '{name} cannot use "{value}". Write a budget such as 5 USD/day, $20/month, 10k tokens/day '
+        "or 500 credits/month."
+    )
+    bad_group_budget = 'GROUP_BUDGETS cannot use "{value}". Write it as Research=50 USD/month.'
+    unknown_group = (
+        'GROUP_BUDGETS names the group "{group}", which Open WebUI does not have. An admin can '
+        "correct it."
+    )
+    bad_prices = (
+        'BYOK_PRICES cannot use "{value}". Write US dollars per million tokens, such as '
+        "my-model=2.5/10, or my-model=2.5/10/0.25 with a cached price."
+    )
+    bad_period = (
+        '"{value}" is not a period. Write today, last month, 30 days, 2030-01, or 2030-01-01 to '
+        "2030-01-15."
+    )
+    not_free = "{model} is paid for by the token, and MAX_MULTIPLIER (0) allows only free models."
+    too_dear = (
+        "{model} costs {price:g} USD per million tokens, more than MAX_PRICE ({ceiling:g}) allows."
+    )
+    budget_used_up = (
+        "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept. The "
+        'budget resets on {resets}. {advice} Then send "continue".'
+    )
+    own_key_would_work = "Your own key, set under Controls > Valves, would work now."
+    raise_own_budget = "You can raise it under Controls > Valves."
+    budget_needs_price = (
+        "{valve} is a budget in money, and the price of {model} is not known. Add it to "
+        "BYOK_PRICES, such as {model}=2.5/10 (0/0 if it is free), or write the budget in tokens."
+    )
+    budget_warning = "{used} of {budget} is used ({valve})."
+    budget_left = "**{valve}**: {left} left of {budget}. It resets on {resets}."
+    no_budget = "No budget limits you. Days are counted in UTC."
+    ledger_busy = (
+        "The record of spending cannot be read, because the database is busy or down. Try again in "
+        "a moment."
+    )
+    per_day = "{amount} a day"
+    per_week = "{amount} a week"
+    per_month = "{amount} a month"
+    in_tokens = "{amount} tokens"
+    in_credits = "{amount} credits"
+    cost_unknown = "unknown"
+    cost_known = "{cost}"
+    cost_with_credits = "{cost} ({credits:,g} credits)"
+    cost_partly_unknown = "{cost} + {count:,} unknown"
+    summary_cost = "Cost: {cost}."
+    summary_paid_before = "It had been paid for already."
+    two_sentences = "{first} {second}"
+    spending_head = (
+        "| {subject} | Requests | Input | Output | Cached | Reasoning | Cost |\n|-|-|-|-|-|-|-|"
+    )
+    spent_others = "{count:,} others"
+    tokens_estimated = (
+        "Not reported by the provider, and so estimated: the tokens of {count:,} of these requests."
+    )
+    cached_share = "{percent}% of the input came from the provider's cache."
+    this_chat = "This chat"
+    today = "Today"
+    this_month = "This month"
+    span_of_days = "{first} to {last}"
+    on_own_key = "(own key)"
+    by_person = "User"
+    by_model = "Model"
+    by_kind = "Kind"
+    usage_for_admins = 'Only an admin can see everyone\'s usage. "/usage" shows your own.'
+    usage_of_everyone = "**Spent on this server's keys, {span} (UTC)**"
+    usage_csv = "\n\n[{name}]({url}) has every row, and those of users' own keys."
+    check_budgets = "Budgets"
+    budgets_read = "they are understood, and the ledger can be read."
+    budgets_unset = "none is set. The ledger can be read."
 
 
 # ==================================================================================================
@@ -801,6 +899,15 @@ def as_text(value: object) -> str:
 def as_count(value: object) -> int:
     digits = str(value).removesuffix(".0")
     return int(digits) if digits.isdecimal() and len(digits) < 16 else 0
+
+
+def as_amount(value: object) -> float | None:
+    """A price or a cost, as a number or as text. A negative one stands for "it depends"."""
+    try:
+        amount = float(value) if isinstance(value, int | float | str) else math.nan
+    except (ValueError, OverflowError):
+        return None
+    return amount if 0 <= amount < 1e15 else None
 
 
 # ==================================================================================================
@@ -1049,6 +1156,16 @@ class TaskSet:
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     if running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running)
+
+
+async def finish_despite_stop(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run the work to its end. A cancellation takes effect only then."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        if not task.done():
+            await asyncio.wait([task])
 
 
 # ==================================================================================================
@@ -1304,6 +1421,136 @@ def read_base_url(name: str, text: str) -> URL:
 
 
 # ==================================================================================================
+# config/amounts.py
+# Reading budgets, prices and periods as people write them.
+# ==================================================================================================
+
+Unit = Literal["USD", "tokens", "credits"]
+Period = Literal["day", "week", "month"]
+NUMBER = r"\d{1,15}(?:\.\d{1,9})?|\.\d{1,9}"
+BUDGET_PATTERN = re.compile(
+    rf"(?P<before>\$|usd|us\$)? ?(?P<number>{NUMBER}) ?(?P<factor>k|m|million)? ?"
+    r"(?P<after>\$|usd|dollars?|tokens?|(?:ai )?credits?)? ?(?:/|per|a|each|every)? ?"
+    r"(?P<period>day|daily|week|weekly|month|monthly|mo)\.?"
+)
+UNITS: dict[str, Unit] = {"t": "tokens", "c": "credits", "a": "credits"}  # by first letter
+PERIODS: dict[str, Period] = {"d": "day", "w": "week", "m": "month"}
+
+
+@dataclass(frozen=True)
+class Budget:
+    amount: float
+    unit: Unit
+    period: Period
+
+
+class Prices(BaseModel, frozen=True):
+    """US dollars per million tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+
+
+def amount_items(text: str) -> list[str]:
+    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?!\d))", "", tidy(text))
+    return [" ".join(item.split()) for item in read_list(ungrouped)]
+
+
+def read_budget(name: str, item: str) -> Budget:
+    found = BUDGET_PATTERN.fullmatch(item.lower())
+    unit = found and (found["after"] or found["before"])
+    # In much of the world "1.000" is a thousand.
+    is_unclear = found and not found["factor"] and re.fullmatch(r"[1-9]\d*\.\d{3}", found["number"])
+    if not found or not unit or is_unclear or (found["before"] and unit[0] in UNITS):
+        raise PipeError(Say.bad_budget, name=name, value=item[:200])
+    factor = {"k": 1_000, "m": 1_000_000}.get((found["factor"] or " ")[0], 1)
+    return Budget(
+        float(found["number"]) * factor, UNITS.get(unit[0], "USD"), PERIODS[found["period"][0]]
+    )
+
+
+def read_budgets(name: str, text: str) -> list[Budget]:
+    """All of them must hold. Only a blank or the word "unlimited" means no budget."""
+    parts = [part for item in amount_items(text) for part in re.split(r"(?i) and | ?\+ ?", item)]
+    return [read_budget(name, part) for part in parts if part.lower() != "unlimited"]
+
+
+def read_group_budgets(text: str) -> dict[str, list[Budget]]:
+    """By the group's name in lower case. An item without a name belongs to the group before it."""
+    groups: dict[str, list[Budget]] = {}
+    group = ""
+    for item in amount_items(text):
+        cut = max(item.rfind("="), item.rfind(":"))
+        group = item[:cut].strip(" \"'").casefold() if cut >= 0 else group
+        if not group or not item[cut + 1 :].strip(" \"'"):
+            raise PipeError(Say.bad_group_budget, value=item[:200])
+        groups.setdefault(group, []).extend(read_budgets("GROUP_BUDGETS", item[cut + 1 :]))
+    return groups
+
+
+def read_prices(text: str) -> dict[str, Prices]:
+    """`model=in/out`, or `model=in/out/cached`, by the model's id or pattern in lower case."""
+    prices = {}
+    for item in read_list(text):
+        cut = max(item.rfind("="), item.rfind(":"))
+        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].lower()
+        numbers = [part.replace("usd", "").strip(" $") for part in written.split("/")]
+        if (
+            not model
+            or len(numbers) not in (2, 3)
+            or not all(re.fullmatch(NUMBER, n) for n in numbers)
+        ):
+            raise PipeError(Say.bad_prices, value=item[:200])
+        prices[model] = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
+    return prices
+
+
+def period_days(period: Period, today: date) -> tuple[date, date]:
+    """Its first day, and the first of the next. Weeks begin on Monday."""
+    if period == "month":
+        first = today.replace(day=1)
+        return first, (first + timedelta(31)).replace(day=1)
+    first = today - timedelta(today.weekday() if period == "week" else 0)
+    return first, first + timedelta(7 if period == "week" else 1)
+
+
+def read_span(text: str, today: date) -> tuple[date, date]:
+    """The first and the last day of a period that a report was asked for."""
+    words = (
+        " ".join(tidy(text).lower().split())
+        .replace("today", "day")
+        .replace("yesterday", "last day")
+    )
+    if found := re.fullmatch(r"(this |last )?(day|week|month)|", words):
+        period = PERIODS[(found[2] or "month")[0]]
+        first = period_days(period, today)[0]
+        return (
+            (period_days(period, first - timedelta(1))[0], first - timedelta(1))
+            if found[1] == "last "
+            else (first, today)
+        )
+    if found := re.fullmatch(r"(?:last )?([1-9]\d{0,3}) ?d(?:ays?)?", words):
+        return today - timedelta(int(found[1]) - 1), today
+    ends = [
+        re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", end)
+        for end in re.split(r" ?\.\. ?| to | - | ", words)
+    ]
+    with contextlib.suppress(ValueError, OverflowError):  # no such day
+        if len(ends) <= 2 and (start := ends[0]) and (end := ends[-1]):
+            first, last = (date(int(e[1]), int(e[2]), int(e[3] or 1)) for e in (start, end))
+            last = last if end[3] else period_days("month", last)[1] - timedelta(1)
+            if first <= last:
+                return first, last
+    raise PipeError(Say.bad_period, value=text[:200])
+
+
+def utc_today() -> date:
+    return datetime.now(UTC).date()
+
+
+# ==================================================================================================
 # config/endpoint_entries.py
 # An endpoint as it was typed: in the `BYOK_*` valves, or as an entry of `BYOK_ENDPOINTS`.
 # ==================================================================================================
@@ -1425,6 +1672,15 @@ class Settings:
     def max_multiplier(self) -> float:
         ceilings = (self.admin.MAX_MULTIPLIER, self.user.MAX_MULTIPLIER)
         return min(ceiling for ceiling in ceilings if ceiling is not None)
+
+    @property
+    def max_price(self) -> float:
+        ceilings = (self.admin.MAX_PRICE, self.user.MAX_PRICE)
+        return min((ceiling for ceiling in ceilings if ceiling is not None), default=math.inf)
+
+    @cached_property
+    def admin_prices(self) -> dict[str, Prices]:
+        return read_prices(self.admin.BYOK_PRICES)
 
     @cached_property
     def excluded_keywords(self) -> tuple[str, ...]:
@@ -1657,7 +1913,8 @@ class Model(BaseModel, frozen=True):
     name: str = ""
     abilities: Json = {}  # fields of `Profile`
     multiplier: float | None = None
-    token_prices: Json = {}
+    token_prices: Json = {}  # Copilot's, in credits
+    prices: Prices | None = None
 
 
 @dataclass(frozen=True)
@@ -1710,110 +1967,6 @@ class Route:
 def prompt_limit(window: int) -> int:
     """A window less the room for the answer."""
     return window - min(OUTPUT_RESERVE, window // 4)
-
-
-# ==================================================================================================
-# providers/copilot_models.py
-# Reading Copilot's model list.
-# ==================================================================================================
-
-COPILOT_WIRES: dict[str, WireName] = {
-    "/v1/messages": "anthropic",
-    "/responses": "responses",
-    "/chat/completions": "completions",
-}
-
-
-def official_model(entry: Json) -> Model | None:
-    capabilities, billing = as_object(entry.get("capabilities")), as_object(entry.get("billing"))
-    supports, limits = (
-        as_object(capabilities.get("supports")),
-        as_object(capabilities.get("limits")),
-    )
-    if (
-        entry.get("model_picker_enabled") is False
-        or entry["id"] == "auto"
-        or capabilities.get("type", "chat") != "chat"
-        or as_object(entry.get("policy")).get("state") == "disabled"
-    ):
-        return None
-    prices = as_object(billing.get("token_prices"))
-    routes = entry.get("supported_endpoints") or ()
-    abilities = {
-        "wire": next((wire for path, wire in COPILOT_WIRES.items() if path in routes), None),
-        # A longer prompt than the default tier's is billed at a dearer one.
-        "window": as_object(prices.get("default")).get("max_prompt_tokens")
-        or limits.get("max_prompt_tokens")
-        or limits.get("max_context_window_tokens"),
-        "output_limit": limits.get("max_output_tokens"),
-        "efforts": supports.get("reasoning_effort") or [],
-        "sees_images": bool(supports.get("vision")),
-        "calls_tools": supports.get("tool_calls") is not False,
-    }
-    return Model(
-        id=entry["id"],
-        name=entry.get("name") or "",
-        abilities=abilities,
-        multiplier=billing.get("multiplier"),
-        token_prices=prices,
-    )
-
-
-def official_label(model: Model) -> str:
-    name = f"copilotsdk-{model.id}"
-    if model.multiplier is not None:
-        return f"{name} ({model.multiplier}x)" if model.multiplier else f"🔥 {name} (0x)"
-    prices = model.token_prices.get("default") or {}
-    if not {"input_price", "output_price"} <= prices.keys():
-        return f"{name} (price not listed)"
-    batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")
-    return f"{name} ({prices['input_price']:g} in, {prices['output_price']:g} out per {batch})"
-
-
-def is_official_label(name: str, model_id: str) -> bool:
-    """Whether the name is one that `official_label` gave this model, at whatever price."""
-    price = r"([\d.]+x|price not listed|\S+ in, \S+ out per \S+)"
-    return bool(re.fullmatch(rf"(🔥 )?copilotsdk-{re.escape(model_id)} \({price}\)", name))
-
-
-# ==================================================================================================
-# providers/parameters.py
-# The chat's parameters: all that the host would send to its own connection, and none of ours.
-# ==================================================================================================
-
-REQUEST_FIELDS = (
-    *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
-    *("n", "metadata", "params", "features", "files", "copilot_files"),
-)
-TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
-OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
-# With these, OpenRouter and LiteLLM would run other models than BYOK_MODELS allows.
-MODEL_CHOOSERS = ("models", "fallbacks")
-
-
-def is_gate_parameter(key: str) -> bool:
-    return parameter_name(key).startswith("infinite_session")
-
-
-def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
-    withheld = REQUEST_FIELDS + (MODEL_CHOOSERS if route.endpoint and route.endpoint.models else ())
-    parameters = {
-        name: value
-        for name, value in body.items()
-        if name not in withheld and not is_gate_parameter(name) and value not in (None, "", [])
-    }
-    if isinstance(parameters.get("stop"), str):
-        parameters["stop"] = [parameters["stop"]]
-    if "reasoning_effort" in parameters:
-        parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
-    if route.is_byok_model:
-        return parameters
-    asked = {name: parameters[name] for name in OFFICIAL_PARAMETERS if name in parameters}
-    return {"reasoning_effort": default_effort, **asked}
-
-
-def asked_output_limit(parameters: Json) -> int:
-    return as_count(parameters.get("max_completion_tokens") or parameters.get("max_tokens"))
 
 
 # ==================================================================================================
@@ -1949,233 +2102,42 @@ def page_words(page: str) -> str:
 
 
 # ==================================================================================================
-# providers/corrections.py
-# Corrections: when an endpoint refuses what the pipe added or can do without, the way round it.
+# providers/http.py
+# The HTTP client that all requests to providers share.
 # ==================================================================================================
 
-# Fields that a request is whole without. All but the first group are the pipe's own.
-ASKED_FIELDS = ("temperature", "top_p", "top_k", "reasoning_effort", "thinking", "reasoning")
-ADDED_FIELDS = (
-    *("stream_options", "include", "store", "summary", "display", "cache_control", "output_config"),
-    *("reasoning_content", "reasoning_details", "extra_content"),
-)
-FIELD_ALIASES = {
-    "include": "encrypted.content",
-    "summary": "reasoning summaries",
-    "stream_options": "include_usage",
-    "reasoning_effort": "support (thinking|reasoning)",
-}
-UNWANTED = (
-    r"unsupported|unknown|unrecognized|unexpected|not (be )?(support|allow|permit)|n't support|"
-    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default"
-)
-NO_IMAGES = (
-    r"image inputs? (is|are) not|(not|n't) support (image|vision|multimodal)|support image input|"
-    r"image_url is only supported|unknown variant .image_url|not a (multimodal|vision)|"
-    r"(images?|vision) (is|are) not (supported|enabled)|at most 0 image|content must be a string|"
-    r"missing data required for image input"
-)
-NO_TOOLS = (
-    r"(not|n't) support (tool|function)|support tool use|enable-auto-tool-choice|requires --jinja|"
-    r"(tools?|tool use|(tool|function).calling).? (is|are) not (supported|enabled)|"
-    r"unsupported parameter: .tools"
-)
-# What an endpoint says, and what that tells of its model.
-SYMPTOMS: tuple[tuple[str, Json], ...] = (
-    (NO_IMAGES, {"sees_images": False}),
-    (NO_TOOLS, {"calls_tools": False}),
-    (r"max_tokens.{0,200}use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
-    (r"length of 9", {"call_ids": "nine_characters", "answers_every_result": True}),
-    (r"after role .tool|must alternate|last role", {"answers_every_result": True}),
-    (r"system (role|messages?) (is |are )?not|developer instruction", {"has_system_role": False}),
-    (
-        r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c",
-        {"needs_reasoning": True},
-    ),
-    (r"missing.{0,20}thought_signature", {"needs_signature": True}),
-    (r"thinking.type.enabled.? is not supported", {"adaptive_thinking": True}),
-    (r"adaptive thinking is not|tag .adaptive", {"adaptive_thinking": False}),
-    (r"verified to stream|streaming is not supported", {"streams": False}),
-)
-STALE_TRACE = (
-    r"invalid.{0,20}signature|signature.{0,20}not valid|encrypted.content.{0,80}(verif|decrypt)"
-)
-OUTPUT_LIMIT = (
-    r"max_\w{0,11}tokens.{0,80}?(?:\d > |at most |less than or equal to .?|<= |\[1, )(\d{3,7})\b"
-)
+CONNECT_SECONDS = 15
 
 
-def says(refusal: Refusal, pattern: str) -> re.Match[str] | None:
-    return re.search(pattern, refusal.evidence, re.I)
-
-
-def names_field(refusal: Refusal, name: str) -> bool:
-    alias = FIELD_ALIASES.get(name, name)
-    return bool(says(refusal, rf"\b({name}|{alias})\b"))
-
-
-def route_corrections(refusal: Refusal, route: Route) -> Iterator[Json]:
-    may_move = route.wire == "completions" and not route.profile.tools_need_no_effort
-    if may_move and says(refusal, r"/responses|responses api"):
-        yield {"wire": "responses"}
-    was_moved = route.wire == "responses" and route.endpoint and route.endpoint.wire != route.wire
-    if was_moved and refusal.status in (404, 405):  # a gateway that lacks the route
-        yield {"wire": "completions", "tools_need_no_effort": True}
-
-
-def field_corrections(refusal: Refusal, profile: Profile, prompt: Prompt) -> Iterator[Json]:
-    effort = profile.effort(prompt.parameters.get("reasoning_effort"))
-    if effort in EFFORT_ORDER and says(
-        refusal, rf"effort.{{0,200}}\b{effort}\b|\b{effort}\b.{{0,80}}(effort|values)"
-    ):
-        yield {"efforts": [e for e in profile.efforts or EFFORT_ORDER if e != effort]}
-    if limit := says(refusal, OUTPUT_LIMIT):
-        yield {"output_limit": int(limit[1])}
-    if says(refusal, r"temperature.{0,20}top_p.{0,20}both"):
-        yield {"refused_fields": [*profile.refused_fields, "top_p"]}
-    if says(refusal, UNWANTED):
-        for name in (*ADDED_FIELDS, *ASKED_FIELDS):
-            if names_field(refusal, name):
-                yield {"refused_fields": [*profile.refused_fields, name]}
-        if names_field(refusal, "max_completion_tokens"):
-            yield {"limit_field": "max_tokens"}
-
-
-def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json]:
-    """Changes to the profile that could mend the request, the likeliest first."""
-    if refusal.kind not in (Say.refused_request, Say.refused_address, Say.refused_other):
-        return
-    yield from route_corrections(refusal, route)
-    for pattern, changes in SYMPTOMS:
-        if says(refusal, pattern) and not (prompt.needs_tools and "calls_tools" in changes):
-            yield changes
-    yield from field_corrections(refusal, route.profile, prompt)
-
-
-def prompt_correction(refusal: Refusal, prompt: Prompt) -> Prompt | None:
-    """A change that mends this request only, and so is not remembered."""
-    window, size = refusal.stated_sizes
-    if refusal.kind is Say.refused_output and window and size:
-        if not asked_output_limit(prompt.parameters):  # the limit was ours
-            return replace(prompt, parameters={**prompt.parameters, "max_tokens": window - size})
-    elif says(refusal, STALE_TRACE):
-        return replace(prompt, messages=[replace(m, trace=None) for m in prompt.messages])
-    return None
-
-
-# ==================================================================================================
-# providers/credentials.py
-# Choosing between the admin's and the user's credential. The two are never mixed.
-# ==================================================================================================
-
-
-def copilot_account(settings: Settings) -> CopilotAccount | None:
-    for valves, payer in ((settings.user, Payer.USER), (settings.admin, Payer.ADMIN)):
-        if token := read_secret("GH_TOKEN", valves.GH_TOKEN):
-            return CopilotAccount(token, payer)
-    return None
-
-
-def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint:
-    label = entry.label
-    dialect = read_choice(label("type"), entry.type, ("openai", "anthropic", "azure"))
-    route = read_choice(label("wire_api"), entry.wire_api, ("completions", "responses"))
-    wire: WireName = "responses" if route == "responses" else "completions"
-    root = read_base_url(label("base_url"), entry.base_url)
-    if dialect == "anthropic":
-        root = root.with_path(root.path.rstrip("/").removesuffix("/v1") + "/v1", keep_query=True)
-    if dialect == "azure":
-        root = root.with_path(f"{root.path}/".partition("/openai/")[0].rstrip("/"), keep_query=True)
-
-    headers = {}
-    if token := read_secret(label("bearer_token"), entry.bearer_token):
-        headers["authorization"] = f"Bearer {token}"
-    elif key := read_secret(label("api_key"), entry.api_key):
-        header = {"anthropic": "x-api-key", "azure": "api-key"}.get(dialect)
-        headers[header or "authorization"] = key if header else f"Bearer {key}"
-    extra = read_pairs(label("headers"), entry.headers or {})
-    return Endpoint(
-        name=entry.name,
-        dialect=dialect,
-        wire="anthropic" if dialect == "anthropic" else wire,
-        root=root,
-        headers=headers | {header.lower(): value for header, value in extra.items()},
-        payer=payer,
-        models=read_list(entry.models),
-        windows=read_windows(label("context_window"), entry.context_window),
-        azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
-        compaction=read_switch(label("infinite_session"), entry.infinite_session),
+def new_http_session(tls: ssl.SSLContext | bool) -> aiohttp.ClientSession:
+    """Follows the host's proxy variables. Users share it, so it keeps no cookies."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
     )
 
 
-def main_endpoint(settings: Settings) -> Endpoint | None:
-    """The user's own endpoint, the admin's with the user's key, or the admin's untouched."""
-    shared = EndpointEntry.from_valves(settings.admin)
-    own = EndpointEntry.from_valves(settings.user)
-    dialect = {"type": own.type or shared.type, "wire_api": own.wire_api or shared.wire_api}
-    own = own.model_copy(update=dialect)
-    if own.base_url and not is_same_address(own, shared):
-        if not settings.admin.ALLOW_USER_ENDPOINTS:
-            raise PipeError(Say.user_endpoints_off)
-        return replace(build_endpoint(own, Payer.USER), is_at_users_address=True)
-    if not shared.base_url:
-        return None
-    return with_own_key(shared, own) if own.has_key else build_endpoint(shared)
+async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    try:
+        return await response.content.readexactly(limit)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
 
 
-def is_same_address(own: EndpointEntry, shared: EndpointEntry) -> bool:
-    def address(entry: EndpointEntry) -> str:
-        root = read_base_url("BYOK_BASE_URL", entry.base_url).with_query(None)
-        return str(root).rstrip("/").removesuffix("/v1")
-
-    return bool(shared.base_url) and address(own) == address(shared)
-
-
-def with_own_key(shared: EndpointEntry, own: EndpointEntry) -> Endpoint:
-    admins = build_endpoint(shared)
-    inherited = {
-        # The admin's address may carry the admin's key in its query.
-        "base_url": str(read_base_url("BYOK_BASE_URL", shared.base_url).with_query(None)),
-        "context_window": own.context_window or shared.context_window,
-        "azure_api_version": own.azure_api_version or admins.azure_api_version,
-    }
-    endpoint = build_endpoint(own.model_copy(update=inherited), Payer.USER)
-    if admins.models and not shared.has_key:  # a server that needs no key takes any
-        allowed = tuple(model for model in endpoint.models if model in admins.models)
-        return replace(endpoint, models=allowed or admins.models)
-    return endpoint
+async def read_refusal(response: aiohttp.ClientResponse, secrets: Iterable[str]) -> Refusal:
+    text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
+    wait = response.headers.get("retry-after", "")
+    return Refusal(
+        response.status, redact(text, secrets), as_count(wait) if wait.isdecimal() else None
+    )
 
 
-def find_endpoint(settings: Settings, name: str) -> Endpoint | None:
-    if not name:
-        return main_endpoint(settings)
-    entries = settings.named_entries
-    entry = entries.get(name) or entries.get("BYOK_ENDPOINTS")
-    if isinstance(entry, PipeError):
-        raise entry
-    return build_endpoint(entry) if entry else None
-
-
-# ==================================================================================================
-# providers/cuts.py
-# Noticing that a server has answered from part of a prompt, as Ollama does without saying so.
-# ==================================================================================================
-
-SMALLEST_CUT = 1_000  # no window is smaller
-
-
-def may_be_cut(expected: int, window: int | None) -> bool:
-    """Whether an answer must be held back until its usage shows how much was read."""
-    return expected > (window * 0.6 if window else SMALLEST_CUT)
-
-
-def was_cut(expected: int, read: int, window: int | None) -> bool:
-    """Ollama drops the oldest messages whole, then cuts what is left to exactly its window."""
-    if not read:
-        return False
-    if not window:
-        return read < expected * 0.5
-    return read >= window - 1 or expected > window or read < expected * 0.7
+def network_error(source: str, error: Exception) -> PipeError:
+    # Only a connector's error is sure to name no more than the host and the cause.
+    detail = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    return PipeError(Say.unreachable, source=source, detail=detail).with_status(502)
 
 
 # ==================================================================================================
@@ -2239,42 +2201,43 @@ def parse_event(data: bytes) -> Any:
 
 
 # ==================================================================================================
-# providers/http.py
-# The HTTP client that all requests to providers share.
+# providers/parameters.py
+# The chat's parameters: all that the host would send to its own connection, and none of ours.
 # ==================================================================================================
 
-CONNECT_SECONDS = 15
+REQUEST_FIELDS = (
+    *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
+    *("n", "metadata", "params", "features", "files", "copilot_files"),
+)
+TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
+OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
+# With these, OpenRouter and LiteLLM would run other models than BYOK_MODELS allows.
+MODEL_CHOOSERS = ("models", "fallbacks")
 
 
-def new_http_session(tls: ssl.SSLContext | bool) -> aiohttp.ClientSession:
-    """Follows the host's proxy variables. Users share it, so it keeps no cookies."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=tls),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        trust_env=bool(urllib.request.getproxies()),  # it costs two thread hops a request
-    )
+def is_gate_parameter(key: str) -> bool:
+    return parameter_name(key).startswith("infinite_session")
 
 
-async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    try:
-        return await response.content.readexactly(limit)
-    except asyncio.IncompleteReadError as whole:
-        return whole.partial
+def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
+    withheld = REQUEST_FIELDS + (MODEL_CHOOSERS if route.endpoint and route.endpoint.models else ())
+    parameters = {
+        name: value
+        for name, value in body.items()
+        if name not in withheld and not is_gate_parameter(name) and value not in (None, "", [])
+    }
+    if isinstance(parameters.get("stop"), str):
+        parameters["stop"] = [parameters["stop"]]
+    if "reasoning_effort" in parameters:
+        parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
+    if route.is_byok_model:
+        return parameters
+    asked = {name: parameters[name] for name in OFFICIAL_PARAMETERS if name in parameters}
+    return {"reasoning_effort": default_effort, **asked}
 
 
-async def read_refusal(response: aiohttp.ClientResponse, secrets: Iterable[str]) -> Refusal:
-    text = (await read_at_most(response, ERROR_BYTES)).decode(errors="replace")
-    wait = response.headers.get("retry-after", "")
-    return Refusal(
-        response.status, redact(text, secrets), as_count(wait) if wait.isdecimal() else None
-    )
-
-
-def network_error(source: str, error: Exception) -> PipeError:
-    # Only a connector's error is sure to name no more than the host and the cause.
-    detail = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-    return PipeError(Say.unreachable, source=source, detail=detail).with_status(502)
+def asked_output_limit(parameters: Json) -> int:
+    return as_count(parameters.get("max_completion_tokens") or parameters.get("max_tokens"))
 
 
 # ==================================================================================================
@@ -2408,6 +2371,7 @@ class Tokens:
     output: int = 0
     cached: int = 0
     reasoning: int = 0
+    cache_written: int = 0
 
 
 @dataclass
@@ -2432,6 +2396,9 @@ class Wire(ABC):
     def __init__(self, route: Route) -> None:
         self.route, self.profile = route, route.profile
         self.tokens = Tokens()
+        self.reported_usd: float | None = None
+        self.reported_credits: float | None = None
+        self.output_estimate = 0  # tokens
         self.left_out: list[str] = []  # parameters that were asked for and could not be sent
         self.is_complete = False
         self.finish: Literal["stop", "length", "content_filter"] = "stop"
@@ -2467,9 +2434,23 @@ class Wire(ABC):
             if event is None:
                 self.read_end_mark()
                 continue
+            self._read_cost(event)
             self.read_event(event)  # first, because usage can stand beside an error
             if event.get("error") or "error" in (event.get("type"), event.get("object")):
                 raise Refusal.in_reply(event.get("error") or event)
+
+    def _read_cost(self, event: Json) -> None:
+        """Copilot's credits, and the dollars of OpenRouter and LiteLLM."""
+        whole = as_object(event.get("response")) | event
+        if (
+            nano := as_amount(as_object(whole.get("copilot_usage")).get("total_nano_aiu"))
+        ) is not None:
+            self.reported_credits = nano / 1e9
+        usage = as_object(whole.get("usage"))
+        if (usd := as_amount(usage.get("cost"))) is not None:
+            # On a key of one's own at OpenRouter, its cost is only the fee.
+            upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost")
+            self.reported_usd = usd + ((usage.get("is_byok") and as_amount(upstream)) or 0)
 
     def read_end_mark(self) -> None:  # noqa: B027
         """Take in `[DONE]`, which only one format defines."""
@@ -2483,7 +2464,9 @@ class Wire(ABC):
     def take_pieces(self) -> list[Piece]:
         """The text and thinking that were read since the last call, with each run joined."""
         runs, self._pieces = itertools.groupby(self._pieces, lambda piece: piece[0]), []
-        return [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+        pieces = [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+        self.output_estimate += sum(max(text_tokens(text), 1) for _, text in pieces)
+        return pieces
 
     def answer(self, used_ids: Collection[str]) -> Answer:
         calls: dict[str, Call] = {}
@@ -2682,7 +2665,8 @@ class AnthropicWire(Wire):
         counts = Counter(self._usage)
         cached = counts["cache_read_input_tokens"]
         total = counts["input_tokens"] + counts["cache_creation_input_tokens"] + cached
-        self.tokens = Tokens(total, counts["output_tokens"], cached)
+        written = counts["cache_creation_input_tokens"]
+        self.tokens = Tokens(total, counts["output_tokens"], cached, cache_written=written)
 
     def _open_block(self, index: str, block: Json) -> None:
         if block.get("type") == "tool_use":
@@ -3197,6 +3181,24 @@ def listed_abilities(entry: Json, endpoint: Endpoint) -> Json:
     return {name: value for name, value in findings if value is not None}
 
 
+def scaled_prices(holder: Json, keys: Sequence[str], factor: float) -> Prices | None:
+    """From the keys of the prices for input, output, cached input and writing to the cache."""
+    amounts = zip(Prices.model_fields, (as_amount(holder.get(key)) for key in keys), strict=True)
+    known = {name: round(amount * factor, 9) for name, amount in amounts if amount is not None}
+    return Prices(**known) if {"input", "output"} <= known.keys() else None
+
+
+def listed_prices(entry: Json) -> Prices | None:
+    openrouter = ("prompt", "completion", "input_cache_read", "input_cache_write")
+    litellm = (
+        *("input_cost_per_token", "output_cost_per_token"),
+        *("cache_read_input_token_cost", "cache_creation_input_token_cost"),
+    )
+    return scaled_prices(as_object(entry.get("pricing")), openrouter, 1e6) or scaled_prices(
+        as_object(entry.get("model_info")) | entry, litellm, 1e6
+    )
+
+
 def is_for_chat(entry: Json, model_id: str) -> bool:
     if mode := as_text(entry.get("mode") or as_object(entry.get("model_info")).get("mode")):
         return mode in ("chat", "responses")
@@ -3216,7 +3218,9 @@ def read_models(entries: list[Json], endpoint: Endpoint, abilities: Json) -> Mod
         if 0 < len(model_id) <= MAX_ID_LENGTH and is_for_chat(entry, model_id):
             name = well_formed(as_text(entry.get("name"))[:MAX_ID_LENGTH])
             listed = listed_abilities(entry, endpoint) | abilities
-            models[model_id] = Model(id=model_id, name=name, abilities=listed)
+            models[model_id] = Model(
+                id=model_id, name=name, abilities=listed, prices=listed_prices(entry)
+            )
     return models
 
 
@@ -3262,6 +3266,307 @@ async def ollama_window(http: aiohttp.ClientSession, endpoint: Endpoint, model: 
 
 
 # ==================================================================================================
+# providers/copilot_models.py
+# Reading Copilot's model list.
+# ==================================================================================================
+
+USD_PER_CREDIT = 0.01
+COPILOT_PRICES = ("input_price", "output_price", "cache_read_price", "cache_write_price")
+COPILOT_WIRES: dict[str, WireName] = {
+    "/v1/messages": "anthropic",
+    "/responses": "responses",
+    "/chat/completions": "completions",
+}
+
+
+def official_model(entry: Json) -> Model | None:
+    capabilities, billing = as_object(entry.get("capabilities")), as_object(entry.get("billing"))
+    supports, limits = (
+        as_object(capabilities.get("supports")),
+        as_object(capabilities.get("limits")),
+    )
+    if (
+        entry.get("model_picker_enabled") is False
+        or entry["id"] == "auto"
+        or capabilities.get("type", "chat") != "chat"
+        or as_object(entry.get("policy")).get("state") == "disabled"
+    ):
+        return None
+    prices = as_object(billing.get("token_prices"))
+    routes = entry.get("supported_endpoints") or ()
+    abilities = {
+        "wire": next((wire for path, wire in COPILOT_WIRES.items() if path in routes), None),
+        # A longer prompt than the default tier's is billed at a dearer one.
+        "window": as_object(prices.get("default")).get("max_prompt_tokens")
+        or limits.get("max_prompt_tokens")
+        or limits.get("max_context_window_tokens"),
+        "output_limit": limits.get("max_output_tokens"),
+        "efforts": supports.get("reasoning_effort") or [],
+        "sees_images": bool(supports.get("vision")),
+        "calls_tools": supports.get("tool_calls") is not False,
+    }
+    return Model(
+        id=entry["id"],
+        name=entry.get("name") or "",
+        abilities=abilities,
+        multiplier=billing.get("multiplier"),
+        token_prices=prices,
+        prices=scaled_prices(
+            as_object(prices.get("default")),
+            COPILOT_PRICES,
+            USD_PER_CREDIT * 1e6 / (as_count(prices.get("batch_size")) or 1),
+        ),
+    )
+
+
+def official_label(model: Model) -> str:
+    name = f"copilotsdk-{model.id}"
+    if model.multiplier is not None:
+        return f"{name} ({model.multiplier}x)" if model.multiplier else f"🔥 {name} (0x)"
+    prices = model.token_prices.get("default") or {}
+    if not {"input_price", "output_price"} <= prices.keys():
+        return f"{name} (price not listed)"
+    batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")
+    return f"{name} ({prices['input_price']:g} in, {prices['output_price']:g} out per {batch})"
+
+
+def is_official_label(name: str, model_id: str) -> bool:
+    """Whether the name is one that `official_label` gave this model, at whatever price."""
+    price = r"([\d.]+x|price not listed|\S+ in, \S+ out per \S+)"
+    return bool(re.fullmatch(rf"(🔥 )?copilotsdk-{re.escape(model_id)} \({price}\)", name))
+
+
+# ==================================================================================================
+# providers/corrections.py
+# Corrections: when an endpoint refuses what the pipe added or can do without, the way round it.
+# ==================================================================================================
+
+# Fields that a request is whole without. All but the first group are the pipe's own.
+ASKED_FIELDS = ("temperature", "top_p", "top_k", "reasoning_effort", "thinking", "reasoning")
+ADDED_FIELDS = (
+    *("stream_options", "include", "store", "summary", "display", "cache_control", "output_config"),
+    *("reasoning_content", "reasoning_details", "extra_content"),
+)
+FIELD_ALIASES = {
+    "include": "encrypted.content",
+    "summary": "reasoning summaries",
+    "stream_options": "include_usage",
+    "reasoning_effort": "support (thinking|reasoning)",
+}
+UNWANTED = (
+    r"unsupported|unknown|unrecognized|unexpected|not (be )?(support|allow|permit)|n't support|"
+    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default"
+)
+NO_IMAGES = (
+    r"image inputs? (is|are) not|(not|n't) support (image|vision|multimodal)|support image input|"
+    r"image_url is only supported|unknown variant .image_url|not a (multimodal|vision)|"
+    r"(images?|vision) (is|are) not (supported|enabled)|at most 0 image|content must be a string|"
+    r"missing data required for image input"
+)
+NO_TOOLS = (
+    r"(not|n't) support (tool|function)|support tool use|enable-auto-tool-choice|requires --jinja|"
+    r"(tools?|tool use|(tool|function).calling).? (is|are) not (supported|enabled)|"
+    r"unsupported parameter: .tools"
+)
+# What an endpoint says, and what that tells of its model.
+SYMPTOMS: tuple[tuple[str, Json], ...] = (
+    (NO_IMAGES, {"sees_images": False}),
+    (NO_TOOLS, {"calls_tools": False}),
+    (r"max_tokens.{0,200}use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
+    (r"length of 9", {"call_ids": "nine_characters", "answers_every_result": True}),
+    (r"after role .tool|must alternate|last role", {"answers_every_result": True}),
+    (r"system (role|messages?) (is |are )?not|developer instruction", {"has_system_role": False}),
+    (
+        r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c",
+        {"needs_reasoning": True},
+    ),
+    (r"missing.{0,20}thought_signature", {"needs_signature": True}),
+    (r"thinking.type.enabled.? is not supported", {"adaptive_thinking": True}),
+    (r"adaptive thinking is not|tag .adaptive", {"adaptive_thinking": False}),
+    (r"verified to stream|streaming is not supported", {"streams": False}),
+)
+STALE_TRACE = (
+    r"invalid.{0,20}signature|signature.{0,20}not valid|encrypted.content.{0,80}(verif|decrypt)"
+)
+OUTPUT_LIMIT = (
+    r"max_\w{0,11}tokens.{0,80}?(?:\d > |at most |less than or equal to .?|<= |\[1, )(\d{3,7})\b"
+)
+
+
+def says(refusal: Refusal, pattern: str) -> re.Match[str] | None:
+    return re.search(pattern, refusal.evidence, re.I)
+
+
+def names_field(refusal: Refusal, name: str) -> bool:
+    alias = FIELD_ALIASES.get(name, name)
+    return bool(says(refusal, rf"\b({name}|{alias})\b"))
+
+
+def route_corrections(refusal: Refusal, route: Route) -> Iterator[Json]:
+    may_move = route.wire == "completions" and not route.profile.tools_need_no_effort
+    if may_move and says(refusal, r"/responses|responses api"):
+        yield {"wire": "responses"}
+    was_moved = route.wire == "responses" and route.endpoint and route.endpoint.wire != route.wire
+    if was_moved and refusal.status in (404, 405):  # a gateway that lacks the route
+        yield {"wire": "completions", "tools_need_no_effort": True}
+
+
+def field_corrections(refusal: Refusal, profile: Profile, prompt: Prompt) -> Iterator[Json]:
+    effort = profile.effort(prompt.parameters.get("reasoning_effort"))
+    if effort in EFFORT_ORDER and says(
+        refusal, rf"effort.{{0,200}}\b{effort}\b|\b{effort}\b.{{0,80}}(effort|values)"
+    ):
+        yield {"efforts": [e for e in profile.efforts or EFFORT_ORDER if e != effort]}
+    if limit := says(refusal, OUTPUT_LIMIT):
+        yield {"output_limit": int(limit[1])}
+    if says(refusal, r"temperature.{0,20}top_p.{0,20}both"):
+        yield {"refused_fields": [*profile.refused_fields, "top_p"]}
+    if says(refusal, UNWANTED):
+        for name in (*ADDED_FIELDS, *ASKED_FIELDS):
+            if names_field(refusal, name):
+                yield {"refused_fields": [*profile.refused_fields, name]}
+        if names_field(refusal, "max_completion_tokens"):
+            yield {"limit_field": "max_tokens"}
+
+
+def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json]:
+    """Changes to the profile that could mend the request, the likeliest first."""
+    if refusal.kind not in (Say.refused_request, Say.refused_address, Say.refused_other):
+        return
+    yield from route_corrections(refusal, route)
+    for pattern, changes in SYMPTOMS:
+        if says(refusal, pattern) and not (prompt.needs_tools and "calls_tools" in changes):
+            yield changes
+    yield from field_corrections(refusal, route.profile, prompt)
+
+
+def prompt_correction(refusal: Refusal, prompt: Prompt) -> Prompt | None:
+    """A change that mends this request only, and so is not remembered."""
+    window, size = refusal.stated_sizes
+    if refusal.kind is Say.refused_output and window and size:
+        if not asked_output_limit(prompt.parameters):  # the limit was ours
+            return replace(prompt, parameters={**prompt.parameters, "max_tokens": window - size})
+    elif says(refusal, STALE_TRACE):
+        return replace(prompt, messages=[replace(m, trace=None) for m in prompt.messages])
+    return None
+
+
+# ==================================================================================================
+# providers/credentials.py
+# Choosing between the admin's and the user's credential. The two are never mixed.
+# ==================================================================================================
+
+
+def copilot_account(settings: Settings) -> CopilotAccount | None:
+    for valves, payer in ((settings.user, Payer.USER), (settings.admin, Payer.ADMIN)):
+        if token := read_secret("GH_TOKEN", valves.GH_TOKEN):
+            return CopilotAccount(token, payer)
+    return None
+
+
+def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint:
+    label = entry.label
+    dialect = read_choice(label("type"), entry.type, ("openai", "anthropic", "azure"))
+    route = read_choice(label("wire_api"), entry.wire_api, ("completions", "responses"))
+    wire: WireName = "responses" if route == "responses" else "completions"
+    root = read_base_url(label("base_url"), entry.base_url)
+    if dialect == "anthropic":
+        root = root.with_path(root.path.rstrip("/").removesuffix("/v1") + "/v1", keep_query=True)
+    if dialect == "azure":
+        root = root.with_path(f"{root.path}/".partition("/openai/")[0].rstrip("/"), keep_query=True)
+
+    headers = {}
+    if token := read_secret(label("bearer_token"), entry.bearer_token):
+        headers["authorization"] = f"Bearer {token}"
+    elif key := read_secret(label("api_key"), entry.api_key):
+        header = {"anthropic": "x-api-key", "azure": "api-key"}.get(dialect)
+        headers[header or "authorization"] = key if header else f"Bearer {key}"
+    extra = read_pairs(label("headers"), entry.headers or {})
+    return Endpoint(
+        name=entry.name,
+        dialect=dialect,
+        wire="anthropic" if dialect == "anthropic" else wire,
+        root=root,
+        headers=headers | {header.lower(): value for header, value in extra.items()},
+        payer=payer,
+        models=read_list(entry.models),
+        windows=read_windows(label("context_window"), entry.context_window),
+        azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
+        compaction=read_switch(label("infinite_session"), entry.infinite_session),
+    )
+
+
+def main_endpoint(settings: Settings) -> Endpoint | None:
+    """The user's own endpoint, the admin's with the user's key, or the admin's untouched."""
+    shared = EndpointEntry.from_valves(settings.admin)
+    own = EndpointEntry.from_valves(settings.user)
+    dialect = {"type": own.type or shared.type, "wire_api": own.wire_api or shared.wire_api}
+    own = own.model_copy(update=dialect)
+    if own.base_url and not is_same_address(own, shared):
+        if not settings.admin.ALLOW_USER_ENDPOINTS:
+            raise PipeError(Say.user_endpoints_off)
+        return replace(build_endpoint(own, Payer.USER), is_at_users_address=True)
+    if not shared.base_url:
+        return None
+    return with_own_key(shared, own) if own.has_key else build_endpoint(shared)
+
+
+def is_same_address(own: EndpointEntry, shared: EndpointEntry) -> bool:
+    def address(entry: EndpointEntry) -> str:
+        root = read_base_url("BYOK_BASE_URL", entry.base_url).with_query(None)
+        return str(root).rstrip("/").removesuffix("/v1")
+
+    return bool(shared.base_url) and address(own) == address(shared)
+
+
+def with_own_key(shared: EndpointEntry, own: EndpointEntry) -> Endpoint:
+    admins = build_endpoint(shared)
+    inherited = {
+        # The admin's address may carry the admin's key in its query.
+        "base_url": str(read_base_url("BYOK_BASE_URL", shared.base_url).with_query(None)),
+        "context_window": own.context_window or shared.context_window,
+        "azure_api_version": own.azure_api_version or admins.azure_api_version,
+    }
+    endpoint = build_endpoint(own.model_copy(update=inherited), Payer.USER)
+    if admins.models and not shared.has_key:  # a server that needs no key takes any
+        allowed = tuple(model for model in endpoint.models if model in admins.models)
+        return replace(endpoint, models=allowed or admins.models)
+    return endpoint
+
+
+def find_endpoint(settings: Settings, name: str) -> Endpoint | None:
+    if not name:
+        return main_endpoint(settings)
+    entries = settings.named_entries
+    entry = entries.get(name) or entries.get("BYOK_ENDPOINTS")
+    if isinstance(entry, PipeError):
+        raise entry
+    return build_endpoint(entry) if entry else None
+
+
+# ==================================================================================================
+# providers/cuts.py
+# Noticing that a server has answered from part of a prompt, as Ollama does without saying so.
+# ==================================================================================================
+
+SMALLEST_CUT = 1_000  # no window is smaller
+
+
+def may_be_cut(expected: int, window: int | None) -> bool:
+    """Whether an answer must be held back until its usage shows how much was read."""
+    return expected > (window * 0.6 if window else SMALLEST_CUT)
+
+
+def was_cut(expected: int, read: int, window: int | None) -> bool:
+    """Ollama drops the oldest messages whole, then cuts what is left to exactly its window."""
+    if not read:
+        return False
+    if not window:
+        return read < expected * 0.5
+    return read >= window - 1 or expected > window or read < expected * 0.7
+
+
+# ==================================================================================================
 # providers/model_ids.py
 # What a model id means. The id alone decides between Copilot and an endpoint.
 # ==================================================================================================
@@ -3302,16 +3607,267 @@ def split_byok_id(model_id: str) -> tuple[str, str]:
 
 
 # ==================================================================================================
+# spend/pricing.py
+# What a request cost: as the provider reported, else by the best price that is known.
+# ==================================================================================================
+
+
+@dataclass(frozen=True)
+class Charge:
+    """One request's tokens and cost. None is unknown, which is never the same as zero."""
+
+    tokens: Tokens
+    usd: float | None = 0
+    credits: float | None = None
+    tokens_estimated: bool = False
+    cost_estimated: bool = False
+
+    def counts(self) -> Counter[str]:
+        """As whole numbers that can be added up, under the names of `COUNTS`."""
+        tokens = self.tokens
+        return (
+            Counter(
+                requests=1,
+                input_tokens=tokens.input,
+                output_tokens=tokens.output,
+                cached_tokens=tokens.cached,
+                reasoning_tokens=tokens.reasoning,
+                nano_usd=round(min(self.usd or 0, 1e6) * 1e9),
+                nano_credits=round(min(self.credits or 0, 1e6) * 1e9),
+                priced=self.usd is not None,
+                tokens_estimated=self.tokens_estimated,
+                cost_estimated=self.cost_estimated,
+            )
+            + Counter()
+        )
+
+
+COUNTS = (
+    *("requests", "input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"),
+    *("nano_usd", "nano_credits", "priced", "tokens_estimated", "cost_estimated"),
+)
+
+
+def stated_prices(settings: Settings, source: Source, model: Model) -> Prices | None:
+    """From BYOK_PRICES, the payer's first, else from the model list."""
+    tables = [read_prices(settings.user.BYOK_PRICES)] if source.payer is Payer.USER else []
+    if not (isinstance(source, Endpoint) and source.is_at_users_address):
+        tables.append(settings.admin_prices)
+    names = (f"{source.label}/{model.id}".lower(), model.id.lower())
+    for table in tables:
+        exact = (table[name] for name in names if name in table)
+        patterns = (
+            prices
+            for pattern, prices in table.items()
+            if "*" in pattern and fnmatch.filter(names, pattern)
+        )
+        if prices := next(itertools.chain(exact, patterns), None):
+            # Copilot's own list is what it bills by.
+            return (model.prices if isinstance(source, CopilotAccount) else None) or prices
+    return model.prices
+
+
+def library_cost(route: Route, tokens: Tokens) -> float | None:
+    """The list price of a hosted model of that name, if `genai-prices` is installed. Slow."""
+    if not route.endpoint or route.profile.cuts_prompts:
+        return None
+    try:
+        from genai_prices import Usage as PricedUsage
+        from genai_prices import calc_price
+    except ImportError:
+        return None
+    cached = min(tokens.cached, tokens.input)
+    written = min(tokens.cache_written, tokens.input - cached)
+    usage = PricedUsage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=cached,
+        cache_write_tokens=written,
+    )
+    address = str(route.endpoint.root.with_query(None))
+    for name, url in ((route.model.id, address), (route.model.id.rpartition("/")[2], None)):
+        with contextlib.suppress(LookupError):  # not known at that address, or by that name
+            return float(calc_price(usage, name, provider_api_url=url).total_price)
+    return None
+
+
+def cost_at(prices: Prices, tokens: Tokens) -> float:
+    fresh = max(tokens.input - tokens.cached - tokens.cache_written, 0)
+    cached = prices.input if prices.cached is None else prices.cached
+    written = prices.cache_write or prices.input
+    return (
+        fresh * prices.input
+        + tokens.cached * cached
+        + tokens.cache_written * written
+        + tokens.output * prices.output
+    ) / 1e6
+
+
+def priced_charge(
+    settings: Settings, route: Route, tokens: Tokens, *, is_estimate: bool = False
+) -> Charge:
+    """The charge for a request whose cost was not reported. Slow; call it in a thread."""
+    prices, usd = stated_prices(settings, route.source, route.model), None
+    if prices or route.model.multiplier == 0:
+        usd = cost_at(prices, tokens) if prices else 0.0
+    elif (guess := library_cost(route, tokens)) is not None:
+        return Charge(tokens, guess, None, is_estimate, cost_estimated=True)
+    bills_credits = not route.is_byok_model and route.model.prices and usd is not None
+    credits = (usd or 0) / USD_PER_CREDIT if bills_credits else None
+    return Charge(tokens, usd, credits, is_estimate, is_estimate and bool(usd))
+
+
+def charge_for(settings: Settings, route: Route, wire: Wire, expected: int) -> Charge:
+    """For a request that the provider took on. What it did not report counts by estimate."""
+    tokens = wire.tokens
+    if is_estimate := not tokens.input or (
+        not wire.is_complete and tokens.output < wire.output_estimate
+    ):
+        arguments = (piece for draft in wire.drafts for piece in draft.arguments)
+        output = max(tokens.output, wire.output_estimate + text_tokens("".join(arguments)))
+        tokens = replace(tokens, input=tokens.input or expected, output=output)
+    if wire.reported_credits is not None:
+        return Charge(
+            tokens, wire.reported_credits * USD_PER_CREDIT, wire.reported_credits, is_estimate
+        )
+    if wire.reported_usd is not None:
+        return Charge(tokens, wire.reported_usd, None, is_estimate)
+    return priced_charge(settings, route, tokens, is_estimate=is_estimate)
+
+
+def dollars(amount: float) -> str:
+    """With enough digits that a small amount does not read as nothing."""
+    digits = 2 if amount >= 0.1 or not amount else min(1 - math.floor(math.log10(amount)), 9)
+    return f"${amount:,.{digits}f}"
+
+
+def cost_text(counts: Counter[str]) -> Text:
+    if counts["requests"] and not counts["priced"]:
+        return Text(Say.cost_unknown)
+    amount: object = ("≈" if counts["cost_estimated"] else "") + dollars(counts["nano_usd"] / 1e9)
+    if counts["nano_credits"]:
+        amount = Text(
+            Say.cost_with_credits, cost=amount, credits=round(counts["nano_credits"] / 1e9, 2)
+        )
+    unknown = counts["requests"] - counts["priced"]
+    return Text(Say.cost_partly_unknown if unknown else Say.cost_known, cost=amount, count=unknown)
+
+
+# ==================================================================================================
+# spend/budgets.py
+# Budgets: which ones bind a user, and how much of each is used.
+# ==================================================================================================
+
+WARNING_SHARE = 0.8
+EVERYONE = "*"  # in the place of a user's id
+DailyCounts = dict[str, Counter[str]]  # by the day, as in 2030-01-31
+PERIOD_NAMES: dict[Period, Say] = {"day": Say.per_day, "week": Say.per_week, "month": Say.per_month}
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Budgets that must all hold."""
+
+    valve: str
+    budgets: Sequence[Budget]
+    is_shared: bool = False  # by all users together
+
+
+@dataclass(frozen=True)
+class Standing:
+    valve: str
+    budget: Budget
+    used: float
+    resets: date
+
+    @property
+    def share(self) -> float:
+        return self.used / self.budget.amount if self.budget.amount else math.inf
+
+    def binds(self, route: Route) -> bool:
+        return self.budget.unit != "credits" or not route.is_byok_model
+
+    def text(self, key: Say, **more: object) -> Text:
+        budget = self.budget
+        return Text(
+            key,
+            valve=self.valve,
+            budget=Text(PERIOD_NAMES[budget.period], amount=in_unit(budget.amount, budget.unit)),
+            used=in_unit(self.used, budget.unit),
+            left=in_unit(max(budget.amount - self.used, 0), budget.unit),
+            resets=f"{self.resets} 00:00 UTC",
+            **more,
+        )
+
+
+def in_unit(amount: float, unit: Unit) -> object:
+    if unit == "USD":
+        return dollars(amount)
+    number = f"{amount:,.2f}".rstrip("0").rstrip(".")
+    return Text(Say.in_tokens if unit == "tokens" else Say.in_credits, amount=number)
+
+
+def allowances(
+    settings: Settings, payer: Payer, groups: Mapping[str, bool]
+) -> list[list[Allowance]]:
+    """Each inner list must have one allowance with room. `groups`: whether the user is in each."""
+    if payer is Payer.USER:
+        choices = [[Allowance("BUDGET", read_budgets("BUDGET", settings.user.BUDGET))]]
+    else:
+        admin = settings.admin
+        by_group = read_group_budgets(admin.GROUP_BUDGETS)
+        if unknown := by_group.keys() - groups.keys():
+            raise PipeError(Say.unknown_group, group=min(unknown))
+        default = Allowance("USER_BUDGET", read_budgets("USER_BUDGET", admin.USER_BUDGET))
+        theirs = [
+            Allowance(f"GROUP_BUDGETS ({name})", budgets)
+            for name, budgets in by_group.items()
+            if groups[name]
+        ]
+        total = Allowance(
+            "TOTAL_BUDGET", read_budgets("TOTAL_BUDGET", admin.TOTAL_BUDGET), is_shared=True
+        )
+        choices = [theirs or [default], [total]]
+    return [options for options in choices if all(option.budgets for option in options)]
+
+
+def standings(allowance: Allowance, spent: DailyCounts, today: date) -> list[Standing]:
+    found = []
+    for budget in allowance.budgets:
+        first, resets = period_days(budget.period, today)
+        counts = sum((counts for day, counts in spent.items() if day >= str(first)), Counter[str]())
+        used = {
+            "USD": counts["nano_usd"] / 1e9,
+            "credits": counts["nano_credits"] / 1e9,
+            "tokens": counts["input_tokens"] + counts["output_tokens"],
+        }
+        found.append(Standing(allowance.valve, budget, used[budget.unit], resets))
+    return found
+
+
+def most_generous(options: Iterable[list[Standing]]) -> list[Standing]:
+    """Budgets in different units and periods compare by how much of them is left."""
+    return min(options, key=lambda found: max((standing.share for standing in found), default=0))
+
+
+# ==================================================================================================
 # spend/ceilings.py
 # Which models are too dear or unwanted.
 # ==================================================================================================
 
 
-def objection(settings: Settings, model: Model) -> PipeError | None:
+def objection(settings: Settings, source: Source, model: Model) -> PipeError | None:
     """Why a model is neither listed nor run, if there is a reason."""
     if (model.multiplier or 0) > settings.max_multiplier:
         ceiling = settings.max_multiplier
         return PipeError(Say.too_costly, model=model.id, cost=model.multiplier, ceiling=ceiling)
+    prices = stated_prices(settings, source, model)
+    price = max(prices.input, prices.output) if prices else None
+    is_token_priced = isinstance(source, CopilotAccount) and model.multiplier is None
+    if is_token_priced and settings.max_multiplier <= 0 and price != 0:
+        return PipeError(Say.not_free, model=model.id)
+    if price is not None and price > settings.max_price:
+        return PipeError(Say.too_dear, model=model.id, price=price, ceiling=settings.max_price)
     for keyword in settings.excluded_keywords:
         if keyword in model.id.lower() or keyword in model.name.lower():
             return PipeError(Say.excluded, model=model.id, keyword=keyword)
@@ -3389,9 +3945,9 @@ class Usage:
     def total(self) -> Counter[str]:
         return sum(self.parts.values(), Counter())
 
-    def add(self, kind: RequestKind, tokens: Tokens) -> None:
-        counts = (tokens.input, tokens.output, tokens.cached, tokens.reasoning)
-        self.parts[kind].update(dict(zip(USAGE_FIELDS, counts, strict=True)))
+    def add(self, kind: RequestKind, charge: Charge) -> None:
+        tokens = charge.tokens
+        self.parts[kind].update(charge.counts())
         if kind == "agent" and tokens.input:
             self.last_input, self.last_output = tokens.input, tokens.output
 
@@ -3405,45 +3961,161 @@ class Usage:
 
     def for_host(self, *, displayed: bool) -> Json:
         total = self.total
-        usage: Json = {name: total[name] for name in (*USAGE_FIELDS, "requests")}
+        usage = readable_counts(total)
         usage["total_tokens"] = total["input_tokens"] + total["output_tokens"]
         # The host reads these two as the chat's size; API clients read them as the bill.
         usage["prompt_tokens"] = self.last_input if displayed else total["input_tokens"]
         usage["completion_tokens"] = self.last_output if displayed else total["output_tokens"]
         for kind in ("compaction", "subagents"):
             if part := self.parts.get(kind):
-                usage[kind] = dict(part)
+                usage[kind] = readable_counts(part)
         if self.premium:
             usage["premium_requests"] = self.premium
         return usage
 
 
+def readable_counts(counts: Counter[str]) -> Json:
+    fields: Json = {name: counts[name] for name in (*USAGE_FIELDS, "requests")}
+    is_known = counts["priced"] == counts["requests"]
+    fields["cost"] = counts["nano_usd"] / 1e9 if is_known else None
+    if counts["nano_credits"]:
+        fields["credits"] = counts["nano_credits"] / 1e9
+    if not is_known or counts["cost_estimated"]:
+        fields["cost_note"] = "An estimate" if is_known else "Unknown"
+    if counts["tokens_estimated"]:
+        fields["tokens_note"] = "Not reported by the provider, so an estimate"
+    return fields
+
+
+def added_usage(earlier: Json, later: Json) -> Json:
+    """The usage of a reply that was continued."""
+    whole = earlier | later
+    for name in earlier.keys() & later.keys() - {
+        "prompt_tokens",
+        "completion_tokens",
+        "used",
+        "left",
+    }:
+        values = (earlier[name], later[name])
+        if all(isinstance(value, dict) for value in values):
+            whole[name] = added_usage(*values)
+        elif all(isinstance(value, int | float) for value in values):
+            whole[name] = round(sum(values), 9)
+        elif None in values:
+            whole[name] = None
+    return whole
+
+
 # ==================================================================================================
 # spend/meter.py
-# The meter: every model request of a reply is admitted and counted here.
+# The meter: every model request of a reply is admitted, priced and recorded here.
 # ==================================================================================================
 
 
-@dataclass
-class Meter:
-    usage: Usage
-    max_requests: int  # 0: no limit
-    may_summarise: bool
+class LedgerRow(BaseModel):
+    """One model request. It holds no message text."""
 
-    def admit(self, kind: RequestKind) -> None:
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    at: float = Field(default_factory=time.time)
+    user_id: str
+    payer: str
+    source: str
+    model: str
+    kind: str
+    outcome: str
+    counts: dict[str, int]
+
+    @property
+    def day(self) -> str:
+        return str(datetime.fromtimestamp(self.at, UTC).date())
+
+
+class Accounts(Protocol):
+    async def add(self, row: LedgerRow) -> None: ...
+    async def daily(self, user_id: str, payer: Payer, since: date) -> DailyCounts: ...
+
+
+@dataclass(repr=False)
+class Meter:
+    settings: Settings
+    user_id: str
+    usage: Usage
+    accounts: Accounts
+    groups: Callable[[], Awaitable[Mapping[str, bool]]]
+    may_summarise: bool = False
+
+    _groups: Mapping[str, bool] | None = None
+    _admitted: int = 0
+
+    async def admit(self, kind: RequestKind, route: Route) -> None:
         if kind == "compaction" and not self.may_summarise:
             raise PipeError(Say.no_summary)
-        if 0 < self.max_requests <= self.usage.total["requests"]:
-            raise PipeError(Say.too_many_requests, limit=self.max_requests)
-        self.usage.parts[kind]["requests"] += 1
+        for standing in await self.standings(route.payer, route):
+            if standing.budget.unit != "tokens":
+                await self._require_price(standing, route)
+            if standing.share >= 1:
+                advice = Text(
+                    Say.raise_own_budget if route.payer is Payer.USER else Say.own_key_would_work
+                )
+                raise PipeError(
+                    Say.budget_used_up, **standing.text(Say.budget_used_up, advice=advice).values
+                ).with_status(402)
+        limit = self.settings.admin.MAX_REQUESTS_PER_TURN
+        if 0 < limit <= self._admitted:
+            raise PipeError(Say.too_many_requests, limit=limit)
+        self._admitted += 1
 
-    def settle(self, kind: RequestKind, tokens: Tokens) -> None:
+    async def settle(self, kind: RequestKind, route: Route, outcome: str, charge: Charge) -> None:
         """Count an admitted request, however it ended."""
-        self.usage.add(kind, tokens)
+        self.usage.add(kind, charge)
+        row = LedgerRow(
+            user_id=self.user_id,
+            payer=route.payer.value,
+            source=route.source.label,
+            model=route.model.id[:MAX_ID_LENGTH].replace("\0", ""),
+            kind=kind,
+            outcome=outcome,
+            counts=charge.counts(),
+        )
+        await self.accounts.add(row)
 
     def stop_summaries(self) -> None:
         """After one has failed, no other is bought for this reply."""
         self.may_summarise = False
+
+    async def nearest_budget(self, route: Route) -> Standing | None:
+        """The budget that is closest to its end, if it is time to warn of it."""
+        nearly = [s for s in await self.standings(route.payer, route) if s.share >= WARNING_SHARE]
+        return max(nearly, key=lambda standing: standing.share, default=None)
+
+    async def standings(self, payer: Payer, route: Route | None = None) -> list[Standing]:
+        """Of the budgets that bind this user on that payer's credentials, the longest first."""
+        if (
+            self._groups is None
+            and payer is Payer.ADMIN
+            and tidy(self.settings.admin.GROUP_BUDGETS)
+        ):
+            self._groups = await self.groups()
+        today = utc_today()
+        since = min(period_days("week", today)[0], period_days("month", today)[0])
+        found: list[Standing] = []
+        for options in allowances(self.settings, payer, self._groups or {}):
+            spent = await self.accounts.daily(
+                EVERYONE if options[0].is_shared else self.user_id, payer, since
+            )
+            found += most_generous(
+                [s for s in standings(option, spent, today) if not route or s.binds(route)]
+                for option in options
+            )
+        return sorted(found, key=lambda standing: standing.resets, reverse=True)
+
+    async def _require_price(self, standing: Standing, route: Route) -> None:
+        trial = await in_thread(priced_charge, self.settings, route, Tokens(1, 1))
+        is_known = trial.usd == 0 or (
+            trial.credits if standing.budget.unit == "credits" else trial.usd
+        )
+        if not is_known:
+            raise PipeError(Say.budget_needs_price, valve=standing.valve, model=route.model.id)
 
 
 # ==================================================================================================
@@ -3717,6 +4389,10 @@ class ChatRequest:
         )
 
     @property
+    def is_continuation(self) -> bool:
+        return self.is_displayed and bool(self.metadata.get("assistant_message_id"))
+
+    @property
     def is_api_call(self) -> bool:
         """Whether a program reads our reply just as we give it."""
         return not self.chat_id and not self.task
@@ -3785,6 +4461,7 @@ class HostAbilities:
     marks_failed_cards: bool
     asks_with_choices: bool
     bundles_skill_files: bool
+    nests_groups: bool
     blocks_after_bare_error: bool  # its page refuses further messages after an error without text
 
 
@@ -3803,6 +4480,7 @@ def host_abilities() -> HostAbilities:
         marks_failed_cards=is_new,
         asks_with_choices=is_new,
         bundles_skill_files=is_new,
+        nests_groups=is_new,
         blocks_after_bare_error=bool(host_env()) and not is_new,
     )
 
@@ -3907,6 +4585,16 @@ async def host_update_reply(request: ChatRequest, fields: Json) -> None:
         await Chats.upsert_message_to_chat_by_id_and_message_id(*place, fields)
 
 
+@host_query
+async def host_stored_reply(request: ChatRequest) -> Json:
+    if not (host_env() and request.is_saved and request.is_displayed):
+        return {}
+    from open_webui.models.chats import Chats
+
+    place = (request.chat_id, request.metadata["message_id"])
+    return as_object(await Chats.get_message_by_id_and_message_id(*place))
+
+
 # ==================================================================================================
 # openwebui/connections.py
 # The host's own connections, as endpoints, and the headers that it would send.
@@ -4003,6 +4691,58 @@ async def with_row_settings(request: ChatRequest, row: Any) -> ChatRequest:
 
 
 # ==================================================================================================
+# openwebui/database.py
+# The host's database, for tables of our own.
+# ==================================================================================================
+
+Query = Callable[[str, Json], list[Sequence[Any]]]  # SQL with `:name` values, and its rows
+
+
+@contextlib.contextmanager
+def host_transaction() -> Iterator[Query]:
+    """Blocks; use it in a thread."""
+    from open_webui.internal.db import engine
+    from sqlalchemy import text
+
+    with engine.begin() as connection:
+
+        def query(statement: str, values: Json) -> list[Sequence[Any]]:
+            result = connection.execute(text(statement), values)
+            return list(result) if result.returns_rows else []
+
+        yield query
+
+
+def host_table(name: str) -> str:
+    schema = getattr(host_env(), "DATABASE_SCHEMA", None)
+    return f'"{schema}".{name}' if schema else name
+
+
+@host_query
+async def host_groups(user_id: str) -> dict[str, bool]:
+    """Each group's name in lower case, and whether the user is a member."""
+    if not host_env():
+        return {}
+    from open_webui.models.groups import Groups
+
+    inherited = {"include_inherited": True} if host_abilities().nests_groups else {}
+    theirs = await Groups.get_groups_by_member_id(user_id, **inherited)
+    groups = itertools.chain(
+        ((g, False) for g in await Groups.get_all_groups()), ((g, True) for g in theirs)
+    )
+    return {" ".join(tidy(group.name).casefold().split()): is_member for group, is_member in groups}
+
+
+@host_query
+async def host_user_names(ids: Collection[str]) -> dict[str, str]:
+    if not host_env():
+        return {}
+    from open_webui.models.users import Users
+
+    return {user.id: user.name for user in await Users.get_users_by_user_ids(list(ids))}
+
+
+# ==================================================================================================
 # openwebui/history.py
 # Reading the visible chat from the host's request. Commands and their answers stay out of it.
 # ==================================================================================================
@@ -4020,6 +4760,7 @@ class Command(Enum):
     DOCTOR = ("doctor", "(deep)?")
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
+    USAGE = ("usage", r"(all(\s.*)?|(this |last )?(\d.*|today|yesterday|day|week|month))?")
     MODEL = ("model", r"\S*")
 
 
@@ -4077,6 +4818,7 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
 # Everything that the user sees of one message.
 # ==================================================================================================
 
+HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
 PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "usage", "error"]
 
 
@@ -4097,6 +4839,7 @@ class Reply:
         self.files: dict[str, Json] = {}
         self.embeds: dict[str, str] = {}
         self.closing_texts: dict[str, str] = {}
+        self._earlier: Json = {}  # the stored reply that this one continues
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
@@ -4104,6 +4847,20 @@ class Reply:
 
         self._pending: deque[tuple[PartKind, Any]] = deque()
         self._wake = asyncio.Event()
+
+    async def take_over(self) -> None:
+        """On Continue: keep the reply's usage and files, and take away what said that it
+        had ended.
+        """
+        if not self.request.is_continuation:
+            return
+        self._earlier = await host_stored_reply(self.request)
+        self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
+        self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
+        self.event("status", HIDDEN_STATUS)
+        self.event("chat:message:error", {"error": None})
+        if self._earlier.get("error"):
+            await host_update_reply(self.request, {"error": None})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))
@@ -4140,7 +4897,7 @@ class Reply:
     def settle(self) -> None:
         if self._busy:
             self._busy = False
-            self.event("status", {"description": "", "done": True, "hidden": True})
+            self.event("status", HIDDEN_STATUS)
 
     def notice(self, text: Text) -> None:
         """A status that stays. The host shows only the last, so they are joined at the end."""
@@ -4206,7 +4963,7 @@ class Reply:
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
         if self.usage.parts:
-            await host_update_reply(self.request, {"usage": self.usage.for_host(displayed=True)})
+            await host_update_reply(self.request, {"usage": self._shown_usage()})
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
@@ -4250,7 +5007,11 @@ class Reply:
             self.event("status", {"description": " ".join(self._notices), "done": True})
         self.settle()
         if self.usage.parts:
-            self._put("usage", self.usage.for_host(displayed=self.request.is_displayed))
+            self._put("usage", self._shown_usage())
+
+    def _shown_usage(self) -> Json:
+        ours = self.usage.for_host(displayed=self.request.is_displayed)
+        return added_usage(as_object(self._earlier.get("usage")), ours)
 
 
 # ==================================================================================================
@@ -4841,6 +5602,218 @@ def open_store(settings: Settings, request: ChatRequest, history: History) -> Ch
         store.write("chat", ChatRecord(id=request.chat_id, our_workspace=ours))
     workspace.mkdir(parents=True, exist_ok=True)
     return replace(store, is_new=not (store.folder / "usage.jsonl").exists())
+
+
+# ==================================================================================================
+# storage/ledger_tables.py
+# The ledger's tables, in SQL that SQLite and PostgreSQL both read. All of it blocks.
+#
+# Version 1 is in the names: a new layout gets new tables and a migration.
+# ==================================================================================================
+
+GROUPING = ("function_id", "user_id", "payer", "day", "source", "model", "kind")
+SUMS = ", ".join(f"SUM({name})" for name in COUNTS)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What one user spent on one model and kind of request in some days."""
+
+    user_id: str
+    payer: str
+    source: str
+    model: str
+    kind: str
+    counts: Counter[str]
+
+
+def as_counts(numbers: Sequence[Any]) -> Counter[str]:
+    return Counter({name: int(number or 0) for name, number in zip(COUNTS, numbers, strict=True)})
+
+
+class LedgerTables:
+    """One row for each request, and their sums by day, which keep budgets and reports quick."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._file = state_dir / "ledger.db"
+        self._function = host_function_id() if host_env() else ""
+        self.requests = host_table("copilot_pipe_request_v1")
+        self.days = host_table("copilot_pipe_day_v1")
+        self._exist = False
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Query]:
+        if not self._exist:
+            with self._connection() as query:
+                self._create(query)
+            self._exist = True
+        with self._connection() as query:
+            yield query
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[Query]:
+        if host_env():
+            with host_transaction() as query:
+                yield query
+            return
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(self._file)) as database, database:
+            database.execute("PRAGMA journal_mode=WAL")
+            yield lambda statement, values: database.execute(statement, values).fetchall()
+
+    def _create(self, query: Query) -> None:
+        columns = [f"{name} TEXT NOT NULL" for name in GROUPING]
+        common = ", ".join([*columns, *(f"{name} BIGINT NOT NULL" for name in COUNTS)])
+        own = "id TEXT PRIMARY KEY, created_at DOUBLE PRECISION NOT NULL, outcome TEXT NOT NULL"
+        query(f"CREATE TABLE IF NOT EXISTS {self.requests} ({own}, {common})", {})
+        query(
+            f"CREATE TABLE IF NOT EXISTS {self.days} ({common}, PRIMARY "
+            f"KEY ({', '.join(GROUPING)}))",
+            {},
+        )
+
+    def insert(self, row: LedgerRow) -> None:
+        """Once, however often and by however many workers it is tried."""
+        values = {**row.model_dump(), "function_id": self._function, "day": row.day}
+        values |= {name: row.counts.get(name, 0) for name in COUNTS} | {"created_at": row.at}
+
+        def into(table: str, *names: str) -> str:
+            return f"INSERT INTO {table} AS t ({', '.join(names)}) VALUES (:{', :'.join(names)})"
+
+        additions = ", ".join(f"{name} = t.{name} + excluded.{name}" for name in COUNTS)
+        add = (
+            f"{into(self.days, *GROUPING, *COUNTS)} ON CONFLICT ({', '.join(GROUPING)}) "
+            f"DO UPDATE SET {additions}"
+        )
+        new = into(self.requests, "id", "created_at", "outcome", *GROUPING, *COUNTS)
+        with self.transaction() as query:
+            if query(f"{new} ON CONFLICT DO NOTHING RETURNING id", values):
+                query(add, values)
+                query(add, values | {"user_id": EVERYONE, "source": "", "model": "", "kind": ""})
+
+    def daily(
+        self, user_id: str, payer: str, days: tuple[date, date], ids: Sequence[str] = ()
+    ) -> tuple[DailyCounts, set[str]]:
+        """The sums by day, and which of these requests they include, as of one moment."""
+        marks = {f"id{number}": request for number, request in enumerate(ids)}
+        included = (
+            f"SELECT id, {', '.join(COUNTS)} FROM {self.requests} WHERE "
+            f"id IN (:{', :'.join(marks)})"
+        )
+        statement = (
+            f"SELECT day, {SUMS} FROM {self.days} WHERE function_id = "
+            ":function AND user_id = :user "
+            "AND payer = :payer AND day BETWEEN :first AND :last GROUP BY day"
+        )
+        values = {**self._scope(days), **marks, "user": user_id, "payer": payer}
+        with self.transaction() as query:
+            rows = query(f"{statement} UNION ALL {included}" if ids else statement, values)
+        found = {row[0]: as_counts(row[1:]) for row in rows}
+        stored = found.keys() & set(ids)
+        return {day: counts for day, counts in found.items() if day not in stored}, stored
+
+    def tallies(self, user_id: str | None, days: tuple[date, date]) -> list[Tally]:
+        """One user's, or everyone's."""
+        keys = "user_id, payer, source, model, kind"
+        statement = (
+            f"SELECT {keys}, {SUMS} FROM {self.days} WHERE function_id = :function AND user_id "
+            f"{'=' if user_id else '<>'} :user AND day BETWEEN :first AND :last GROUP BY {keys}"
+        )
+        with self.transaction() as query:
+            rows = query(statement, {**self._scope(days), "user": user_id or EVERYONE})
+        return [Tally(row[0], row[1], row[2], row[3], row[4], as_counts(row[5:])) for row in rows]
+
+    def _scope(self, days: tuple[date, date]) -> Json:
+        return {"function": self._function, "first": str(days[0]), "last": str(days[1])}
+
+
+# ==================================================================================================
+# storage/ledger.py
+# The ledger: every model request, kept in the host's database and outliving its chat.
+#
+# A row is first written to a spool folder that all workers see. So a busy database delays no reply
+# and loses no row, and a budget counts a request from the moment that it ends.
+# ==================================================================================================
+
+BUSY_SECONDS = 0.5  # how long a budget waits for the database before it uses its last reading
+LONGEST_WAIT = 20
+MOST_UNSURE_ROWS = 500
+
+
+class Ledger:
+    def __init__(self, state_dir: Path) -> None:
+        self.tables = LedgerTables(state_dir)
+        self._spool = state_dir / "ledger-spool"
+        self._storing: SharedTask[None] = SharedTask()
+        self._has_news = False
+        self._readers = ThreadPoolExecutor(2, thread_name_prefix="copilot-ledger")
+        self._readings: dict[tuple[str, Payer], tuple[DailyCounts, set[str]]] = {}
+
+    async def add(self, row: LedgerRow) -> None:
+        await in_thread(write_record, self._spool / f"{row.id}.json", row)
+        self.store_spooled()
+
+    def store_spooled(self) -> asyncio.Task[None]:
+        """Move the spooled rows, any worker's, into the database."""
+        self._has_news = True
+        return self._storing.start(self._store)
+
+    async def daily(self, user_id: str, payer: Payer, since: date) -> DailyCounts:
+        # The spool first: a row that leaves it meanwhile is then found in the database.
+        rows = [
+            row
+            for row in await in_thread(self._spooled)
+            if row.payer == payer.value and user_id in (EVERYONE, row.user_id)
+        ]
+        key, ids = (user_id, payer), [row.id for row in rows[:MOST_UNSURE_ROWS]]
+        reading = partial(self.tables.daily, user_id, payer.value, (since, date.max), ids)
+        try:
+            self._readings[key] = await self.read(
+                reading, BUSY_SECONDS if key in self._readings else LONGEST_WAIT
+            )
+        except PipeError:
+            if key not in self._readings:
+                raise
+        stored, included = self._readings[key]
+        spent = defaultdict(Counter[str], {day: Counter(counts) for day, counts in stored.items()})
+        for row in rows:
+            if row.id not in included:
+                spent[row.day].update(row.counts)
+        return spent
+
+    async def read(self, query: Callable[[], Result], seconds: float = LONGEST_WAIT) -> Result:
+        """On threads of its own, so that a busy database holds two connections and no more."""
+        try:
+            return await asyncio.wait_for(
+                asyncio.get_running_loop().run_in_executor(self._readers, query), seconds
+            )
+        except Exception as error:
+            log.warning("The ledger could not be read: %s", repr(error)[:300])
+            raise PipeError(Say.ledger_busy).with_status(503) from error
+
+    async def close(self) -> None:
+        if self._storing.is_running:
+            await asyncio.wait([self.store_spooled()], timeout=2)
+        await self._storing.cancel()
+
+    def _spooled(self) -> list[LedgerRow]:
+        paths = (
+            path for path in self._spool.glob("*.json") if not path.name.startswith("damaged-")
+        )
+        return list(filter(None, (read_record(path, LedgerRow) for path in paths)))
+
+    async def _store(self) -> None:
+        failures = 0
+        while self._has_news:
+            self._has_news = False
+            try:
+                for row in await in_thread(self._spooled):
+                    await in_thread(self.tables.insert, row)
+                    await in_thread((self._spool / f"{row.id}.json").unlink, missing_ok=True)
+            except Exception as error:
+                log.warning("The ledger will be written later: %s", repr(error)[:300])
+                self._has_news, failures = True, failures + 1
+                await asyncio.sleep(min(failures, 10))
 
 
 # ==================================================================================================
@@ -5947,7 +6920,7 @@ class Attempt:
     route: Route
     prompt: Prompt
     kind: RequestKind
-    estimate: int  # the prompt's tokens
+    expected: int  # the prompt's tokens, by our count
     listener: Listener | None  # who is shown the answer
     is_held: bool  # whether it is shown only by `release`
     by_user: bool  # whether the user, not the agent, set it off
@@ -5960,7 +6933,7 @@ class Attempt:
 
     async def build(self) -> Self:
         has_images = any(message.images for message in self.prompt.messages)
-        size = math.inf if has_images else 8 * self.estimate
+        size = math.inf if has_images else 8 * self.expected
         self.body = await in_thread_if_large(size, lambda: self.wire.request(self.prompt))
         return self
 
@@ -5968,7 +6941,8 @@ class Attempt:
         self, http: aiohttp.ClientSession, signature: Signature, meter: Meter, silence: int | None
     ) -> None:
         url, headers = self._address(signature)
-        meter.admit(self.kind)
+        await meter.admit(self.kind, self.route)
+        outcome, is_taken_on = "stopped", True  # unless it is seen to be refused
         try:
             async with (
                 asyncio.timeout(silence) as deadline,
@@ -5977,18 +6951,40 @@ class Attempt:
                 ) as response,
             ):
                 if response.status != 200:
+                    is_taken_on = False
                     raise await read_refusal(response, signature.secrets(self.route))
-                if (multiplier := self.route.model.multiplier) is not None:
+                # LiteLLM sends 0 here for a stream, whose cost it does not know yet.
+                self.wire.reported_usd = (
+                    as_amount(response.headers.get("x-litellm-response-cost")) or None
+                )
+                model = self.route.model
+                if (multiplier := model.multiplier) is not None and not model.token_prices:
                     meter.usage.add_premium(
                         multiplier * self.by_user, response.headers.get(QUOTA_HEADER, "")
                     )
                 await read_reply(response, self.wire, partial(self._on_progress, deadline, silence))
-        except TimeoutError:
-            if not deadline.expired():
-                raise
-            raise PipeError(Say.silent, seconds=silence).with_status(504) from None
+            outcome = "answered"
+        except Exception as error:
+            outcome = "failed"
+            if isinstance(
+                error, Refusal | aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            ):
+                is_taken_on = self.has_output or bool(self.wire.tokens.input)
+            if isinstance(error, TimeoutError) and deadline.expired():
+                raise PipeError(Say.silent, seconds=silence).with_status(504) from None
+            raise
         finally:
-            meter.settle(self.kind, self.wire.tokens)
+            await finish_despite_stop(self._settle(meter, outcome, is_taken_on=is_taken_on))
+
+    async def _settle(self, meter: Meter, outcome: str, *, is_taken_on: bool) -> None:
+        charge = Charge(Tokens())
+        if is_taken_on:
+            charge = await in_thread(
+                charge_for, meter.settings, self.route, self.wire, self.expected
+            )
+        if self.wire.reported_credits is not None:  # the plan has no premium requests
+            meter.usage.premium.clear()
+        await meter.settle(self.kind, self.route, outcome, charge)
 
     def release(self) -> None:
         for kind, text in self._unshown:
@@ -6210,7 +7206,7 @@ class ModelClient:
         listener = self.listener if is_shown else None
         try:
             attempt = await self._until_answered(
-                Attempt(self.route, prompt, kind, estimate, listener, is_held, by_user)
+                Attempt(self.route, prompt, kind, expected, listener, is_held, by_user)
             )
         except TooLongError as error:
             if error.size and kind == "agent":
@@ -6395,6 +7391,72 @@ def folded(value: object) -> object:
 
 
 ANY_CASE = BeforeValidator(folded)
+
+# ==================================================================================================
+# tools/audit.py
+# The audit log: one line of JSON for each tool call and command.
+# ==================================================================================================
+
+LONGEST_AUDITED = 2_000
+SECRET_VALVES = (
+    "GH_TOKEN",
+    "BYOK_API_KEY",
+    "BYOK_BEARER_TOKEN",
+    "BYOK_HEADERS",
+    "BYOK_ENDPOINTS",
+    "CUSTOM_ENV_VARS",
+)
+# Of a tool's arguments only these are logged: the others can hold anything that was said.
+AUDITED_ARGUMENTS = (
+    "command",
+    "path",
+    "paths",
+    "filename",
+    "source",
+    "destination",
+    "action",
+    "skill",
+    "skill_name",
+)
+LIKE_A_SECRET = re.compile(
+    r"(?i)((?:key|token|secret|password|passwd|authorization)[\"']? ?[=: ] "
+    r"?[\"']?(?:bearer |basic )?|bearer )[^\s\"']+"
+    r"|\b(?:sk-|gh[pousr]_|github_pat_)[\w-]{8,}|(://[^\s/:@]{1,100}:)[^\s/@]{1,200}(?=@)"
+)
+
+
+def audit(settings: Settings, request: ChatRequest, entry: Json) -> None:
+    if not settings.admin.AUDIT_LOG:
+        return
+    typed = " ".join(
+        getattr(valves, name, "")
+        for valves in (settings.admin, settings.user)
+        for name in SECRET_VALVES
+    )
+    secrets = re.split(r"[\s\"',{}\[\]]+", typed)
+
+    def masked(value: object) -> object:
+        if not isinstance(value, str | list):
+            return value
+        text = redact(str(value)[: 2 * LONGEST_AUDITED], secrets)[:LONGEST_AUDITED]
+        return LIKE_A_SECRET.sub(lambda found: f"{found[1] or found[2] or ''}***", text)
+
+    who = {
+        "user_id": request.user_id,
+        "user": request.user.get("email"),
+        "chat_id": request.chat_id,
+    }
+    log.info(
+        "copilot_audit %s", json.dumps(who | {key: masked(value) for key, value in entry.items()})
+    )
+
+
+def audit_call(context: ToolContext, call: Call) -> None:
+    arguments = {
+        name: str(call.arguments[name]) for name in AUDITED_ARGUMENTS if name in call.arguments
+    }
+    audit(context.settings, context.request, {"tool": call.name, **arguments})
+
 
 # ==================================================================================================
 # tools/host_tools.py
@@ -7661,6 +8723,15 @@ class Worker:
         self._chores: dict[str, SharedTask[None]] = defaultdict(SharedTask)
         self._replies: dict[asyncio.Timeout, str] = {}  # each one's way to end it, and its user
         self._state_dir: Path | None = None
+        self._ledgers: dict[Path, Ledger] = {}
+
+    def ledger(self, settings: Settings) -> Ledger:
+        if settings.state_dir not in self._ledgers:
+            self._ledgers[settings.state_dir] = Ledger(settings.state_dir)
+        return self._ledgers[settings.state_dir]
+
+    def meter(self, settings: Settings, user_id: str, usage: Usage) -> Meter:
+        return Meter(settings, user_id, usage, self.ledger(settings), partial(host_groups, user_id))
 
     def http(self) -> aiohttp.ClientSession:
         if not self._http:
@@ -7710,6 +8781,8 @@ class Worker:
         finally:
             for chore in self._chores.values():
                 await chore.cancel()
+            for ledger in self._ledgers.values():
+                await ledger.close()
             await self.lists.close()
             await self.runtimes.close()
             http, self._http = self._http, None
@@ -7735,6 +8808,8 @@ class Worker:
     async def _sweep(self) -> None:
         for folder in self.runtimes.folders:
             await in_thread(folder.touch)
+        for ledger in self._ledgers.values():
+            ledger.store_spooled()  # what a worker that died has left
         if self._state_dir:
             await sweep_state(self._state_dir)
 
@@ -7813,7 +8888,9 @@ async def official_section(worker: Worker, settings: Settings) -> dict[str, str]
         return {}
     if (listed := await worker.lists.read(settings, account, FIRST_OFFICIAL_WAIT)) is None:
         return None
-    labels = {m.id: official_label(m) for m in listed.values() if not objection(settings, m)}
+    labels = {
+        m.id: official_label(m) for m in listed.values() if not objection(settings, account, m)
+    }
     names = {OFFICIAL_PREFIXES[0] + name: label for name, label in labels.items()}
     stored = await host_stored_models()
     for model_id, label in names.items():  # sharing a model made the host store its label
@@ -7831,7 +8908,7 @@ async def offered_ids(worker: Worker, settings: Settings, endpoint: Endpoint) ->
     models = {name: Model(id=name) for name in endpoint.models}
     if (listed := models or await worker.lists.read(settings, endpoint, BRIEF_WAIT)) is None:
         return None
-    return [model.id for model in listed.values() if not objection(settings, model)]
+    return [model.id for model in listed.values() if not objection(settings, endpoint, model)]
 
 
 async def endpoint_section(worker: Worker, settings: Settings, name: str) -> dict[str, str] | None:
@@ -7886,7 +8963,7 @@ class Router:
             route = await self.at_endpoint(endpoint, name)
         else:
             raise PipeError(Say.no_endpoint, model=name)
-        if refusal := objection(self.settings, route.model):
+        if refusal := objection(self.settings, route.source, route.model):
             raise refusal
         if (
             route.endpoint
@@ -7974,6 +9051,7 @@ class OpenChat:
     summary: Summary | None
     measure: ChatMeasure
     stored_count: int  # messages that came with the request
+    _told: Counter[str] = field(default_factory=Counter)
 
     @property
     def request(self) -> ChatRequest:
@@ -8017,6 +9095,14 @@ class OpenChat:
     async def adopt(self, summary: Summary) -> None:
         self.summary = summary
         await asyncio.shield(in_thread(save_summary, self.store, summary))
+
+    def summaries_cost(self) -> Text:
+        """What this reply's summaries have cost since this was last asked."""
+        spent = self.reply.usage.parts.get("compaction", Counter[str]())
+        news, self._told = spent - self._told, Counter(spent)
+        return (
+            Text(Say.summary_cost, cost=cost_text(news)) if news else Text(Say.summary_paid_before)
+        )
 
     async def say_once(self, text: Text, occasion: str = "") -> None:
         if await in_thread(
@@ -8063,8 +9149,8 @@ async def open_chat(
     router: Router, route: Route, policy: CompactionPolicy, visible: VisibleChat, reply: Reply
 ) -> OpenChat:
     request, history, http = router.request, visible.history, router.worker.http()
-    may_summarise = policy.enabled or visible.command is Command.COMPACT
-    meter = Meter(reply.usage, router.settings.admin.MAX_REQUESTS_PER_TURN, may_summarise)
+    meter = router.worker.meter(router.settings, request.user_id, reply.usage)
+    meter.may_summarise = policy.enabled or visible.command is Command.COMPACT
 
     def load() -> OpenChat:
         store = open_store(router.settings, request, history)
@@ -8354,6 +9440,49 @@ class AgentSession:
 
 
 # ==================================================================================================
+# chat/spending_tables.py
+# Showing what was spent.
+# ==================================================================================================
+
+MOST_TABLE_ROWS = 50
+SPENT_LABELS = {
+    "agent": Say.spent_agent,
+    "subagents": Say.spent_subagents,
+    "compaction": Say.spent_compaction,
+    "tasks": Say.spent_tasks,
+}
+
+
+def compaction_notice(chat: OpenChat, shrinkage: Shrinkage) -> Text:
+    return Text(Say.two_sentences, first=shrinkage.text, second=chat.summaries_cost())
+
+
+def cell(name: str) -> str:
+    """A name that stays text in a table."""
+    return code_span(name[:100]).replace("|", r"\|")
+
+
+def shown_cost(reply: Reply, counts: Counter[str]) -> str:
+    """Escaped, because the page reads what stands between two dollar signs as a formula."""
+    return reply.render(cost_text(counts)).replace("$", r"\$")
+
+
+def spending_table(reply: Reply, subject: Text, rows: Sequence[tuple[str, Counter[str]]]) -> str:
+    total = sum((counts for _, counts in rows), Counter[str]())
+    shown = list(rows[:MOST_TABLE_ROWS])
+    if rest := rows[MOST_TABLE_ROWS:]:
+        others = reply.render(Text(Say.spent_others, count=len(rest)))
+        shown.append((others, sum((counts for _, counts in rest), Counter[str]())))
+    lines = [reply.render(Text(Say.spending_head, subject=subject))]
+    for label, counts in (*shown, (reply.render(Text(Say.spent_total)), total)):
+        numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
+        lines.append(f"| {label} | {numbers} | {shown_cost(reply, counts)} |")
+    if total["tokens_estimated"]:
+        lines += ["", reply.render(Text(Say.tokens_estimated, count=total["tokens_estimated"]))]
+    return "\n\n" + "\n".join(lines) + "\n\n"
+
+
+# ==================================================================================================
 # chat/turn.py
 # A turn: the model answers the visible chat and calls tools until it is done.
 # ==================================================================================================
@@ -8445,7 +9574,7 @@ class Turn:
         meter = self._chat.client.meter
         try:
             if meter.may_summarise and (shrinkage := await compact(self._chat, occasion)):
-                self._reply.notice(shrinkage.text)
+                self._reply.notice(compaction_notice(self._chat, shrinkage))
         except PipeError as failure:
             meter.stop_summaries()
             self._reply.notice(Text(Say.summary_failed, detail=failure.text))
@@ -8472,7 +9601,7 @@ class Turn:
             raise PipeError(Say.too_long_unsummarised, **sizes)
         if not (shrinkage := await compact(chat, Occasion.OVERFLOW)):
             raise error
-        self._reply.notice(shrinkage.text)
+        self._reply.notice(compaction_notice(chat, shrinkage))
 
     async def _report_losses(self, prompt: Prompt, answer: Answer) -> None:
         chat, profile = self._chat, self._chat.route.profile
@@ -8503,6 +9632,8 @@ class Turn:
             await chat.say_once(warning, chat.summary.digest if chat.summary else "")
         if policy.enabled and room.size_of(()) > room.limit / 2:
             await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
+        if standing := await chat.client.meter.nearest_budget(chat.route):
+            self._reply.notice(standing.text(Say.budget_warning))
         if "left" in self._reply.usage.premium:
             self._reply.notice(Text(Say.premium, **self._reply.usage.premium))
 
@@ -8556,12 +9687,6 @@ BAR_CELLS = 20
 QUOTED_CHARACTERS = 60
 LONGEST_NOTES = 4_000
 MOST_LISTED_MODELS = 200
-SPENT_LABELS = {
-    "agent": Say.spent_agent,
-    "subagents": Say.spent_subagents,
-    "compaction": Say.spent_compaction,
-    "tasks": Say.spent_tasks,
-}
 
 
 async def show_context(chat: OpenChat) -> None:
@@ -8589,16 +9714,14 @@ async def show_context(chat: OpenChat) -> None:
         summary="".join(f"\n- {chat.reply.render(remark)}" for remark in remarks if remark),
     )
     spent = await in_thread(chat.store.read_usage)
-    rows = [
-        (label, spent.parts[kind])
-        for kind, label in SPENT_LABELS.items()
-        if spent.parts[kind] or kind == "agent"
-    ]
-    lines = [chat.reply.render(report)]
-    for label, counts in (*rows, (Say.spent_total, spent.total)):
-        numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
-        lines.append(f"| {chat.reply.render(Text(label))} | {numbers} |")
-    chat.reply.text("\n".join(lines))
+    kinds = [kind for kind in SPENT_LABELS if spent.parts[kind] or kind == "agent"]
+    rows = [(chat.reply.render(Text(SPENT_LABELS[kind])), spent.parts[kind]) for kind in kinds]
+    chat.reply.say(report)
+    chat.reply.text(spending_table(chat.reply, Text(Say.this_chat), rows))
+    if total := spent.total["input_tokens"]:
+        chat.reply.say(
+            Text(Say.cached_share, percent=round(100 * spent.total["cached_tokens"] / total))
+        )
 
 
 async def compact_now(chat: OpenChat, focus: str) -> None:
@@ -8613,7 +9736,7 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
         raise
     if not shrinkage:
         return chat.reply.say(Text(Say.nothing_to_compact))
-    chat.reply.say(shrinkage.text)
+    chat.reply.say(compaction_notice(chat, shrinkage))
     if kept := len(chat.history.messages) - chat.room.start:
         chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
 
@@ -8704,6 +9827,7 @@ class Doctor:
                 await self._check(Say.check_host_models, self._endpoint(endpoint))
             await self._check(Say.check_host_models, self._host_patterns())
         await self._check(Say.check_compaction, self._compaction())
+        await self._check(Say.check_budgets, self._budgets())
         if has_runtime:
             await self._check(Say.check_shell, self._shell())
         if not self._is_deep:
@@ -8735,7 +9859,9 @@ class Doctor:
         if not (account := copilot_account(self._settings)):
             return Finding("⚪", Text(Say.check_copilot_unset))
         models = await self._worker.lists.refresh(self._settings, account)
-        if not (offered := [m for m in models.values() if not objection(self._settings, m)]):
+        if not (
+            offered := [m for m in models.values() if not objection(self._settings, account, m)]
+        ):
             raise PipeError(Say.nothing_left)
         if self._is_deep:
             return await self._prove(Route.to(min(offered, key=official_cost), account))
@@ -8755,7 +9881,7 @@ class Doctor:
         offered = [
             name
             for name in endpoint.models or listed or ()
-            if not objection(self._settings, Model(id=name))
+            if not objection(self._settings, endpoint, (listed or {}).get(name) or Model(id=name))
             and (prefix is None or is_host_model_offered(self._settings, prefix + name))
         ]
         if not offered:
@@ -8800,7 +9926,7 @@ class Doctor:
             )
 
     async def _prove(self, route: Route) -> Finding:
-        meter = Meter(self._reply.usage, 0, may_summarise=False)
+        meter = self._worker.meter(self._settings, self._router.request.user_id, self._reply.usage)
         client = await in_thread(
             connect, self._router, route, meter, self._reply, self._worker.http()
         )
@@ -8824,6 +9950,18 @@ class Doctor:
         official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
         return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
 
+    async def _budgets(self) -> Finding:
+        admin, ledger = self._settings.admin, self._worker.ledger(self._settings)
+        read_prices(admin.BYOK_PRICES)
+        allowances(self._settings, Payer.ADMIN, await host_groups(self._router.request.user_id))
+        await ledger.daily(EVERYONE, Payer.ADMIN, utc_today())
+        is_set = tidy(admin.USER_BUDGET + admin.GROUP_BUDGETS + admin.TOTAL_BUDGET)
+        return (
+            Finding("✅", Text(Say.budgets_read))
+            if is_set
+            else Finding("⚪", Text(Say.budgets_unset))
+        )
+
     async def _shell(self) -> Finding:
         access = self._settings.admin.SHELL_ACCESS
         if not wants_sandbox(access, is_admin=False):
@@ -8843,6 +9981,171 @@ def official_cost(model: Model) -> tuple[float, float]:
 
 
 # ==================================================================================================
+# chat/usage_report.py
+# `/usage`: a person's own spending, and everyone's for an admin.
+# ==================================================================================================
+
+CHART_CELLS = 30
+MOST_CHART_DAYS = 92
+
+
+def summed_by(
+    tallies: Iterable[Tally], label: Callable[[Tally], str]
+) -> list[tuple[str, Counter[str]]]:
+    """The dearest first."""
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for tally in tallies:
+        sums[label(tally)].update(tally.counts)
+    return sorted(sums.items(), key=lambda row: (-row[1]["nano_usd"], -row[1]["input_tokens"]))
+
+
+def model_label(reply: Reply, tally: Tally) -> str:
+    on_own_key = f" {reply.render(Text(Say.on_own_key))}" if tally.payer == Payer.USER.value else ""
+    return f"{cell(tally.model)} {cell(tally.source)}{on_own_key}"
+
+
+async def show_usage(router: Router, reply: Reply, argument: str) -> None:
+    word, period = [*argument.split(maxsplit=1), "", ""][:2]
+    if word.lower() == "all" and not router.request.is_admin:
+        raise PipeError(Say.usage_for_admins).with_status(403)
+    ledger = router.worker.ledger(router.settings)
+    await asyncio.wait([ledger.store_spooled()], timeout=BUSY_SECONDS)
+    if word.lower() == "all":
+        await show_everyones_usage(router, reply, ledger, read_span(period, utc_today()))
+    else:
+        await show_own_usage(router, reply, ledger, argument)
+
+
+def span_title(days: tuple[date, date]) -> Text:
+    return Text(Say.span_of_days, first=days[0], last=days[1])
+
+
+async def show_own_usage(router: Router, reply: Reply, ledger: Ledger, period: str) -> None:
+    user_id, today = router.request.user_id, utc_today()
+    days = read_span(period, today)
+    spans = (
+        [(span_title(days), days)]
+        if period
+        else [(Text(Say.today), (today, today)), (Text(Say.this_month), days)]
+    )
+    for title, span in spans:
+        tallies = await ledger.read(partial(ledger.tables.tallies, user_id, span))
+        reply.text(spending_table(reply, title, summed_by(tallies, partial(model_label, reply))))
+    meter = router.worker.meter(router.settings, user_id, Usage())
+    found = [standing for payer in Payer for standing in await meter.standings(payer)]
+    lines = [f"- {reply.render(standing.text(Say.budget_left))}" for standing in found]
+    reply.text("\n".join(lines).replace("$", r"\$") or reply.render(Text(Say.no_budget)))
+
+
+async def show_everyones_usage(
+    router: Router, reply: Reply, ledger: Ledger, days: tuple[date, date]
+) -> None:
+    tallies = await ledger.read(partial(ledger.tables.tallies, None, days))
+    daily, _ = await ledger.read(partial(ledger.tables.daily, EVERYONE, Payer.ADMIN.value, days))
+    ids = {tally.user_id for tally in tallies}
+    names = {user_id: user_id for user_id in ids} | await host_user_names(ids)
+    namesakes = Counter(names.values())
+    names = {
+        key: f"{name} ({key[:8]})" if namesakes[name] > 1 else name for key, name in names.items()
+    }
+    shared = [tally for tally in tallies if tally.payer == Payer.ADMIN.value]
+
+    def report() -> str:
+        groupings: tuple[tuple[Say, Callable[[Tally], str]], ...] = (
+            (Say.by_person, lambda tally: cell(names[tally.user_id])),
+            (Say.by_model, partial(model_label, reply)),
+            (Say.by_kind, lambda tally: reply.render(Text(SPENT_LABELS[tally.kind]))),
+        )
+        tables = (
+            spending_table(reply, Text(key), summed_by(shared, label)) for key, label in groupings
+        )
+        return "".join(tables) + daily_chart(reply, daily)
+
+    reply.say(Text(Say.usage_of_everyone, span=span_title(days)))
+    reply.text(await in_thread(report))
+    table = await in_thread(usage_csv, tallies, names)
+    if not (host_env() and router.request.http):
+        return reply.text("\n\n" + fenced(table, "csv"))
+    name = f"copilot-usage-{days[0]}-{days[1]}.csv"
+    file_id = await host_store_file(router.request, name, io.BytesIO(table.encode("utf-8-sig")))
+    reply.say(
+        Text(Say.usage_csv, name=name, url=f"/api/v1/files/{file_id}/content?attachment=true")
+    )
+
+
+def daily_chart(reply: Reply, daily: DailyCounts) -> str:
+    """By cost, or by tokens where some cost is unknown."""
+    days = sorted(daily)[-MOST_CHART_DAYS:]
+    by_cost = all(c["priced"] == c["requests"] for c in daily.values()) and any(
+        c["nano_usd"] for c in daily.values()
+    )
+    heights = {
+        day: daily[day]["nano_usd"]
+        if by_cost
+        else daily[day]["input_tokens"] + daily[day]["output_tokens"]
+        for day in days
+    }
+    highest, lines = max(heights.values(), default=0) or 1, []
+    for day, height in heights.items():
+        amount = cost_text(daily[day]) if by_cost else Text(Say.in_tokens, amount=f"{height:,}")
+        lines.append(
+            f"{day} {'█' * math.ceil(CHART_CELLS * height / highest)} {reply.render(amount)}"
+        )
+    return fenced("\n".join(lines), "text") if lines else ""
+
+
+def usage_csv(tallies: Iterable[Tally], names: Mapping[str, str]) -> str:
+    def as_text_cell(text: str) -> str:
+        """A spreadsheet would run a name that begins like a formula."""
+        return f"'{text}" if tidy(text).startswith(("=", "+", "-", "@")) else text
+
+    output = io.StringIO()
+    writer = csv.writer(output)
+    numbers = ("requests", *USAGE_FIELDS)
+    writer.writerow(
+        (
+            "user",
+            "user_id",
+            "payer",
+            "source",
+            "model",
+            "kind",
+            *numbers,
+            "cost_usd",
+            "credits",
+            "requests_of_unknown_cost",
+            "requests_of_estimated_cost",
+        )
+    )
+    for tally in tallies:
+        counts, texts = (
+            tally.counts,
+            (
+                names[tally.user_id],
+                tally.user_id,
+                tally.payer,
+                tally.source,
+                tally.model,
+                tally.kind,
+            ),
+        )
+        cost = f"{counts['nano_usd'] / 1e9:.6f}" if counts["priced"] else ""
+        credits = counts["nano_credits"] / 1e9 or ""
+        unknown = counts["requests"] - counts["priced"]
+        writer.writerow(
+            (
+                *map(as_text_cell, texts),
+                *(counts[name] for name in numbers),
+                cost,
+                credits,
+                unknown,
+                counts["cost_estimated"],
+            )
+        )
+    return output.getvalue()
+
+
+# ==================================================================================================
 # chat/dispatch.py
 # From a message to the work that it asks for.
 # ==================================================================================================
@@ -8850,11 +10153,15 @@ def official_cost(model: Model) -> tuple[float, float]:
 
 async def answer_without_model(router: Router, visible: VisibleChat, reply: Reply) -> bool:
     """Run a command that must work also when the chosen model does not. False if it is none."""
+    if visible.command:
+        audit(router.settings, router.request, {"command": f"/{visible.command.value[0]}"})
     match visible.command:
         case Command.HELP:
             reply.say(Text(Say.help))
         case Command.DOCTOR:
             await Doctor(router, reply, is_deep=bool(visible.argument)).examine()
+        case Command.USAGE:
+            await show_usage(router, reply, visible.argument)
         case Command.MODEL:
             await choose_own_model(router, reply, visible.own_model if visible.argument else "")
         case _:
@@ -8960,6 +10267,7 @@ class Pipe:
         require_recent_host()
         settings = await load_settings(valves, request)
         reply.show_thinking = settings.show_thinking and not request.task
+        await reply.take_over()
         async with self._worker.serving(settings, request.user_id):
             visible = await in_thread(read_visible_chat, request)
             router = Router(self._worker, settings, request, reply.downloading)
@@ -9189,6 +10497,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
         "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"
         "- `/summary`：查看正在使用的摘要。另有 `/summary add <备注>` 和 `/summary drop`。\n"
+        "- `/usage`：你的用量和剩余预算。管理员：`/usage all`、`/usage all last month`。\n"
         "- `/model`：列出你自己端点的模型。`/model <名称>` 在本对话中使用该模型。\n"
         "- `/doctor`：检查安装情况（管理员）。`/doctor deep` 会向每个来源发送一次很小的付费请求。\n"
         "- `/help`：显示此列表。\n\n"
@@ -9198,9 +10507,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- **模型**：{model}（{source}）\n"
         "- **付费方**：{payer}\n"
         "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
-        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
-        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n"
-        "|-|-|-|-|-|-|"
+        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}"
     ),
     Say.payer_user: "你（使用自己的密钥）",
     Say.payer_admin: "本服务器（使用管理员的密钥）",
@@ -9271,4 +10578,66 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.nothing_left: (
         "没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS、BYOK_MODELS 和 HOST_MODELS。"
     ),
+    Say.bad_budget: (
+        "{name} 无法使用“{value}”。请按 5 USD/day、$20/month、10k tokens/day 或 500 credits/month "
+        "的格式填写。"
+    ),
+    Say.bad_group_budget: (
+        "GROUP_BUDGETS 无法使用“{value}”。请按 Research=50 USD/month 的格式填写。"
+    ),
+    Say.unknown_group: "GROUP_BUDGETS 中的权限组“{group}”在 Open WebUI 中不存在。请管理员修改。",
+    Say.bad_prices: (
+        "BYOK_PRICES 无法使用“{value}”。请填写每百万 token 的美元价格，如 my-model=2.5/10，或带缓存"
+        "价格的 my-model=2.5/10/0.25。"
+    ),
+    Say.bad_period: (
+        "“{value}”不是有效的时间段。请填写 today、last month、30 days、2030-01 或 2030-01-01 to "
+        "2030-01-15。"
+    ),
+    Say.not_free: "{model} 按 token 计费，而 MAX_MULTIPLIER（0）只允许免费模型。",
+    Say.too_dear: "{model} 每百万 token 需 {price:g} 美元，超过了 MAX_PRICE（{ceiling:g}）。",
+    Say.budget_used_up: (
+        "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
+        "{advice}之后发送“继续”即可。"
+    ),
+    Say.own_key_would_work: "在“对话高级设置 > Valves”中设置你自己的密钥即可立即使用。",
+    Say.raise_own_budget: "你可以在“对话高级设置 > Valves”中调高它。",
+    Say.budget_needs_price: (
+        "{valve} 是金额预算，但 {model} 的价格未知。请将其加入 BYOK_PRICES，如 {model}=2.5/10（免费"
+        "则填 0/0），或改用 token 预算。"
+    ),
+    Say.budget_warning: "{valve} 已用 {used}（{budget}）。",
+    Say.budget_left: "**{valve}**：{budget}，剩余 {left}。将于 {resets} 重置。",
+    Say.no_budget: "你没有预算限制。日期按 UTC 计算。",
+    Say.ledger_busy: "数据库繁忙或不可用，无法读取用量记录。请稍后重试。",
+    Say.per_day: "每天 {amount}",
+    Say.per_week: "每周 {amount}",
+    Say.per_month: "每月 {amount}",
+    Say.in_tokens: "{amount} token",
+    Say.in_credits: "{amount} 积分",
+    Say.cost_unknown: "未知",
+    Say.cost_known: "{cost}",
+    Say.cost_with_credits: "{cost}（{credits:,g} 积分）",
+    Say.cost_partly_unknown: "{cost} + {count:,} 次未知",
+    Say.summary_cost: "费用：{cost}。",
+    Say.summary_paid_before: "此摘要之前已付费。",
+    Say.two_sentences: "{first}{second}",
+    Say.spending_head: "| {subject} | 请求 | 输入 | 输出 | 缓存 | 推理 | 费用 |\n|-|-|-|-|-|-|-|",
+    Say.spent_others: "其他 {count:,} 项",
+    Say.tokens_estimated: "其中 {count:,} 次请求的 token 数服务商未报告，为估算值。",
+    Say.cached_share: "输入中有 {percent}% 来自服务商的缓存。",
+    Say.this_chat: "本对话",
+    Say.today: "今天",
+    Say.this_month: "本月",
+    Say.span_of_days: "{first} 至 {last}",
+    Say.on_own_key: "（自己的密钥）",
+    Say.by_person: "用户",
+    Say.by_model: "模型",
+    Say.by_kind: "类型",
+    Say.usage_for_admins: "只有管理员可以查看所有人的用量。发送“/usage”可查看你自己的用量。",
+    Say.usage_of_everyone: "**本服务器密钥的用量，{span}（UTC）**",
+    Say.usage_csv: "\n\n[{name}]({url}) 包含所有明细，以及用户自己密钥的用量。",
+    Say.check_budgets: "预算",
+    Say.budgets_read: "设置有效，用量记录可读取。",
+    Say.budgets_unset: "未设置。用量记录可读取。",
 }

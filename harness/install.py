@@ -118,6 +118,7 @@ def wheelhouse():
     """What it takes to build and install this project with no network."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     requirements = project["build-system"]["requires"] + project["project"]["dependencies"]
+    requirements += project["project"]["optional-dependencies"]["prices"]
 
     def install(folder):
         run(sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder, *requirements)

@@ -4,7 +4,7 @@ description: The GitHub Copilot agent for every user, on Copilot models or your 
 version: 1.0.0
 license: MIT
 required_open_webui_version: 0.10.2
-requirements: github-copilot-sdk==1.0.25
+requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4
 
 What it executes. One Copilot runtime process per worker, downloaded once from GitHub's releases
 unless COPILOT_CLI_PATH names one. The agent's commands, as SHELL_ACCESS allows. The Open WebUI
@@ -16,8 +16,8 @@ install a skill. Nothing else.
 
 What it stores. Each chat's workspace under DATA_DIR/copilot_workspace. Summaries, models'
 reasoning, tools' images, usage and model lists under DATA_DIR/.copilot/pipe. Published files, task
-lists and skills in Open WebUI, where it also keeps the price in a shared model's name current. It
-stores no key.
+lists and skills in Open WebUI, where it also keeps the price in a shared model's name current. Two
+tables of spending, copilot_pipe_*, in Open WebUI's database. It stores no key.
 
 What it deletes. Its state and its workspace for a chat that was deleted, those of an unsaved chat
 after an hour, and a skill when its user asks. Nothing that was there before it.

@@ -76,6 +76,7 @@ class Pipe:
         require_recent_host()
         settings = await load_settings(valves, request)
         reply.show_thinking = settings.show_thinking and not request.task
+        await reply.take_over()
         async with self._worker.serving(settings, request.user_id):
             visible = await in_thread(read_visible_chat, request)
             router = Router(self._worker, settings, request, reply.downloading)

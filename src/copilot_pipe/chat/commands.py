@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.routing import Router
+from copilot_pipe.chat.spending_tables import SPENT_LABELS, compaction_notice, spending_table
 from copilot_pipe.chat.summaries import compact, summary_route
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import PipeError
@@ -17,19 +18,12 @@ from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.sources import Payer
 from copilot_pipe.spend.summary_plan import SUMMARY_HEADING, Occasion
 from copilot_pipe.spend.summary_prompt import transcript_entry
-from copilot_pipe.spend.usage import USAGE_FIELDS
 from copilot_pipe.storage.summaries import drop_summaries
 
 BAR_CELLS = 20
 QUOTED_CHARACTERS = 60
 LONGEST_NOTES = 4_000
 MOST_LISTED_MODELS = 200
-SPENT_LABELS = {
-    "agent": Say.spent_agent,
-    "subagents": Say.spent_subagents,
-    "compaction": Say.spent_compaction,
-    "tasks": Say.spent_tasks,
-}
 
 
 async def show_context(chat: OpenChat) -> None:
@@ -57,16 +51,14 @@ async def show_context(chat: OpenChat) -> None:
         summary="".join(f"\n- {chat.reply.render(remark)}" for remark in remarks if remark),
     )
     spent = await in_thread(chat.store.read_usage)
-    rows = [
-        (label, spent.parts[kind])
-        for kind, label in SPENT_LABELS.items()
-        if spent.parts[kind] or kind == "agent"
-    ]
-    lines = [chat.reply.render(report)]
-    for label, counts in (*rows, (Say.spent_total, spent.total)):
-        numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
-        lines.append(f"| {chat.reply.render(Text(label))} | {numbers} |")
-    chat.reply.text("\n".join(lines))
+    kinds = [kind for kind in SPENT_LABELS if spent.parts[kind] or kind == "agent"]
+    rows = [(chat.reply.render(Text(SPENT_LABELS[kind])), spent.parts[kind]) for kind in kinds]
+    chat.reply.say(report)
+    chat.reply.text(spending_table(chat.reply, Text(Say.this_chat), rows))
+    if total := spent.total["input_tokens"]:
+        chat.reply.say(
+            Text(Say.cached_share, percent=round(100 * spent.total["cached_tokens"] / total))
+        )
 
 
 async def compact_now(chat: OpenChat, focus: str) -> None:
@@ -81,7 +73,7 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
         raise
     if not shrinkage:
         return chat.reply.say(Text(Say.nothing_to_compact))
-    chat.reply.say(shrinkage.text)
+    chat.reply.say(compaction_notice(chat, shrinkage))
     if kept := len(chat.history.messages) - chat.room.start:
         chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
 

@@ -11,6 +11,7 @@ from copilot_pipe.chat.commands import choose_own_model, compact_now, show_conte
 from copilot_pipe.chat.doctor import Doctor
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.routing import Router
+from copilot_pipe.chat.usage_report import show_usage
 from copilot_pipe.core.chat_format import read_system
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import log
@@ -22,15 +23,20 @@ from copilot_pipe.openwebui.model_rows import host_usable_row
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import abilities_in_settings
 from copilot_pipe.providers.routes import Route
+from copilot_pipe.tools.audit import audit
 
 
 async def answer_without_model(router: Router, visible: VisibleChat, reply: Reply) -> bool:
     """Run a command that must work also when the chosen model does not. False if it is none."""
+    if visible.command:
+        audit(router.settings, router.request, {"command": f"/{visible.command.value[0]}"})
     match visible.command:
         case Command.HELP:
             reply.say(Text(Say.help))
         case Command.DOCTOR:
             await Doctor(router, reply, is_deep=bool(visible.argument)).examine()
+        case Command.USAGE:
+            await show_usage(router, reply, visible.argument)
         case Command.MODEL:
             await choose_own_model(router, reply, visible.own_model if visible.argument else "")
         case _:

@@ -10,6 +10,7 @@ from typing import Literal
 from copilot_pipe.chat.menu import host_section, is_host_model_offered
 from copilot_pipe.chat.open_chat import connect
 from copilot_pipe.chat.routing import Router
+from copilot_pipe.config.amounts import read_prices, utc_today
 from copilot_pipe.config.parsing import read_list, tidy
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import PipeError
@@ -19,16 +20,17 @@ from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.messages import Message, Prompt, ToolSpec
 from copilot_pipe.core.text import Text, on_or_off
 from copilot_pipe.openwebui.connections import host_endpoints
+from copilot_pipe.openwebui.database import host_groups
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.credentials import copilot_account, find_endpoint
 from copilot_pipe.providers.listing import Models, list_endpoint
 from copilot_pipe.providers.model_ids import split_byok_id
 from copilot_pipe.providers.routes import Model, Route
-from copilot_pipe.providers.sources import Endpoint
+from copilot_pipe.providers.sources import Endpoint, Payer
 from copilot_pipe.runtime.install import SDK_VERSION
+from copilot_pipe.spend.budgets import EVERYONE, allowances
 from copilot_pipe.spend.ceilings import objection
 from copilot_pipe.spend.compaction import read_thresholds
-from copilot_pipe.spend.meter import Meter
 from copilot_pipe.storage.lessons import forget_lessons
 from copilot_pipe.tools.sandbox import checked_sandbox, wants_sandbox
 
@@ -70,6 +72,7 @@ class Doctor:
                 await self._check(Say.check_host_models, self._endpoint(endpoint))
             await self._check(Say.check_host_models, self._host_patterns())
         await self._check(Say.check_compaction, self._compaction())
+        await self._check(Say.check_budgets, self._budgets())
         if has_runtime:
             await self._check(Say.check_shell, self._shell())
         if not self._is_deep:
@@ -101,7 +104,9 @@ class Doctor:
         if not (account := copilot_account(self._settings)):
             return Finding("⚪", Text(Say.check_copilot_unset))
         models = await self._worker.lists.refresh(self._settings, account)
-        if not (offered := [m for m in models.values() if not objection(self._settings, m)]):
+        if not (
+            offered := [m for m in models.values() if not objection(self._settings, account, m)]
+        ):
             raise PipeError(Say.nothing_left)
         if self._is_deep:
             return await self._prove(Route.to(min(offered, key=official_cost), account))
@@ -121,7 +126,7 @@ class Doctor:
         offered = [
             name
             for name in endpoint.models or listed or ()
-            if not objection(self._settings, Model(id=name))
+            if not objection(self._settings, endpoint, (listed or {}).get(name) or Model(id=name))
             and (prefix is None or is_host_model_offered(self._settings, prefix + name))
         ]
         if not offered:
@@ -166,7 +171,7 @@ class Doctor:
             )
 
     async def _prove(self, route: Route) -> Finding:
-        meter = Meter(self._reply.usage, 0, may_summarise=False)
+        meter = self._worker.meter(self._settings, self._router.request.user_id, self._reply.usage)
         client = await in_thread(
             connect, self._router, route, meter, self._reply, self._worker.http()
         )
@@ -189,6 +194,18 @@ class Doctor:
         admin = self._settings.admin
         official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
         return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
+
+    async def _budgets(self) -> Finding:
+        admin, ledger = self._settings.admin, self._worker.ledger(self._settings)
+        read_prices(admin.BYOK_PRICES)
+        allowances(self._settings, Payer.ADMIN, await host_groups(self._router.request.user_id))
+        await ledger.daily(EVERYONE, Payer.ADMIN, utc_today())
+        is_set = tidy(admin.USER_BUDGET + admin.GROUP_BUDGETS + admin.TOTAL_BUDGET)
+        return (
+            Finding("✅", Text(Say.budgets_read))
+            if is_set
+            else Finding("⚪", Text(Say.budgets_unset))
+        )
 
     async def _shell(self) -> Finding:
         access = self._settings.admin.SHELL_ACCESS

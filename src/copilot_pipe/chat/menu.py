@@ -98,7 +98,9 @@ async def official_section(worker: Worker, settings: Settings) -> dict[str, str]
         return {}
     if (listed := await worker.lists.read(settings, account, FIRST_OFFICIAL_WAIT)) is None:
         return None
-    labels = {m.id: official_label(m) for m in listed.values() if not objection(settings, m)}
+    labels = {
+        m.id: official_label(m) for m in listed.values() if not objection(settings, account, m)
+    }
     names = {OFFICIAL_PREFIXES[0] + name: label for name, label in labels.items()}
     stored = await host_stored_models()
     for model_id, label in names.items():  # sharing a model made the host store its label
@@ -116,7 +118,7 @@ async def offered_ids(worker: Worker, settings: Settings, endpoint: Endpoint) ->
     models = {name: Model(id=name) for name in endpoint.models}
     if (listed := models or await worker.lists.read(settings, endpoint, BRIEF_WAIT)) is None:
         return None
-    return [model.id for model in listed.values() if not objection(settings, model)]
+    return [model.id for model in listed.values() if not objection(settings, endpoint, model)]
 
 
 async def endpoint_section(worker: Worker, settings: Settings, name: str) -> dict[str, str] | None:

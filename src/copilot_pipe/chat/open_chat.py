@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from dataclasses import asdict, dataclass
+from collections import Counter
+from dataclasses import asdict, dataclass, field
 from functools import partial
 
 import aiohttp
@@ -15,6 +16,7 @@ from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import TooLongError
 from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import History
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import TokenScale
@@ -29,6 +31,7 @@ from copilot_pipe.runtime.copilot_api import Signature, copilot_signature
 from copilot_pipe.runtime.model_client import ModelClient
 from copilot_pipe.spend.compaction import CompactionPolicy
 from copilot_pipe.spend.meter import Meter
+from copilot_pipe.spend.pricing import cost_text
 from copilot_pipe.spend.summary_plan import Room, Summary
 from copilot_pipe.storage.chats import ChatMeasure, ChatStore, open_store
 from copilot_pipe.storage.lessons import LessonBook
@@ -50,6 +53,7 @@ class OpenChat:
     summary: Summary | None
     measure: ChatMeasure
     stored_count: int  # messages that came with the request
+    _told: Counter[str] = field(default_factory=Counter)
 
     @property
     def request(self) -> ChatRequest:
@@ -93,6 +97,14 @@ class OpenChat:
     async def adopt(self, summary: Summary) -> None:
         self.summary = summary
         await asyncio.shield(in_thread(save_summary, self.store, summary))
+
+    def summaries_cost(self) -> Text:
+        """What this reply's summaries have cost since this was last asked."""
+        spent = self.reply.usage.parts.get("compaction", Counter[str]())
+        news, self._told = spent - self._told, Counter(spent)
+        return (
+            Text(Say.summary_cost, cost=cost_text(news)) if news else Text(Say.summary_paid_before)
+        )
 
     async def say_once(self, text: Text, occasion: str = "") -> None:
         if await in_thread(
@@ -139,8 +151,8 @@ async def open_chat(
     router: Router, route: Route, policy: CompactionPolicy, visible: VisibleChat, reply: Reply
 ) -> OpenChat:
     request, history, http = router.request, visible.history, router.worker.http()
-    may_summarise = policy.enabled or visible.command is Command.COMPACT
-    meter = Meter(reply.usage, router.settings.admin.MAX_REQUESTS_PER_TURN, may_summarise)
+    meter = router.worker.meter(router.settings, request.user_id, reply.usage)
+    meter.may_summarise = policy.enabled or visible.command is Command.COMPACT
 
     def load() -> OpenChat:
         store = open_store(router.settings, request, history)

@@ -53,7 +53,7 @@ class Router:
             route = await self.at_endpoint(endpoint, name)
         else:
             raise PipeError(Say.no_endpoint, model=name)
-        if refusal := objection(self.settings, route.model):
+        if refusal := objection(self.settings, route.source, route.model):
             raise refusal
         if (
             route.endpoint

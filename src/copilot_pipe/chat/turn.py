@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from copilot_pipe.chat.agent_session import AgentSession
 from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.spending_tables import compaction_notice
 from copilot_pipe.chat.summaries import compact
 from copilot_pipe.core.chat_format import read_tool
 from copilot_pipe.core.concurrency import cancel_all
@@ -108,7 +109,7 @@ class Turn:
         meter = self._chat.client.meter
         try:
             if meter.may_summarise and (shrinkage := await compact(self._chat, occasion)):
-                self._reply.notice(shrinkage.text)
+                self._reply.notice(compaction_notice(self._chat, shrinkage))
         except PipeError as failure:
             meter.stop_summaries()
             self._reply.notice(Text(Say.summary_failed, detail=failure.text))
@@ -135,7 +136,7 @@ class Turn:
             raise PipeError(Say.too_long_unsummarised, **sizes)
         if not (shrinkage := await compact(chat, Occasion.OVERFLOW)):
             raise error
-        self._reply.notice(shrinkage.text)
+        self._reply.notice(compaction_notice(chat, shrinkage))
 
     async def _report_losses(self, prompt: Prompt, answer: Answer) -> None:
         chat, profile = self._chat, self._chat.route.profile
@@ -166,5 +167,7 @@ class Turn:
             await chat.say_once(warning, chat.summary.digest if chat.summary else "")
         if policy.enabled and room.size_of(()) > room.limit / 2:
             await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
+        if standing := await chat.client.meter.nearest_budget(chat.route):
+            self._reply.notice(standing.text(Say.budget_warning))
         if "left" in self._reply.usage.premium:
             self._reply.notice(Text(Say.premium, **self._reply.usage.premium))

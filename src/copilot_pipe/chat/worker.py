@@ -8,6 +8,7 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -17,9 +18,13 @@ from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import SharedTask, in_thread
 from copilot_pipe.core.errors import PipeError, log
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.openwebui.database import host_groups
 from copilot_pipe.openwebui.host import host_switched_off, host_tls
 from copilot_pipe.providers.http import new_http_session
 from copilot_pipe.runtime.manager import RuntimeManager
+from copilot_pipe.spend.meter import Meter
+from copilot_pipe.spend.usage import Usage
+from copilot_pipe.storage.ledger import Ledger
 from copilot_pipe.storage.sweep import sweep_state
 
 TICK_SECONDS = 1.0
@@ -39,6 +44,15 @@ class Worker:
         self._chores: dict[str, SharedTask[None]] = defaultdict(SharedTask)
         self._replies: dict[asyncio.Timeout, str] = {}  # each one's way to end it, and its user
         self._state_dir: Path | None = None
+        self._ledgers: dict[Path, Ledger] = {}
+
+    def ledger(self, settings: Settings) -> Ledger:
+        if settings.state_dir not in self._ledgers:
+            self._ledgers[settings.state_dir] = Ledger(settings.state_dir)
+        return self._ledgers[settings.state_dir]
+
+    def meter(self, settings: Settings, user_id: str, usage: Usage) -> Meter:
+        return Meter(settings, user_id, usage, self.ledger(settings), partial(host_groups, user_id))
 
     def http(self) -> aiohttp.ClientSession:
         if not self._http:
@@ -88,6 +102,8 @@ class Worker:
         finally:
             for chore in self._chores.values():
                 await chore.cancel()
+            for ledger in self._ledgers.values():
+                await ledger.close()
             await self.lists.close()
             await self.runtimes.close()
             http, self._http = self._http, None
@@ -113,5 +129,7 @@ class Worker:
     async def _sweep(self) -> None:
         for folder in self.runtimes.folders:
             await in_thread(folder.touch)
+        for ledger in self._ledgers.values():
+            ledger.store_spooled()  # what a worker that died has left
         if self._state_dir:
             await sweep_state(self._state_dir)

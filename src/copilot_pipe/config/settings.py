@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from copilot_pipe.config.amounts import Prices, read_prices
 from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
 from copilot_pipe.config.parsing import read_list
 from copilot_pipe.config.valves import AdminValves, PersonalValves
@@ -59,6 +61,15 @@ class Settings:
     def max_multiplier(self) -> float:
         ceilings = (self.admin.MAX_MULTIPLIER, self.user.MAX_MULTIPLIER)
         return min(ceiling for ceiling in ceilings if ceiling is not None)
+
+    @property
+    def max_price(self) -> float:
+        ceilings = (self.admin.MAX_PRICE, self.user.MAX_PRICE)
+        return min((ceiling for ceiling in ceilings if ceiling is not None), default=math.inf)
+
+    @cached_property
+    def admin_prices(self) -> dict[str, Prices]:
+        return read_prices(self.admin.BYOK_PRICES)
 
     @cached_property
     def excluded_keywords(self) -> tuple[str, ...]:

@@ -79,7 +79,24 @@ class AdminValves(ForgivingValves):
     MAX_REQUESTS_PER_TURN: int = valve(
         200, "Model requests that one message may cause before the agent is paused. 0: no limit."
     )
-    MAX_MULTIPLIER: float = valve(1.0, "Hide and refuse official models that cost more than this.")
+    USER_BUDGET: str = valve(
+        "", "What each user may spend on your keys: `5 USD/day`, `10k tokens/day`, or several."
+    )
+    GROUP_BUDGETS: str = valve(
+        "",
+        "Instead, for each member of a group: `Research=50 USD/month`. The most generous applies.",
+    )
+    TOTAL_BUDGET: str = valve("", "What all users together may spend on your keys: `$500/month`.")
+    BYOK_PRICES: str = valve(
+        "",
+        "US dollars per million tokens: `model=in/out` or `model=in/out/cached`, comma-separated.",
+    )
+    MAX_MULTIPLIER: float = valve(
+        1.0, "Hide and refuse official models with a higher multiplier. 0 leaves only free ones."
+    )
+    MAX_PRICE: float | None = valve(
+        None, "Hide and refuse models dearer than this, in US dollars per million output tokens."
+    )
     EXCLUDE_KEYWORDS: str = valve(
         "", "Hide and refuse models whose id or name holds one of these, comma-separated."
     )
@@ -105,6 +122,7 @@ class AdminValves(ForgivingValves):
     ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Offer Open WebUI's skills and `manage_skills`.")
     DISABLED_SKILLS: str = valve("", "Names of skills to withhold, comma-separated.")
     TIMEOUT: int = valve(300, "Seconds of silence after which a reply is given up. 0: never.")
+    AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
     DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
     CUSTOM_ENV_VARS: str = secret_valve(
@@ -139,7 +157,10 @@ class PersonalValves(ForgivingValves):
         "inherit", "Summarise long chats on BYOK models. `on` needs your own key."
     )
     COMPACTION_MODEL: str = valve("", "A model for your summaries. Blank: the admin's choice.")
-    MAX_MULTIPLIER: float | None = valve(None, "A lower price ceiling than the admin's.")
+    BUDGET: str = valve("", "What may be spent on your own key: `5 USD/day`, `1M tokens/month`.")
+    BYOK_PRICES: str = valve("", "On your own key, US dollars per million tokens: `model=in/out`.")
+    MAX_MULTIPLIER: float | None = valve(None, "A lower multiplier ceiling than the admin's.")
+    MAX_PRICE: float | None = valve(None, "A lower price ceiling than the admin's.")
     EXCLUDE_KEYWORDS: str = valve("", "More keywords of models to refuse.")
     REASONING_EFFORT: Literal["", "low", "medium", "high", "xhigh"] = valve(
         "", "Thinking depth for official models."

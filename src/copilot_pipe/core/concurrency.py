@@ -86,3 +86,13 @@ class TaskSet:
 async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
     if running := [task for task in tasks if task.cancel()]:
         await asyncio.wait(running)
+
+
+async def finish_despite_stop(work: Coroutine[Any, Any, Result]) -> Result:
+    """Run the work to its end. A cancellation takes effect only then."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        if not task.done():
+            await asyncio.wait([task])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import sys
 from typing import Any
 
@@ -52,3 +53,12 @@ def as_text(value: object) -> str:
 def as_count(value: object) -> int:
     digits = str(value).removesuffix(".0")
     return int(digits) if digits.isdecimal() and len(digits) < 16 else 0
+
+
+def as_amount(value: object) -> float | None:
+    """A price or a cost, as a number or as text. A negative one stands for "it depends"."""
+    try:
+        amount = float(value) if isinstance(value, int | float | str) else math.nan
+    except (ValueError, OverflowError):
+        return None
+    return amount if 0 <= amount < 1e15 else None

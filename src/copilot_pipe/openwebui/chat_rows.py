@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.json_values import Json, as_object
 from copilot_pipe.openwebui.host import host_env, host_query
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -33,3 +33,13 @@ async def host_update_reply(request: ChatRequest, fields: Json) -> None:
 
         place = (request.chat_id, request.metadata["message_id"])
         await Chats.upsert_message_to_chat_by_id_and_message_id(*place, fields)
+
+
+@host_query
+async def host_stored_reply(request: ChatRequest) -> Json:
+    if not (host_env() and request.is_saved and request.is_displayed):
+        return {}
+    from open_webui.models.chats import Chats
+
+    place = (request.chat_id, request.metadata["message_id"])
+    return as_object(await Chats.get_message_by_id_and_message_id(*place))

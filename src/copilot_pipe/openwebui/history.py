@@ -24,6 +24,7 @@ class Command(Enum):
     DOCTOR = ("doctor", "(deep)?")
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
+    USAGE = ("usage", r"(all(\s.*)?|(this |last )?(\d.*|today|yesterday|day|week|month))?")
     MODEL = ("model", r"\S*")
 
 

@@ -32,6 +32,7 @@ class HostAbilities:
     marks_failed_cards: bool
     asks_with_choices: bool
     bundles_skill_files: bool
+    nests_groups: bool
     blocks_after_bare_error: bool  # its page refuses further messages after an error without text
 
 
@@ -50,6 +51,7 @@ def host_abilities() -> HostAbilities:
         marks_failed_cards=is_new,
         asks_with_choices=is_new,
         bundles_skill_files=is_new,
+        nests_groups=is_new,
         blocks_after_bare_error=bool(host_env()) and not is_new,
     )
 

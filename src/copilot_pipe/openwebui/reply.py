@@ -11,17 +11,18 @@ from typing import Any, Literal
 
 from copilot_pipe.core.chat_format import chat_call
 from copilot_pipe.core.errors import PipeError, log
-from copilot_pipe.core.json_values import Json, well_formed
+from copilot_pipe.core.json_values import Json, as_object, as_objects, well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
 from copilot_pipe.core.messages import INTERRUPTED, Call
 from copilot_pipe.core.text import Text
-from copilot_pipe.openwebui.chat_rows import host_update_reply
+from copilot_pipe.openwebui.chat_rows import host_stored_reply, host_update_reply
 from copilot_pipe.openwebui.history import BLANK_REPLY
 from copilot_pipe.openwebui.host import host_abilities
 from copilot_pipe.openwebui.request import ChatRequest
-from copilot_pipe.spend.usage import Usage
+from copilot_pipe.spend.usage import Usage, added_usage
 
+HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
 PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "usage", "error"]
 
 
@@ -42,6 +43,7 @@ class Reply:
         self.files: dict[str, Json] = {}
         self.embeds: dict[str, str] = {}
         self.closing_texts: dict[str, str] = {}
+        self._earlier: Json = {}  # the stored reply that this one continues
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
@@ -49,6 +51,20 @@ class Reply:
 
         self._pending: deque[tuple[PartKind, Any]] = deque()
         self._wake = asyncio.Event()
+
+    async def take_over(self) -> None:
+        """On Continue: keep the reply's usage and files, and take away what said that it
+        had ended.
+        """
+        if not self.request.is_continuation:
+            return
+        self._earlier = await host_stored_reply(self.request)
+        self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
+        self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
+        self.event("status", HIDDEN_STATUS)
+        self.event("chat:message:error", {"error": None})
+        if self._earlier.get("error"):
+            await host_update_reply(self.request, {"error": None})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))
@@ -85,7 +101,7 @@ class Reply:
     def settle(self) -> None:
         if self._busy:
             self._busy = False
-            self.event("status", {"description": "", "done": True, "hidden": True})
+            self.event("status", HIDDEN_STATUS)
 
     def notice(self, text: Text) -> None:
         """A status that stays. The host shows only the last, so they are joined at the end."""
@@ -151,7 +167,7 @@ class Reply:
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
         if self.usage.parts:
-            await host_update_reply(self.request, {"usage": self.usage.for_host(displayed=True)})
+            await host_update_reply(self.request, {"usage": self._shown_usage()})
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
@@ -195,4 +211,8 @@ class Reply:
             self.event("status", {"description": " ".join(self._notices), "done": True})
         self.settle()
         if self.usage.parts:
-            self._put("usage", self.usage.for_host(displayed=self.request.is_displayed))
+            self._put("usage", self._shown_usage())
+
+    def _shown_usage(self) -> Json:
+        ours = self.usage.for_host(displayed=self.request.is_displayed)
+        return added_usage(as_object(self._earlier.get("usage")), ours)

@@ -84,6 +84,10 @@ class ChatRequest:
         )
 
     @property
+    def is_continuation(self) -> bool:
+        return self.is_displayed and bool(self.metadata.get("assistant_message_id"))
+
+    @property
     def is_api_call(self) -> bool:
         """Whether a program reads our reply just as we give it."""
         return not self.chat_id and not self.task

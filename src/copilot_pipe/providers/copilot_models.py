@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import re
 
-from copilot_pipe.core.json_values import Json, as_object
+from copilot_pipe.core.json_values import Json, as_count, as_object
+from copilot_pipe.providers.listing import scaled_prices
 from copilot_pipe.providers.routes import Model
 from copilot_pipe.providers.sources import WireName
 
+USD_PER_CREDIT = 0.01
+COPILOT_PRICES = ("input_price", "output_price", "cache_read_price", "cache_write_price")
 COPILOT_WIRES: dict[str, WireName] = {
     "/v1/messages": "anthropic",
     "/responses": "responses",
@@ -47,6 +50,11 @@ def official_model(entry: Json) -> Model | None:
         abilities=abilities,
         multiplier=billing.get("multiplier"),
         token_prices=prices,
+        prices=scaled_prices(
+            as_object(prices.get("default")),
+            COPILOT_PRICES,
+            USD_PER_CREDIT * 1e6 / (as_count(prices.get("batch_size")) or 1),
+        ),
     )
 
 

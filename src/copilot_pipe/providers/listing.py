@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
+from copilot_pipe.config.amounts import Prices
 from copilot_pipe.config.parsing import SMALLEST_WINDOW
 from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
 from copilot_pipe.core.errors import PipeError, log
 from copilot_pipe.core.json_values import (
     Json,
+    as_amount,
     as_count,
     as_object,
     as_objects,
@@ -102,6 +105,24 @@ def listed_abilities(entry: Json, endpoint: Endpoint) -> Json:
     return {name: value for name, value in findings if value is not None}
 
 
+def scaled_prices(holder: Json, keys: Sequence[str], factor: float) -> Prices | None:
+    """From the keys of the prices for input, output, cached input and writing to the cache."""
+    amounts = zip(Prices.model_fields, (as_amount(holder.get(key)) for key in keys), strict=True)
+    known = {name: round(amount * factor, 9) for name, amount in amounts if amount is not None}
+    return Prices(**known) if {"input", "output"} <= known.keys() else None
+
+
+def listed_prices(entry: Json) -> Prices | None:
+    openrouter = ("prompt", "completion", "input_cache_read", "input_cache_write")
+    litellm = (
+        *("input_cost_per_token", "output_cost_per_token"),
+        *("cache_read_input_token_cost", "cache_creation_input_token_cost"),
+    )
+    return scaled_prices(as_object(entry.get("pricing")), openrouter, 1e6) or scaled_prices(
+        as_object(entry.get("model_info")) | entry, litellm, 1e6
+    )
+
+
 def is_for_chat(entry: Json, model_id: str) -> bool:
     if mode := as_text(entry.get("mode") or as_object(entry.get("model_info")).get("mode")):
         return mode in ("chat", "responses")
@@ -121,7 +142,9 @@ def read_models(entries: list[Json], endpoint: Endpoint, abilities: Json) -> Mod
         if 0 < len(model_id) <= MAX_ID_LENGTH and is_for_chat(entry, model_id):
             name = well_formed(as_text(entry.get("name"))[:MAX_ID_LENGTH])
             listed = listed_abilities(entry, endpoint) | abilities
-            models[model_id] = Model(id=model_id, name=name, abilities=listed)
+            models[model_id] = Model(
+                id=model_id, name=name, abilities=listed, prices=listed_prices(entry)
+            )
     return models
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from pydantic import BaseModel
 
+from copilot_pipe.config.amounts import Prices
 from copilot_pipe.core.json_values import Json, digest_of
 from copilot_pipe.providers.profiles import Profile, known_profile
 from copilot_pipe.providers.sources import Endpoint, Payer, Source, WireName
@@ -22,7 +23,8 @@ class Model(BaseModel, frozen=True):
     name: str = ""
     abilities: Json = {}  # fields of `Profile`
     multiplier: float | None = None
-    token_prices: Json = {}
+    token_prices: Json = {}  # Copilot's, in credits
+    prices: Prices | None = None
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class ModelClient:
         listener = self.listener if is_shown else None
         try:
             attempt = await self._until_answered(
-                Attempt(self.route, prompt, kind, estimate, listener, is_held, by_user)
+                Attempt(self.route, prompt, kind, expected, listener, is_held, by_user)
             )
         except TooLongError as error:
             if error.size and kind == "agent":

@@ -6,13 +6,22 @@ from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.routes import Model
+from copilot_pipe.providers.sources import CopilotAccount, Source
+from copilot_pipe.spend.pricing import stated_prices
 
 
-def objection(settings: Settings, model: Model) -> PipeError | None:
+def objection(settings: Settings, source: Source, model: Model) -> PipeError | None:
     """Why a model is neither listed nor run, if there is a reason."""
     if (model.multiplier or 0) > settings.max_multiplier:
         ceiling = settings.max_multiplier
         return PipeError(Say.too_costly, model=model.id, cost=model.multiplier, ceiling=ceiling)
+    prices = stated_prices(settings, source, model)
+    price = max(prices.input, prices.output) if prices else None
+    is_token_priced = isinstance(source, CopilotAccount) and model.multiplier is None
+    if is_token_priced and settings.max_multiplier <= 0 and price != 0:
+        return PipeError(Say.not_free, model=model.id)
+    if price is not None and price > settings.max_price:
+        return PipeError(Say.too_dear, model=model.id, price=price, ceiling=settings.max_price)
     for keyword in settings.excluded_keywords:
         if keyword in model.id.lower() or keyword in model.name.lower():
             return PipeError(Say.excluded, model=model.id, keyword=keyword)

@@ -9,7 +9,7 @@ from typing import Literal
 from yarl import URL
 
 from copilot_pipe.core.json_values import Json, as_count
-from copilot_pipe.providers.wires.base import Tokens
+from copilot_pipe.spend.pricing import Charge
 
 RequestKind = Literal["agent", "subagents", "compaction", "tasks"]
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
@@ -26,9 +26,9 @@ class Usage:
     def total(self) -> Counter[str]:
         return sum(self.parts.values(), Counter())
 
-    def add(self, kind: RequestKind, tokens: Tokens) -> None:
-        counts = (tokens.input, tokens.output, tokens.cached, tokens.reasoning)
-        self.parts[kind].update(dict(zip(USAGE_FIELDS, counts, strict=True)))
+    def add(self, kind: RequestKind, charge: Charge) -> None:
+        tokens = charge.tokens
+        self.parts[kind].update(charge.counts())
         if kind == "agent" and tokens.input:
             self.last_input, self.last_output = tokens.input, tokens.output
 
@@ -42,14 +42,46 @@ class Usage:
 
     def for_host(self, *, displayed: bool) -> Json:
         total = self.total
-        usage: Json = {name: total[name] for name in (*USAGE_FIELDS, "requests")}
+        usage = readable_counts(total)
         usage["total_tokens"] = total["input_tokens"] + total["output_tokens"]
         # The host reads these two as the chat's size; API clients read them as the bill.
         usage["prompt_tokens"] = self.last_input if displayed else total["input_tokens"]
         usage["completion_tokens"] = self.last_output if displayed else total["output_tokens"]
         for kind in ("compaction", "subagents"):
             if part := self.parts.get(kind):
-                usage[kind] = dict(part)
+                usage[kind] = readable_counts(part)
         if self.premium:
             usage["premium_requests"] = self.premium
         return usage
+
+
+def readable_counts(counts: Counter[str]) -> Json:
+    fields: Json = {name: counts[name] for name in (*USAGE_FIELDS, "requests")}
+    is_known = counts["priced"] == counts["requests"]
+    fields["cost"] = counts["nano_usd"] / 1e9 if is_known else None
+    if counts["nano_credits"]:
+        fields["credits"] = counts["nano_credits"] / 1e9
+    if not is_known or counts["cost_estimated"]:
+        fields["cost_note"] = "An estimate" if is_known else "Unknown"
+    if counts["tokens_estimated"]:
+        fields["tokens_note"] = "Not reported by the provider, so an estimate"
+    return fields
+
+
+def added_usage(earlier: Json, later: Json) -> Json:
+    """The usage of a reply that was continued."""
+    whole = earlier | later
+    for name in earlier.keys() & later.keys() - {
+        "prompt_tokens",
+        "completion_tokens",
+        "used",
+        "left",
+    }:
+        values = (earlier[name], later[name])
+        if all(isinstance(value, dict) for value in values):
+            whole[name] = added_usage(*values)
+        elif all(isinstance(value, int | float) for value in values):
+            whole[name] = round(sum(values), 9)
+        elif None in values:
+            whole[name] = None
+    return whole

@@ -207,6 +207,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
         "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"
         "- `/summary`：查看正在使用的摘要。另有 `/summary add <备注>` 和 `/summary drop`。\n"
+        "- `/usage`：你的用量和剩余预算。管理员：`/usage all`、`/usage all last month`。\n"
         "- `/model`：列出你自己端点的模型。`/model <名称>` 在本对话中使用该模型。\n"
         "- `/doctor`：检查安装情况（管理员）。`/doctor deep` 会向每个来源发送一次很小的付费请求。\n"
         "- `/help`：显示此列表。\n\n"
@@ -216,9 +217,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- **模型**：{model}（{source}）\n"
         "- **付费方**：{payer}\n"
         "- **窗口**：`{bar}` {percent}%，约 {size:,} / {window:,} token{assumed}\n"
-        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}\n\n"
-        "| 本对话 | 请求 | 输入 | 输出 | 缓存 | 推理 |\n"
-        "|-|-|-|-|-|-|"
+        "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}"
     ),
     Say.payer_user: "你（使用自己的密钥）",
     Say.payer_admin: "本服务器（使用管理员的密钥）",
@@ -289,4 +288,66 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.nothing_left: (
         "没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS、BYOK_MODELS 和 HOST_MODELS。"
     ),
+    Say.bad_budget: (
+        "{name} 无法使用“{value}”。请按 5 USD/day、$20/month、10k tokens/day 或 500 credits/month "
+        "的格式填写。"
+    ),
+    Say.bad_group_budget: (
+        "GROUP_BUDGETS 无法使用“{value}”。请按 Research=50 USD/month 的格式填写。"
+    ),
+    Say.unknown_group: "GROUP_BUDGETS 中的权限组“{group}”在 Open WebUI 中不存在。请管理员修改。",
+    Say.bad_prices: (
+        "BYOK_PRICES 无法使用“{value}”。请填写每百万 token 的美元价格，如 my-model=2.5/10，或带缓存"
+        "价格的 my-model=2.5/10/0.25。"
+    ),
+    Say.bad_period: (
+        "“{value}”不是有效的时间段。请填写 today、last month、30 days、2030-01 或 2030-01-01 to "
+        "2030-01-15。"
+    ),
+    Say.not_free: "{model} 按 token 计费，而 MAX_MULTIPLIER（0）只允许免费模型。",
+    Say.too_dear: "{model} 每百万 token 需 {price:g} 美元，超过了 MAX_PRICE（{ceiling:g}）。",
+    Say.budget_used_up: (
+        "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
+        "{advice}之后发送“继续”即可。"
+    ),
+    Say.own_key_would_work: "在“对话高级设置 > Valves”中设置你自己的密钥即可立即使用。",
+    Say.raise_own_budget: "你可以在“对话高级设置 > Valves”中调高它。",
+    Say.budget_needs_price: (
+        "{valve} 是金额预算，但 {model} 的价格未知。请将其加入 BYOK_PRICES，如 {model}=2.5/10（免费"
+        "则填 0/0），或改用 token 预算。"
+    ),
+    Say.budget_warning: "{valve} 已用 {used}（{budget}）。",
+    Say.budget_left: "**{valve}**：{budget}，剩余 {left}。将于 {resets} 重置。",
+    Say.no_budget: "你没有预算限制。日期按 UTC 计算。",
+    Say.ledger_busy: "数据库繁忙或不可用，无法读取用量记录。请稍后重试。",
+    Say.per_day: "每天 {amount}",
+    Say.per_week: "每周 {amount}",
+    Say.per_month: "每月 {amount}",
+    Say.in_tokens: "{amount} token",
+    Say.in_credits: "{amount} 积分",
+    Say.cost_unknown: "未知",
+    Say.cost_known: "{cost}",
+    Say.cost_with_credits: "{cost}（{credits:,g} 积分）",
+    Say.cost_partly_unknown: "{cost} + {count:,} 次未知",
+    Say.summary_cost: "费用：{cost}。",
+    Say.summary_paid_before: "此摘要之前已付费。",
+    Say.two_sentences: "{first}{second}",
+    Say.spending_head: "| {subject} | 请求 | 输入 | 输出 | 缓存 | 推理 | 费用 |\n|-|-|-|-|-|-|-|",
+    Say.spent_others: "其他 {count:,} 项",
+    Say.tokens_estimated: "其中 {count:,} 次请求的 token 数服务商未报告，为估算值。",
+    Say.cached_share: "输入中有 {percent}% 来自服务商的缓存。",
+    Say.this_chat: "本对话",
+    Say.today: "今天",
+    Say.this_month: "本月",
+    Say.span_of_days: "{first} 至 {last}",
+    Say.on_own_key: "（自己的密钥）",
+    Say.by_person: "用户",
+    Say.by_model: "模型",
+    Say.by_kind: "类型",
+    Say.usage_for_admins: "只有管理员可以查看所有人的用量。发送“/usage”可查看你自己的用量。",
+    Say.usage_of_everyone: "**本服务器密钥的用量，{span}（UTC）**",
+    Say.usage_csv: "\n\n[{name}]({url}) 包含所有明细，以及用户自己密钥的用量。",
+    Say.check_budgets: "预算",
+    Say.budgets_read: "设置有效，用量记录可读取。",
+    Say.budgets_unset: "未设置。用量记录可读取。",
 }

@@ -275,6 +275,8 @@ class Say(Enum):
         "- `/context`: the model, who pays, the window's use and this chat's totals.\n"
         "- `/compact now` or `/compact <what to keep>`: summarise the chat. This is paid for.\n"
         "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
+        "- `/usage`: what you have spent, and what is left. Admins: `/usage all`, `/usage all last "
+        "month`.\n"
         "- `/model`: list your own endpoint's models. `/model <name>` uses one in this chat.\n"
         "- `/doctor`: check the installation (admins). `/doctor deep` pays for a tiny request to "
         "each source.\n"
@@ -285,9 +287,7 @@ class Say(Enum):
         "- **Model**: {model} at {source}\n"
         "- **Who pays**: {payer}\n"
         "- **Window**: `{bar}` {percent}%, about {size:,} of {window:,} tokens{assumed}\n"
-        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}\n\n"
-        "| This chat | Requests | Input | Output | Cached | Reasoning |\n"
-        "|-|-|-|-|-|-|"
+        "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}"
     )
     payer_user = "you, with your own key"
     payer_admin = "this server, with the admin's key"
@@ -372,3 +372,77 @@ class Say(Enum):
     nothing_left = (
         "No model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS, BYOK_MODELS and HOST_MODELS."
     )
+
+    # Spending
+    bad_budget = (
+        '{name} cannot use "{value}". Write a budget such as 5 USD/day, $20/month, 10k tokens/day '
+        "or 500 credits/month."
+    )
+    bad_group_budget = 'GROUP_BUDGETS cannot use "{value}". Write it as Research=50 USD/month.'
+    unknown_group = (
+        'GROUP_BUDGETS names the group "{group}", which Open WebUI does not have. An admin can '
+        "correct it."
+    )
+    bad_prices = (
+        'BYOK_PRICES cannot use "{value}". Write US dollars per million tokens, such as '
+        "my-model=2.5/10, or my-model=2.5/10/0.25 with a cached price."
+    )
+    bad_period = (
+        '"{value}" is not a period. Write today, last month, 30 days, 2030-01, or 2030-01-01 to '
+        "2030-01-15."
+    )
+    not_free = "{model} is paid for by the token, and MAX_MULTIPLIER (0) allows only free models."
+    too_dear = (
+        "{model} costs {price:g} USD per million tokens, more than MAX_PRICE ({ceiling:g}) allows."
+    )
+    budget_used_up = (
+        "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept. The "
+        'budget resets on {resets}. {advice} Then send "continue".'
+    )
+    own_key_would_work = "Your own key, set under Controls > Valves, would work now."
+    raise_own_budget = "You can raise it under Controls > Valves."
+    budget_needs_price = (
+        "{valve} is a budget in money, and the price of {model} is not known. Add it to "
+        "BYOK_PRICES, such as {model}=2.5/10 (0/0 if it is free), or write the budget in tokens."
+    )
+    budget_warning = "{used} of {budget} is used ({valve})."
+    budget_left = "**{valve}**: {left} left of {budget}. It resets on {resets}."
+    no_budget = "No budget limits you. Days are counted in UTC."
+    ledger_busy = (
+        "The record of spending cannot be read, because the database is busy or down. Try again in "
+        "a moment."
+    )
+    per_day = "{amount} a day"
+    per_week = "{amount} a week"
+    per_month = "{amount} a month"
+    in_tokens = "{amount} tokens"
+    in_credits = "{amount} credits"
+    cost_unknown = "unknown"
+    cost_known = "{cost}"
+    cost_with_credits = "{cost} ({credits:,g} credits)"
+    cost_partly_unknown = "{cost} + {count:,} unknown"
+    summary_cost = "Cost: {cost}."
+    summary_paid_before = "It had been paid for already."
+    two_sentences = "{first} {second}"
+    spending_head = (
+        "| {subject} | Requests | Input | Output | Cached | Reasoning | Cost |\n|-|-|-|-|-|-|-|"
+    )
+    spent_others = "{count:,} others"
+    tokens_estimated = (
+        "Not reported by the provider, and so estimated: the tokens of {count:,} of these requests."
+    )
+    cached_share = "{percent}% of the input came from the provider's cache."
+    this_chat = "This chat"
+    today = "Today"
+    this_month = "This month"
+    span_of_days = "{first} to {last}"
+    on_own_key = "(own key)"
+    by_person = "User"
+    by_model = "Model"
+    by_kind = "Kind"
+    usage_for_admins = 'Only an admin can see everyone\'s usage. "/usage" shows your own.'
+    usage_of_everyone = "**Spent on this server's keys, {span} (UTC)**"
+    usage_csv = "\n\n[{name}]({url}) has every row, and those of users' own keys."
+    check_budgets = "Budgets"
+    budgets_read = "they are understood, and the ledger can be read."
+    budgets_unset = "none is set. The ledger can be read."

@@ -140,7 +140,8 @@ class AnthropicWire(Wire):
         counts = Counter(self._usage)
         cached = counts["cache_read_input_tokens"]
         total = counts["input_tokens"] + counts["cache_creation_input_tokens"] + cached
-        self.tokens = Tokens(total, counts["output_tokens"], cached)
+        written = counts["cache_creation_input_tokens"]
+        self.tokens = Tokens(total, counts["output_tokens"], cached, cache_written=written)
 
     def _open_block(self, index: str, block: Json) -> None:
         if block.get("type") == "tool_use":

@@ -12,6 +12,7 @@ from typing import ClassVar, Literal
 
 from copilot_pipe.core.json_values import (
     Json,
+    as_amount,
     as_object,
     as_text,
     dump_json,
@@ -27,6 +28,7 @@ from copilot_pipe.core.messages import (
     Trace,
     call_arguments,
 )
+from copilot_pipe.core.tokens import text_tokens
 from copilot_pipe.providers.parameters import asked_output_limit
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
@@ -44,6 +46,7 @@ class Tokens:
     output: int = 0
     cached: int = 0
     reasoning: int = 0
+    cache_written: int = 0
 
 
 @dataclass
@@ -68,6 +71,9 @@ class Wire(ABC):
     def __init__(self, route: Route) -> None:
         self.route, self.profile = route, route.profile
         self.tokens = Tokens()
+        self.reported_usd: float | None = None
+        self.reported_credits: float | None = None
+        self.output_estimate = 0  # tokens
         self.left_out: list[str] = []  # parameters that were asked for and could not be sent
         self.is_complete = False
         self.finish: Literal["stop", "length", "content_filter"] = "stop"
@@ -103,9 +109,23 @@ class Wire(ABC):
             if event is None:
                 self.read_end_mark()
                 continue
+            self._read_cost(event)
             self.read_event(event)  # first, because usage can stand beside an error
             if event.get("error") or "error" in (event.get("type"), event.get("object")):
                 raise Refusal.in_reply(event.get("error") or event)
+
+    def _read_cost(self, event: Json) -> None:
+        """Copilot's credits, and the dollars of OpenRouter and LiteLLM."""
+        whole = as_object(event.get("response")) | event
+        if (
+            nano := as_amount(as_object(whole.get("copilot_usage")).get("total_nano_aiu"))
+        ) is not None:
+            self.reported_credits = nano / 1e9
+        usage = as_object(whole.get("usage"))
+        if (usd := as_amount(usage.get("cost"))) is not None:
+            # On a key of one's own at OpenRouter, its cost is only the fee.
+            upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost")
+            self.reported_usd = usd + ((usage.get("is_byok") and as_amount(upstream)) or 0)
 
     def read_end_mark(self) -> None:  # noqa: B027
         """Take in `[DONE]`, which only one format defines."""
@@ -119,7 +139,9 @@ class Wire(ABC):
     def take_pieces(self) -> list[Piece]:
         """The text and thinking that were read since the last call, with each run joined."""
         runs, self._pieces = itertools.groupby(self._pieces, lambda piece: piece[0]), []
-        return [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+        pieces = [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+        self.output_estimate += sum(max(text_tokens(text), 1) for _, text in pieces)
+        return pieces
 
     def answer(self, used_ids: Collection[str]) -> Answer:
         calls: dict[str, Call] = {}

@@ -1,0 +1,191 @@
+"""`/usage`: a person's own spending, and everyone's for an admin."""
+
+from __future__ import annotations
+
+import asyncio
+import csv
+import io
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date
+from functools import partial
+
+from copilot_pipe.chat.routing import Router
+from copilot_pipe.chat.spending_tables import SPENT_LABELS, cell, spending_table
+from copilot_pipe.config.amounts import read_span, utc_today
+from copilot_pipe.config.parsing import tidy
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import fenced
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.database import host_user_names
+from copilot_pipe.openwebui.files import host_store_file
+from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.providers.sources import Payer
+from copilot_pipe.spend.budgets import EVERYONE, DailyCounts
+from copilot_pipe.spend.pricing import cost_text
+from copilot_pipe.spend.usage import USAGE_FIELDS, Usage
+from copilot_pipe.storage.ledger import BUSY_SECONDS, Ledger
+from copilot_pipe.storage.ledger_tables import Tally
+
+CHART_CELLS = 30
+MOST_CHART_DAYS = 92
+
+
+def summed_by(
+    tallies: Iterable[Tally], label: Callable[[Tally], str]
+) -> list[tuple[str, Counter[str]]]:
+    """The dearest first."""
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for tally in tallies:
+        sums[label(tally)].update(tally.counts)
+    return sorted(sums.items(), key=lambda row: (-row[1]["nano_usd"], -row[1]["input_tokens"]))
+
+
+def model_label(reply: Reply, tally: Tally) -> str:
+    on_own_key = f" {reply.render(Text(Say.on_own_key))}" if tally.payer == Payer.USER.value else ""
+    return f"{cell(tally.model)} {cell(tally.source)}{on_own_key}"
+
+
+async def show_usage(router: Router, reply: Reply, argument: str) -> None:
+    word, period = [*argument.split(maxsplit=1), "", ""][:2]
+    if word.lower() == "all" and not router.request.is_admin:
+        raise PipeError(Say.usage_for_admins).with_status(403)
+    ledger = router.worker.ledger(router.settings)
+    await asyncio.wait([ledger.store_spooled()], timeout=BUSY_SECONDS)
+    if word.lower() == "all":
+        await show_everyones_usage(router, reply, ledger, read_span(period, utc_today()))
+    else:
+        await show_own_usage(router, reply, ledger, argument)
+
+
+def span_title(days: tuple[date, date]) -> Text:
+    return Text(Say.span_of_days, first=days[0], last=days[1])
+
+
+async def show_own_usage(router: Router, reply: Reply, ledger: Ledger, period: str) -> None:
+    user_id, today = router.request.user_id, utc_today()
+    days = read_span(period, today)
+    spans = (
+        [(span_title(days), days)]
+        if period
+        else [(Text(Say.today), (today, today)), (Text(Say.this_month), days)]
+    )
+    for title, span in spans:
+        tallies = await ledger.read(partial(ledger.tables.tallies, user_id, span))
+        reply.text(spending_table(reply, title, summed_by(tallies, partial(model_label, reply))))
+    meter = router.worker.meter(router.settings, user_id, Usage())
+    found = [standing for payer in Payer for standing in await meter.standings(payer)]
+    lines = [f"- {reply.render(standing.text(Say.budget_left))}" for standing in found]
+    reply.text("\n".join(lines).replace("$", r"\$") or reply.render(Text(Say.no_budget)))
+
+
+async def show_everyones_usage(
+    router: Router, reply: Reply, ledger: Ledger, days: tuple[date, date]
+) -> None:
+    tallies = await ledger.read(partial(ledger.tables.tallies, None, days))
+    daily, _ = await ledger.read(partial(ledger.tables.daily, EVERYONE, Payer.ADMIN.value, days))
+    ids = {tally.user_id for tally in tallies}
+    names = {user_id: user_id for user_id in ids} | await host_user_names(ids)
+    namesakes = Counter(names.values())
+    names = {
+        key: f"{name} ({key[:8]})" if namesakes[name] > 1 else name for key, name in names.items()
+    }
+    shared = [tally for tally in tallies if tally.payer == Payer.ADMIN.value]
+
+    def report() -> str:
+        groupings: tuple[tuple[Say, Callable[[Tally], str]], ...] = (
+            (Say.by_person, lambda tally: cell(names[tally.user_id])),
+            (Say.by_model, partial(model_label, reply)),
+            (Say.by_kind, lambda tally: reply.render(Text(SPENT_LABELS[tally.kind]))),
+        )
+        tables = (
+            spending_table(reply, Text(key), summed_by(shared, label)) for key, label in groupings
+        )
+        return "".join(tables) + daily_chart(reply, daily)
+
+    reply.say(Text(Say.usage_of_everyone, span=span_title(days)))
+    reply.text(await in_thread(report))
+    table = await in_thread(usage_csv, tallies, names)
+    if not (host_env() and router.request.http):
+        return reply.text("\n\n" + fenced(table, "csv"))
+    name = f"copilot-usage-{days[0]}-{days[1]}.csv"
+    file_id = await host_store_file(router.request, name, io.BytesIO(table.encode("utf-8-sig")))
+    reply.say(
+        Text(Say.usage_csv, name=name, url=f"/api/v1/files/{file_id}/content?attachment=true")
+    )
+
+
+def daily_chart(reply: Reply, daily: DailyCounts) -> str:
+    """By cost, or by tokens where some cost is unknown."""
+    days = sorted(daily)[-MOST_CHART_DAYS:]
+    by_cost = all(c["priced"] == c["requests"] for c in daily.values()) and any(
+        c["nano_usd"] for c in daily.values()
+    )
+    heights = {
+        day: daily[day]["nano_usd"]
+        if by_cost
+        else daily[day]["input_tokens"] + daily[day]["output_tokens"]
+        for day in days
+    }
+    highest, lines = max(heights.values(), default=0) or 1, []
+    for day, height in heights.items():
+        amount = cost_text(daily[day]) if by_cost else Text(Say.in_tokens, amount=f"{height:,}")
+        lines.append(
+            f"{day} {'█' * math.ceil(CHART_CELLS * height / highest)} {reply.render(amount)}"
+        )
+    return fenced("\n".join(lines), "text") if lines else ""
+
+
+def usage_csv(tallies: Iterable[Tally], names: Mapping[str, str]) -> str:
+    def as_text_cell(text: str) -> str:
+        """A spreadsheet would run a name that begins like a formula."""
+        return f"'{text}" if tidy(text).startswith(("=", "+", "-", "@")) else text
+
+    output = io.StringIO()
+    writer = csv.writer(output)
+    numbers = ("requests", *USAGE_FIELDS)
+    writer.writerow(
+        (
+            "user",
+            "user_id",
+            "payer",
+            "source",
+            "model",
+            "kind",
+            *numbers,
+            "cost_usd",
+            "credits",
+            "requests_of_unknown_cost",
+            "requests_of_estimated_cost",
+        )
+    )
+    for tally in tallies:
+        counts, texts = (
+            tally.counts,
+            (
+                names[tally.user_id],
+                tally.user_id,
+                tally.payer,
+                tally.source,
+                tally.model,
+                tally.kind,
+            ),
+        )
+        cost = f"{counts['nano_usd'] / 1e9:.6f}" if counts["priced"] else ""
+        credits = counts["nano_credits"] / 1e9 or ""
+        unknown = counts["requests"] - counts["priced"]
+        writer.writerow(
+            (
+                *map(as_text_cell, texts),
+                *(counts[name] for name in numbers),
+                cost,
+                credits,
+                unknown,
+                counts["cost_estimated"],
+            )
+        )
+    return output.getvalue()

@@ -1,0 +1,139 @@
+"""Reading budgets, prices and periods as people write them."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+
+from copilot_pipe.config.parsing import read_list, tidy
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+
+Unit = Literal["USD", "tokens", "credits"]
+Period = Literal["day", "week", "month"]
+NUMBER = r"\d{1,15}(?:\.\d{1,9})?|\.\d{1,9}"
+BUDGET_PATTERN = re.compile(
+    rf"(?P<before>\$|usd|us\$)? ?(?P<number>{NUMBER}) ?(?P<factor>k|m|million)? ?"
+    r"(?P<after>\$|usd|dollars?|tokens?|(?:ai )?credits?)? ?(?:/|per|a|each|every)? ?"
+    r"(?P<period>day|daily|week|weekly|month|monthly|mo)\.?"
+)
+UNITS: dict[str, Unit] = {"t": "tokens", "c": "credits", "a": "credits"}  # by first letter
+PERIODS: dict[str, Period] = {"d": "day", "w": "week", "m": "month"}
+
+
+@dataclass(frozen=True)
+class Budget:
+    amount: float
+    unit: Unit
+    period: Period
+
+
+class Prices(BaseModel, frozen=True):
+    """US dollars per million tokens."""
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+
+
+def amount_items(text: str) -> list[str]:
+    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?!\d))", "", tidy(text))
+    return [" ".join(item.split()) for item in read_list(ungrouped)]
+
+
+def read_budget(name: str, item: str) -> Budget:
+    found = BUDGET_PATTERN.fullmatch(item.lower())
+    unit = found and (found["after"] or found["before"])
+    # In much of the world "1.000" is a thousand.
+    is_unclear = found and not found["factor"] and re.fullmatch(r"[1-9]\d*\.\d{3}", found["number"])
+    if not found or not unit or is_unclear or (found["before"] and unit[0] in UNITS):
+        raise PipeError(Say.bad_budget, name=name, value=item[:200])
+    factor = {"k": 1_000, "m": 1_000_000}.get((found["factor"] or " ")[0], 1)
+    return Budget(
+        float(found["number"]) * factor, UNITS.get(unit[0], "USD"), PERIODS[found["period"][0]]
+    )
+
+
+def read_budgets(name: str, text: str) -> list[Budget]:
+    """All of them must hold. Only a blank or the word "unlimited" means no budget."""
+    parts = [part for item in amount_items(text) for part in re.split(r"(?i) and | ?\+ ?", item)]
+    return [read_budget(name, part) for part in parts if part.lower() != "unlimited"]
+
+
+def read_group_budgets(text: str) -> dict[str, list[Budget]]:
+    """By the group's name in lower case. An item without a name belongs to the group before it."""
+    groups: dict[str, list[Budget]] = {}
+    group = ""
+    for item in amount_items(text):
+        cut = max(item.rfind("="), item.rfind(":"))
+        group = item[:cut].strip(" \"'").casefold() if cut >= 0 else group
+        if not group or not item[cut + 1 :].strip(" \"'"):
+            raise PipeError(Say.bad_group_budget, value=item[:200])
+        groups.setdefault(group, []).extend(read_budgets("GROUP_BUDGETS", item[cut + 1 :]))
+    return groups
+
+
+def read_prices(text: str) -> dict[str, Prices]:
+    """`model=in/out`, or `model=in/out/cached`, by the model's id or pattern in lower case."""
+    prices = {}
+    for item in read_list(text):
+        cut = max(item.rfind("="), item.rfind(":"))
+        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].lower()
+        numbers = [part.replace("usd", "").strip(" $") for part in written.split("/")]
+        if (
+            not model
+            or len(numbers) not in (2, 3)
+            or not all(re.fullmatch(NUMBER, n) for n in numbers)
+        ):
+            raise PipeError(Say.bad_prices, value=item[:200])
+        prices[model] = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
+    return prices
+
+
+def period_days(period: Period, today: date) -> tuple[date, date]:
+    """Its first day, and the first of the next. Weeks begin on Monday."""
+    if period == "month":
+        first = today.replace(day=1)
+        return first, (first + timedelta(31)).replace(day=1)
+    first = today - timedelta(today.weekday() if period == "week" else 0)
+    return first, first + timedelta(7 if period == "week" else 1)
+
+
+def read_span(text: str, today: date) -> tuple[date, date]:
+    """The first and the last day of a period that a report was asked for."""
+    words = (
+        " ".join(tidy(text).lower().split())
+        .replace("today", "day")
+        .replace("yesterday", "last day")
+    )
+    if found := re.fullmatch(r"(this |last )?(day|week|month)|", words):
+        period = PERIODS[(found[2] or "month")[0]]
+        first = period_days(period, today)[0]
+        return (
+            (period_days(period, first - timedelta(1))[0], first - timedelta(1))
+            if found[1] == "last "
+            else (first, today)
+        )
+    if found := re.fullmatch(r"(?:last )?([1-9]\d{0,3}) ?d(?:ays?)?", words):
+        return today - timedelta(int(found[1]) - 1), today
+    ends = [
+        re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", end)
+        for end in re.split(r" ?\.\. ?| to | - | ", words)
+    ]
+    with contextlib.suppress(ValueError, OverflowError):  # no such day
+        if len(ends) <= 2 and (start := ends[0]) and (end := ends[-1]):
+            first, last = (date(int(e[1]), int(e[2]), int(e[3] or 1)) for e in (start, end))
+            last = last if end[3] else period_days("month", last)[1] - timedelta(1)
+            if first <= last:
+                return first, last
+    raise PipeError(Say.bad_period, value=text[:200])
+
+
+def utc_today() -> date:
+    return datetime.now(UTC).date()

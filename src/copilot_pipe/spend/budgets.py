@@ -1,0 +1,116 @@
+"""Budgets: which ones bind a user, and how much of each is used."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+from copilot_pipe.config.amounts import (
+    Budget,
+    Period,
+    Unit,
+    period_days,
+    read_budgets,
+    read_group_budgets,
+)
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import Text
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.sources import Payer
+from copilot_pipe.spend.pricing import dollars
+
+WARNING_SHARE = 0.8
+EVERYONE = "*"  # in the place of a user's id
+DailyCounts = dict[str, Counter[str]]  # by the day, as in 2030-01-31
+PERIOD_NAMES: dict[Period, Say] = {"day": Say.per_day, "week": Say.per_week, "month": Say.per_month}
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Budgets that must all hold."""
+
+    valve: str
+    budgets: Sequence[Budget]
+    is_shared: bool = False  # by all users together
+
+
+@dataclass(frozen=True)
+class Standing:
+    valve: str
+    budget: Budget
+    used: float
+    resets: date
+
+    @property
+    def share(self) -> float:
+        return self.used / self.budget.amount if self.budget.amount else math.inf
+
+    def binds(self, route: Route) -> bool:
+        return self.budget.unit != "credits" or not route.is_byok_model
+
+    def text(self, key: Say, **more: object) -> Text:
+        budget = self.budget
+        return Text(
+            key,
+            valve=self.valve,
+            budget=Text(PERIOD_NAMES[budget.period], amount=in_unit(budget.amount, budget.unit)),
+            used=in_unit(self.used, budget.unit),
+            left=in_unit(max(budget.amount - self.used, 0), budget.unit),
+            resets=f"{self.resets} 00:00 UTC",
+            **more,
+        )
+
+
+def in_unit(amount: float, unit: Unit) -> object:
+    if unit == "USD":
+        return dollars(amount)
+    number = f"{amount:,.2f}".rstrip("0").rstrip(".")
+    return Text(Say.in_tokens if unit == "tokens" else Say.in_credits, amount=number)
+
+
+def allowances(
+    settings: Settings, payer: Payer, groups: Mapping[str, bool]
+) -> list[list[Allowance]]:
+    """Each inner list must have one allowance with room. `groups`: whether the user is in each."""
+    if payer is Payer.USER:
+        choices = [[Allowance("BUDGET", read_budgets("BUDGET", settings.user.BUDGET))]]
+    else:
+        admin = settings.admin
+        by_group = read_group_budgets(admin.GROUP_BUDGETS)
+        if unknown := by_group.keys() - groups.keys():
+            raise PipeError(Say.unknown_group, group=min(unknown))
+        default = Allowance("USER_BUDGET", read_budgets("USER_BUDGET", admin.USER_BUDGET))
+        theirs = [
+            Allowance(f"GROUP_BUDGETS ({name})", budgets)
+            for name, budgets in by_group.items()
+            if groups[name]
+        ]
+        total = Allowance(
+            "TOTAL_BUDGET", read_budgets("TOTAL_BUDGET", admin.TOTAL_BUDGET), is_shared=True
+        )
+        choices = [theirs or [default], [total]]
+    return [options for options in choices if all(option.budgets for option in options)]
+
+
+def standings(allowance: Allowance, spent: DailyCounts, today: date) -> list[Standing]:
+    found = []
+    for budget in allowance.budgets:
+        first, resets = period_days(budget.period, today)
+        counts = sum((counts for day, counts in spent.items() if day >= str(first)), Counter[str]())
+        used = {
+            "USD": counts["nano_usd"] / 1e9,
+            "credits": counts["nano_credits"] / 1e9,
+            "tokens": counts["input_tokens"] + counts["output_tokens"],
+        }
+        found.append(Standing(allowance.valve, budget, used[budget.unit], resets))
+    return found
+
+
+def most_generous(options: Iterable[list[Standing]]) -> list[Standing]:
+    """Budgets in different units and periods compare by how much of them is left."""
+    return min(options, key=lambda found: max((standing.share for standing in found), default=0))
