@@ -27,7 +27,7 @@ async def test_a_prompt_that_fits_is_answered_also_from_the_cache(ollama, open_c
     half_the_window = too_long[: len(too_long) // 3]
     first, again = [await open_chat(ollama).say(half_the_window, **BRIEFLY) for _ in range(2)]
     assert first.text and again.text and not first.error and not again.error
-    assert first.usage["input_tokens"] == again.usage["input_tokens"]
+    assert first.usage["input_tokens"] == again.usage["input_tokens"] > len(half_the_window) / 5
 
 
 async def test_a_model_without_tools_chats(ollama, open_chat):
