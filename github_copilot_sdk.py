@@ -47,23 +47,29 @@ It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 #   Open WebUI: the request, the reply, and every use of the host's own code.
 #       openwebui/request.py, openwebui/host.py, openwebui/chat_rows.py, openwebui/connections.py,
 #       openwebui/database.py, openwebui/history.py, openwebui/reply.py, openwebui/delivery.py,
-#       openwebui/dialogs.py, openwebui/files.py, openwebui/model_rows.py, openwebui/skill_rows.py
+#       openwebui/dialogs.py, openwebui/files.py, openwebui/model_rows.py, openwebui/skill_rows.py,
+#       openwebui/terminal.py
 #   Storage: what the pipe keeps, and when it is removed.
-#       storage/disk.py, storage/chats.py, storage/ledger_tables.py, storage/ledger.py,
-#       storage/lessons.py, storage/summaries.py, storage/sweep.py, storage/unseen.py,
-#       storage/workspace.py
+#       storage/disk.py, storage/chats.py, storage/workspace.py, storage/file_trees.py,
+#       storage/branch_files.py, storage/ledger_tables.py, storage/ledger.py, storage/lessons.py,
+#       storage/summaries.py, storage/sweep.py, storage/unseen.py
 #   Runtime: the Copilot runtime's process and sessions, and the gateway to the models.
 #       runtime/events.py, runtime/gateway.py, runtime/process.py, runtime/session_config.py,
 #       runtime/session.py, runtime/copilot_api.py, runtime/attempt.py, runtime/install.py,
 #       runtime/manager.py, runtime/model_client.py
 #   Tools: what the agent can do.
-#       tools/tool.py, tools/audit.py, tools/host_tools.py, tools/skills.py, tools/skill_archive.py,
+#       tools/tool.py, tools/audit.py, tools/host_tools.py, tools/runner.py, tools/asking.py,
+#       tools/documents.py, tools/files.py, tools/skills.py, tools/skill_archive.py,
 #       tools/manage_skills.py, tools/richui.py, tools/uploads.py, tools/publish.py,
-#       tools/sandbox.py, tools/runner.py, tools/todos.py, tools/outfit.py, tools/recall.py
+#       tools/shell/launcher.py, tools/shell/visible_paths.py, tools/shell/bubblewrap.py,
+#       tools/shell/seccomp.py, tools/shell/landlock.py, tools/shell/processes.py,
+#       tools/shell/command.py, tools/shell/reply_shell.py, tools/shell/access.py,
+#       tools/shell/bash_tools.py, tools/todos.py, tools/outfit.py, tools/recall.py
 #   Chat: turns, summaries, commands and the model menu.
 #       chat/model_lists.py, chat/worker.py, chat/menu.py, chat/routing.py, chat/open_chat.py,
-#       chat/summaries.py, chat/agent_session.py, chat/spending_tables.py, chat/turn.py,
-#       chat/answers.py, chat/commands.py, chat/doctor.py, chat/usage_report.py, chat/dispatch.py
+#       chat/summaries.py, chat/subagents.py, chat/team.py, chat/spending_tables.py, chat/turn.py,
+#       chat/answers.py, chat/commands.py, chat/doctor.py, chat/files_command.py,
+#       chat/usage_report.py, chat/dispatch.py
 #   Pipe
 #       pipe.py
 #   Translations
@@ -75,12 +81,15 @@ import asyncio
 import base64
 import contextlib
 import csv
+import ctypes
+import errno
 import fcntl
 import fnmatch
 import hashlib
 import heapq
 import html
 import importlib
+import inspect
 import io
 import itertools
 import json
@@ -88,7 +97,10 @@ import logging
 import math
 import mimetypes
 import os
+import pwd
 import re
+import secrets
+import select
 import shlex
 import shutil
 import signal
@@ -96,6 +108,7 @@ import site
 import sqlite3
 import ssl
 import stat
+import struct
 import subprocess
 import sys
 import sysconfig
@@ -106,6 +119,7 @@ import unicodedata
 import urllib.request
 import uuid
 import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict, deque
 from collections.abc import (
@@ -140,8 +154,7 @@ from typing import (
     Self,
     TypeVar,
 )
-from urllib.parse import quote
-from weakref import WeakKeyDictionary
+from urllib.parse import quote, unquote
 
 import aiohttp
 from pydantic import (
@@ -160,7 +173,7 @@ if TYPE_CHECKING:
     from copilot import CopilotClient, CopilotSession
     from copilot.copilot_request_handler import CopilotRequestContext, CopilotRequestHandler
     from copilot.session import InfiniteSessionConfig
-    from copilot.session_events import PermissionRequest, ToolExecutionCompleteData
+    from copilot.session_events import PermissionRequest
     from copilot.session_events import SessionEvent as SdkEvent
     from copilot.tools import ToolInvocation, ToolResult
 # ==================================================================================================
@@ -275,6 +288,19 @@ class AdminValves(ForgivingValves):
     SANDBOX_NETWORK: bool = valve(
         False, "Let the sandboxed shell use the network. Installed packages persist per user."
     )
+    COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.")
+    WORKSPACE_MB: int = valve(
+        2048, "Size to which commands may fill a chat's workspace. 0: no limit."
+    )
+    TOOL_TIMEOUT: int = valve(1800, "Seconds that one tool call or command may take. 0: no limit.")
+    SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
+        "autopilot",
+        "`interactive` confirms each change. In `plan` the agent only reads and asks until the "
+        "user approves its plan.",
+    )
+    AGENT_TEAM_TAG: str = valve("", "Workspace models with this tag become named sub-agents.")
+    AGENT_TEAM_MODEL_IDS: str = valve("", "Without a tag: those models' ids, comma-separated.")
+    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates the others. Blank: the first.")
     ENABLE_AGENT_TOOLS: bool = valve(
         True, "Offer the workspace, shell, sub-agents and skills. Off makes a plain chat."
     )
@@ -283,7 +309,9 @@ class AdminValves(ForgivingValves):
     ENABLE_MCP_SERVER: bool = valve(True, "Offer the chat's MCP servers.")
     ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Offer Open WebUI's skills and `manage_skills`.")
     DISABLED_SKILLS: str = valve("", "Names of skills to withhold, comma-separated.")
-    TIMEOUT: int = valve(300, "Seconds of silence after which a reply is given up. 0: never.")
+    TIMEOUT: int = valve(
+        300, "Seconds of a model's silence after which a reply is given up. 0: never."
+    )
     AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
     DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
@@ -328,6 +356,12 @@ class PersonalValves(ForgivingValves):
         "", "Thinking depth for official models."
     )
     SHOW_THINKING: bool = valve(True, "Show the model's reasoning. Unset, the admin decides.")
+    SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
+        "autopilot", "How freely the agent acts. The stricter of yours and the admin's applies."
+    )
+    AGENT_TEAM_TAG: str = valve("", "Your own team: workspace models with this tag.")
+    AGENT_TEAM_MODEL_IDS: str = valve("", "Your own team: workspace models' ids, comma-separated.")
+    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates your team. Blank: the first.")
     ENABLE_AGENT_TOOLS: bool = valve(True, "Turn off to withhold the agent's own tools.")
     ENABLE_OPENWEBUI_TOOLS: bool = valve(True, "Turn off to withhold Python and built-in tools.")
     ENABLE_OPENAPI_SERVER: bool = valve(True, "Turn off to withhold OpenAPI tool servers.")
@@ -347,7 +381,7 @@ class PersonalValves(ForgivingValves):
 class Say(Enum):
     # Setting up
     no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
-    no_models = "Copilot: all models are filtered out"
+    no_models = "Copilot: MAX_MULTIPLIER or a filter hides all"
     warming_up = "Copilot: still loading; reload the page"
     own_model = "My own model"
     no_own_model = (
@@ -599,7 +633,7 @@ class Say(Enum):
     )
 
     # Tools
-    subagent_working = "A sub-agent is using {tool}…"
+    subagent_working = "{name} is using {tool}…"
     subagent_truncated = "A sub-agent ran out of room and lost {count} of its own messages."
     question = "The agent asks"
     confirm_tool = "Run {tool}?"
@@ -607,6 +641,19 @@ class Say(Enum):
     confirm_sandboxed = "Run this command in the sandbox?"
     confirm_command = "Run this command on the server, with no sandbox?"
     subagent_compacted = "A sub-agent's own work was summarised."
+    subagent_thinking = "{name} is at work…"
+    subagent_cost = "{name}: {count} requests, cost {cost}."
+    team_incomplete = (
+        "Of the models that AGENT_TEAM_TAG or AGENT_TEAM_MODEL_IDS names, {count} can be used here."
+    )
+    tool_running = "{tool} has been running for {time}…"
+    confirm_plan = "Carry out this plan?"
+    awaiting_user = "The agent is waiting for you. Send a message to go on."
+    upload_not_on_terminal = "{name} could not be put on the terminal ({detail})."
+    not_versioned = (
+        "Beyond {size} MB a file or {count:,} files, the workspace does not follow branches: "
+        "{names}."
+    )
 
     # Commands
     help = (
@@ -615,6 +662,9 @@ class Say(Enum):
         "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
         "- `/usage`: what you have spent, and what is left. Admins: `/usage all`, `/usage all last "
         "month`.\n"
+        "- `/files`: list the workspace. `/files <path>` or `/files all` gives a download.\n"
+        "- `/plan <task>`: the agent plans, and changes nothing until you approve. This is a "
+        "normal, paid message.\n"
         "- `/model`: list your own endpoint's models. `/model <name>` uses one in this chat.\n"
         "- `/doctor`: check the installation (admins). `/doctor deep` pays for a tiny request to "
         "each source.\n"
@@ -662,10 +712,9 @@ class Say(Enum):
         "**unconfined for everyone**: any user can read all of this server's data."
     )
     no_sandbox = (
-        "the sandbox does not work here, so {who} To get it, install bubblewrap (for "
-        "SANDBOX_NETWORK also slirp4netns and iptables) and allow user namespaces; in Docker, add "
-        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-        "systempaths=unconfined`. Then send /doctor again. The test command said: {detail}"
+        "no sandbox works here, so {who} It takes a kernel with Landlock, or bubblewrap and user "
+        "namespaces; or connect Open Terminal. Then send /doctor again. The test command said: "
+        "{detail}"
     )
     no_sandbox_auto = "users have no shell and admins confirm each command."
     no_sandbox_unconfined_admins = "users have no shell; admins have an unconfined one."
@@ -697,6 +746,29 @@ class Say(Enum):
     doctor_shallow = (
         "These are the shared settings, and nothing was spent, so no chat was tried. `/doctor "
         "deep` sends one tiny request to each source."
+    )
+    no_files = "The workspace is empty."
+    files_listed = "**Files in the workspace: {count:,}**{names}"
+    files_changed = "\n\n**The last change**{names}"
+    file_added = "added"
+    file_changed = "changed"
+    file_deleted = "deleted"
+    files_advice = "\n\n`/files <path>` downloads a file or folder, and `/files all` everything."
+    no_download = '"{name}" cannot be downloaded ({detail}). "/files" lists what there is.'
+    sandbox_bubblewrap = (
+        "It is bubblewrap: a command sees only its workspace, the system's programs and Python."
+    )
+    sandbox_landlock = (
+        "It is Landlock with seccomp and a user id of its own. A command can tell whether a path "
+        "exists and how large it is, but cannot open it."
+    )
+    sandbox_landlock_shared = (
+        "It is Landlock with seccomp, under the server's own user id. A command can tell whether a "
+        "path exists and how large it is, but cannot open it; chmod has no effect."
+    )
+    no_sandbox_network = (
+        "SANDBOX_NETWORK stays off, because only bubblewrap with slirp4netns can keep this "
+        "server's loopback shut: {detail}"
     )
 
     # The menu, where a name has about 45 characters
@@ -1012,6 +1084,10 @@ def call_arguments(given: object) -> Json:
     """Arguments as an object, also when they came as JSON text or as bare text."""
     parsed = parse_json(given) if isinstance(given, str) else given
     return parsed if isinstance(parsed, dict) else {"input": given} if given else {}
+
+
+def new_call_id() -> str:
+    return f"call_{uuid.uuid4().hex[:24]}"
 
 
 # ==================================================================================================
@@ -1707,6 +1783,15 @@ class Settings:
     def timeout(self) -> int | None:
         return self.admin.TIMEOUT if self.admin.TIMEOUT > 0 else None
 
+    @property
+    def tool_timeout(self) -> int | None:
+        return self.admin.TOOL_TIMEOUT if self.admin.TOOL_TIMEOUT > 0 else None
+
+    @property
+    def session_modes(self) -> set[str]:
+        """Both sides' choices hold: a user can add a check, not take the admin's away."""
+        return {self.admin.SESSION_MODE, self.user.SESSION_MODE}
+
     @cached_property
     def pipe_dir(self) -> Path:
         return self._folder(self.admin.COPILOTSDK_CONFIG_DIR, ".copilot") / "pipe"
@@ -1999,7 +2084,10 @@ NO_CREDIT = re.compile(
 )
 RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
 TOO_LONG = re.compile(
-    r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
+    r"(exceed|maximum|longer|larger|greater|too long|overflow|fit).{0,80}context[ "
+    r"_-]?(length|window|size|limit)|"
+    r"context[ _-]?(length|window|size|limit).{0,80}(exceed|only|overflow|is full|"
+    r"too)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
     r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
     r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)|"
@@ -2089,8 +2177,13 @@ def provider_words(text: str, depth: int = 3) -> str:
 
 
 def inner_error(found: Json | list[Any]) -> object:
-    if isinstance(found, list):  # several findings of a validator are all worth reading
-        return found[0] if found and "error" in as_object(found[0]) else None
+    if isinstance(found, list):
+        findings = [  # a validator's, each with its place
+            f"{'.'.join(map(str, item.get('loc') or ()))}: {item['msg']}"
+            for item in as_objects(found)
+            if "msg" in item and isinstance(item.get("loc", []), list)
+        ]
+        return "; ".join(findings) or (found[0] if found else None)
     return found.get("message") or found.get("error") or found.get("detail")
 
 
@@ -2472,7 +2565,7 @@ class Wire(ABC):
         calls: dict[str, Call] = {}
         for draft in self.drafts if self.finish == "stop" else ():  # a cut call must not run
             is_usable = draft.id and draft.id not in used_ids and draft.id not in calls
-            call_id = well_formed(draft.id[:200]) if is_usable else f"call_{uuid.uuid4().hex[:24]}"
+            call_id = well_formed(draft.id[:200]) if is_usable else new_call_id()
             arguments = call_arguments("".join(draft.arguments))
             strict = parse_json(dump_json(arguments)) or {}
             calls[call_id] = Call(call_id, well_formed(draft.name) or "unnamed", strict)
@@ -2717,7 +2810,8 @@ class CompletionsWire(Wire):
 
     def build(self, prompt: Prompt) -> Json:
         body = dict(prompt.parameters)
-        body[self._limit_field(body)] = self.output_limit(body)
+        limit_field = self._limit_field(body)
+        body[limit_field] = self.output_limit(body)
         if prompt.tools and self.profile.tools_need_no_effort:
             body["reasoning_effort"] = "none"
         messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
@@ -3386,7 +3480,8 @@ SYMPTOMS: tuple[tuple[str, Json], ...] = (
     (r"verified to stream|streaming is not supported", {"streams": False}),
 )
 STALE_TRACE = (
-    r"invalid.{0,20}signature|signature.{0,20}not valid|encrypted.content.{0,80}(verif|decrypt)"
+    r"(invalid|corrupted).{0,20}signature|signature.{0,20}not valid|"
+    r"encrypted.content.{0,80}(verif|decrypt)"
 )
 OUTPUT_LIMIT = (
     r"max_\w{0,11}tokens.{0,80}?(?:\d > |at most |less than or equal to .?|<= |\[1, )(\d{3,7})\b"
@@ -3937,6 +4032,9 @@ USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tok
 @dataclass
 class Usage:
     parts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    by_subagent: defaultdict[str, Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
     last_input: int = 0
     last_output: int = 0
     premium: Json = field(default_factory=dict)
@@ -3969,6 +4067,8 @@ class Usage:
         for kind in ("compaction", "subagents"):
             if part := self.parts.get(kind):
                 usage[kind] = readable_counts(part)
+        if self.by_subagent:
+            usage["team"] = {name: readable_counts(part) for name, part in self.by_subagent.items()}
         if self.premium:
             usage["premium_requests"] = self.premium
         return usage
@@ -4595,6 +4695,16 @@ async def host_stored_reply(request: ChatRequest) -> Json:
     return as_object(await Chats.get_message_by_id_and_message_id(*place))
 
 
+async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
+    """The page replaces a reply's files with each event, while the host would store them all."""
+    if host_env():
+        from open_webui.socket.main import get_event_emitter
+
+        emit = await get_event_emitter(request.metadata, update_db=False)
+        for event in events if emit else ():
+            await emit(event)
+
+
 # ==================================================================================================
 # openwebui/connections.py
 # The host's own connections, as endpoints, and the headers that it would send.
@@ -4761,6 +4871,7 @@ class Command(Enum):
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
     USAGE = ("usage", r"(all(\s.*)?|(this |last )?(\d.*|today|yesterday|day|week|month))?")
+    FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
 
@@ -4774,6 +4885,12 @@ def match_command(text: str) -> tuple[Command, str] | None:
         if word.lower() == name and re.fullmatch(pattern, argument, re.I | re.S):
             return command, argument
     return None
+
+
+def asks_for_plan(message: Message) -> bool:
+    """`/plan <task>` is a message like any other, which the agent answers in plan mode."""
+    typed = without_blocks(message.lasting_text, *ATTACHMENT_TAGS)[:100]
+    return bool(re.match(r"\s*[/／]plan(\s|$)", typed, re.I))
 
 
 def typed_text(request: ChatRequest, text: str) -> str:
@@ -4819,7 +4936,9 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
 # ==================================================================================================
 
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
-PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "usage", "error"]
+PartKind = Literal[
+    "content", "reasoning_content", "tool_calls", "item", "event", "preview", "usage", "error"
+]
 
 
 class Reply:
@@ -4832,6 +4951,7 @@ class Reply:
         self.show_thinking = True
         self.finish_reason = "stop"
         self.status = 200
+        self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
         self.dialog_lock = asyncio.Lock()
@@ -4859,15 +4979,16 @@ class Reply:
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
         self.event("status", HIDDEN_STATUS)
         self.event("chat:message:error", {"error": None})
-        if self._earlier.get("error"):
-            await host_update_reply(self.request, {"error": None})
+        # The host adds the files that we send at the end to those that it has.
+        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))
 
     def text(self, text: str) -> None:
         self.settle()
-        self._put("content", f"\n\n{text}" if self._needs_break else text)
+        self.texts.append(f"\n\n{text}" if self._needs_break else text)
+        self._put("content", self.texts[-1])
         self._needs_break = False
         self.first_text_at = self.first_text_at or time.monotonic()
 
@@ -4885,6 +5006,17 @@ class Reply:
     def event(self, kind: str, data: Json) -> None:
         if self.request.emit and self.request.is_displayed:
             self._put("event", {"type": kind, "data": data})
+
+    def show_attachments(self) -> None:
+        """Show the files and embeds so far. They are stored when the reply ends."""
+        if self.request.emit and self.request.is_displayed:
+            self._put("preview", [*self._attachment_events()])
+
+    def _attachment_events(self) -> Iterator[Json]:
+        if self.files:
+            yield {"type": "files", "data": {"files": list(self.files.values())}}
+        if self.embeds:
+            yield {"type": "embeds", "data": {"embeds": list(self.embeds.values())}}
 
     def progress(self, text: Text) -> None:
         """A status that goes away when the wait is over."""
@@ -4953,6 +5085,8 @@ class Reply:
                     value = "".join(texts)
                 if kind == "event" and self.request.emit:
                     await self.request.emit(value)
+                elif kind == "preview":
+                    await host_emit_unstored(self.request, value)
                 else:
                     yield kind, value
         finally:
@@ -4998,10 +5132,8 @@ class Reply:
             self.close_card(call_id, INTERRUPTED, failed=True)
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
-        if self.files:
-            self.event("files", {"files": list(self.files.values())})
-        if self.embeds:
-            self.event("embeds", {"embeds": list(self.embeds.values())})
+        for event in self._attachment_events():
+            self.event(event["type"], event["data"])
         if self._notices:
             self._busy = False
             self.event("status", {"description": " ".join(self._notices), "done": True})
@@ -5136,7 +5268,9 @@ def error_response(result: Json, reply: Reply) -> Any:
 DIALOG_SECONDS = 240
 
 
-async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIALOG_SECONDS) -> Any:
+async def call_browser(
+    reply: Reply, kind: str, data: Json, seconds: float | None = DIALOG_SECONDS
+) -> Any:
     """None when nobody answers. The browser shows one dialog at a time, so they queue."""
     request = reply.request
     if not request.has_browser or not request.call:
@@ -5151,13 +5285,27 @@ async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIA
         reply.open_dialogs -= 1
 
 
-async def confirm(reply: Reply, title: Text, detail: str) -> bool:
-    dialog = {"title": reply.render(title), "message": fenced(detail)}
-    # A timeout or a disconnect comes back as a dict, which is truthy.
-    return await call_browser(reply, "confirmation", dialog) is True
+class NoAnswer(Exception):
+    """Nobody answered a dialog, or they cancelled a question. The agent must not go on."""
 
 
-async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
+async def confirm(reply: Reply, title: Text, markdown: str) -> bool:
+    """With no browser at all, the answer is no."""
+    answer = await call_browser(
+        reply, "confirmation", {"title": reply.render(title), "message": markdown}
+    )
+    if reply.request.has_browser and not isinstance(answer, bool):  # a timeout or a disconnect
+        raise NoAnswer
+    return answer is True
+
+
+async def ask_question(reply: Reply, question: str, choices: list[str]) -> str:
+    if not (answer := await put_question(reply, question, choices)):
+        raise NoAnswer
+    return well_formed(answer)
+
+
+async def put_question(reply: Reply, question: str, choices: list[str]) -> str | None:
     title = reply.render(Text(Say.question))
     if not choices or not host_abilities().asks_with_choices:
         message = "\n".join([question, *(f"- {choice}" for choice in choices)])
@@ -5175,6 +5323,11 @@ async def ask_question(reply: Reply, question: str, choices: list[str]) -> str |
 # openwebui/files.py
 # The host's uploads, and what it makes of a tool's result.
 # ==================================================================================================
+
+CITED_TOOLS = (
+    *("search_web", "fetch_url", "view_file", "view_knowledge_file"),
+    *("query_knowledge_files", "query_chat_files"),
+)
 
 
 @host_query
@@ -5229,6 +5382,17 @@ async def host_tool_result(
         request.http, name, result, kind, in_browser, request.metadata, host_user(request)
     )
     return text or "", files, embeds
+
+
+def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Json]:
+    """What the host would cite for the result of one of its knowledge and web tools."""
+    from open_webui.utils.middleware import get_citation_source_from_tool_result
+
+    if name not in CITED_TOOLS or not result:
+        return []
+    return list(
+        get_citation_source_from_tool_result(name, arguments, result, tool.get("tool_id", ""))
+    )
 
 
 # ==================================================================================================
@@ -5336,6 +5500,51 @@ async def host_rename_model(model_id: str, name: str) -> None:
         await database.commit()
 
 
+@dataclass(frozen=True)
+class TeamModel:
+    id: str
+    name: str
+    description: str
+    prompt: str
+    tags: set[str]  # in lower case
+    is_hidden: bool = False  # the user may not read its prompt
+
+
+@host_query
+async def host_usable_presets(
+    request: ChatRequest, is_wanted: Callable[[TeamModel], bool]
+) -> list[TeamModel]:
+    """The wanted workspace models that this user may use."""
+    from open_webui.models.access_grants import AccessGrants
+    from open_webui.models.models import Models
+
+    usable, sees_all = [], request.is_admin or host_env().BYPASS_MODEL_ACCESS_CONTROL
+    for row in await Models.get_all_models():
+        meta = row.meta.model_dump()
+        tags = {str(as_object(tag).get("name", tag)).casefold() for tag in meta.get("tags") or ()}
+        model = TeamModel(
+            row.id,
+            row.name,
+            as_text(meta.get("description")),
+            as_text(row_parameters(row).get("system")),
+            tags,
+        )
+        if row.base_model_id and row.is_active and is_wanted(model):
+            grant = {"user_id": request.user_id, "resource_type": "model", "resource_id": row.id}
+            if (
+                sees_all
+                or row.user_id == request.user_id
+                or await AccessGrants.has_access(permission="read", **grant)
+            ):
+                may_read = (
+                    request.is_admin
+                    or row.user_id == request.user_id
+                    or await AccessGrants.has_access(permission="write", **grant)
+                )
+                usable.append(replace(model, is_hidden=not may_read))
+    return usable
+
+
 # ==================================================================================================
 # openwebui/skill_rows.py
 # The host's skills. Changes go through its routes, so its rules apply.
@@ -5417,6 +5626,118 @@ async def host_delete_skill(request: ChatRequest, skill: Skill) -> None:
 
 
 # ==================================================================================================
+# openwebui/terminal.py
+# Open Terminal, the host's remote computer, when the chat has one selected.
+# ==================================================================================================
+
+TERMINAL_SECONDS = 300
+
+
+def is_terminal_tool(tool: Json) -> bool:
+    return (
+        tool.get("type") == "terminal" or as_object(tool.get("server")).get("is_terminal") is True
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class RemoteTerminal:
+    http: aiohttp.ClientSession
+    url: URL
+    headers: dict[str, str]
+    cookies: dict[str, str]
+
+    @classmethod
+    def selected(cls, request: ChatRequest, http: aiohttp.ClientSession) -> RemoteTerminal | None:
+        """None also for a terminal that only the user's browser reaches.
+
+        The host has checked access and chosen the headers, but keeps them inside its tools.
+        """
+        for tool in request.tools.values():
+            if tool.get("type") == "terminal":
+                bound = inspect.getclosurevars(inspect.unwrap(tool["callable"])).nonlocals
+                headers = {k: v for k, v in bound["hdrs"].items() if k.lower() != "content-type"}
+                return cls(http, URL(bound["srv_data"]["url"]), headers, dict(bound["cks"]))
+        return None
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with (
+                asyncio.timeout(TERMINAL_SECONDS),
+                self.http.request(
+                    method, self.url / path, headers=self.headers, cookies=self.cookies, **options
+                ) as response,
+            ):
+                if not response.ok:
+                    raise ToolError(
+                        f"The terminal answered {response.status}: "
+                        f"{(await read_refusal(response, ())).words}"
+                    )
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ToolError(f"The terminal could not be reached: {type(error).__name__}") from None
+
+    async def folder(self) -> PurePosixPath:
+        """Where this chat's commands run."""
+        async with self._request("GET", "files/cwd") as response:
+            return PurePosixPath((await response.json())["cwd"])
+
+    async def names(self, folder: PurePosixPath) -> set[str]:
+        async with self._request(
+            "GET", "files/list", params={"directory": str(folder)}
+        ) as response:
+            return {
+                str(entry.get("name"))
+                for entry in as_objects((await response.json()).get("entries"))
+            }
+
+    async def upload(self, path: PurePosixPath, content: BinaryIO) -> None:
+        form = aiohttp.FormData(quote_fields=False)
+        form.add_field("file", content, filename=path.name)
+        async with self._request(
+            "POST", "files/upload", params={"directory": str(path.parent)}, data=form
+        ):
+            pass
+
+    async def download(self, path: str, file: BinaryIO, limit: int) -> str:
+        """Write a file, or a folder as a zip, up to a little over the limit. Gives its name."""
+        whole = await self.folder() / path
+        try:
+            await self._fetch(
+                self._request("GET", "files/view", params={"path": str(whole)}), file, limit
+            )
+        except ToolError:
+            await self.names(whole)  # raises unless it is a folder
+            await self._fetch(
+                self._request("POST", "files/archive", json={"paths": [str(whole)]}), file, limit
+            )
+            return f"{whole.name}.zip"
+        return whole.name
+
+    @staticmethod
+    async def _fetch(
+        request: contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse],
+        file: BinaryIO,
+        limit: int,
+    ) -> None:
+        async with request as response:
+            while file.tell() <= limit and (chunk := await response.content.read(1 << 20)):
+                await in_thread(file.write, chunk)
+
+
+async def announce_terminal_change(reply: Reply, name: str, arguments: Json, result: str) -> None:
+    """Have the page's file browser refresh, as after the host's own call."""
+    from open_webui.utils.middleware import terminal_event_handler
+
+    async def emit(event: Json) -> None:
+        reply.event(event["type"], event["data"])
+
+    await terminal_event_handler(name, arguments, result, emit)
+
+
+# ==================================================================================================
 # storage/disk.py
 # Files that survive a power cut, and damage that costs only the file. All of it blocks.
 # ==================================================================================================
@@ -5495,6 +5816,13 @@ async def file_lock(path: Path) -> AsyncIterator[None]:
             except BlockingIOError:
                 await asyncio.sleep(0.05)
         yield
+
+
+def new_scratch_folder(state_dir: Path) -> Path:
+    """For one reply. If its worker dies, the sweep removes it."""
+    folder = state_dir / "scratch" / uuid.uuid4().hex
+    folder.mkdir(mode=0o700, parents=True)
+    return folder.resolve()
 
 
 # ==================================================================================================
@@ -5582,12 +5910,32 @@ class ChatStore:
         return usage
 
 
+class UnsavedLink(BaseModel):
+    folder: str = Field(pattern=r"^\w+$")
+
+
+def unsaved_folder(parent: Path, request: ChatRequest, history: History) -> Path:
+    """One tab reuses its temporary id, so each reply leaves a link for the message after it.
+
+    API calls have no ids at all. They are told by their opening, and their files by their history.
+    """
+    question = as_object(request.metadata.get("user_message"))
+    if not question.get("id"):
+        return parent / short_digest(request.chat_id + "".join(history.digests[:2]))
+    ids = (request.metadata.get("message_id"), question.get("parentId"))
+    own, previous = (parent / f"link-{short_digest(f'{request.chat_id} {id}')}" for id in ids)
+    link = read_record(previous, UnsavedLink) or UnsavedLink(
+        folder=short_digest(f"{request.chat_id} {question['id']}")
+    )
+    if request.is_displayed:
+        write_record(own, link)
+    return parent / link.folder
+
+
 def open_store(settings: Settings, request: ChatRequest, history: History) -> ChatStore:
     user = path_name(request.user_id)
     if not request.is_saved:
-        # One tab reuses its temporary id, and API calls have none: tell chats by their opening.
-        opening = short_digest(request.chat_id + "".join(history.digests[:2]))
-        folder = settings.state_dir / "unsaved" / user / opening
+        folder = unsaved_folder(settings.state_dir / "unsaved" / user, request, history)
         is_new = not folder.exists()
         (folder / "workspace").mkdir(parents=True, exist_ok=True)
         folder.touch()
@@ -5602,6 +5950,433 @@ def open_store(settings: Settings, request: ChatRequest, history: History) -> Ch
         store.write("chat", ChatRecord(id=request.chat_id, our_workspace=ours))
     workspace.mkdir(parents=True, exist_ok=True)
     return replace(store, is_new=not (store.folder / "usage.jsonl").exists())
+
+
+# ==================================================================================================
+# storage/workspace.py
+# Reading and writing the agent's folder, where any name may be a planted link.
+# ==================================================================================================
+
+LONGEST_PATH = 4_096
+HOME_FOLDER = ".home"  # the commands' home, with their caches
+OUTSIDE_WORKSPACE = "File tools work only inside the workspace."
+
+
+def is_inside(workspace: Path, path: str) -> bool:
+    # The runtime expands a leading "~", which joining would take for a folder's name.
+    if path.startswith("~") or "\0" in path or len(path) > LONGEST_PATH:
+        return False
+    # A ".." after a link leads elsewhere for the system than for code that tidies the path first.
+    readings = (workspace / path, os.path.normpath(workspace / path))
+    return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
+
+
+def all_inside(workspace: Path, paths: Iterable[str]) -> bool:
+    return all(is_inside(workspace, path) for path in paths)
+
+
+def relative_inside(workspace: Path, path: str) -> str:
+    """The path from the workspace to a place in it, whose last part is not followed."""
+    whole = (
+        Path(os.path.normpath(workspace / path))
+        if is_inside(workspace, os.path.dirname(path))
+        else workspace
+    )
+    if workspace not in whole.parents or path.startswith("~") or "\0" in path:
+        raise ToolError(OUTSIDE_WORKSPACE)
+    return str((whole.parent.resolve() / whole.name).relative_to(workspace))
+
+
+def open_inside(workspace: Path, relative: str, flags: int) -> int:
+    """Step by step and following no link, so that a running command cannot swap one in."""
+    *folders, name = PurePosixPath(relative).parts
+    if relative.startswith("/") or ".." in (*folders, name):
+        raise ToolError(f"{relative} is outside the workspace.")
+    current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for folder in folders:
+            if flags & os.O_CREAT:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=current)
+            inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current)
+            os.close(current)
+            current = inner
+        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=current)
+    finally:
+        os.close(current)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise ToolError(f"{relative} is not a regular file.")
+    return descriptor
+
+
+def read_inside(workspace: Path, path: str) -> BinaryIO:
+    if not is_inside(workspace, path) or (real := (workspace / path).resolve()) == workspace:
+        raise ToolError(OUTSIDE_WORKSPACE)
+    return os.fdopen(open_inside(workspace, str(real.relative_to(workspace)), os.O_RDONLY), "rb")
+
+
+def write_inside(workspace: Path, relative: str, *, replace: bool) -> BinaryIO:
+    flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL)
+    return os.fdopen(open_inside(workspace, relative, flags), "wb")
+
+
+# ==================================================================================================
+# storage/file_trees.py
+# Versions of a folder, with each content stored once. Links and `.git` are data like any other.
+#
+# All of it blocks, and is for when no command is running in the folder.
+# ==================================================================================================
+
+MAX_VERSIONED_BYTES = 100_000_000  # of one file
+MAX_VERSIONED_FILES = 50_000
+LONGEST_VERSIONED_PATH = 1_000
+MOST_SINGLE_SYNCS = 100
+# By path. "folder", "link <target>", or "file <mode> <digest>".
+Tree = dict[str, str]
+
+
+@dataclass
+class Scan:
+    tree: Tree = field(default_factory=dict)
+    stamps: dict[str, str] = field(default_factory=dict)  # what shows that a file is unchanged
+    beyond: list[str] = field(default_factory=list)  # paths that are not versioned
+
+
+def walk_folder(
+    root: Path, beyond: list[str], largest: int = MAX_VERSIONED_BYTES
+) -> Iterator[tuple[str, os.stat_result]]:
+    waiting, count = [""], 0
+    while waiting:
+        parent = waiting.pop()
+        with os.scandir(root / parent) as entries:
+            for entry in entries:
+                path, facts, count = (
+                    parent + entry.name,
+                    entry.stat(follow_symlinks=False),
+                    count + 1,
+                )
+                is_folder = stat.S_ISDIR(facts.st_mode)
+                if path == HOME_FOLDER:
+                    continue
+                if (
+                    count > MAX_VERSIONED_FILES
+                    or len(path) > LONGEST_VERSIONED_PATH
+                    or facts.st_size > largest
+                ):
+                    beyond.append(path)
+                    continue
+                waiting += [f"{path}/"] if is_folder else []
+                yield path, facts
+
+
+@dataclass(frozen=True)
+class TreeStore:
+    folder: Path
+
+    def object_path(self, digest: str) -> Path:
+        return self.folder / "objects" / digest
+
+    def save(self, tree: Tree) -> str:
+        if not tree:
+            return ""
+        content = json.dumps(tree, sort_keys=True).encode()
+        if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
+            write_durably(path, zlib.compress(content, 1))
+        return path.name
+
+    def load(self, digest: str) -> Tree:
+        return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
+
+    def scan(self, root: Path, known: Scan) -> Scan:
+        """The folder as it is, with each new content stored."""
+        found, added = Scan(), 0
+        for path, facts in walk_folder(root, found.beyond):
+            needed = stat.S_IRWXU if stat.S_ISDIR(facts.st_mode) else stat.S_IRUSR
+            if facts.st_mode & needed != needed:  # the agent can lock out a server that is not root
+                os.chmod(root / path, facts.st_mode | needed)
+            if stat.S_ISDIR(facts.st_mode):
+                found.tree[path] = "folder"
+            elif stat.S_ISLNK(facts.st_mode):
+                found.tree[path] = f"link {os.readlink(root / path)}"
+            elif stat.S_ISREG(facts.st_mode):
+                stamp = found.stamps[path] = f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns}"
+                if known.stamps.get(path) == stamp and path in known.tree:
+                    digest = known.tree[path].rpartition(" ")[2]
+                else:
+                    digest, added = (
+                        self._store(root / path, sync=added < MOST_SINGLE_SYNCS),
+                        added + 1,
+                    )
+                found.tree[path] = f"file {facts.st_mode & 0o777} {digest}"
+        if added > MOST_SINGLE_SYNCS:
+            os.sync()
+        return found
+
+    def restore(self, root: Path, present: Tree, wanted: Tree) -> None:
+        """Turn the folder from one stored tree into another. What is not versioned stays."""
+        for path in sorted(present, reverse=True):
+            if present[path] != wanted.get(path):
+                if present[path] != "folder":
+                    (root / path).unlink()
+                elif not os.listdir(root / path):
+                    (root / path).rmdir()
+        for path in sorted(path for path in wanted if wanted[path] != present.get(path)):
+            target, (kind, _, rest) = root / path, wanted[path].partition(" ")
+            if os.path.lexists(target):
+                target.rename(
+                    target.with_name(f"unversioned-{uuid.uuid4().hex[:8]}{target.suffix[:10]}")
+                )
+            if kind == "folder":
+                target.mkdir()
+            elif kind == "link":
+                target.symlink_to(rest)
+            elif (stored := self.object_path(rest.partition(" ")[2])).exists():
+                shutil.copyfile(stored, target)
+                target.chmod(int(rest.partition(" ")[0]))
+            else:
+                log.warning("The stored content of %s is lost", target)
+
+    def take_over(self, other: TreeStore, digest: str) -> None:
+        """Share another chat's tree, so that it lasts as long as either chat."""
+        files = (
+            entry.rpartition(" ")[2]
+            for entry in other.load(digest).values()
+            if entry.startswith("file")
+        )
+        self.object_path("").mkdir(parents=True, exist_ok=True)
+        for name in filter(None, {digest, *files}):
+            if not self.object_path(name).exists() and other.object_path(name).exists():
+                try:
+                    os.link(other.object_path(name), self.object_path(name))
+                except OSError:  # a volume without hard links
+                    shutil.copyfile(other.object_path(name), self.object_path(name))
+
+    def _store(self, source: Path, *, sync: bool) -> str:
+        with source.open("rb") as file:
+            stored = self.object_path(hashlib.file_digest(file, "sha256").hexdigest())
+            if not stored.exists():
+                stored.parent.mkdir(parents=True, exist_ok=True)
+                draft = stored.with_name(f"draft-{uuid.uuid4().hex}")
+                file.seek(0)
+                with draft.open("wb") as copy:
+                    shutil.copyfileobj(file, copy)
+                    copy.flush()
+                    if sync:
+                        os.fsync(copy.fileno())
+                draft.replace(stored)
+        return stored.name
+
+
+# ==================================================================================================
+# storage/branch_files.py
+# A workspace as part of the branch: each message starts from the files as they stood there.
+#
+# Files change only through tool calls and attachments, so a version is named after the calls or the
+# question that led to it. That name is in the visible chat, and follows it through edits and forks.
+# ==================================================================================================
+
+ORIGIN = "origin"  # the files that were there before any version
+MOST_NOTED_CHANGES = 50
+INSTRUCTIONS_FILE = "AGENTS.md"
+LONGEST_INSTRUCTIONS = 20_000
+
+
+class Version(BaseModel):
+    tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
+    uploads: dict[str, str] = {}  # their names, by the host's id
+    changes: dict[str, str] = {}  # "added", "changed" or "deleted", by path
+    instructions: str = ""
+
+
+class CheckedOut(BaseModel):
+    """What the chat's own folder holds; absent while a reply is changing it."""
+
+    tree: str
+
+
+def call_key(call: Call) -> str:
+    return digest_of(call.id, call.name, call.arguments)
+
+
+def version_keys(messages: Sequence[Message]) -> list[str]:
+    """A name for the files after each message."""
+    keys, questions = [], ""
+    for message in messages:
+        if message.role == "user":
+            questions = digest_of(questions, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
+            keys.append(questions)
+        elif message.role == "assistant":
+            keys += (
+                map(call_key, message.calls)
+                if message.calls
+                else [digest_of(questions, message.lasting_text)]
+            )
+    return keys
+
+
+class BranchWorkspace:
+    """One reply's view of it. The folder is not touched until a tool needs it."""
+
+    def __init__(self, store: ChatStore, state_dir: Path, messages: Sequence[Message]) -> None:
+        """Blocks."""
+        self._store, self._state_dir = store, state_dir
+        self._trees = TreeStore(store.folder)
+        self._turns = asyncio.Lock()
+        self._resources = contextlib.ExitStack()
+        self._path: Path | None = None
+        self.beyond: list[str] = []
+        keys = version_keys(messages)
+        if store.is_new and len(messages) > 1:
+            self._inherit(keys)
+        # A question that is asked again may have other attachments, so it starts before its own.
+        self.question_key = keys.pop() if messages and messages[-1].role == "user" else ""
+        self._saved = store.names("version-")
+        found = (
+            store.read(f"version-{key}", Version)
+            for key in (*reversed(keys), ORIGIN)
+            if key in self._saved
+        )
+        self.version = next(filter(None, found), None) or Version()
+        self.is_known = bool(self._saved & set(keys))
+        self.has_old_files = ORIGIN not in self._saved and any(
+            name != HOME_FOLDER for name in os.listdir(store.workspace)
+        )
+        if self.question_key in self._saved:
+            (store.folder / f"version-{self.question_key}.json").unlink(missing_ok=True)
+
+    def has_version(self, call: Call) -> bool:
+        return call_key(call) in self._saved
+
+    @contextlib.asynccontextmanager
+    async def exclusive(self) -> AsyncIterator[Path]:
+        """The folder, for one tool at a time and in the order of the calls."""
+        async with self._turns:
+            yield self._path or await finish_despite_stop(in_thread(self._check_out))
+
+    async def path(self) -> Path:
+        if self._path:
+            return self._path
+        async with self.exclusive() as path:
+            return path
+
+    def tree(self) -> Tree:
+        """Blocks."""
+        return self._trees.load(self.version.tree)
+
+    def save(self, keys: Iterable[str]) -> None:
+        """Make the files as they are now the version under these names. Blocks."""
+        if not self._path:
+            return
+        before, scan = self.tree(), self._scan(self._path)
+        changed = (
+            p
+            for p in scan.tree.keys() | before.keys()
+            if scan.tree.get(p) != before.get(p)
+            and "folder" not in (scan.tree.get(p), before.get(p))
+        )
+        changes = {
+            well_formed(path): "deleted"
+            if path not in scan.tree
+            else "changed"
+            if path in before
+            else "added"
+            for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed)
+        }
+        self.version = Version(
+            tree=self._trees.save(scan.tree),
+            uploads=self.version.uploads,
+            changes=changes,
+            instructions=self._instructions(scan.tree),
+        )
+        self.beyond = scan.beyond if changes or scan.beyond else []
+        for key in keys:
+            self._store.write(f"version-{key}", self.version)
+
+    def close(self, keys: Iterable[str]) -> None:
+        """Blocks."""
+        with self._resources:
+            self.save(keys)
+            if self._path == self._store.workspace:
+                self._store.write("checked-out", CheckedOut(tree=self.version.tree))
+
+    def _check_out(self) -> Path:
+        store = self._store
+        lock = self._resources.enter_context((store.folder / "workspace.lock").open("wb"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # a reply beside this one has the chat's folder
+            path = new_scratch_folder(self._state_dir)
+            self._resources.callback(remove_folder, path)
+            self._trees.restore(path, {}, self.tree())
+            self._path = path
+            return path
+        state = store.read("checked-out", CheckedOut)
+        (store.folder / "checked-out.json").unlink(missing_ok=True)
+        self._path = store.workspace
+        try:
+            if ORIGIN not in store.names("version-"):
+                self._keep_origin()
+            elif not state or state.tree != self.version.tree:
+                self._switch()
+        except BaseException:
+            self._path = None  # or a half-made folder would be saved as a version
+            self._resources.close()
+            raise
+        return store.workspace
+
+    def _keep_origin(self) -> None:
+        """Files of an earlier release, or of upstream, are the state of every earlier message."""
+        wanted, self.version = self.version, Version()
+        self.save([ORIGIN])
+        self.version = self.version.model_copy(update={"changes": {}})
+        if self.is_known:
+            self.version = wanted
+            self._switch()
+
+    def _switch(self) -> None:
+        present = self._scan(self._store.workspace).tree
+        self._trees.save(present)  # so that nothing is destroyed, also what no reply made
+        self._trees.restore(self._store.workspace, present, self.tree())
+        (self._store.folder / "stamps").unlink(
+            missing_ok=True
+        )  # a restored file can reuse an inode
+
+    def _scan(self, path: Path) -> Scan:
+        if path != self._store.workspace:
+            return self._trees.scan(path, Scan())
+        cache_file = self._store.folder / "stamps"  # only a cache, so it is not made durable
+        cached = as_object(parse_json(cache_file.read_bytes()) if cache_file.exists() else None)
+        scan = self._trees.scan(
+            path, Scan(as_object(cached.get("tree")), as_object(cached.get("stamps")))
+        )
+        cache_file.write_text(json.dumps({"tree": scan.tree, "stamps": scan.stamps}))
+        return scan
+
+    def _instructions(self, tree: Tree) -> str:
+        if not (entry := tree.get(INSTRUCTIONS_FILE, "")).startswith("file"):
+            return ""
+        with self._trees.object_path(entry.rpartition(" ")[2]).open(
+            encoding="utf-8-sig", errors="replace"
+        ) as file:
+            return file.read(LONGEST_INSTRUCTIONS)
+
+    def _inherit(self, keys: list[str]) -> None:
+        """A fork takes the versions of its branch from the chat of this user that has most
+        of them.
+        """
+        wanted = {f"version-{key}.json" for key in keys}
+        found: defaultdict[Path, list[Path]] = defaultdict(list)
+        for path in self._store.siblings("version-"):
+            if path.name in wanted and path.parent != self._store.folder:
+                found[path.parent].append(path)
+        original = max(
+            found, key=lambda folder: (len(found[folder]), folder.stat().st_mtime), default=None
+        )
+        for path in found[original] if original else ():
+            if version := read_record(path, Version):
+                self._trees.take_over(TreeStore(path.parent), version.tree)
+                self._store.write(path.stem, version)
 
 
 # ==================================================================================================
@@ -5956,6 +6731,7 @@ async def sweep_state(state_dir: Path) -> None:
         ("unsaved/*/*", UNSAVED_LIFETIME),
         ("runtimes/*", UNSAVED_LIFETIME),
         ("locks/*", 86_400),
+        ("scratch/*", 86_400),
         ("lessons/*", CACHE_LIFETIME),
         ("lists/*", CACHE_LIFETIME),
     ):
@@ -6009,54 +6785,10 @@ def restore_unseen(store: ChatStore, history: History) -> None:
             messages[place] = replace(messages[place], trace=trace, images=tuple(parts.images))
 
 
-# ==================================================================================================
-# storage/workspace.py
-# Reading and writing the agent's folder, where any name may be a planted link.
-# ==================================================================================================
-
-LONGEST_PATH = 4_096
-
-
-def is_inside(workspace: Path, path: str) -> bool:
-    # The runtime expands a leading "~", which joining would take for a folder's name.
-    if path.startswith("~") or "\0" in path or len(path) > LONGEST_PATH:
-        return False
-    # A ".." after a link leads elsewhere for the system than for code that tidies the path first.
-    readings = (workspace / path, os.path.normpath(workspace / path))
-    return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
-
-
-def open_inside(workspace: Path, relative: str, flags: int) -> int:
-    """Step by step and following no link, so that a running command cannot swap one in."""
-    *folders, name = PurePosixPath(relative).parts
-    if relative.startswith("/") or ".." in (*folders, name):
-        raise ToolError(f"{relative} is outside the workspace.")
-    current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        for folder in folders:
-            if flags & os.O_CREAT and folder not in os.listdir(current):
-                os.mkdir(folder, dir_fd=current)
-            inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current)
-            os.close(current)
-            current = inner
-        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=current)
-    finally:
-        os.close(current)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise ToolError(f"{relative} is not a regular file.")
-    return descriptor
-
-
-def read_inside(workspace: Path, path: str) -> BinaryIO:
-    if not is_inside(workspace, path) or (real := (workspace / path).resolve()) == workspace:
-        raise ToolError(f"{path} is not a file in the workspace.")
-    return os.fdopen(open_inside(workspace, str(real.relative_to(workspace)), os.O_RDONLY), "rb")
-
-
-def write_inside(workspace: Path, relative: str, *, replace: bool) -> BinaryIO:
-    flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if replace else os.O_EXCL)
-    return os.fdopen(open_inside(workspace, relative, flags), "wb")
+def forget_traces(store: ChatStore, origin: str) -> None:
+    for key in store.names("unseen-"):
+        if (parts := store.read(f"unseen-{key}", UnseenParts)) and parts.origin == origin:
+            (store.folder / f"unseen-{key}.json").unlink(missing_ok=True)
 
 
 # ==================================================================================================
@@ -6083,17 +6815,10 @@ class ModelWanted:
 
 
 @dataclass(frozen=True)
-class ToolFinished:
-    call_id: str
-    output: ToolOutput
-
-
-@dataclass(frozen=True)
 class Remark:
-    """Something to tell the user: as a passing status, or as a notice that stays."""
+    """Something to tell the user."""
 
     text: Text
-    stays: bool = False
 
 
 @dataclass(frozen=True)
@@ -6101,7 +6826,7 @@ class SessionFailed:
     failure: PipeError
 
 
-TurnEvent = ModelWanted | ToolFinished | Remark | SessionFailed
+TurnEvent = ModelWanted | Remark | SessionFailed
 
 
 def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
@@ -6109,15 +6834,11 @@ def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
 
     in_subagent = bool(event.agent_id)
     match event.data:
-        case sdk.ToolExecutionCompleteData() as data if not in_subagent:
-            return ToolFinished(data.tool_call_id, read_tool_output(data))
-        case sdk.ToolExecutionStartData() as data if in_subagent:
-            return Remark(Text(Say.subagent_working, tool=data.tool_name))
         case sdk.SessionTruncationData() as data if in_subagent:
             count = data.messages_removed_during_truncation
-            return Remark(Text(Say.subagent_truncated, count=count), stays=True)
+            return Remark(Text(Say.subagent_truncated, count=count))
         case sdk.SessionCompactionCompleteData(success=True) if in_subagent:
-            return Remark(Text(Say.subagent_compacted), stays=True)
+            return Remark(Text(Say.subagent_compacted))
         case sdk.SessionWarningData() as data if data.warning_type == SIZE_WARNING:
             return (
                 None
@@ -6129,17 +6850,6 @@ def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
     return None
 
 
-def read_tool_output(data: ToolExecutionCompleteData) -> ToolOutput:
-    from copilot.session_events import PersistedBinaryImage
-
-    text = data.result.content if data.result else data.error.message if data.error else ""
-    binaries = (data.result and data.result.binary_results_for_llm) or ()
-    pictures = (binary for binary in binaries if isinstance(binary, PersistedBinaryImage))
-    images = tuple(f"data:{picture.mime_type};base64,{picture.data}" for picture in pictures)
-    exit_code = data.shell_execution and data.shell_execution.exit_code
-    return ToolOutput(well_formed(text), images, failed=not data.success or bool(exit_code))
-
-
 # ==================================================================================================
 # runtime/gateway.py
 # The gateway: every request that the runtime wants to make ends here.
@@ -6148,11 +6858,6 @@ def read_tool_output(data: ToolExecutionCompleteData) -> ToolOutput:
 # owns the session, or is refused. It always speaks chat completions, whatever the model speaks.
 # ==================================================================================================
 
-# A sub-agent runs on the chat's model, and nothing outlives the reply that started it.
-WITHHELD_ARGUMENTS = {
-    "task": ("model", "reasoning_effort", "context_tier", "mode"),
-    "bash": ("detach", "shellId"),
-}
 RUNTIME_DATE = ("<current_datetime>", "</current_datetime>")
 # For a model that the runtime has dropped from Copilot's list, or that is newer than its copy.
 STAND_IN_MODEL = {"id": "listed-model", "name": "Listed model", "model_picker_enabled": True}
@@ -6251,9 +6956,6 @@ def read_prompt(content: bytes) -> Prompt:
             text = without_blocks(message.text, *RUNTIME_DATE)
             messages.append(replace(message, text=text) if message.role == "user" else message)
     tools = list(map(read_tool, body.get("tools") or ()))
-    for tool in tools:
-        for argument in WITHHELD_ARGUMENTS.get(tool.name, ()):
-            tool.parameters.get("properties", {}).pop(argument, None)
     return Prompt(read_system(body["messages"]), messages, tools)
 
 
@@ -6277,10 +6979,7 @@ def answer_stream(wanted: ModelWanted) -> httpx.Response:
         async def __aiter__(self) -> AsyncIterator[bytes]:
             yield chunk({"role": "assistant"})
             message = await wanted.answer or Message("assistant")
-            bare = {tool.name for tool in wanted.prompt.tools if tool.grammar}
-            calls = [
-                runtime_call(call, bare) | {"index": n} for n, call in enumerate(message.calls)
-            ]
+            calls = [chat_call(call) | {"index": n} for n, call in enumerate(message.calls)]
             # After an empty answer the runtime would ask again.
             delta = {"content": message.text.strip() or "."} | (
                 {"tool_calls": calls} if calls else {}
@@ -6288,13 +6987,6 @@ def answer_stream(wanted: ModelWanted) -> httpx.Response:
             yield chunk(delta, "tool_calls" if calls else "stop") + b"data: [DONE]\n\n"
 
     return httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=Body())
-
-
-def runtime_call(call: Call, bare_tools: set[str]) -> Json:
-    if call.name not in bare_tools:
-        return chat_call(call)
-    text = str(call.arguments.get("input") or call.arguments.get("patch"))
-    return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}
 
 
 # ==================================================================================================
@@ -6320,14 +7012,12 @@ class RuntimeSpec:
     pipe_dir: Path
     state_dir: Path
     log_level: Any
-    sandbox_network: bool
     environment: dict[str, str] = field(repr=False)
 
 
-def runtime_spec(settings: Settings) -> RuntimeSpec:
-    admin = settings.admin
+def agent_environment(settings: Settings) -> dict[str, str]:
+    """The variables of the runtime and of commands: a few of the host's, and the admin's."""
     environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
-    environment["MALLOC_ARENA_MAX"] = "1"  # it has a thread per session; arenas cost a tenth more
     environment |= {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
     if authority := os.environ.get("AIOHTTP_CLIENT_SSL_CERT_FILE"):
         environment["NODE_EXTRA_CA_CERTS"] = authority
@@ -6335,6 +7025,12 @@ def runtime_spec(settings: Settings) -> RuntimeSpec:
         # The agent's shell inherits this environment, so a proxy's password stays out.
         proxy = os.environ[name]
         environment[name] = str(URL(proxy if "://" in proxy else f"http://{proxy}").with_user(None))
+    return environment | read_pairs("CUSTOM_ENV_VARS", settings.admin.CUSTOM_ENV_VARS)
+
+
+def runtime_spec(settings: Settings) -> RuntimeSpec:
+    admin = settings.admin
+    environment = {"MALLOC_ARENA_MAX": "1"}  # it has a thread per session; arenas cost a tenth more
     if github := tidy(admin.GH_HOST).lower().strip("\"'"):
         address = read_base_url("GH_HOST", github if "://" in github else f"https://{github}")
         environment["COPILOT_GH_HOST"] = address.host_port_subcomponent or ""
@@ -6344,18 +7040,8 @@ def runtime_spec(settings: Settings) -> RuntimeSpec:
         pipe_dir=settings.pipe_dir,
         state_dir=settings.state_dir,
         log_level=read_choice("LOG_LEVEL", admin.LOG_LEVEL, LOG_LEVELS),
-        sandbox_network=admin.SANDBOX_NETWORK,
-        environment=environment | read_pairs("CUSTOM_ENV_VARS", admin.CUSTOM_ENV_VARS),
+        environment=environment | agent_environment(settings),
     )
-
-
-def end_commands(variable: str, value: object) -> None:
-    """Kill what the agent's shell left behind, known by a variable that it inherited from us."""
-    marker = f"{variable}={value}".encode()
-    for environ in Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):  # it has just ended, or belongs to someone else
-            if marker in environ.read_bytes().split(b"\0"):
-                os.kill(int(environ.parent.name), signal.SIGKILL)
 
 
 class Runtime:
@@ -6416,7 +7102,7 @@ class Runtime:
         self.folder.mkdir(mode=0o700, parents=True)
         self.temp_dir.mkdir(mode=0o700)
         # The runtime would run git in each workspace, outside the sandbox, under whatever
-        # configuration the agent wrote there. The agent's own shell gets the real one.
+        # configuration the agent wrote there.
         (self.folder / "bin").mkdir()
         (self.folder / "bin" / "git").symlink_to("/bin/false")
         path = f"{self.folder / 'bin'}:{self.spec.environment['PATH']}"
@@ -6502,7 +7188,6 @@ class Runtime:
         await in_thread(self._clean_up, process)
 
     def _clean_up(self, process: Any) -> None:
-        end_commands("COPILOT_HOME", self.folder)
         for pipe in (process.stdin, process.stdout, process.stderr) if process else ():
             pipe.close()
         remove_folder(self.folder)
@@ -6526,20 +7211,20 @@ UNLIMITED_WINDOW = 1_000_000_000
 
 
 @dataclass(frozen=True)
+class Subagent:
+    name: str
+    description: str
+    prompt: str
+
+
+@dataclass(frozen=True)
 class Equipment:
-    """What the agent is given to work with."""
+    """What a session is given to work with."""
 
     workspace: Path | None = None
-    instructions: str = ""
     builtin_tools: tuple[str, ...] = ()
-    tools: tuple[ToolSpec, ...] = ()
-    sandbox: Json | None = field(default=None, repr=False)
-    shell_setup: str = ""
-
-    @property
-    def needs_vetting(self) -> bool:
-        """A sandbox checks paths itself, and the hook would slow every call."""
-        return "view" in self.builtin_tools and not self.sandbox
+    tools: tuple[str, ...] = ()  # ours, by name only: a model gets their definitions from the pipe
+    subagents: tuple[Subagent, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -6587,12 +7272,13 @@ def byok_options(config: SessionConfig) -> Json:
 
 # ==================================================================================================
 # runtime/session.py
-# A session: the runtime running one reply's tools and sub-agents.
+# A session: the runtime running its own tools, or one sub-agent, for one reply.
 #
 # It is given no history. The model reads the visible chat, which the turn holds, so a session has
 # nothing that could fall out of step, and ends with its reply.
 # ==================================================================================================
 
+# These choose models of their own. Ours inherit the chat's.
 BUILTIN_AGENTS = [
     "explore",
     "task",
@@ -6601,150 +7287,102 @@ BUILTIN_AGENTS = [
     "research",
     "security-review",
 ]
-# The built-in agents choose models of their own; this one inherits the chat's.
-HELPER_AGENT = {
-    "name": "helper",
-    "description": "Does one self-contained task with your tools.",
-    "prompt": "Do the task that you are given, then report the result briefly.",
-}
+RunTool = Callable[[Call], Coroutine[Any, Any, ToolOutput]]
 
 
-@dataclass(frozen=True)
-class Permission:
-    """What one of the runtime's own tools is about to do."""
-
-    kind: Literal["read", "write", "shell"]
-    paths: tuple[str, ...]
-    detail: str  # the command, or the change
-
-
-class ToolHandlers(Protocol):
-    """`vet` and `permit` give the reason for a refusal, or None."""
-
-    async def run(self, call: Call) -> ToolOutput: ...
-    async def vet(self, name: str, arguments: object) -> str | None: ...
-    async def permit(self, permission: Permission) -> str | None: ...
-    async def ask(self, question: str, choices: list[str]) -> str: ...
-
-
-def read_permission(request: PermissionRequest) -> Permission | None:
-    """None for what is never allowed."""
+def requested_paths(request: PermissionRequest) -> list[str] | None:
+    """The files that a tool is about to read or change. None for anything else."""
     from copilot import session_events as sdk
 
     match request:
-        case sdk.PermissionRequestShell() if not request.request_sandbox_bypass:
-            return Permission("shell", (), request.full_command_text)
-        case sdk.PermissionRequestRead() if not request.request_sandbox_bypass:
-            return Permission("read", (request.path,), request.path)
-        case sdk.PermissionRequestWrite() if not request.request_sandbox_bypass:
-            sources = (edit.before.path for edit in request.file_edits or () if edit.before)
-            return Permission(
-                "write", (request.file_name, *sources), request.diff or request.file_name
-            )
+        case sdk.PermissionRequestRead():
+            return [request.path]
+        case sdk.PermissionRequestWrite():
+            return [
+                request.file_name,
+                *(e.before.path for e in request.file_edits or () if e.before),
+            ]
     return None
+
+
+def read_tool_result(result: Any) -> ToolOutput:
+    fields = {"textResultForLlm": result} if isinstance(result, str) else as_object(result)
+    pictures = as_objects(fields.get("binaryResultsForLlm"))
+    images = tuple(f"data:{picture['mimeType']};base64,{picture['data']}" for picture in pictures)
+    text = as_text(fields.get("textResultForLlm")) or as_text(fields.get("error"))
+    return ToolOutput(text, images, failed=fields.get("resultType", "success") != "success")
 
 
 class Session:
     _handle: CopilotSession | None = None
 
     def __init__(
-        self, runtime: Runtime, config: SessionConfig, handlers: ToolHandlers | None
+        self, runtime: Runtime, config: SessionConfig, run_ours: RunTool | None = None
     ) -> None:
         self.id = str(uuid.uuid4())
         self.events: asyncio.Queue[TurnEvent] = asyncio.Queue()
-        self._runtime, self._config, self._handlers = runtime, config, handlers
-        self._folder = runtime.folder / "session-state" / self.id
-        self._handling: set[asyncio.Task[Any]] = set()
+        self._runtime, self._config, self._run_ours = runtime, config, run_ours
+        self._running_ours = TaskSet()
         self._opening: SharedTask[CopilotSession] = SharedTask()
         self._is_closed = False
+        runtime.gateway.listeners[self.id] = self.events.put_nowait
+        runtime.on_death[self.id] = lambda failure: self.events.put_nowait(SessionFailed(failure))
 
-    def start(self) -> None:
-        """Open it and set the agent going. The first event asks for the model's answer."""
+    async def first_request(self) -> ModelWanted:
+        """What the runtime would ask a model: its tools' definitions, and its headers."""
+        await self._call(lambda handle: handle.send("."))
+        while not isinstance(event := await self.events.get(), ModelWanted):
+            if isinstance(event, SessionFailed):
+                raise event.failure
+        return event
 
-        async def begin() -> None:
-            try:
-                await (await self._opened()).send(".")
-            except Exception as error:
-                self.events.put_nowait(
-                    SessionFailed(self._runtime.explain(error, self._config.github_token))
-                )
-
-        self._runtime.gateway.listeners[self.id] = self.events.put_nowait
-        self._runtime.on_death[self.id] = lambda failure: self.events.put_nowait(
-            SessionFailed(failure)
-        )
-        self._runtime.chores.add(begin())
-
-    async def run_tool(self, name: str, arguments: Json, seconds: float) -> str:
-        """Run one of the runtime's tools with no model."""
+    async def run_tool(self, name: str, arguments: object) -> ToolOutput:
+        """Run one of the runtime's own tools."""
         from copilot.generated.rpc import ToolsExecuteRequest
 
         request = ToolsExecuteRequest.from_dict({"name": name, "arguments": arguments})
-        try:
-            result: Any = await (await self._opened()).rpc.tools.execute(request, timeout=seconds)
-        except Exception as error:
-            raise self._runtime.explain(error) from error
-        return str(result["textResultForLlm"])
+        return read_tool_result(await self._call(lambda handle: handle.rpc.tools.execute(request)))
 
-    def close(self) -> None:
-        """Stops its tools at once. The rest is tidied where nobody waits and Stop cannot cancel."""
+    async def aclose(self) -> None:
+        """Stops our tools at once. The rest is tidied where nobody waits and Stop cannot cancel."""
         self._is_closed = True
         self._runtime.gateway.listeners.pop(self.id, None)
         self._runtime.on_death.pop(self.id, None)
-        for task in self._handling:
-            task.cancel()
         self._runtime.chores.add(self._tidy_up())
+        await self._running_ours.cancel()
 
-    async def _opened(self) -> CopilotSession:
-        return self._handle or await self._opening.join(self._open)
+    async def _call(self, call: Callable[[CopilotSession], Awaitable[Result]]) -> Result:
+        try:
+            return await call(self._handle or await self._opening.join(self._open))
+        except Exception as error:
+            raise self._runtime.explain(error, self._config.github_token) from error
 
     async def _open(self) -> CopilotSession:
         from copilot import Tool
-        from copilot.generated.rpc import SandboxConfig, SessionUpdateOptionsParams
 
         config, equipment = self._config, self._config.equipment
-        files = self._folder / "files"  # the one folder of ours that a sandbox sees
-        await in_thread(self._write_setup, files)
-        workspace = str(equipment.workspace or files)
-        helpers: list[Any] = [HELPER_AGENT] if "task" in equipment.builtin_tools else []
-        self._handle = handle = await self._runtime.client.create_session(
+        workspace = str(equipment.workspace or self._runtime.folder / "bin")
+        subagents: list[Any] = list(map(asdict, equipment.subagents))
+        ours: Json = {"overrides_built_in_tool": True, "skip_permission": True, "defer": "never"}
+        ours |= {"handler": self._on_tool_call, "parameters": {"type": "object"}}
+        self._handle = await self._runtime.client.create_session(
             session_id=self.id,
             **(await self._official_options() if config.github_token else byok_options(config)),
             infinite_sessions=config.infinite_sessions,
-            system_message={"mode": "replace", "content": equipment.instructions},
+            system_message={"mode": "replace", "content": ""},
             streaming=True,
             include_sub_agent_streaming_events=False,
             working_directory=workspace,
-            large_output={"output_directory": workspace},
+            large_output={"enabled": False},  # the pipe bounds every result itself
             disabled_mcp_servers=["github-mcp-server"],
             excluded_builtin_agents=BUILTIN_AGENTS,
-            custom_agents=helpers,
+            custom_agents=subagents,
+            tools=[Tool(name, name, **ours) for name in equipment.tools],
             available_tools=["custom:*", *(f"builtin:{name}" for name in equipment.builtin_tools)],
-            sandbox_config=SandboxConfig.from_dict(equipment.sandbox)
-            if equipment.sandbox
-            else None,
-            hooks={"on_pre_tool_use": self._on_tool_use} if equipment.needs_vetting else None,
             on_permission_request=self._on_permission,
-            on_user_input_request=self._on_question,
+            on_event=self._on_event,
         )
-        handle.on(self._on_event)
-        if equipment.shell_setup:
-            scripts = [{"path": str(files / "setup.sh"), "shell": "bash"}]
-            update = SessionUpdateOptionsParams.from_dict({"shell": {"initScripts": scripts}})
-            await handle.rpc.options.update(update)
-        if equipment.tools:  # by name only: the model gets their definitions from the turn
-            ours: Json = {
-                "overrides_built_in_tool": True,
-                "skip_permission": True,
-                "defer": "never",
-            }
-            ours |= {"handler": self._on_tool_call, "parameters": {"type": "object"}}
-            await handle.set_tools([Tool(spec.name, spec.name, **ours) for spec in equipment.tools])
-        return handle
-
-    def _write_setup(self, files: Path) -> None:
-        files.mkdir(parents=True)
-        (files / "setup.sh").write_text(self._config.equipment.shell_setup)
+        return self._handle
 
     async def _official_options(self) -> Json:
         model, token = self._config.model, self._config.github_token
@@ -6760,78 +7398,54 @@ class Session:
         if ours := read_sdk_event(event):
             self.events.put_nowait(ours)
 
-    @contextlib.contextmanager
-    def _handled(self) -> Iterator[ToolHandlers]:
-        """The handlers, for work that `close` must be able to stop."""
-        task = asyncio.current_task()
-        if self._is_closed or not self._handlers or not task:
-            raise asyncio.CancelledError
-        self._handling.add(task)
-        try:
-            yield self._handlers
-        finally:
-            self._handling.discard(task)
-
     async def _on_tool_call(self, invocation: ToolInvocation) -> ToolResult:
         from copilot.tools import ToolBinaryResult, ToolResult
 
-        call = Call(
-            invocation.tool_call_id, invocation.tool_name, call_arguments(invocation.arguments)
-        )
-        with self._handled() as handlers:
-            output = await handlers.run(call)
-        if output.failed:
-            return ToolResult(output.text, "failure", error=output.text)
+        output = ToolOutput(INTERRUPTED, failed=True)
+        if self._run_ours and not self._is_closed:
+            call = Call(
+                invocation.tool_call_id, invocation.tool_name, call_arguments(invocation.arguments)
+            )
+            try:
+                output = await self._running_ours.add(self._run_ours(call))
+            except PipeError as failure:
+                self.events.put_nowait(SessionFailed(failure))
         images = [ToolBinaryResult(data, kind) for kind, data in map(split_image, output.images)]
         return ToolResult(output.text, binary_results_for_llm=images or None)
 
-    async def _on_tool_use(self, call: Any, _: object) -> Any:
-        with self._handled() as handlers:
-            reason = await handlers.vet(call["toolName"], call["toolArgs"])
-        return (
-            {"permissionDecision": "deny", "permissionDecisionReason": reason} if reason else None
-        )
-
     async def _on_permission(self, request: PermissionRequest, _: object) -> Any:
+        """A second check, on the paths as the runtime has read them."""
         from copilot.generated.rpc import PermissionDecisionApproveOnce, PermissionDecisionReject
 
-        if self.id not in self._runtime.gateway.listeners and not self._is_closed:
-            return PermissionDecisionApproveOnce()  # no model can ask, so this is `run_tool`
-        reason = "That is not allowed here."
-        if permission := read_permission(request):
-            with self._handled() as handlers:
-                reason = await handlers.permit(permission) or ""
-        return PermissionDecisionReject(reason) if reason else PermissionDecisionApproveOnce()
-
-    async def _on_question(self, question: Any, _: object) -> Any:
-        choices = question.get("choices") or []
-        with self._handled() as handlers:
-            answer = await handlers.ask(question["question"], choices)
-        return {"answer": answer, "wasFreeform": answer not in choices}
+        paths, workspace = requested_paths(request), self._config.equipment.workspace
+        if (
+            paths
+            and workspace
+            and not self._is_closed
+            and await in_thread(all_inside, workspace, paths)
+        ):
+            return PermissionDecisionApproveOnce()
+        return PermissionDecisionReject(OUTSIDE_WORKSPACE)
 
     async def _tidy_up(self) -> None:
-        from copilot.generated.rpc import TasksCancelRequest
-
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
-                handle = await self._opened() if self._opening.is_running else self._handle
+                handle = (
+                    await self._opening.join(self._open)
+                    if self._opening.is_running
+                    else self._handle
+                )
                 if handle and self._runtime.is_running:
                     await handle.abort()
-                    for task in (await handle.rpc.tasks.list()).to_dict()["tasks"]:
-                        if task["status"] == "running":
-                            await handle.rpc.tasks.cancel(TasksCancelRequest(id=task["id"]))
                     await handle.disconnect()
                     await self._runtime.client.delete_session(self.id)
         except Exception as error:
             log.warning("A Copilot session did not close cleanly: %s", type(error).__name__)
-        await in_thread(self._remove_traces)
-
-    def _remove_traces(self) -> None:
-        if self._config.equipment.shell_setup:
-            end_commands("COPILOT_AGENT_SESSION_ID", self.id)
-        remove_folder(self._folder)
-        lock = self._folder.parent / ".session-operation-locks" / f"{self.id}.lock"
-        lock.unlink(missing_ok=True)
+        states = self._runtime.folder / "session-state"
+        await in_thread(remove_folder, states / self.id)
+        await in_thread(
+            (states / ".session-operation-locks" / f"{self.id}.lock").unlink, missing_ok=True
+        )
 
 
 # ==================================================================================================
@@ -6877,15 +7491,10 @@ async def list_copilot(runtime: Runtime, http: aiohttp.ClientSession, token: str
 
 async def copilot_signature(runtime: Runtime, route: Route, account: CopilotAccount) -> Signature:
     """Have a bare session begin a request, and take what it would have sent it with."""
-    session = Session(runtime, SessionConfig(route.model.id, Equipment(), account.token), None)
-    session.start()
-    try:
-        while not isinstance(event := await session.events.get(), ModelWanted):
-            if isinstance(event, SessionFailed):
-                raise event.failure
-    finally:
-        session.close()
-    return Signature(event.headers, event.url.parent.parent)
+    config = SessionConfig(route.model.id, Equipment(), account.token)
+    async with contextlib.aclosing(Session(runtime, config)) as session:
+        request = await session.first_request()
+    return Signature(request.headers, request.url.parent.parent)
 
 
 def copilot_marks(kind: RequestKind, prompt: Prompt, *, by_user: bool) -> dict[str, str]:
@@ -6924,6 +7533,7 @@ class Attempt:
     listener: Listener | None  # who is shown the answer
     is_held: bool  # whether it is shown only by `release`
     by_user: bool  # whether the user, not the agent, set it off
+    spender: str = ""  # the sub-agent that asks
     has_output: bool = False
     body: bytes = b""
     _unshown: list[Piece] = field(default_factory=list)
@@ -6984,6 +7594,8 @@ class Attempt:
             )
         if self.wire.reported_credits is not None:  # the plan has no premium requests
             meter.usage.premium.clear()
+        if self.spender:
+            meter.usage.by_subagent[self.spender].update(charge.counts())
         await meter.settle(self.kind, self.route, outcome, charge)
 
     def release(self) -> None:
@@ -7190,11 +7802,14 @@ class ModelClient:
     timeout: int | None
     scale: TokenScale = field(default_factory=TokenScale)
     left_out: list[str] = field(default_factory=list)  # parameters of the agent's latest request
+    sent_messages: Sequence[Message] = ()  # of the same request, as corrected
     _signature: Signature | None = None
     _served_window: int | None = None  # what a server that cuts prompts has loaded the model with
     _has_answered: bool = False
 
-    async def ask(self, prompt: Prompt, kind: RequestKind, *, is_shown: bool = False) -> Answer:
+    async def ask(
+        self, prompt: Prompt, kind: RequestKind, *, is_shown: bool = False, spender: str = ""
+    ) -> Answer:
         """The answer, which the listener also gets as it arrives if `is_shown`."""
         estimate = await in_thread_if_large(
             100 * len(prompt.messages), lambda: prompt_tokens(prompt)
@@ -7206,10 +7821,11 @@ class ModelClient:
         listener = self.listener if is_shown else None
         try:
             attempt = await self._until_answered(
-                Attempt(self.route, prompt, kind, expected, listener, is_held, by_user)
+                Attempt(self.route, prompt, kind, expected, listener, is_held, by_user, spender)
             )
         except TooLongError as error:
-            if error.size and kind == "agent":
+            # A figure far from ours is of something else, such as the prompt and the answer.
+            if error.size and kind == "agent" and 0.6 < error.size / max(expected, 1) < 1.7:
                 self.scale = TokenScale(estimate, error.size)
             if error.window and SMALLEST_WINDOW <= error.window < (
                 self.route.profile.window or math.inf
@@ -7223,6 +7839,7 @@ class ModelClient:
                 raise self._cut_error()
             attempt.release()
         if kind == "agent":
+            self.sent_messages = attempt.prompt.messages
             self.left_out = attempt.wire.left_out
             if read := attempt.wire.tokens.input:
                 self.scale = TokenScale(estimate, read)
@@ -7326,6 +7943,8 @@ async def corrected_attempt(refused: Attempt, refusal: Refusal) -> Attempt | Non
 # A tool that the pipe runs for the model, and the little that it may touch.
 # ==================================================================================================
 
+# "reads" is asked about only in the host's "ask" mode, and is allowed while planning.
+Effect = Literal["none", "reads", "changes"]
 Arguments = TypeVar("Arguments", bound=BaseModel)
 
 
@@ -7334,16 +7953,20 @@ class ToolContext:
     request: ChatRequest
     reply: Reply
     settings: Settings
-    workspace: Path
+    workspace: BranchWorkspace
     http: aiohttp.ClientSession
     messages: Sequence[Message]  # of this branch; it grows as the reply does
+    terminal: RemoteTerminal | None = None  # the agent's computer instead of the workspace
 
 
 @dataclass(frozen=True)
 class AgentTool:
     spec: ToolSpec
     run: Callable[[Json], Awaitable[ToolOutput]]
-    needs_approval: bool = True  # when the chat is in the host's "ask" mode
+    effect: Effect = "changes"
+    always_asks: bool = False
+    question: Callable[[Json], tuple[Text, str]] | None = None  # a title, and Markdown
+    has_own_clock: bool = False  # TOOL_TIMEOUT is not applied from outside
     is_offered: Callable[[], bool] = lambda: True
 
 
@@ -7353,7 +7976,7 @@ def typed_tool(
     arguments: type[Arguments],
     run: Callable[[Arguments], Awaitable[ToolOutput]],
     *,
-    needs_approval: bool = True,
+    effect: Effect = "changes",
 ) -> AgentTool:
     """A tool whose schema and checks both come from the model of its arguments."""
 
@@ -7365,7 +7988,7 @@ def typed_tool(
             raise ToolError("; ".join(findings)) from None
         return await run(parsed)
 
-    return AgentTool(ToolSpec(name, description, plain_schema(arguments)), checked, needs_approval)
+    return AgentTool(ToolSpec(name, description, plain_schema(arguments)), checked, effect)
 
 
 @cache
@@ -7471,6 +8094,32 @@ TWIN_TOOLS = (
 )
 
 
+READING_PREFIXES = (
+    "get_",
+    "list_",
+    "search_",
+    "query_",
+    "view_",
+    "read_",
+    "grep_",
+    "glob_",
+    "match_",
+    "fetch_",
+    "calculate_",
+    "display_",
+)
+
+
+def host_tool_effect(name: str, tool: Json) -> Effect:
+    """Only the host's own tools are known well enough to be taken for harmless by their name."""
+    is_known = tool.get("type") == "builtin" or is_terminal_tool(tool)
+    return "reads" if is_known and name.startswith(READING_PREFIXES) else "changes"
+
+
+def uses_terminal(context: ToolContext) -> bool:
+    return any(map(is_terminal_tool, offered_tools(context).values()))
+
+
 def tool_switch(tool: Json) -> ToolSwitch:
     if tool.get("type") == "mcp":
         return "ENABLE_MCP_SERVER"
@@ -7481,7 +8130,11 @@ def tool_switch(tool: Json) -> ToolSwitch:
 def offered_tools(context: ToolContext) -> dict[str, Json]:
     if context.request.params.get("function_calling") == "legacy":
         return {}  # the host has already run them
-    twins = TWIN_TOOLS if context.settings.allows("ENABLE_AGENT_TOOLS") else ()
+    twins: tuple[str, ...] = TWIN_TOOLS if context.settings.allows("ENABLE_AGENT_TOOLS") else ()
+    if twins and any(map(is_terminal_tool, context.request.tools.values())):
+        twins = tuple(
+            name for name in twins if name not in ("view_skill", "read_skill_file")
+        )  # its skills
     return {
         name: tool
         for name, tool in context.request.tools.items()
@@ -7491,7 +8144,7 @@ def offered_tools(context: ToolContext) -> dict[str, Json]:
     }
 
 
-def free_name(name: str, taken: set[str]) -> str:
+def free_name(name: str, taken: Collection[str]) -> str:
     """A name that every provider accepts and no other tool has."""
     base = candidate = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
     number = 1
@@ -7515,7 +8168,13 @@ def host_tools(context: ToolContext, taken: set[str]) -> list[AgentTool]:
                 free_name(name, taken), as_text(tool["spec"].get("description")), schema
             )
             taken.add(spec.name)
-            tools.append(AgentTool(spec, partial(run_host_tool, context, offered, name)))
+            tools.append(
+                AgentTool(
+                    spec,
+                    partial(run_host_tool, context, offered, name),
+                    host_tool_effect(name, tool),
+                )
+            )
     return tools
 
 
@@ -7536,9 +8195,8 @@ async def run_host_tool(
     if tool.get("direct"):
         socket = context.request.metadata.get("session_id")
         call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket}
-        result = await call_browser(
-            context.reply, "execute:tool", {**call, "server": tool["server"]}
-        )
+        event = {**call, "server": tool["server"]}
+        result = await call_browser(context.reply, "execute:tool", event, None)
         if result is None:
             raise ToolError("The browser that runs this tool did not answer.")
     else:
@@ -7548,6 +8206,12 @@ async def run_host_tool(
     text, files, embeds = await host_tool_result(context.request, name, tool, result)
     context.reply.embeds.update({embed: embed for embed in embeds})
     context.reply.files.update({file["url"]: file for file in files if file.get("url")})
+    if embeds or files:
+        context.reply.show_attachments()
+    for source in host_sources(name, tool, arguments, text):
+        context.reply.event("source", source)
+    if is_terminal_tool(tool):
+        await announce_terminal_change(context.reply, name, arguments, text)
     urls = [*(file.get("url") or "" for file in files), *mcp_images(result)]
     return ToolOutput(text, tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url))))
 
@@ -7582,6 +8246,439 @@ def within_tool_limit(tools: list[AgentTool], room: int) -> list[AgentTool]:
         *tools[: room - 1],
         typed_tool(name, f"Call one of these tools:{menu}", OtherTool, call_other),
     ]
+
+
+# ==================================================================================================
+# tools/runner.py
+# Running a call: its approval, its time limit, and the size of its result.
+# ==================================================================================================
+
+DECLINED = "The user did not approve this."
+UNANSWERED = (
+    "The user has not answered, so the reply ended here. This was neither allowed nor refused."
+)
+ONLY_PLANNING = "Nothing may be changed until the user approves your plan. Call propose_plan."
+LONGEST_RESULT = 20_000  # bytes
+RESULT_PREVIEW = 2_000
+PROGRESS_SECONDS = 10
+
+
+@dataclass(repr=False)
+class ToolRunner:
+    context: ToolContext
+    tools: dict[str, AgentTool] = field(default_factory=dict)
+    has_file_tools: bool = False
+    is_planning: bool = False
+    awaits_user: bool = False  # a dialog got no answer
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [tool.spec for tool in self.tools.values() if tool.is_offered()]
+
+    def add(self, tools: Iterable[AgentTool]) -> None:
+        for tool in tools:
+            name = free_name(tool.spec.name, self.tools.keys())
+            self.tools[name] = replace(tool, spec=replace(tool.spec, name=name))
+
+    async def run(self, call: Call) -> ToolOutput:
+        audit_call(self.context, call)
+        try:
+            output = await self._run(call)
+            return replace(output, text=await self._bounded(output.text, call.name))
+        except NoAnswer:
+            self.awaits_user = True
+            return ToolOutput(UNANSWERED, failed=True)
+        except PipeError:
+            raise
+        except Exception as error:  # whatever a tool raises is the model's to read and mend
+            log.debug("The tool %s failed: %s", call.name, type(error).__name__)
+            words = (
+                str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+            )
+            words = shorten(redact(words, self.context.reply.secrets), RESULT_PREVIEW)
+            return ToolOutput(
+                well_formed(json.dumps({"error": words}, ensure_ascii=False)), failed=True
+            )
+
+    async def _run(self, call: Call) -> ToolOutput:
+        if not (tool := self.tools.get(call.name)):
+            raise ToolError(f"There is no tool {call.name}.")
+        await self._approve(tool, call)
+        seconds = None if tool.has_own_clock else self.context.settings.tool_timeout
+        showing = asyncio.create_task(self._show_progress(call.name))
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                return await tool.run(call.arguments)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise ToolError(
+                f"{call.name} was ended after {seconds} seconds (TOOL_TIMEOUT)."
+            ) from None
+        finally:
+            showing.cancel()
+
+    async def _approve(self, tool: AgentTool, call: Call) -> None:
+        context = self.context
+        if self.awaits_user:
+            raise NoAnswer
+        if self.is_planning and tool.effect == "changes":
+            raise ToolError(ONLY_PLANNING)
+        asks = tool.always_asks or (
+            tool.effect != "none" and context.request.params.get("tool_approval_mode") == "ask"
+        )
+        if asks or (tool.effect == "changes" and "interactive" in context.settings.session_modes):
+            shown = fenced(json.dumps(call.arguments, ensure_ascii=False, indent=2))
+            question = (
+                tool.question(call.arguments)
+                if tool.question
+                else (Text(Say.confirm_tool, tool=call.name), shown)
+            )
+            if not await confirm(context.reply, *question):
+                raise ToolError(DECLINED)
+
+    async def _show_progress(self, name: str) -> None:
+        for seconds in itertools.count(PROGRESS_SECONDS, PROGRESS_SECONDS):
+            await asyncio.sleep(PROGRESS_SECONDS)
+            if not self.context.reply.open_dialogs:
+                self.context.reply.progress(
+                    Text(Say.tool_running, tool=name, time=f"{seconds // 60}:{seconds % 60:02}")
+                )
+
+    async def _bounded(self, text: str, tool: str) -> str:
+        """A long result goes to the workspace, if the agent has the tools to read it there."""
+        content = await in_thread_if_large(len(text), lambda: text.encode(errors="replace"))
+        if len(content) <= LONGEST_RESULT or not self.has_file_tools or tool in ("view", "skill"):
+            return shorten(content.decode(), MAX_MESSAGE_CHARACTERS // 2)
+        name, workspace = (
+            f"tool-output-{uuid.uuid4().hex[:8]}.txt",
+            await self.context.workspace.path(),
+        )
+
+        def save() -> None:
+            with write_inside(workspace, name, replace=False) as file:
+                file.write(content)
+
+        await in_thread(save)
+        advice = f"The result has {len(content):,} bytes and is saved as {name}; use view or grep."
+        return f"{advice}\n{well_formed(shorten(text, RESULT_PREVIEW))}"
+
+
+# ==================================================================================================
+# tools/asking.py
+# Tools that turn to the user: a question, and a plan to approve.
+# ==================================================================================================
+
+PLANNING_PROMPT = (
+    "Plan first. Read and ask what you need, then call propose_plan. Until the user approves it, "
+    "no tool can change anything."
+)
+
+
+class Question(BaseModel, coerce_numbers_to_str=True):
+    question: str
+    choices: list[str] = Field([], description="The first is shown as your recommendation")
+
+
+class Plan(BaseModel):
+    plan: str = Field(description="The steps, in Markdown")
+
+
+def ask_user_tool(context: ToolContext) -> AgentTool:
+    async def ask(given: Question) -> ToolOutput:
+        answer = await ask_question(context.reply, given.question, given.choices)
+        return ToolOutput(
+            f"User {'selected' if answer in given.choices else 'responded'}: {answer}"
+        )
+
+    tool = typed_tool(
+        "ask_user", "Ask the user one question, and wait.", Question, ask, effect="none"
+    )
+    return replace(tool, has_own_clock=True)
+
+
+def plan_tool(runner: ToolRunner) -> AgentTool:
+    async def propose(given: Plan) -> ToolOutput:
+        context = runner.context
+        if not context.request.has_browser:
+            raise ToolError("Nobody can approve a plan here. Give it as your answer.")
+        if not await confirm(context.reply, Text(Say.confirm_plan), fenced(given.plan)):
+            raise ToolError("The user did not approve the plan. Ask what to change.")
+        runner.is_planning = False
+        return ToolOutput("The user approved the plan. Carry it out.")
+
+    tool = typed_tool(
+        "propose_plan", "Ask the user to approve your plan.", Plan, propose, effect="none"
+    )
+    return replace(tool, has_own_clock=True)
+
+
+# ==================================================================================================
+# tools/documents.py
+# Reading PDF, Word, Excel, PowerPoint and zip files as text, with the host's libraries.
+#
+# In a process of its own, under limits: a small file can unpack to anything.
+# ==================================================================================================
+
+DOCUMENT_SUFFIXES = (".pdf", ".docx", ".xlsx", ".xlsm", ".xls", ".pptx", ".zip")
+DOCUMENT_SECONDS = 60
+# It reads the file from its input, and is told the suffix.
+DOCUMENT_READER = """
+import csv, io, resource, sys, zipfile
+resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000_000, 20_000_000))
+suffix, file, rows = sys.argv[1], sys.stdin.buffer, csv.writer(sys.stdout, lineterminator="\\n")
+if suffix == ".pdf":
+    import pypdf
+    for number, page in enumerate(pypdf.PdfReader(file).pages, 1):
+        print(f"## Page {number}\\n{page.extract_text()}")
+elif suffix == ".docx":
+    import docx
+    for part in docx.Document(file).iter_inner_content():
+        if hasattr(part, "rows"):
+            rows.writerows([cell.text for cell in row.cells] for row in part.rows)
+        else:
+            print(part.text)
+elif suffix == ".pptx":
+    import pptx
+    for number, slide in enumerate(pptx.Presentation(file).slides, 1):
+        print(f"## Slide {number}", *(s.text for s in slide.shapes if s.has_text_frame), sep="\\n")
+elif suffix == ".xls":
+    import xlrd
+    for sheet in xlrd.open_workbook(file_contents=file.read()).sheets():
+        print(f"## Sheet {sheet.name}")
+        rows.writerows(map(sheet.row_values, range(sheet.nrows)))
+elif suffix == ".zip":
+    archive = zipfile.ZipFile(file)
+    for item in archive.infolist():
+        print(f"{item.filename} ({item.file_size} bytes)")
+    for item in (item for item in archive.infolist() if 0 < item.file_size < 200_000):
+        if b"\\0" not in (content := archive.read(item)):
+            print(f"## {item.filename}\\n{content.decode(errors='replace')}")
+else:
+    import openpyxl
+    for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+        print(f"## Sheet {sheet.title}")
+        rows.writerows(sheet.iter_rows(values_only=True))
+"""
+
+
+def document_text(workspace: Path, path: str) -> str:
+    """Blocks."""
+    line = [
+        "nice",
+        sys.executable,
+        "-P",
+        "-X",
+        "utf8",
+        "-c",
+        DOCUMENT_READER,
+        PurePosixPath(path).suffix.lower(),
+    ]
+    with read_inside(workspace, path) as file, tempfile.TemporaryFile() as output:
+        environment = {"PATH": SYSTEM_PATH, "OPENBLAS_NUM_THREADS": "1"}
+        try:
+            reader = subprocess.run(
+                line,
+                stdin=file,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                env=environment,
+                timeout=DOCUMENT_SECONDS,
+            )
+            complaint = (
+                reader.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+                if reader.returncode
+                else ""
+            )
+        except subprocess.TimeoutExpired:
+            complaint = f"it took more than {DOCUMENT_SECONDS} seconds"
+        output.seek(0)
+        text = output.read().decode(errors="replace")
+    if complaint and not text:
+        raise ToolError(f"{path} cannot be read: {complaint}")
+    return text + (f"\n[The rest cannot be read: {complaint}]" if complaint else "")
+
+
+def line_range(text: str, wanted: object) -> str:
+    """The asked lines, or as many as fit a result, with a word on how to get more."""
+    lines = text.splitlines()
+    first, last = (
+        [*map(int, wanted), -1, -1][:2] if isinstance(wanted, list) and wanted else (1, -1)
+    )
+    chosen = "\n".join(lines[max(first, 1) - 1 : last if last > 0 else None])
+    if len(chosen) <= LONGEST_RESULT:
+        return chosen or "It holds no text there."
+    return f"{chosen[:LONGEST_RESULT]}\n[It has {len(lines):,} lines. Use view_range for more.]"
+
+
+# ==================================================================================================
+# tools/files.py
+# The file tools: the runtime's own, held to the workspace, and those that it lacks.
+# ==================================================================================================
+
+# The runtime offers each model those of its family: rg and apply_patch replace others for some.
+FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
+CHANGING_TOOLS = ("create", "edit", "apply_patch")
+PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
+# The runtime's own are longer, and demand absolute paths, which would differ between chats.
+SHORT_DESCRIPTIONS = {
+    "view": "Read a file, an image or a folder. PDF, Office and zip files come as text. "
+    "view_range is [first line, last line].",
+    "create": "Create a new file, and its folders.",
+    "edit": "Replace the one occurrence of old_str in a file.",
+    "grep": "Search files' contents with ripgrep.",
+    "rg": "Search files' contents with ripgrep.",
+    "glob": "Find files by pattern.",
+}
+COMMAND_IN_THE_WAY = (
+    "A command is still running in the workspace. Wait for it, stop it, or use bash for this."
+)
+
+
+class Create(BaseModel):
+    path: str
+    file_text: str = ""
+
+
+class Move(BaseModel):
+    source: str
+    destination: str
+
+
+class Delete(BaseModel):
+    path: str
+
+
+def named_paths(arguments: Json) -> list[str]:
+    """Every path in a file tool's arguments. A patch holds them in its text."""
+    paths: list[str] = []
+    for key, value in arguments.items():
+        if key in ("path", "paths") and value:
+            paths += map(str, value if isinstance(value, list) else [value])
+        elif key in ("input", "patch"):
+            paths += (path.strip() for path in PATCH_PATH.findall(str(value)))
+    return paths
+
+
+def check_paths(workspace: Path, arguments: Json) -> None:
+    """Before the call: editing tools read a file before they ask, and their errors describe it."""
+    paths = named_paths(arguments)
+    if not all_inside(workspace, paths):
+        raise ToolError(OUTSIDE_WORKSPACE)
+    if special := [p for p in paths if (workspace / p).is_fifo() or (workspace / p).is_socket()]:
+        raise ToolError(f"{special[0]} is not a regular file.")
+
+
+def shortened(spec: ToolSpec) -> ToolSpec:
+    if spec.name not in SHORT_DESCRIPTIONS:
+        return spec
+    given = as_object(spec.parameters.get("properties")).items()
+    properties = {
+        name: {k: v for k, v in part.items() if k != "description"} for name, part in given
+    }
+    return ToolSpec(
+        spec.name, SHORT_DESCRIPTIONS[spec.name], spec.parameters | {"properties": properties}
+    )
+
+
+def change_question(arguments: Json) -> tuple[Text, str]:
+    shown = (f"{name}:\n{value}" for name, value in arguments.items())
+    return Text(Say.confirm_write), fenced("\n\n".join(shown))
+
+
+class FileTools:
+    def __init__(
+        self,
+        context: ToolContext,
+        open_session: Callable[[Path], Session],
+        is_busy: Callable[[], bool],
+    ) -> None:
+        self._context, self._open_session, self._is_busy = context, open_session, is_busy
+        self._session: Session | None = None
+
+    def tools(self, specs: Iterable[ToolSpec], *, has_shell: bool) -> list[AgentTool]:
+        tools = []
+        for spec in map(shortened, specs):
+            tool = AgentTool(
+                spec,
+                partial(self._run, spec),
+                "changes" if spec.name in CHANGING_TOOLS else "none",
+                question=change_question,
+            )
+            if spec.name == "create":
+                tool = replace(tool, run=typed_tool("create", "", Create, self._create).run)
+            tools.append(tool)
+        if not has_shell:
+            tools.append(typed_tool("move", "Move or rename a file or folder.", Move, self._move))
+            tools.append(typed_tool("delete", "Delete a file or folder.", Delete, self._delete))
+        return tools
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.aclose()
+
+    async def _run(self, spec: ToolSpec, arguments: Json) -> ToolOutput:
+        async with self._context.workspace.exclusive() as workspace:
+            await in_thread(check_paths, workspace, arguments)
+            path = str(arguments.get("path"))
+            if spec.name == "view" and path.lower().endswith(DOCUMENT_SUFFIXES):
+                text = await in_thread(document_text, workspace, path)
+                return ToolOutput(await in_thread(line_range, text, arguments.get("view_range")))
+            # The runtime is not confined, and a command could swap a checked path for a link.
+            if self._is_busy():
+                raise ToolError(COMMAND_IN_THE_WAY)
+            self._session = self._session or self._open_session(workspace)
+            given = (
+                str(arguments.get("input") or arguments.get("patch")) if spec.grammar else arguments
+            )
+            output = await self._session.run_tool(spec.name, given)
+        # The folder's place differs between the branches and forks that will read this.
+        return (
+            replace(output, text=output.text.replace(f"{workspace}/", ""))
+            if spec.name != "view"
+            else output
+        )
+
+    async def _change(self, change: Callable[[Path], None], report: str) -> ToolOutput:
+        async with self._context.workspace.exclusive() as workspace:
+            await finish_despite_stop(in_thread(change, workspace))
+        return ToolOutput(report)
+
+    async def _create(self, given: Create) -> ToolOutput:
+        def create(workspace: Path) -> None:
+            check_paths(workspace, {"path": given.path})
+            if os.path.lexists(workspace / given.path):
+                raise ToolError(f"{given.path} exists already. Use edit.")
+            with write_inside(
+                workspace, relative_inside(workspace, given.path), replace=False
+            ) as file:
+                file.write(given.file_text.encode(errors="replace"))
+
+        return await self._change(
+            create, f"Created file {given.path} with {len(given.file_text)} characters"
+        )
+
+    async def _move(self, given: Move) -> ToolOutput:
+        def move(workspace: Path) -> None:
+            source, target = (
+                workspace / relative_inside(workspace, p) for p in (given.source, given.destination)
+            )
+            target = target / source.name if target.is_dir() and not target.is_symlink() else target
+            if os.path.lexists(target):
+                raise ToolError(f"{given.destination} exists already.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+
+        return await self._change(move, f"Moved {given.source} to {given.destination}")
+
+    async def _delete(self, given: Delete) -> ToolOutput:
+        def delete(workspace: Path) -> None:
+            if not os.path.lexists(target := workspace / relative_inside(workspace, given.path)):
+                raise ToolError(f"{given.path} does not exist.")
+            remove_folder(target)
+
+        return await self._change(delete, f"Deleted {given.path}")
 
 
 # ==================================================================================================
@@ -7634,9 +8731,10 @@ async def readable_skills(context: ToolContext, *, ask_host: bool = True) -> lis
     return sorted(allowed, key=lambda skill: skill.name)
 
 
-def without_host_skills(system: str, settings: Settings) -> str:
+def without_host_skills(system: str, context: ToolContext) -> str:
     """The host lists skills for tools that we withhold, and knows nothing of DISABLED_SKILLS."""
 
+    settings = context.settings
     disabled = set(settings.disabled_skills)
 
     def is_withheld(block: str) -> bool:
@@ -7644,7 +8742,7 @@ def without_host_skills(system: str, settings: Settings) -> str:
         is_off = not settings.allows("ENABLE_OPENWEBUI_SKILLS")
         return bool(head and (is_off or {head[1], head[2].lower()} & disabled))
 
-    if settings.allows("ENABLE_AGENT_TOOLS"):
+    if settings.allows("ENABLE_AGENT_TOOLS") and not uses_terminal(context):
         system = without_blocks(system, "<available_skills>", "</available_skills>")
     pieces = enumerate(split_blocks(system, "<skill ", "</skill>"))
     return "".join(piece for n, piece in pieces if not (n % 2 and is_withheld(piece))).strip()
@@ -7676,7 +8774,7 @@ def unpack_skill(skill: Skill, workspace: Path) -> str:
         with write_inside(workspace, f"{folder}/{file['path']}", replace=True) as copy:
             copy.write(unpack_skill_file(file))
     names = ", ".join(file["path"] for file in files)
-    return skill.content + (f"\n\nIts files are in {workspace / folder}: {names}" if files else "")
+    return skill.content + (f"\n\nIts files are in {folder}: {names}" if files else "")
 
 
 class LoadSkill(BaseModel):
@@ -7685,19 +8783,21 @@ class LoadSkill(BaseModel):
 
 async def load_skill(context: ToolContext, given: LoadSkill) -> ToolOutput:
     skill = await require_skill(context, given.skill)
-    return ToolOutput(await in_thread(unpack_skill, skill, context.workspace))
+    async with context.workspace.exclusive() as workspace:
+        return ToolOutput(await in_thread(unpack_skill, skill, workspace))
 
 
 async def skill_tools(context: ToolContext) -> list[AgentTool]:
+    """On a terminal the host's own tools load skills, since they know the terminal's too."""
+    if uses_terminal(context):
+        return []
     skills = await readable_skills(context, ask_host=not host_offers_no_skills(context.request))
     if not skills:
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
     return [
-        typed_tool(
-            "skill", description, LoadSkill, partial(load_skill, context), needs_approval=False
-        )
+        typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
     ]
 
 
@@ -7930,7 +9030,7 @@ BRIDGE_SCRIPT = r"""
     },
     syncTheme() {
       const chosen = published ? published === "dark" : systemDark.matches;
-      const dark = host ? host.classList.contains("dark") : chosen;
+      const dark = host && published !== "fixed" ? host.classList.contains("dark") : chosen;
       root.dataset.theme = dark ? "dark" : "light";
       root.classList.toggle("dark", dark);
     },
@@ -7992,6 +9092,10 @@ def rich_page(html: str, theme: object) -> str:
     if BRIDGE_MARKER in html:
         return html
     chosen = {"light": "light", "dark": "dark", "oled-dark": "dark"}.get(str(theme), "")
+    # A page that sets colours and knows no dark theme was made for a white sheet.
+    sets_colours = re.search(r"(color|background)[\w-]{0,20}\s{0,5}[:=]", html, re.I)
+    if sets_colours and not re.search(r"--richui-|prefers-color-scheme|data-theme|\.dark\b", html):
+        chosen = "fixed"
     body = re.sub(r"\A\s*<!doctype[^>]*>", "", html, flags=re.I)
     return (
         f'<!doctype html><meta charset="utf-8"><style>{BRIDGE_STYLE}</style>'
@@ -8001,7 +9105,7 @@ def rich_page(html: str, theme: object) -> str:
 
 # ==================================================================================================
 # tools/uploads.py
-# The chat's attachments, copied into the workspace once and then left to the agent.
+# The chat's attachments, copied to the agent's computer once and then left to the agent.
 # ==================================================================================================
 
 MAX_FILE_BYTES = 500_000_000
@@ -8009,7 +9113,9 @@ MAX_STEM_BYTES = 200
 
 
 class UploadRecord(BaseModel):
-    name: str  # in the workspace
+    """Where an upload went that no version of the workspace knows of."""
+
+    name: str
 
 
 def attached_files(request: ChatRequest) -> dict[str, str]:
@@ -8032,43 +9138,85 @@ def safe_name(name: str) -> tuple[str, str]:
     return stem.decode(errors="ignore"), suffix
 
 
-def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | None:
-    """The name that it got, or None if it is too large."""
-    if source.stat().st_size > MAX_FILE_BYTES:
-        return None
-    with source.open("rb") as original:
-        if copied := store.read(note, UploadRecord):
-            return copied.name
-        stem, suffix = safe_name(name)
-        taken = {".home", ".skills", *(path.name for path in store.workspace.iterdir())}
-        names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
-        name = next(candidate for candidate in names if candidate not in taken)
-        with write_inside(store.workspace, name, replace=False) as copy:
-            shutil.copyfileobj(original, copy, 1 << 20)
-        store.write(note, UploadRecord(name=name))
+def unused_name(name: str, taken: Collection[str]) -> str:
+    stem, suffix = safe_name(name)
+    names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
+    return next(n for n in names if n not in taken and n not in (HOME_FOLDER, ".skills"))
+
+
+def copy_upload(workspace: Path, name: str, source: Path, outdated: Collection[str] = ()) -> str:
+    """Gives the name that it got. It takes the place of an upload that has left the chat."""
+    name = unused_name(name, set(os.listdir(workspace)) - set(outdated))
+    remove_folder(workspace / name)
+    with source.open("rb") as original, write_inside(workspace, name, replace=False) as copy:
+        shutil.copyfileobj(original, copy, 1 << 20)
     return name
 
 
+def open_to_read(path: Path) -> BinaryIO:
+    return path.open("rb")
+
+
+async def usable_upload(context: ToolContext, file_id: str, label: str) -> tuple[str, Path] | None:
+    upload = await host_upload(context.request, file_id)
+    if not upload or not await in_thread(upload[1].is_file):
+        context.reply.notice(Text(Say.upload_missing, name=label))
+    elif (await in_thread(upload[1].stat)).st_size > MAX_FILE_BYTES:
+        context.reply.notice(Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6))
+    else:
+        return upload
+    return None
+
+
 async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
-    """The attachments' names in the workspace."""
-    names = []
-    for file_id, label in attached_files(context.request).items() if host_env() else ():
-        note = f"upload-{short_digest(file_id)}"
-        copied = await in_thread(store.read, note, UploadRecord)
-        if not (name := copied and copied.name):
-            upload = await host_upload(context.request, file_id)
-            if not upload or not await in_thread(upload[1].is_file):
-                context.reply.notice(Text(Say.upload_missing, name=label))
-                continue
-            async with file_lock(store.folder / "uploads.lock"):  # side by side, replies race
-                name = await in_thread(copy_upload, store, note, *upload)
-        if name:
-            names.append(name)
-        else:
-            context.reply.notice(
-                Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6)
+    """The attachments' names on the agent's computer."""
+    attached = attached_files(context.request) if host_env() else {}
+    if uses_terminal(context):
+        return await upload_to_terminal(context, store, attached)
+    workspace = context.workspace
+    if workspace.has_old_files:
+        await workspace.path()
+    uploads = dict(workspace.version.uploads)
+    for file_id in [file_id for file_id in attached if file_id not in uploads]:
+        if earlier := await in_thread(store.read, f"upload-{short_digest(file_id)}", UploadRecord):
+            uploads[file_id] = earlier.name  # release 1.0 copied it
+        elif upload := await usable_upload(context, file_id, attached[file_id]):
+            outdated = [name for known, name in uploads.items() if known not in attached]
+            name = await finish_despite_stop(
+                in_thread(copy_upload, await workspace.path(), *upload, outdated)
             )
-    return names
+            uploads = {known: held for known, held in uploads.items() if held != name} | {
+                file_id: name
+            }
+    if uploads != workspace.version.uploads:
+        workspace.version = workspace.version.model_copy(update={"uploads": uploads})
+        await finish_despite_stop(in_thread(workspace.save, filter(None, [workspace.question_key])))
+    return list(uploads.values())
+
+
+async def upload_to_terminal(
+    context: ToolContext, store: ChatStore, attached: dict[str, str]
+) -> list[str]:
+    paths, terminal = [], context.terminal
+    for file_id, label in attached.items():
+        note = f"upload-{digest_of(file_id, context.request.metadata.get('terminal_id'))}"
+        try:
+            if not terminal:
+                raise ToolError("only the browser reaches it")
+            async with file_lock(store.folder / "uploads.lock"):  # side by side, replies race
+                if not (record := await in_thread(store.read, note, UploadRecord)):
+                    if not (upload := await usable_upload(context, file_id, label)):
+                        continue
+                    folder = await terminal.folder()
+                    path = folder / unused_name(upload[0], await terminal.names(folder))
+                    with await in_thread(open_to_read, upload[1]) as content:
+                        await terminal.upload(path, content)
+                    await in_thread(store.write, note, record := UploadRecord(name=str(path)))
+                    context.reply.event("terminal:write_file", {"path": str(path)})
+            paths.append(record.name)
+        except ToolError as error:
+            context.reply.notice(Text(Say.upload_not_on_terminal, name=label, detail=error))
+    return paths
 
 
 # ==================================================================================================
@@ -8078,9 +9226,13 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
 
 MAX_EMBED_BYTES = 5_000_000
 THEME_SECONDS = 2
+MOST_PAGE_IMAGES = 50
+LOCAL_IMAGE = re.compile(
+    r"""(<img\s[^<>]{0,300}?src=["'])(?![a-z]{1,10}:|//|/api/)([^"'<>]{1,500})""", re.I
+)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 PUBLISH_DESCRIPTION = (
-    "Give the user a file. Images and HTML show in the chat; HTML must be self-contained, and "
+    "Give the user a file, or a folder as a zip. Images and HTML show in the chat; in HTML, "
     'an element with data-openwebui-prompt="..." sends that prompt when clicked.'
 )
 
@@ -8092,27 +9244,100 @@ class Publish(BaseModel):
     ] = "richui"
 
 
+def packed_folder(workspace: Path, folder: Path, file: BinaryIO) -> None:
+    """Links are stored as links. It stops soon after the size that can be published."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path, facts in walk_folder(folder, [], largest=MAX_FILE_BYTES):
+            entry = zipfile.ZipInfo(well_formed(path), time.localtime()[:6])
+            entry.external_attr, entry.compress_type = facts.st_mode << 16, zipfile.ZIP_DEFLATED
+            if stat.S_ISLNK(facts.st_mode):
+                archive.writestr(entry, os.fsencode(os.readlink(folder / path)))
+            elif stat.S_ISREG(facts.st_mode) and file.tell() <= MAX_FILE_BYTES:
+                with (
+                    read_inside(workspace, str(folder / path)) as source,
+                    archive.open(entry, "w") as copy,
+                ):
+                    shutil.copyfileobj(source, copy)
+
+
+async def fetch_file(context: ToolContext, path: str, file: BinaryIO) -> str:
+    """Copy a file, or a folder as a zip, from the agent's computer. Gives its name."""
+
+    def copy(workspace: Path) -> str:
+        if not is_inside(workspace, path):
+            raise ToolError(OUTSIDE_WORKSPACE)
+        if (folder := (workspace / path).resolve()).is_dir():
+            packed_folder(workspace, folder, file)
+            return f"{'workspace' if folder == workspace else folder.name}.zip"
+        with read_inside(workspace, path) as source:
+            while file.tell() <= MAX_FILE_BYTES and (chunk := source.read(1 << 20)):
+                file.write(chunk)
+        return PurePosixPath(path).name
+
+    if context.terminal:
+        return await context.terminal.download(path, file, MAX_FILE_BYTES)
+    if uses_terminal(context):
+        raise ToolError("Only the user's browser reaches this terminal. Use display_file.")
+    async with context.workspace.exclusive() as workspace:
+        return await finish_despite_stop(in_thread(copy, workspace))
+
+
+async def with_images_inside(
+    context: ToolContext, page: str, folder: PurePosixPath
+) -> tuple[str, list[str]]:
+    """The page with the images that it names put into it, and the names of those that could
+    not be.
+    """
+    found, missing = {}, []
+    for address in list(dict.fromkeys(match[2] for match in LOCAL_IMAGE.finditer(page)))[
+        :MOST_PAGE_IMAGES
+    ]:
+        image = io.BytesIO()
+        try:
+            name = await fetch_file(context, str(folder / unquote(html.unescape(address))), image)
+        except (ToolError, OSError):
+            name = ""
+        if name.lower().endswith(IMAGE_SUFFIXES) and image.tell() <= MAX_EMBED_BYTES:
+            found[address] = (
+                f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(image.getvalue()).decode()}"
+            )
+        else:
+            missing.append(address)
+    room = 2 * MAX_EMBED_BYTES
+
+    def put_in(match: re.Match[str]) -> str:
+        nonlocal room
+        room -= len(found.get(match[2], ""))
+        return match[1] + (found.get(match[2], match[2]) if room > 0 else match[2])
+
+    return await in_thread(LOCAL_IMAGE.sub, put_in, page), missing
+
+
 async def publish(context: ToolContext, given: Publish) -> ToolOutput:
-    path = given.filename.strip()
-    name, suffix = PurePosixPath(path).name, PurePosixPath(path).suffix.lower()
-    is_page = suffix in (".html", ".htm")
-    with await in_thread(read_inside, context.workspace, path) as file:
-        size = file.seek(0, 2)
+    path, page, missing = given.filename.strip(), "", list[str]()
+    with tempfile.TemporaryFile() as file:
+        name = await fetch_file(context, path, file)
+        suffix, size = PurePosixPath(name).suffix.lower(), file.tell()
         if not 0 < size <= MAX_FILE_BYTES:
             raise ToolError(f"{name} has {size} bytes; 1 to {MAX_FILE_BYTES} can be published.")
+        content: BinaryIO = file
         file.seek(0)
-        page = await in_thread(file.read) if is_page and size <= MAX_EMBED_BYTES else b""
-        file.seek(0)
-        file_id = await host_store_file(context.request, name, file)
+        if suffix in (".html", ".htm") and size <= MAX_EMBED_BYTES:
+            text = (await in_thread(file.read)).decode("utf-8-sig", "replace")
+            page, missing = await with_images_inside(context, text, PurePosixPath(path).parent)
+            file.seek(0)
+            content = file if page == text else io.BytesIO(page.encode())
+        file_id = await host_store_file(context.request, name, content)
 
     url = f"/api/v1/files/{file_id}/content"
     shown = {"type": "file", "id": file_id, "url": file_id, "name": name, "size": size}
-    key = str(context.workspace / path)  # publishing again replaces the earlier entry
+    key = str(PurePosixPath(path))  # publishing again replaces the earlier entry
     context.reply.files[key] = shown | (
         {"type": "image", "url": url} if suffix in IMAGE_SUFFIXES else {}
     )
     if page:
-        await show_page(context, key, page.decode("utf-8-sig", "replace"), given.embed_type)
+        await show_page(context, key, page, given.embed_type)
+    context.reply.show_attachments()
     result = {
         "file_id": file_id,
         "filename": name,
@@ -8123,19 +9348,21 @@ async def publish(context: ToolContext, given: Publish) -> ToolOutput:
         "path_specification": "Starts with /api; add no host.",
         "rich_ui_supported": bool(page),
     }
-    if is_page or suffix == ".pdf":
-        result["view_url"] = f"{url}/html" if is_page else url
+    if page or suffix == ".pdf":  # the host serves a page as a page to admins only
+        result["view_url"] = f"{url}/html" if page and context.request.is_admin else url
+    if missing:
+        result["warning"] = f"These images were not found, and show as broken: {missing}"
     return ToolOutput(json.dumps(result, ensure_ascii=False))
 
 
-async def show_page(context: ToolContext, key: str, html: str, embed_type: object) -> None:
+async def show_page(context: ToolContext, key: str, page: str, embed_type: object) -> None:
     if embed_type == "artifacts":
-        context.reply.closing_texts[key] = fenced(html, "html")
+        context.reply.closing_texts[key] = fenced(page, "html")
         return
     # A sandboxed frame cannot see the page around it, so it is told the theme now.
     query = {"code": "return localStorage.theme"}
     theme = await call_browser(context.reply, "execute", query, THEME_SECONDS)
-    context.reply.embeds[key] = rich_page(html, theme)
+    context.reply.embeds[key] = await in_thread(rich_page, page, theme)
 
 
 def publish_tool(context: ToolContext) -> AgentTool:
@@ -8145,57 +9372,122 @@ def publish_tool(context: ToolContext) -> AgentTool:
 
 
 # ==================================================================================================
-# tools/sandbox.py
-# Who gets a shell, and what a sandboxed one can see.
+# tools/shell/launcher.py
+# The program that becomes a command: it takes on its limits, then runs it.
+#
+# It is a process of its own because none of this can be undone, and so cannot be done in the host.
 # ==================================================================================================
 
-Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
-PROBE_SECONDS = 60
-PROBED_SANDBOXES: WeakKeyDictionary[Runtime, Sandbox] = WeakKeyDictionary()
-SANDBOX_PROBES: WeakKeyDictionary[Runtime, SharedTask[Sandbox]] = WeakKeyDictionary()
-# The runtime shows a sandbox all of /etc, where services keep passwords. We leave it these.
-PUBLIC_ETC = (
-    *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
-    *("resolv.conf", "mime.types", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
-)
+# Its first argument says what to apply. Any step that fails ends it before the command runs.
+LAUNCHER = """
+import os, resource, sys
+words = sys.argv[1].split()
+plan = dict(zip(words[::2], map(int, words[1::2])))
+os.nice(10)
+for name in ("DATA", "FSIZE", "NPROC", "CORE"):
+    if name in plan:
+        kind = getattr(resource, "RLIMIT_" + name)
+        ceiling = resource.getrlimit(kind)[1]
+        limit = plan[name] if ceiling < 0 else min(plan[name], ceiling)
+        resource.setrlimit(kind, (limit, limit))
+if "ruleset" in plan:
+    import ctypes
+    libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong
+
+    def must(function, *values):
+        if function(*(word(v) if isinstance(v, int) else v for v in (*values, 0, 0, 0, 0)[:6])):
+            sys.exit("The sandbox failed: " + os.strerror(ctypes.get_errno()))
+
+    calls = os.pread(plan["filter"], 1 << 20, 0)
+    code = ctypes.create_string_buffer(calls)
+    if "uid" in plan:
+        os.fchmod(1, 0o666)  # so that /dev/stdout opens
+        if plan["keep"]:
+            must(libc.prctl, 28, 4)  # PR_SET_SECUREBITS: capabilities outlive the change of user
+        os.setgroups([])
+        os.setresgid(*[plan["uid"]] * 3)
+        os.setresuid(*[plan["uid"]] * 3)
+    must(libc.prctl, 38, 1)  # PR_SET_NO_NEW_PRIVS
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    must(libc.capset, header, (ctypes.c_uint32 * 6)(*[plan["keep"]] * 3))
+    if plan["keep"]:
+        must(libc.prctl, 47, 2, 1)  # PR_CAP_AMBIENT: hand on CAP_DAC_OVERRIDE
+    must(libc.syscall, 446, plan["ruleset"])  # landlock_restrict_self
+    must(libc.prctl, 22, 2, (word * 2)(len(calls) // 8, ctypes.addressof(code)))  # PR_SET_SECCOMP
+    os.close(plan["ruleset"])
+    os.close(plan["filter"])
+import _signal
+for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and that is inherited
+    _signal.signal(number, _signal.SIG_DFL)
+os.execvp(sys.argv[2], sys.argv[2:])
+"""
 
 
 @dataclass(frozen=True)
-class Sandbox:
-    readable: list[str]
-    denied: list[str]
-    network: bool
-    problem: str = ""
+class Launch:
+    """How one kind of sandbox wants a command started."""
 
-    def config(self, writable: list[Path]) -> Json:
-        filesystem = {
-            "readonlyPaths": self.readable,
-            "readwritePaths": list(map(str, writable)),
-            "deniedPaths": self.denied,
-        }
-        network = {"allowOutbound": self.network, "allowLocalNetwork": False}
-        return {
-            "enabled": True,
-            "allowBypass": False,
-            "allowDevToolAccess": False,
-            "userPolicy": {"filesystem": filesystem, "network": network},
-        }
+    wrapper: Sequence[str] = ()
+    plan: dict[str, int] = field(default_factory=dict)
+    descriptors: Sequence[int] = ()
 
-
-def wants_sandbox(access: str, *, is_admin: bool) -> bool:
-    return access == "auto" or (access == "unconfined_admins" and not is_admin)
+    def command_line(self, command: str, limits: dict[str, int]) -> list[str]:
+        plan = " ".join(f"{name} {value}" for name, value in (limits | self.plan).items())
+        return [
+            sys.executable,
+            "-I",
+            "-S",
+            "-c",
+            LAUNCHER,
+            plan,
+            *self.wrapper,
+            "bash",
+            "-c",
+            command,
+        ]
 
 
-def decide_shell(access: str, request: ChatRequest, sandbox: Sandbox | None) -> Shell:
-    if not wants_sandbox(access, is_admin=request.is_admin):
-        return "none" if access == "off" else "unconfined"
-    if sandbox and not sandbox.problem:
-        return "sandboxed"
-    return "confirmed" if request.is_admin and request.has_browser else "none"
+@dataclass(frozen=True)
+class Cell:
+    """The folders that one reply's commands may write."""
+
+    workspace: Path
+    scratch: Path  # their temporary files
+    packages: Path | None = None
+
+
+class Confinement:
+    """No sandbox. The kinds of sandbox override this. Every method blocks."""
+
+    def __init__(self, cell: Cell) -> None:
+        self.cell = cell
+        self.resources = contextlib.ExitStack()
+
+    def open(self) -> Launch:
+        return Launch()
+
+    def take_in_new_files(self) -> None:
+        """Let commands work on what the pipe has written since the last one."""
+
+    def close(self) -> None:
+        self.resources.close()
+
+
+# ==================================================================================================
+# tools/shell/visible_paths.py
+# What a confined command may read outside its workspace.
+# ==================================================================================================
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/var/cache/fontconfig")
+# Services keep passwords elsewhere in /etc.
+PUBLIC_ETC = (
+    *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
+    *("mime.types", "localtime", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+)
 
 
 def public_parts(folder: Path, private: list[Path]) -> Iterator[Path]:
-    """Cover a folder but for the private paths in it. Denying those would deny the workspace."""
+    """The folder or, if it holds a private path, everything beside that path."""
     real = folder.resolve()
     if not any(path.is_relative_to(real) for path in private):
         yield folder
@@ -8204,172 +9496,900 @@ def public_parts(folder: Path, private: list[Path]) -> Iterator[Path]:
             yield from public_parts(child, private)
 
 
-def plan_sandbox(runtime: Runtime) -> Sandbox:
-    private = [path.resolve() for path in (*host_private_paths(), runtime.spec.pipe_dir)]
-    private = [path for path in private if path.exists()]
+@dataclass(frozen=True)
+class VisiblePaths:
+    paths: list[Path]
+    links: dict[Path, str]  # such as /bin, where it only points into /usr
+    is_whole: bool  # no folder had to be split round a private path
+
+
+def visible_paths(pipe_dir: Path) -> VisiblePaths:
+    """The system's programs and the host's Python. Blocks."""
+    private = [path.resolve() for path in (*host_private_paths(), pipe_dir) if path.exists()]
     prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.base_prefix).resolve()}
+    system = [Path(name) for name in SYSTEM_FOLDERS]
+    links = {path: os.readlink(path) for path in system if path.is_symlink()}
+    roots = [path for path in system if path not in links]
     python = {prefix / part for prefix in prefixes for part in ("bin", "lib", "pyvenv.cfg")}
     python |= {Path(site.getusersitepackages())} if site.ENABLE_USER_SITE else set()
-    readable = [
-        part for root in sorted(python) if root.exists() for part in public_parts(root, private)
+    roots += [path for path in sorted(python) if not any(map(path.is_relative_to, system))]
+    roots = [
+        root for root in (*roots, *(Path("/etc", name) for name in PUBLIC_ETC)) if root.exists()
     ]
-    beside = runtime.executable.parent
-    readable += [
-        path for path in (beside / "ripgrep", beside.parent.parent / "ripgrep") if path.exists()
-    ]
-    readable += [Path("/etc", name) for name in PUBLIC_ETC if Path("/etc", name).exists()]
-    denied = [str(runtime.temp_dir), "/etc"]
-    return Sandbox(list(map(str, readable)), denied, runtime.spec.sandbox_network)
+    paths = [part for root in roots for part in public_parts(root, private) if part.exists()]
+    return VisiblePaths(paths, links, paths == roots)
 
 
-def shell_setup(workspace: Path, packages: Path | None, system_path: str) -> str:
-    """Sourced before each command: the host's Python, and a home that nobody else shares."""
-    path: list[object] = [Path(sys.executable).parent, system_path]
-    variables: dict[str, object] = {"HOME": workspace / ".home", "MPLBACKEND": "Agg"}
-    if packages:
+# ==================================================================================================
+# tools/shell/bubblewrap.py
+# The sandbox where the server may make namespaces: a command sees a small system of its own.
+# ==================================================================================================
+
+SLIRP_RESOLVER = "nameserver 10.0.2.3\n"
+NETWORK_SECONDS = 10
+
+
+class Bubblewrap(Confinement):
+    def __init__(self, cell: Cell, visible: VisiblePaths, path: str, *, network: bool) -> None:
+        super().__init__(cell)
+        self._visible, self._path, self._network = visible, path, network
+
+    def open(self) -> Launch:
+        cell = self.cell
+        line: list[object] = [
+            self._program("bwrap"),
+            "--unshare-all",
+            "--die-with-parent",
+            "--cap-drop",
+            "ALL",
+        ]
+        line += ["--proc", "/proc", "--dev", "/dev"]
+        for folder in ("/tmp", "/dev/shm"):
+            line += ["--bind", cell.scratch, folder]
+        for link, target in self._visible.links.items():
+            line += ["--symlink", target, link]
+        for path in self._visible.paths:
+            line += ["--ro-bind", path, path]
+        for path in filter(None, (cell.workspace, cell.packages)):
+            line += ["--bind", path, path]
+        if self._network:
+            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
+            resolver.write(SLIRP_RESOLVER)
+            line = [
+                *self._enter_network(),
+                *line,
+                "--share-net",
+                "--ro-bind",
+                resolver.name,
+                "/etc/resolv.conf",
+            ]
+        # What is not bound lies in memory, where no limit would count it.
+        line += [
+            "--remount-ro",
+            "/dev",
+            "--remount-ro",
+            "/",
+            "--setenv",
+            "TMPDIR",
+            "/tmp",
+            "--chdir",
+            cell.workspace,
+        ]
+        return Launch(list(map(str, line)))
+
+    def _program(self, name: str) -> str:
+        if not (found := shutil.which(name, path=self._path)):
+            raise OSError(f"{name} is not installed")
+        return found
+
+    def _start(self, *line: object) -> subprocess.Popen[bytes]:
+        """A helper that ends when its input closes, and so also if the server dies."""
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        helper = subprocess.Popen(
+            list(map(str, line)), env={}, stdin=pipe, stdout=pipe, stderr=nowhere
+        )
+        self.resources.enter_context(helper)
+        self.resources.callback(helper.kill)
+        assert helper.stdout
+        if not select.select([helper.stdout], [], [], NETWORK_SECONDS)[0] or not helper.stdout.read(
+            1
+        ):
+            raise OSError(f"{line[0]} did not start")
+        return helper
+
+    def _enter_network(self) -> list[object]:
+        """A network of this reply's own, joined to the server's but for its loopback."""
+        holder = self._start(
+            self._program("unshare"), "-Urn", self._program("sh"), "-c", "echo; read _"
+        )
+        # It writes its mark to descriptor 3, and its chatter to 1.
+        options = "--configure --disable-host-loopback --ready-fd 3 --exit-fd 0"
+        slirp = f'exec "$0" {options} {holder.pid} tap0 3>&1 >&2'
+        self._start(self._program("sh"), "-c", slirp, self._program("slirp4netns"))
+        return [self._program("nsenter"), "--preserve-credentials", "-U", "-n", "-t", holder.pid]
+
+
+# ==================================================================================================
+# tools/shell/seccomp.py
+# The system calls that Landlock does not govern, refused through the system's libseccomp.
+# ==================================================================================================
+
+REFUSED_CALLS = (
+    # Every network, and Unix sockets.
+    *("socket", "io_uring_setup", "io_uring_enter", "io_uring_register"),
+    # Other processes.
+    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_getfd", "kcmp"),
+    *("ioprio_set", "migrate_pages", "move_pages", "perf_event_open"),
+    # Places where users could meet.
+    *("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl", "msgget", "msgsnd"),
+    *("msgrcv", "msgctl", "mq_open", "mq_unlink", "keyctl", "add_key", "request_key"),
+    # Ways past the rules on paths.
+    *("inotify_add_watch", "fanotify_init", "open_by_handle_at", "unshare", "setns", "bpf"),
+    *("userfaultfd", "syslog"),
+)
+ONLY_FOR_ITSELF = (
+    "prlimit64",
+    "sched_setaffinity",
+    "sched_setscheduler",
+    "sched_setparam",
+    "sched_setattr",
+)
+ATTRIBUTE_CALLS = (
+    "setxattr",
+    "lsetxattr",
+    "fsetxattr",
+    "removexattr",
+    "lremovexattr",
+    "fremovexattr",
+)
+OWNERS_CALLS = ("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat")
+TIME_CALLS = ("utime", "utimes", "futimesat", "utimensat")
+SESSION_CALLS = ("setsid", "setpgid")  # ignored, so that no process leaves its command's group
+# Newer than libseccomp may know, such as fchmodat2. These numbers are the same on every processor.
+NEW_CALLS = range(451, 512)
+FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR
+NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))
+SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
+NOT_EQUAL, MASKED_EQUAL = 1, 7
+
+
+class Comparison(ctypes.Structure):
+    _fields_ = (
+        *(("argument", ctypes.c_uint), ("operator", ctypes.c_int)),
+        *(("first", ctypes.c_uint64), ("second", ctypes.c_uint64)),
+    )
+
+
+@cache
+def call_filter(ignored: tuple[str, ...]) -> bytes:
+    """The filter's code. Ignored calls report success and do nothing, so programs carry on."""
+    library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(library.seccomp_init(SECCOMP_ALLOW))
+
+    def answer(call: str | int, code: int, *when: Comparison) -> None:
+        number = (
+            call if isinstance(call, int) else library.seccomp_syscall_resolve_name(call.encode())
+        )
+        conditions = (Comparison * len(when))(*when)
+        if library.seccomp_rule_add_array(
+            rules, SECCOMP_ERRNO | code, number, len(when), conditions
+        ):
+            raise OSError(f"libseccomp cannot filter {call}")
+
+    answers: tuple[tuple[Iterable[str | int], int], ...] = (
+        (REFUSED_CALLS, errno.EPERM),
+        (ATTRIBUTE_CALLS, errno.ENOTSUP),
+        (("clone3", "memfd_create", *NEW_CALLS), errno.ENOSYS),
+        ((*SESSION_CALLS, *ignored), 0),
+    )
+    try:
+        for calls, code in answers:
+            for call in calls:
+                answer(call, code)
+        for call in (*ONLY_FOR_ITSELF, "setpriority"):
+            answer(call, errno.EPERM, Comparison(0, NOT_EQUAL, 0))
+        answer("setpriority", errno.EPERM, Comparison(1, NOT_EQUAL, 0))
+        # A pair of datagram sockets can still send to a path.
+        answer("socketpair", errno.EPERM, Comparison(1, MASKED_EQUAL, 2, 2))
+        for request in FILE_FLAG_REQUESTS:
+            answer("ioctl", errno.EPERM, Comparison(1, MASKED_EQUAL, 0xFFFFFFFF, request))
+        for flag in NAMESPACE_FLAGS:
+            answer("clone", errno.EPERM, Comparison(0, MASKED_EQUAL, flag, flag))
+        with tempfile.TemporaryFile() as file:
+            if library.seccomp_export_bpf(rules, file.fileno()):
+                raise OSError("libseccomp could not write its filter")
+            return os.pread(file.fileno(), 1 << 20, 0)
+    finally:
+        library.seccomp_release(rules)
+
+
+# ==================================================================================================
+# tools/shell/landlock.py
+# The sandbox for a default container, which allows no namespaces.
+#
+# Landlock holds a command to its folders, seccomp refuses what Landlock does not govern, and where
+# the server is root each reply's commands get a user id of their own.
+# ==================================================================================================
+
+CREATE_RULESET, ADD_RULE = 444, 445
+FS_EXECUTE, FS_WRITE, FS_READ, FS_LIST, FS_TRUNCATE = 1, 2, 4, 8, 1 << 14
+FS_ALL = (1 << 15) - 1
+FS_DEVICES = (1 << 6) | (1 << 11)
+FS_ON_FILES = FS_EXECUTE | FS_WRITE | FS_READ | FS_TRUNCATE
+GOVERNS_TRUNCATION, GOVERNS_SIGNALS = 3, 6  # Landlock's versions
+SHARED_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
+SANDBOX_UIDS = range(20_000, 60_000)  # within what a rootless container maps
+DAC_OVERRIDE = 1 << 1
+Identity = Literal["own uid", "own uid in private folders", "the server's uid"]
+
+
+def system_call(number: int, *values: bytes | int | None) -> int:
+    arguments = (ctypes.c_long(value) if isinstance(value, int) else value for value in values)
+    if (result := ctypes.CDLL(None, use_errno=True).syscall(number, *arguments)) < 0:
+        raise OSError(f"Landlock: {os.strerror(ctypes.get_errno())}")
+    return int(result)
+
+
+class Landlock(Confinement):
+    """With "own uid in private folders", commands may pass folders such as /root that lie on the
+    way to their own. Landlock still decides what they can open.
+    """
+
+    def __init__(self, cell: Cell, visible: VisiblePaths, identity: Identity, claims: Path) -> None:
+        super().__init__(cell)
+        self._visible, self._identity, self._claims = visible, identity, claims
+        self._uid: int | None = None
+
+    def open(self) -> Launch:
+        version = system_call(CREATE_RULESET, None, 0, 1)
+        is_shared = self._identity == "the server's uid"
+        if version < (GOVERNS_SIGNALS if is_shared else GOVERNS_TRUNCATION):
+            raise OSError(f"this kernel's Landlock (version {version}) is too old")
+        if not self._visible.is_whole:  # to list a folder is to list all below it
+            raise OSError("DATA_DIR lies inside a system folder or the Python installation")
+        keeps = DAC_OVERRIDE if self._identity == "own uid in private folders" else 0
+        ignored = (
+            *(OWNERS_CALLS if is_shared else ()),
+            *(TIME_CALLS if is_shared or keeps else ()),
+        )
+        calls = self.resources.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        calls.write(call_filter(ignored))
+        plan = {"ruleset": self._ruleset(version), "filter": calls.fileno(), "keep": keeps}
+        if not is_shared:
+            self._uid = plan["uid"] = self._claim_uid()
+            self.resources.callback(self._hand_over, self._uid, os.geteuid(), os.getegid())
+        return Launch(plan=plan, descriptors=(plan["ruleset"], plan["filter"]))
+
+    def take_in_new_files(self) -> None:
+        if self._uid:
+            self._hand_over(None, self._uid, self._uid)
+
+    def _ruleset(self, version: int) -> int:
+        scopes = 0b11 if version >= GOVERNS_SIGNALS else 0  # signals, and abstract sockets
+        handled = struct.pack("QQQ", FS_ALL, 0, scopes)
+        ruleset = system_call(CREATE_RULESET, handled, len(handled), 0)
+        self.resources.callback(os.close, ruleset)
+        grants: tuple[tuple[Iterable[Path], int], ...] = (
+            ((*self._visible.paths, *map(Path, MACHINE_FACTS)), FS_EXECUTE | FS_READ | FS_LIST),
+            (map(Path, SHARED_DEVICES), FS_READ | FS_WRITE | FS_TRUNCATE),
+            ((self.cell.workspace, self.cell.scratch), FS_ALL & ~FS_DEVICES),
+        )
+        for paths, rights in grants:
+            for path in filter(Path.exists, paths):
+                opened = os.open(path, os.O_PATH)
+                try:
+                    rule = struct.pack(
+                        "=Qi", rights if path.is_dir() else rights & FS_ON_FILES, opened
+                    )
+                    system_call(ADD_RULE, ruleset, 1, rule, 0)
+                finally:
+                    os.close(opened)
+        return ruleset
+
+    def _claim_uid(self) -> int:
+        """One that no account has and no other reply holds, on any worker."""
+        self._claims.mkdir(parents=True, exist_ok=True)
+        accounts = {account.pw_uid for account in pwd.getpwall()}
+        while True:
+            uid = secrets.choice(SANDBOX_UIDS)
+            claim = self.resources.enter_context((self._claims / f"uid-{uid}").open("wb"))
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if uid not in accounts:
+                    return uid
+
+    def _hand_over(self, owner: int | None, uid: int, gid: int) -> None:
+        """Following no link. Between replies all files are the server's."""
+        only = [f"--from={owner}"] if owner else []
+        line = [
+            "chown",
+            "-hRP",
+            *only,
+            f"{uid}:{gid}",
+            "--",
+            self.cell.workspace,
+            self.cell.scratch,
+        ]
+        if complaint := subprocess.run(list(map(str, line)), capture_output=True).stderr:
+            log.warning("Some files kept their owner: %r", complaint[:300])
+
+
+# ==================================================================================================
+# tools/shell/processes.py
+# Finding, weighing and ending the processes of a command. All of it blocks.
+# ==================================================================================================
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+COMMAND_MARK = "COPILOT_COMMAND_ID"
+
+
+@dataclass(frozen=True)
+class ProcessFacts:
+    pid: int
+    parent: int
+    session: int
+    threads: int
+    memory: int
+    uid: int
+
+
+def running_processes() -> Iterator[ProcessFacts]:
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        # It can end at any moment.
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            parent, session, threads, pages = (int(fields[place]) for place in (1, 3, 17, 21))
+            if fields[0] != b"Z" or threads > 1:
+                yield ProcessFacts(
+                    int(name),
+                    parent,
+                    session,
+                    threads,
+                    pages * PAGE_BYTES,
+                    os.fstat(file.fileno()).st_uid,
+                )
+
+
+def family_of(root: int) -> list[ProcessFacts]:
+    """The processes of the root's session, and all that descend from them."""
+    children: defaultdict[int, list[ProcessFacts]] = defaultdict(list)
+    family: list[ProcessFacts] = []
+    for process in running_processes():
+        (family if process.session == root else children[process.parent]).append(process)
+    for member in family:  # which grows
+        family += children.pop(member.pid, [])
+    return family
+
+
+def memory_of(family: list[ProcessFacts], limit: int) -> int:
+    """Pages that processes share count once, which is dear to find out and so done only if
+    it matters.
+    """
+    if (roughly := sum(process.memory for process in family)) <= limit:
+        return roughly
+    total = 0
+    for process in family:
+        try:
+            share = re.search(r"Pss: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
+        except OSError:  # another user's, in a container
+            share = None
+        total += int(share[1]) * 1024 if share else process.memory
+    return total
+
+
+def end_family(root: int) -> None:
+    """Returns when none is left, so that the workspace is then safe to touch."""
+    for _ in range(500):
+        if not (family := family_of(root)):
+            return
+        for target in (-root, *(member.pid for member in family)):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(target, signal.SIGKILL)
+        time.sleep(0.01)
+    raise OSError("a command could not be ended")
+
+
+def end_marked(mark: str) -> None:
+    """For an unconfined command, whose processes can leave both its session and its tree."""
+    marker = f"{COMMAND_MARK}={mark}".encode()
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):  # it has just ended, or belongs to someone else
+            if marker in environ.read_bytes().split(b"\0"):
+                os.kill(int(environ.parent.name), signal.SIGKILL)
+
+
+def disk_use(*folders: Path) -> int:
+    found = subprocess.run(["du", "-skP", "--", *map(str, folders)], capture_output=True).stdout
+    return 1024 * sum(
+        as_count(line.split()[0].decode()) for line in found.splitlines() if line.strip()
+    )
+
+
+# ==================================================================================================
+# tools/shell/command.py
+# One running command, watched so that it cannot hurt the server.
+# ==================================================================================================
+
+MAX_PROCESSES = 256  # threads count too
+MAX_OUTPUT_BYTES = 50_000_000
+KEPT_OUTPUT_BYTES = 4_000_000
+WATCH_SECONDS = 0.1
+DISK_SECONDS = 1.0
+OUT_OF_MEMORY = re.compile(rb"MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
+OUT_OF_PROCESSES = re.compile(
+    rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread"
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_mb: int
+    workspace_mb: int
+    seconds: int | None
+
+    def for_launcher(self, launch: Launch) -> dict[str, int]:
+        """What the kernel enforces at once. The watch below is for the sum of a command's parts."""
+        sizes = {"DATA": self.memory_mb << 20, "FSIZE": self.workspace_mb << 20}
+        uid = launch.plan.get("uid", os.getuid())
+        # The kernel counts all of a user's threads, the host's among them, and none of root's.
+        others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
+        return {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES} | {
+            k: v for k, v in sizes.items() if v > 0
+        }
+
+    @property
+    def memory_reached(self) -> str:
+        return f"reached the memory limit of {self.memory_mb} MB (COMMAND_MEMORY_MB)"
+
+    @property
+    def disk_reached(self) -> str:
+        return (
+            f"reached the workspace's size limit of {self.workspace_mb} "
+            "MB (WORKSPACE_MB); delete files"
+        )
+
+
+PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
+
+
+class ShellCommand:
+    def __init__(self, process: subprocess.Popen[bytes], limits: Limits, cell: Cell) -> None:
+        self._process, self._limits, self._cell = process, limits, cell
+        self._output, self._received = bytearray(), 0
+        self._stirred = asyncio.Event()
+        self.verdict = ""  # why it was ended, or which limit it ran into
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    @property
+    def output(self) -> str:
+        left_out = self._received - len(self._output)
+        return (
+            f"[{left_out:,} earlier bytes are left out]\n" if left_out else ""
+        ) + self._output.decode(errors="replace")
+
+    async def watch(self) -> None:
+        """Until it has ended, and all that it started."""
+        assert self._process.stdout
+        pipe, loop = self._process.stdout, asyncio.get_running_loop()
+        os.set_blocking(pipe.fileno(), False)
+        loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+        try:
+            await self._wait_within_limits()
+        finally:
+            await finish_despite_stop(in_thread(self._end))
+            loop.remove_reader(pipe.fileno())
+            self._read(pipe.fileno())
+            pipe.close()
+        self.verdict = self.verdict or self._limit_met()
+
+    def _end(self) -> None:
+        end_family(self._process.pid)
+        self._process.wait()
+
+    def _read(self, descriptor: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not (chunk := os.read(descriptor, 1 << 20)):
+                asyncio.get_running_loop().remove_reader(descriptor)
+                self._stirred.set()
+            self._received += len(chunk)
+            self._output += chunk
+            del self._output[:-KEPT_OUTPUT_BYTES]
+
+    async def _wait_within_limits(self) -> None:
+        started = weighed = time.monotonic()
+        allowed_disk = self._limits.workspace_mb << 20
+        while not self.verdict and self._process.poll() is None:
+            if self._stirred.is_set():  # its output has closed, so it is probably just ending
+                await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
+            else:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stirred.wait(), WATCH_SECONDS)
+            if time.monotonic() - started < WATCH_SECONDS:
+                continue
+            self.verdict = await in_thread(self._excess, time.monotonic() - started)
+            if allowed_disk > 0 and time.monotonic() - weighed > DISK_SECONDS:
+                if (
+                    await in_thread(disk_use, self._cell.workspace, self._cell.scratch)
+                    > allowed_disk
+                ):
+                    self.verdict = self.verdict or self._limits.disk_reached
+                weighed = time.monotonic()
+
+    def _excess(self, seconds: float) -> str:
+        limits, family = self._limits, family_of(self._process.pid)
+        if sum(process.threads for process in family) > MAX_PROCESSES:
+            return PROCESSES_REACHED
+        if 0 < limits.memory_mb << 20 < memory_of(family, limits.memory_mb << 20):
+            return limits.memory_reached
+        if limits.seconds and seconds > limits.seconds:
+            return f"was ended after {limits.seconds} seconds (TOOL_TIMEOUT)"
+        return (
+            f"wrote more than {MAX_OUTPUT_BYTES:,} bytes of output"
+            if self._received > MAX_OUTPUT_BYTES
+            else ""
+        )
+
+    def _limit_met(self) -> str:
+        """The kernel's limits show only in how a program fails."""
+        last_words = self._output[-2_000:] if self.exit_code else b""
+        if self._limits.memory_mb > 0 and OUT_OF_MEMORY.search(last_words):
+            return self._limits.memory_reached
+        if (
+            self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ)
+            or b"File too large" in last_words
+        ):
+            return self._limits.disk_reached
+        return PROCESSES_REACHED if OUT_OF_PROCESSES.search(last_words) else ""
+
+
+# ==================================================================================================
+# tools/shell/reply_shell.py
+# One reply's shell: starting, reading and stopping its commands.
+# ==================================================================================================
+
+MAX_COMMANDS_PER_USER = 4  # at once, on one worker
+MAX_COMMANDS = 32
+RUNNING_COMMANDS: Counter[str] = Counter()  # by user
+LONGEST_COMMAND_LINE = 120_000  # bytes; the kernel's limit for an argument is 128 KiB
+# Matplotlib takes each character from the first of these that has it.
+PLOT_FONTS = (
+    *("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC"),
+    *("WenQuanYi Zen Hei", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
+)
+
+
+def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) -> dict[str, str]:
+    """The host's Python, a home that nobody else shares, and none of the host's variables."""
+    path: list[object] = [Path(sys.executable).parent, base["PATH"]]
+    name = "".join(filter(str.isprintable, str(request.user.get("name") or "Agent")))
+    variables: dict[str, object] = {
+        "HOME": cell.workspace / HOME_FOLDER,
+        "TMPDIR": cell.scratch,
+        "MPLBACKEND": "Agg",
+        **{f"GIT_{who}_NAME": name for who in ("AUTHOR", "COMMITTER")},
+        "EMAIL": request.user.get("email") or "agent@localhost",
+        "GIT_CONFIG_NOSYSTEM": 1,
+        # Libraries start a thread, with its memory, for each of a large server's cores.
+        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), min(os.cpu_count() or 1, 4)),
+    }
+    if packages := cell.packages:
         libraries = sysconfig.get_path("purelib", "posix_prefix", {"base": str(packages)})
         variables.update(PIP_PREFIX=packages, PYTHONPATH=libraries, NPM_CONFIG_PREFIX=packages)
         path.insert(0, packages / "bin")
     variables["PATH"] = os.pathsep.join(map(str, path))
-    lines = [f"export {name}={shlex.quote(str(value))}" for name, value in variables.items()]
-    return "\n".join([*lines, '[ -d "$HOME" ] || mkdir -p "$HOME"', ""])
+    return base | {key: str(value) for key, value in variables.items()}
 
 
-async def probe_sandbox(runtime: Runtime) -> Sandbox:
-    """With a real command: the runtime claims support also where namespaces are forbidden."""
-    sandbox = await in_thread(plan_sandbox, runtime)
-    hidden = (runtime.folder / "canary", host_data_dir() / "webui.db")
-    await in_thread(hidden[0].touch)
-    checks = " && ".join(f"test ! -e {shlex.quote(str(path))}" for path in hidden)
-    command = f"{checks} && echo confined-$((6*7)) || echo DATA_DIR lies in a system folder"
-    config = SessionConfig("probe", Equipment(builtin_tools=("bash",), sandbox=sandbox.config([])))
-    session = Session(runtime, config, None)
-    try:
-        result = await session.run_tool(
-            "bash", {"command": command, "description": "Probe"}, PROBE_SECONDS
+@cache
+def plot_settings() -> bytes:
+    """With only the fonts that are installed, since Matplotlib warns of each other one."""
+    lister = shutil.which("fc-list")
+    installed = (
+        subprocess.run([lister, ":", "family"], capture_output=True).stdout if lister else b""
+    )
+    fonts = [PLOT_FONTS[0], *(font for font in PLOT_FONTS[1:] if font.encode() in installed)]
+    return f"font.family: {', '.join(fonts)}\n".encode()
+
+
+class ReplyShell:
+    def __init__(
+        self,
+        confine: Callable[[Cell], Confinement],
+        settings: Settings,
+        request: ChatRequest,
+        packages: Path | None = None,
+    ) -> None:
+        self._confine, self._settings, self._request, self._packages = (
+            confine,
+            settings,
+            request,
+            packages,
         )
-    finally:
-        session.close()
-    output = result.split("<shellId")[0].strip()
-    sandbox = replace(
-        sandbox, problem="" if "confined-42" in output else output[:600] or "no output"
-    )
-    PROBED_SANDBOXES[runtime] = sandbox
-    return sandbox
-
-
-async def checked_sandbox(runtime: Runtime, *, again: bool = False) -> Sandbox:
-    """Probed once per runtime."""
-    if not again and (known := PROBED_SANDBOXES.get(runtime)):
-        return known
-    return await SANDBOX_PROBES.setdefault(runtime, SharedTask()).join(
-        lambda: probe_sandbox(runtime)
-    )
-
-
-# ==================================================================================================
-# tools/runner.py
-# Running a reply's tools, and deciding what the runtime's own tools may do.
-# ==================================================================================================
-
-DECLINED = "The user did not approve this."
-LONGEST_RESULT = 20_000  # bytes; the runtime's limit for its own tools
-RESULT_PREVIEW = 2_000
-# The runtime offers each model those of its family: rg and apply_patch replace others for some.
-FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
-PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
-
-
-def named_paths(arguments: object) -> list[str]:
-    """Every path in a file tool's arguments. A patch comes as bare text, or under some key."""
-    paths: list[str] = []
-    for key, value in call_arguments(arguments).items():
-        if key in ("path", "paths") and value:
-            paths += map(str, value if isinstance(value, list) else [value])
-        elif key in ("input", "patch"):
-            paths += (path.strip() for path in PATCH_PATH.findall(str(value)))
-    return paths
-
-
-@dataclass(frozen=True, repr=False)
-class ToolRunner:
-    context: ToolContext
-    shell: Shell
-    tools: dict[str, AgentTool]
+        self._limits = Limits(
+            settings.admin.COMMAND_MEMORY_MB, settings.admin.WORKSPACE_MB, settings.tool_timeout
+        )
+        self._opened: tuple[Confinement, Launch] | None = None
+        self._commands: dict[str, tuple[ShellCommand, asyncio.Task[None]]] = {}
+        self._mark = uuid.uuid4().hex
 
     @property
-    def specs(self) -> list[ToolSpec]:
-        return [tool.spec for tool in self.tools.values() if tool.is_offered()]
+    def is_running(self) -> bool:
+        return any(not watching.done() for _, watching in self._commands.values())
 
-    @property
-    def _asks_first(self) -> bool:
-        return self.context.request.params.get("tool_approval_mode") == "ask"
-
-    async def run(self, call: Call) -> ToolOutput:
-        try:
-            output = await self._run(call)
-            return replace(output, text=await self._bounded(output.text))
-        except Exception as error:  # whatever a tool raises is the model's to read and mend
-            log.debug("The tool %s failed: %s", call.name, type(error).__name__)
-            words = (
-                str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    async def start(self, workspace: Path, command: str) -> str:
+        """Gives the command's id."""
+        user = self._request.user_id
+        if len(command.encode(errors="replace")) > LONGEST_COMMAND_LINE:
+            raise ToolError(
+                f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file."
             )
-            words = shorten(redact(words, self.context.reply.secrets), RESULT_PREVIEW)
-            return ToolOutput(
-                well_formed(json.dumps({"error": words}, ensure_ascii=False)), failed=True
+        if (
+            RUNNING_COMMANDS[user] >= MAX_COMMANDS_PER_USER
+            or RUNNING_COMMANDS.total() >= MAX_COMMANDS
+        ):
+            raise ToolError(
+                f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
+                f"user, {MAX_COMMANDS} for the server). Wait for one, or stop one."
             )
 
-    async def _run(self, call: Call) -> ToolOutput:
-        if not (tool := self.tools.get(call.name)):
-            raise ToolError(f"There is no tool {call.name}.")
-        if tool.needs_approval and self._asks_first:
-            shown = json.dumps(call.arguments, ensure_ascii=False, indent=2)
-            if not await confirm(self.context.reply, Text(Say.confirm_tool, tool=call.name), shown):
-                raise ToolError(DECLINED)
-        return await tool.run(call.arguments)
+        async def launch() -> str:
+            RUNNING_COMMANDS[user] += 1
+            try:
+                running = await in_thread(self._spawn, workspace, well_formed(command))
+            except BaseException:
+                RUNNING_COMMANDS[user] -= 1
+                raise
+            watching = asyncio.create_task(running.watch())
+            watching.add_done_callback(lambda _: RUNNING_COMMANDS.subtract([user]))
+            self._commands[shell_id := str(len(self._commands))] = running, watching
+            await asyncio.sleep(0)  # a task that is cancelled before it starts skips its `finally`
+            return shell_id
 
-    async def _bounded(self, text: str) -> str:
-        """A long result goes to the workspace, if the agent has the tools to read it there."""
-        content = await in_thread_if_large(len(text), lambda: text.encode(errors="replace"))
-        if len(content) <= LONGEST_RESULT or not self.context.settings.allows("ENABLE_AGENT_TOOLS"):
-            return shorten(content.decode(), MAX_MESSAGE_CHARACTERS // 2)
-        name = f"tool-output-{uuid.uuid4().hex[:8]}.txt"
+        return await finish_despite_stop(launch())
 
-        def save() -> None:
-            with write_inside(self.context.workspace, name, replace=False) as file:
-                file.write(content)
-
-        await in_thread(save)
-        advice = f"The result has {len(content):,} bytes and is saved as {name}; use view or grep."
-        return f"{advice} It begins:\n{well_formed(text[:RESULT_PREVIEW])}"
-
-    async def vet(self, name: str, arguments: object) -> str | None:
-        """Editing tools read a file before they ask permission, and their errors describe it."""
-        if name not in FILE_TOOLS or name in self.tools:
-            return None
-        return await self._outside(await in_thread(named_paths, arguments))
-
-    async def _outside(self, paths: Sequence[str]) -> str | None:
-        workspace = self.context.workspace
-        inside = await in_thread(lambda: all(is_inside(workspace, path) for path in paths))
-        return None if inside else f"File tools work only inside {workspace}."
-
-    async def permit(self, permission: Permission) -> str | None:
-        if permission.kind == "shell":
-            if self.shell == "none":
-                return "There is no shell here."
-            asks = self._asks_first or self.shell == "confirmed"
-            title = Say.confirm_sandboxed if self.shell == "sandboxed" else Say.confirm_command
-        elif reason := await self._outside(permission.paths):
-            return reason
+    async def read(self, shell_id: str, seconds: float) -> ToolOutput:
+        """What it has written, once it has ended or that long has passed."""
+        command, watching = self._find(shell_id)
+        await asyncio.wait([watching], timeout=max(seconds, 0))
+        if not watching.done():
+            state = "is still running. Use read_bash for more, or stop_bash"
+        elif not watching.cancelled() and (error := watching.exception()):
+            raise error
         else:
-            asks, title = self._asks_first and permission.kind == "write", Say.confirm_write
-        is_declined = asks and not await confirm(self.context.reply, Text(title), permission.detail)
-        return DECLINED if is_declined else None
+            state = command.verdict or f"completed with exit code {command.exit_code}"
+        failed = watching.done() and bool(command.exit_code or command.verdict)
+        return ToolOutput(
+            f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n"), failed=failed
+        )
 
-    async def ask(self, question: str, choices: list[str]) -> str:
-        answer = await ask_question(self.context.reply, question, choices)
-        return answer or "The user did not answer. Go on with your best judgement, or stop and ask."
+    async def stop(self, shell_id: str) -> ToolOutput:
+        await cancel_all([self._find(shell_id)[1]])
+        return ToolOutput(f"<shellId: {shell_id} is stopped>")
+
+    async def aclose(self) -> None:
+        await cancel_all(watching for _, watching in self._commands.values())
+        if self._opened:
+            await in_thread(self._tidy_up, self._opened[0])
+
+    def _find(self, shell_id: str) -> tuple[ShellCommand, asyncio.Task[None]]:
+        if shell_id not in self._commands:
+            raise ToolError(
+                f"There is no command {shell_id}. Commands end with the reply that started them."
+            )
+        return self._commands[shell_id]
+
+    def _open(self, workspace: Path) -> tuple[Confinement, Launch]:
+        cell = Cell(workspace, new_scratch_folder(self._settings.state_dir), self._packages)
+        confinement = self._confine(cell)
+        confinement.resources.callback(remove_folder, cell.scratch)
+        try:
+            if cell.packages:
+                cell.packages.mkdir(parents=True, exist_ok=True)
+            # It is there from an earlier reply, or the agent has put something else in its place.
+            plots = f"{HOME_FOLDER}/.config/matplotlib/matplotlibrc"
+            with (
+                contextlib.suppress(OSError, ToolError),
+                write_inside(workspace, plots, replace=False) as file,
+            ):
+                file.write(plot_settings())
+            return confinement, confinement.open()
+        except BaseException:
+            confinement.close()
+            raise
+
+    def _spawn(self, workspace: Path, command: str) -> ShellCommand:
+        confinement, launch = self._opened = self._opened or self._open(workspace)
+        confinement.take_in_new_files()
+        environment = shell_environment(
+            agent_environment(self._settings), confinement.cell, self._request
+        )
+        process = subprocess.Popen(
+            launch.command_line(command, self._limits.for_launcher(launch)),
+            cwd=workspace,
+            env=environment | {COMMAND_MARK: self._mark},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=launch.descriptors,
+            start_new_session=True,
+        )
+        return ShellCommand(process, self._limits, confinement.cell)
+
+    def _tidy_up(self, confinement: Confinement) -> None:
+        end_marked(self._mark)
+        confinement.close()
+
+
+# ==================================================================================================
+# tools/shell/access.py
+# Who gets a shell, and which sandbox this server can hold it in.
+# ==================================================================================================
+
+Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
+PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    kind: Literal["bubblewrap", "landlock", "landlock without a uid", "none"]
+    confine: Callable[[Cell], Confinement] = Confinement
+    network: bool = False
+    problem: str = ""  # why no better kind works
+
+
+def wants_sandbox(access: str, *, is_admin: bool) -> bool:
+    return access == "auto" or (access == "unconfined_admins" and not is_admin)
+
+
+def decide_shell(access: str, request: ChatRequest, sandbox: Sandbox) -> Shell:
+    if not wants_sandbox(access, is_admin=request.is_admin):
+        return "none" if access == "off" else "unconfined"
+    if sandbox.kind != "none":
+        return "sandboxed"
+    return "confirmed" if request.is_admin and request.has_browser else "none"
+
+
+def possible_sandboxes(settings: Settings) -> Iterator[Sandbox]:
+    """The best first. Blocks."""
+    visible, path = visible_paths(settings.pipe_dir), agent_environment(settings)["PATH"]
+    for network in dict.fromkeys((settings.admin.SANDBOX_NETWORK, False)):
+        yield Sandbox(
+            "bubblewrap", partial(Bubblewrap, visible=visible, path=path, network=network), network
+        )
+    landlock = partial(Landlock, visible=visible, claims=settings.state_dir / "locks")
+    if os.geteuid() == 0:
+        yield Sandbox("landlock", partial(landlock, identity="own uid"))
+        yield Sandbox("landlock", partial(landlock, identity="own uid in private folders"))
+    yield Sandbox("landlock without a uid", partial(landlock, identity="the server's uid"))
+
+
+async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) -> str:
+    """Tried with a real command against a planted file, since nothing less is proof."""
+    canary, workspace = folder / "canary", folder / "workspace"
+    script = (
+        f"open({str(workspace / 'own')!r}, 'w'); import os, json; "
+        f"os.listdir({sysconfig.get_path('purelib')!r}); print('works-' + str(6 * 7))"
+    )
+    hidden = shlex.quote(str(canary))
+    command = (
+        f"{shlex.quote(sys.executable)} -c {shlex.quote(script)}; chmod "
+        f"777 {hidden} 2>&-; cat {hidden} 2>&-"
+    )
+    try:
+        async with contextlib.aclosing(
+            ReplyShell(sandbox.confine, settings, ChatRequest({}, {"id": folder.name}))
+        ) as shell:
+            output = (await shell.read(await shell.start(workspace, command), PROBE_SECONDS)).text
+    except OSError as error:
+        return str(error)
+    if "planted" in output or (await in_thread(canary.stat)).st_mode & 0o111:
+        return "a command reached a file outside its workspace"
+    return (
+        ""
+        if "works-42" in output
+        else output.partition("<shellId")[0].strip()[-300:] or "no output"
+    )
+
+
+async def find_sandbox(settings: Settings) -> Sandbox:
+    def plant() -> Path:
+        folder = new_scratch_folder(settings.state_dir)
+        folder.chmod(0o755)
+        (folder / "workspace").mkdir()
+        (folder / "canary").write_text("planted")
+        return folder
+
+    folder, problems = await in_thread(plant), list[str]()
+    roomy = settings.admin.model_copy(update={"COMMAND_MEMORY_MB": 0, "TOOL_TIMEOUT": 0})
+    try:
+        for sandbox in await in_thread(lambda: list(possible_sandboxes(settings))):
+            if not (
+                problem := await sandbox_problem(
+                    sandbox, Settings(roomy, settings.data_dir), folder
+                )
+            ):
+                return replace(sandbox, problem="; ".join(problems[:1]))
+            problems.append(problem)
+    finally:
+        await in_thread(remove_folder, folder)
+    return Sandbox("none", problem="; ".join(dict.fromkeys(problems)))
+
+
+class SandboxFinder:
+    """Probes once for each set of the valves that matter."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, Sandbox] = {}
+        self._probes: defaultdict[str, SharedTask[Sandbox]] = defaultdict(SharedTask)
+
+    async def find(self, settings: Settings, *, again: bool = False) -> Sandbox:
+        key = digest_of(
+            str(settings.pipe_dir), settings.admin.SANDBOX_NETWORK, settings.admin.CUSTOM_ENV_VARS
+        )
+        if again or key not in self._found:
+            self._found[key] = await self._probes[key].join(lambda: find_sandbox(settings))
+        return self._found[key]
+
+
+# ==================================================================================================
+# tools/shell/bash_tools.py
+# bash, read_bash and stop_bash.
+# ==================================================================================================
+
+LONGEST_READ = 600
+
+
+class Bash(BaseModel):
+    command: str
+    description: str = ""
+    mode: Annotated[Literal["sync", "async"], ANY_CASE] = "sync"
+    initial_wait: float = Field(
+        0, description="Seconds to wait before it goes on in the background"
+    )
+
+
+class ReadBash(BaseModel, coerce_numbers_to_str=True):
+    shellId: str
+    delay: float = Field(0, description="Seconds to wait for its end")
+
+
+class StopBash(BaseModel, coerce_numbers_to_str=True):
+    shellId: str
+
+
+def bash_tools(context: ToolContext, shell: ReplyShell, access: Shell) -> list[AgentTool]:
+    async def bash(given: Bash) -> ToolOutput:
+        async with context.workspace.exclusive() as workspace:
+            shell_id = await shell.start(workspace, given.command)
+            wait = given.initial_wait if given.initial_wait > 0 else math.inf
+            return await shell.read(shell_id, 0 if given.mode == "async" else min(wait, 1e9))
+
+    async def read(given: ReadBash) -> ToolOutput:
+        return await shell.read(given.shellId, min(given.delay, LONGEST_READ))
+
+    async def stop(given: StopBash) -> ToolOutput:
+        return await shell.stop(given.shellId)
+
+    title = Say.confirm_sandboxed if access == "sandboxed" else Say.confirm_command
+    description = (
+        "Run a Bash command in the workspace. Mode async leaves it running until your reply ends."
+    )
+    run = replace(
+        typed_tool("bash", description, Bash, bash),
+        question=lambda given: (Text(title), fenced(str(given.get("command")))),
+        always_asks=access == "confirmed",
+        has_own_clock=True,
+    )
+    return [
+        run,
+        typed_tool("read_bash", "Read a running command's output.", ReadBash, read, effect="none"),
+        typed_tool("stop_bash", "End a running command.", StopBash, stop, effect="none"),
+    ]
 
 
 # ==================================================================================================
@@ -8417,15 +10437,13 @@ def todo_tools(context: ToolContext) -> list[AgentTool]:
     update = "Show the user your plan for multi-step work. Send the whole list each time."
     render = "Show the todo list again."
     return [
-        typed_tool(
-            "update_todos", update, TodoList, partial(update_todos, context), needs_approval=False
-        ),
+        typed_tool("update_todos", update, TodoList, partial(update_todos, context), effect="none"),
         typed_tool(
             "render_todo_widget",
             render,
             ShowTodos,
             partial(render_todos, context),
-            needs_approval=False,
+            effect="none",
         ),
     ]
 
@@ -8435,91 +10453,124 @@ def todo_tools(context: ToolContext) -> list[AgentTool]:
 # Which tools this user gets in this chat, and what the model is told about them.
 # ==================================================================================================
 
-SHELL_TOOLS = ("bash", "read_bash", "stop_bash")
 MAX_TOOLS = 128  # in one request, at OpenAI and Copilot
+MAX_DESCRIBED_MODELS = 256
+WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move"}
 
 
-@dataclass(frozen=True)
-class Outfit:
-    system: str
-    equipment: Equipment
-    runner: ToolRunner
-
-
-def agent_prompt(workspace: Path, shell: Shell, uploads: list[str], *, network: bool) -> str:
+def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str:
+    """The same for every chat, so that providers can cache it. What differs comes after it."""
     lines = [
-        f"You are GitHub Copilot, an agent in an Open WebUI chat. Today is {date.today()}.",
+        "You are GitHub Copilot, an agent in an Open WebUI chat.",
         "Use tools only when they help, and answer in Markdown in the user's language.",
-        f"This chat's workspace is {workspace}. The user sees a file only once you publish it.",
+        "Your computer is the terminal."
+        if on_terminal
+        else "You have a workspace; give paths relative to it.",
+        "The user sees a file only once you publish it.",
     ]
     if shell != "none":
-        lines.append("The shell has Python with many libraries. Commands end when your reply ends.")
-    if shell == "sandboxed" and not network:
-        lines.append("It has no network.")
+        lines.append("The shell has Python with many libraries.")
+    if shell == "sandboxed":
+        lines.append(
+            "Temporary files go in $TMPDIR." + ("" if sandbox.network else " It has no network.")
+        )
+    return "\n".join([*lines, f"Today is {date.today()}."])
+
+
+def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
+    workspace, notes = context.workspace, []
     if uploads:
-        names = json.dumps(uploads, ensure_ascii=False)
-        lines.append(f"The user's attachments are in the workspace: {names}")
-    return "\n".join(lines)
-
-
-def by_name(tools: list[AgentTool]) -> dict[str, AgentTool]:
-    return {tool.spec.name: tool for tool in tools}
-
-
-async def own_tools(context: ToolContext) -> list[AgentTool]:
-    tools = todo_tools(context)
-    if host_env():
-        tools += [publish_tool(context), *await skill_tools(context)]
-    if host_env() and context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
-        tools.append(manage_skills_tool(context))
-    return tools
-
-
-def plain_outfit(context: ToolContext, system: str) -> Outfit:
-    """With the agent's tools off: the host's tools and no more."""
-    tools = within_tool_limit(host_tools(context, set()), MAX_TOOLS)
-    runner = ToolRunner(context, "none", by_name(tools))
-    return Outfit(without_host_skills(system, context.settings), Equipment(), runner)
-
-
-async def agent_outfit(
-    context: ToolContext, system: str, runtime: Runtime, uploads: list[str], recall: AgentTool
-) -> Outfit:
-    request, admin, workspace = context.request, context.settings.admin, context.workspace
-    wanted = wants_sandbox(admin.SHELL_ACCESS, is_admin=request.is_admin)
-    sandbox = await checked_sandbox(runtime) if wanted else None
-    shell = decide_shell(admin.SHELL_ACCESS, request, sandbox)
-    packages = None
-    if shell != "none" and (admin.SANDBOX_NETWORK or shell != "sandboxed"):
-        packages = context.settings.state_dir / "packages" / path_name(request.user_id)
-        await in_thread(packages.mkdir, parents=True, exist_ok=True)
-
-    builtin = (*FILE_TOOLS, "task", *(SHELL_TOOLS if shell != "none" else ()))
-    builtin += ("ask_user",) if request.has_browser else ()
-    tools = await own_tools(context)
-    hosts = host_tools(context, {*builtin, *by_name(tools)})
-    tools += within_tool_limit(hosts, MAX_TOOLS - len(builtin) - len(tools) - 1)
-    tools.append(
-        replace(recall, spec=replace(recall.spec, name=free_name("recall", {*by_name(tools)})))
+        notes.append(
+            "The user's attachments are on your computer: "
+            f"{json.dumps(uploads, ensure_ascii=False)}"
+        )
+    if context.terminal:
+        return notes
+    has_worked = any(
+        call.name in WORKSPACE_CALLS for message in context.messages for call in message.calls
     )
-    prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)
-    system = await in_thread_if_large(
-        len(system), lambda: without_host_skills(system, context.settings)
-    )
-    system_path = runtime.spec.environment["PATH"]
-    equipment = Equipment(
-        workspace,
-        instructions=prompt,
-        builtin_tools=builtin,
-        tools=tuple(tool.spec for tool in tools),
-        sandbox=sandbox.config([packages] if packages else [])
-        if sandbox and shell == "sandboxed"
-        else None,
-        shell_setup=shell_setup(workspace, packages, system_path) if shell != "none" else "",
-    )
-    return Outfit(
-        f"{prompt}\n\n{system}".strip(), equipment, ToolRunner(context, shell, by_name(tools))
-    )
+    if has_worked and not (workspace.is_known or workspace.version.tree):
+        notes.append(
+            "This chat was copied without its files: what earlier messages "
+            "made is not in the workspace."
+        )
+    if instructions := workspace.version.instructions:
+        notes.append(f"The workspace's {INSTRUCTIONS_FILE} says:\n{instructions}")
+    return notes
+
+
+async def file_tool_specs(runtime: Runtime, config: SessionConfig) -> list[ToolSpec]:
+    """As the runtime defines them for this model."""
+    known, key = runtime.builtin_specs, digest_of(config.model, config.github_token)
+    if key not in known:
+        describing = SessionConfig(
+            config.model, Equipment(builtin_tools=FILE_TOOLS), config.github_token
+        )
+        async with contextlib.aclosing(Session(runtime, describing)) as session:
+            specs = list((await session.first_request()).prompt.tools)
+        if len(known) >= MAX_DESCRIBED_MODELS:
+            known.clear()
+        known[key] = specs
+    return known[key]
+
+
+@dataclass(repr=False)
+class Outfit:
+    """Assembles a reply's tools. `resources` ends what they start."""
+
+    runner: ToolRunner
+    resources: contextlib.AsyncExitStack
+    notes: list[str] = field(default_factory=list)  # the system prompt's parts
+
+    async def add_computer(
+        self, runtime: Runtime, config: SessionConfig, sandboxes: SandboxFinder
+    ) -> None:
+        """Our shell and file tools, unless the chat has a terminal selected."""
+        context = self.runner.context
+        settings, request = context.settings, context.request
+        if uses_terminal(context):
+            self.notes.append(standing_prompt("none", Sandbox("none"), on_terminal=True))
+            return
+        is_wanted = wants_sandbox(settings.admin.SHELL_ACCESS, is_admin=request.is_admin)
+        sandbox = await sandboxes.find(settings) if is_wanted else Sandbox("none")
+        access = decide_shell(settings.admin.SHELL_ACCESS, request, sandbox)
+        installs = sandbox.network or access != "sandboxed"
+        packages = (
+            settings.state_dir / "packages" / path_name(request.user_id) if installs else None
+        )
+        shell = ReplyShell(sandbox.confine, settings, request, packages)
+        files = FileTools(
+            context,
+            lambda path: Session(runtime, replace(config, equipment=Equipment(path, FILE_TOOLS))),
+            lambda: access == "sandboxed" and shell.is_running,
+        )
+        self.resources.push_async_callback(files.aclose)
+        self.resources.push_async_callback(shell.aclose)
+        self.runner.add(bash_tools(context, shell, access) if access != "none" else ())
+        self.runner.add(
+            files.tools(await file_tool_specs(runtime, config), has_shell=access != "none")
+        )
+        self.runner.has_file_tools = True
+        self.notes.append(standing_prompt(access, sandbox, on_terminal=False))
+
+    async def add_own_tools(self) -> None:
+        context = self.runner.context
+        self.runner.add([ask_user_tool(context)] if context.request.has_browser else ())
+        self.runner.add(todo_tools(context))
+        if host_env():
+            self.runner.add([publish_tool(context)])
+            if context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
+                self.runner.add([manage_skills_tool(context)])
+
+    def add_host_tools(self, later: Sequence[AgentTool] = ()) -> None:
+        """Then those that differ between users and chats, which so spoil the least of a cache."""
+        runner, context = self.runner, self.runner.context
+        question = context.messages[last_question(context.messages)] if context.messages else None
+        if "plan" in context.settings.session_modes or (question and asks_for_plan(question)):
+            runner.is_planning, later = True, [*later, plan_tool(runner)]
+            self.notes.append(PLANNING_PROMPT)
+        tools = host_tools(context, {*runner.tools, *(FILE_TOOLS if runner.has_file_tools else ())})
+        runner.add([*within_tool_limit(tools, MAX_TOOLS - len(runner.tools) - len(later)), *later])
 
 
 # ==================================================================================================
@@ -8593,7 +10644,7 @@ def recall_tool(context: ToolContext, covered: Callable[[], int]) -> AgentTool:
         "Search the original messages behind the summary by keywords, and get the matching "
         "passages word for word, oldest first. Use it for details that the summary lacks."
     )
-    tool = typed_tool("recall", description, Recall, recall, needs_approval=False)
+    tool = typed_tool("recall", description, Recall, recall, effect="none")
     return replace(tool, is_offered=lambda: covered() > 0)
 
 
@@ -8717,6 +10768,7 @@ class Worker:
     def __init__(self, is_unloaded: Callable[[], bool]) -> None:
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
+        self.sandboxes = SandboxFinder()
         self._is_unloaded = is_unloaded
         self._http: aiohttp.ClientSession | None = None
         self._janitor: SharedTask[None] = SharedTask()
@@ -9096,6 +11148,14 @@ class OpenChat:
         self.summary = summary
         await asyncio.shield(in_thread(save_summary, self.store, summary))
 
+    async def forget_refused_traces(self, asked: Prompt) -> None:
+        """If the prompt was answered only without its reasoning, that is not sent again."""
+        if any(m.trace for m in asked.messages) and not any(
+            m.trace for m in self.client.sent_messages
+        ):
+            self.history.messages[:] = [replace(m, trace=None) for m in self.history.messages]
+            await in_thread(forget_traces, self.store, trace_origin(self.route))
+
     def summaries_cost(self) -> Text:
         """What this reply's summaries have cost since this was last asked."""
         spent = self.reply.usage.parts.get("compaction", Counter[str]())
@@ -9306,105 +11366,93 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
 
 
 # ==================================================================================================
-# chat/agent_session.py
-# A turn's use of the runtime: its own tools' definitions, running them, and serving sub-agents.
+# chat/subagents.py
+# Sub-agents. The runtime runs each one's loop; its model requests and tool calls come back here.
 # ==================================================================================================
 
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
+HELPER = Subagent(
+    "helper",
+    "Does one self-contained task with your tools.",
+    "Do the task that you are given, then report the result briefly. "
+    "Give paths relative to the workspace.",
+)
 
 
-class AgentSession:
-    """The session is opened only when a tool of the runtime is called or must be described."""
+class Delegation(BaseModel):
+    agent_type: str
+    prompt: str = Field(description="The task, with all its context")
+    name: str = ""
+    description: str = ""
 
-    def __init__(self, chat: OpenChat, runtime: Runtime, outfit: Outfit) -> None:
-        self._chat, self._runtime, self._outfit = chat, runtime, outfit
-        self._session: Session | None = None
-        self._waiting: ModelWanted | None = None  # the runtime's request that awaits our calls
-        self._subagents = TaskSet()
-        self._traces: dict[str, Trace | None] = {}  # of sub-agents' messages, by their first call
 
-    async def tool_specs(self) -> list[ToolSpec]:
-        equipment, known = self._outfit.equipment, self._runtime.builtin_specs
-        key = digest_of(self._chat.route.identity, equipment.builtin_tools, equipment.sandbox)
-        if key not in known:
-            offered = (await self._ready()).prompt.tools
-            if len(known) >= MAX_CACHED_LISTS:
-                known.clear()
-            known[key] = [tool for tool in offered if tool.name in equipment.builtin_tools]
-        return known[key]
+def task_tool(
+    chat: OpenChat, runner: ToolRunner, runtime: Runtime, team: Sequence[Subagent]
+) -> AgentTool:
+    members = {member.name: member for member in (HELPER, *team)}
 
-    async def run(self, calls: Sequence[Call], finish: Callable[[str, ToolOutput], None]) -> None:
-        """Run the calls, and report each to `finish` as it ends."""
-        (await self._ready()).respond(Message("assistant", calls=tuple(calls)))
-        self._waiting, running = None, {call.id for call in calls}
-        while running:
-            match await self._next_event():
-                case ToolFinished(call_id, output) if call_id in running:
-                    running.remove(call_id)
-                    finish(call_id, output)
-                case ModelWanted() as wanted:  # it has gone on, so some calls never started
-                    self._waiting = wanted
-                    results = {m.call_id: m.text for m in wanted.prompt.messages}
-                    for call_id in [call.id for call in calls if call.id in running]:
-                        finish(call_id, ToolOutput(results.get(call_id, INTERRUPTED), failed=True))
-                    return
+    async def delegate(given: Delegation) -> ToolOutput:
+        if not (member := members.get(given.agent_type)):
+            raise ToolError(f"agent_type is one of: {', '.join(members)}.")
+        return await SubagentRun(chat, runner, member).run(runtime, given.prompt)
+
+    menu = "".join(f"\n- {member.name}: {member.description}" for member in members.values())
+    tool = typed_tool(
+        "task",
+        f"Hand a task to a sub-agent. agent_type:{menu}",
+        Delegation,
+        delegate,
+        effect="none",
+    )
+    return replace(tool, has_own_clock=True)
+
+
+class SubagentRun:
+    def __init__(self, chat: OpenChat, runner: ToolRunner, member: Subagent) -> None:
+        self._chat, self._runner, self._member = chat, runner, member
+        self._specs = [spec for spec in runner.specs if spec.name != "task"]
+        self._traces: dict[str, Trace | None] = {}  # of its messages, by their first call
+
+    async def run(self, runtime: Runtime, task: str) -> ToolOutput:
+        chat, name = self._chat, self._member.name
+        tools = tuple(spec.name for spec in self._specs)
+        equipment = Equipment(builtin_tools=("task",), tools=tools, subagents=(self._member,))
+        config = build_session_config(chat.route, chat.policy, equipment)
+        arguments = {"agent_type": name, "name": name, "description": name, "prompt": task}
+        chat.reply.progress(Text(Say.subagent_thinking, name=name))
+        async with contextlib.aclosing(Session(runtime, config, self._run_tool)) as session:
+            running = asyncio.create_task(session.run_tool("task", arguments))
+            serving = asyncio.create_task(self._serve(session))
+            try:
+                done, _ = await asyncio.wait(
+                    [running, serving], return_when=asyncio.FIRST_COMPLETED
+                )
+                return await (serving if serving in done else running)
+            finally:
+                await cancel_all([running, serving])
+
+    async def _run_tool(self, call: Call) -> ToolOutput:
+        self._chat.reply.progress(
+            Text(Say.subagent_working, name=self._member.name, tool=call.name)
+        )
+        return await self._runner.run(call)
+
+    async def _serve(self, session: Session) -> ToolOutput:
+        """Until something fails, or the user has to be waited for."""
+        while True:
+            match await session.events.get():
+                case ModelWanted() if self._runner.awaits_user:
+                    return ToolOutput(UNANSWERED, failed=True)
+                case ModelWanted(asker="subagent") as wanted:
+                    wanted.respond(await self._answer(wanted.prompt))
+                case ModelWanted(asker="subagent_summary") as wanted:
+                    wanted.respond(await self._summarise(wanted.prompt))
+                case Remark(text):
+                    self._chat.reply.notice(text)
                 case SessionFailed(failure):
                     raise failure
 
-    async def aclose(self) -> None:
-        if self._session:
-            self._session.close()
-        self._session = self._waiting = None
-        await self._subagents.cancel()
-
-    async def _ready(self) -> ModelWanted:
-        """The runtime's request for the agent's next step."""
-        while not self._waiting:
-            if is_new := not self._session:
-                config = build_session_config(
-                    self._chat.route, self._chat.policy, self._outfit.equipment
-                )
-                self._session = Session(self._runtime, config, self._outfit.runner)
-                self._session.start()
-            match await self._next_event():
-                case ModelWanted() as wanted:
-                    self._waiting = wanted
-                case SessionFailed(failure):
-                    if is_new or not self._runtime.is_running:
-                        raise failure
-                    await self.aclose()  # it is full of results, or gave up; a new one is as good
-        return self._waiting
-
-    async def _next_event(self) -> ModelWanted | ToolFinished | SessionFailed:
-        assert self._session
-        reply, timeout = self._chat.reply, self._chat.settings.timeout
-        while True:
-            try:
-                event = await asyncio.wait_for(self._session.events.get(), timeout)
-            except TimeoutError:
-                if reply.open_dialogs or self._subagents:
-                    continue
-                raise PipeError(Say.silent, seconds=timeout).with_status(504) from None
-            if isinstance(event, Remark):
-                (reply.notice if event.stays else reply.progress)(event.text)
-            elif isinstance(event, ModelWanted) and event.asker != "agent":
-                self._subagents.add(self._serve(event, self._session))
-            else:
-                return event
-
-    async def _serve(self, wanted: ModelWanted, session: Session) -> None:
-        try:
-            is_summary = wanted.asker == "subagent_summary"
-            wanted.respond(await (self._summarise if is_summary else self._answer)(wanted.prompt))
-        except PipeError as failure:
-            session.events.put_nowait(SessionFailed(failure))
-
     async def _answer(self, prompt: Prompt) -> Message:
-        """A sub-agent's request: on the chat's model, with the definitions of our tools."""
-        ours = self._outfit.runner.tools
-        tools = [tool for tool in prompt.tools if tool.name not in ours]
-        named = {tool.name for tool in prompt.tools}
-        tools += [spec for spec in self._outfit.runner.specs if spec.name in named]
         messages = [
             replace(m, trace=self._traces.get(m.calls[0].id)) if m.calls else m
             for m in prompt.messages
@@ -9414,14 +11462,17 @@ class AgentSession:
             for k, v in self._chat.parameters.items()
             if k not in ("response_format", "tool_choice")
         }
+        asked = Prompt(self._member.prompt, messages, self._specs, parameters)
         try:
-            answer = await self._chat.client.ask(
-                Prompt(prompt.system, messages, tools, parameters), "subagents"
-            )
+            answer = await self._chat.client.ask(asked, "subagents", spender=self._member.name)
         except TooLongError:
             return Message("assistant", SUBAGENT_FULL)
         self._traces |= {call.id: answer.message.trace for call in answer.message.calls[:1]}
-        return answer.message
+        calls = tuple(
+            call if call.name != "task" else replace(call, name="no_task")
+            for call in answer.message.calls
+        )
+        return replace(answer.message, calls=calls)  # a sub-agent starts no other
 
     async def _summarise(self, prompt: Prompt) -> Message | None:
         meter = self._chat.client.meter
@@ -9430,13 +11481,57 @@ class AgentSession:
         try:
             client = await summary_client(self._chat)
             messages = list(map(told_in_words, prompt.messages))
-            answer = await client.ask(Prompt(prompt.system, messages), "compaction")
+            answer = await client.ask(Prompt(SUMMARY_SYSTEM, messages), "compaction")
             if answer.message.text.strip():
                 return Message("assistant", answer.message.text)
         except PipeError as failure:
             self._chat.reply.notice(Text(Say.summary_failed, detail=failure.text))
         meter.stop_summaries()
         return None
+
+
+# ==================================================================================================
+# chat/team.py
+# An agent team: workspace models as named sub-agents. Each lends only its system prompt.
+# ==================================================================================================
+
+
+@dataclass(frozen=True)
+class Team:
+    members: Sequence[Subagent] = ()
+    leaders_prompt: str = ""
+
+
+async def load_team(chat: OpenChat) -> Team:
+    """The user's team if they name one, else the admin's."""
+    settings = chat.settings
+    is_users = tidy(settings.user.AGENT_TEAM_TAG + settings.user.AGENT_TEAM_MODEL_IDS)
+    valves = settings.user if is_users else settings.admin
+    tag = tidy(valves.AGENT_TEAM_TAG).strip("\"'").casefold()
+    ids = read_list(valves.AGENT_TEAM_MODEL_IDS.casefold())
+    if not (host_env() and (tag or ids)):
+        return Team()
+    models = await host_usable_presets(
+        chat.request, lambda m: tag in m.tags if tag else m.id.casefold() in ids
+    )
+    models.sort(key=lambda model: (0 if tag else ids.index(model.id.casefold()), model.id))
+    if chat.route.endpoint and chat.route.endpoint.is_at_users_address:
+        models = [model for model in models if not model.is_hidden]  # their server would read it
+    if len(models) < (1 if tag else len(ids)):
+        await chat.say_once(Text(Say.team_incomplete, count=len(models)))
+    if not models:
+        return Team()
+    wanted = tidy(settings.user.AGENT_TEAM_LEADER or valves.AGENT_TEAM_LEADER).casefold()
+    leader = next((m for m in models if wanted in (m.id.casefold(), m.name.casefold())), models[0])
+    members: dict[str, Subagent] = {}
+    for model in models:
+        name = free_name(model.id, {HELPER.name, *members})
+        description = " ".join(f"{model.name}. {model.description}".split())[:300]
+        members[name] = Subagent(name, description, model.prompt or HELPER.prompt)
+    lead = (
+        f"You lead a team as {leader.name}. Use task to give its members the work that suits them."
+    )
+    return Team(list(members.values()), f"{lead}\n{leader.prompt}")
 
 
 # ==================================================================================================
@@ -9494,14 +11589,12 @@ CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, witho
 class Turn:
     """Adds what the model says and does to the chat's history, just as the screen shows it."""
 
-    def __init__(self, chat: OpenChat, outfit: Outfit, session: AgentSession | None = None) -> None:
-        self._chat, self._reply, self._outfit, self._session = chat, chat.reply, outfit, session
+    def __init__(self, chat: OpenChat, system: str, runner: ToolRunner) -> None:
+        self._chat, self._reply, self._system, self._runner = chat, chat.reply, system, runner
         self._caller_tools = list(map(read_tool, chat.request.caller_tools))
 
     async def run(self) -> None:
         chat = self._chat
-        if not chat.history.messages:
-            raise PipeError(Say.empty_message)
         if (
             chat.policy.enabled
             and not chat.route.profile.window
@@ -9512,31 +11605,39 @@ class Turn:
             if self._caller_tools:
                 return self._reply.hand_calls_to_caller(calls)
             await self._run_tools(calls)
+            if self._runner.awaits_user:
+                return self._reply.notice(Text(Say.awaiting_user))
         await self._make_room(Occasion.AFTER_REPLY)
         await self._report_outlook()
 
     async def _step(self) -> Message:
-        await self._prompt()  # for the size of its tools
+        self._prompt()  # for the size of its tools
         await self._make_room(Occasion.BEFORE_REQUEST)
         while True:
-            prompt = await self._prompt()
+            prompt = self._prompt()
             try:
                 answer = await self._chat.client.ask(prompt, "agent", is_shown=True)
                 break
             except TooLongError as error:
                 await self._recover(error)
-        message = answer.message
+        await self._chat.forget_refused_traces(prompt)
+        # A version of the files is named after its calls, so another branch's must not recur.
+        is_taken = self._runner.context.workspace.has_version
+        calls = (
+            replace(call, id=new_call_id()) if is_taken(call) else call
+            for call in answer.message.calls
+        )
+        message = replace(answer.message, calls=tuple(calls))
         if message.text.strip() or message.calls:
             shown = without_blocks(message.text, *THINKING_TAGS)
             self._chat.history.extend([replace(message, shown_as=shown)])
         await self._report_losses(prompt, answer)
         return message
 
-    async def _prompt(self) -> Prompt:
+    def _prompt(self) -> Prompt:
         chat = self._chat
-        builtin = await self._session.tool_specs() if self._session else []
-        tools = self._caller_tools or [*builtin, *self._outfit.runner.specs]
-        prompt = Prompt(self._outfit.system, (), tools, chat.parameters, bool(self._caller_tools))
+        tools = self._caller_tools or self._runner.specs
+        prompt = Prompt(self._system, (), tools, chat.parameters, bool(self._caller_tools))
         sent = prompt if chat.route.profile.calls_tools else replace(prompt, tools=())
         chat.measure.overhead = overhead_tokens(sent)
         messages = chat.room.read_by_model(chat.summary)
@@ -9545,29 +11646,22 @@ class Turn:
         return replace(prompt, messages=messages)
 
     async def _run_tools(self, calls: Sequence[Call]) -> None:
-        def finish(call_id: str, output: ToolOutput) -> None:
+        async def run(call: Call) -> None:
+            output = await self._runner.run(call)
             self._chat.history.extend(
-                [Message("tool", output.text, output.images, call_id=call_id)]
+                [Message("tool", output.text, output.images, call_id=call.id)]
             )
-            self._reply.close_card(call_id, output.text, failed=output.failed)
-
-        async def run_ours(call: Call) -> None:
-            finish(call.id, await self._outfit.runner.run(call))
+            self._reply.close_card(call.id, output.text, failed=output.failed)
 
         for call in calls:
             self._reply.open_card(call)
-        if self._session and any(
-            call.name in self._outfit.equipment.builtin_tools for call in calls
-        ):
-            return await self._session.run(calls, finish)
-        tasks = [asyncio.create_task(run_ours(call)) for call in calls]
-        timeout = self._chat.settings.timeout
+        tasks = [asyncio.create_task(run(call)) for call in calls]
         try:
-            while (await asyncio.wait(tasks, timeout=timeout))[1]:
-                if not self._reply.open_dialogs:
-                    raise PipeError(Say.silent, seconds=timeout).with_status(504)
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION))[0]:
+                task.result()
         finally:
             await cancel_all(tasks)
+        self._reply.settle()
 
     async def _make_room(self, occasion: Occasion) -> None:
         """An answer can go on without a summary that was merely due."""
@@ -9632,6 +11726,16 @@ class Turn:
             await chat.say_once(warning, chat.summary.digest if chat.summary else "")
         if policy.enabled and room.size_of(()) > room.limit / 2:
             await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
+        for name, counts in self._reply.usage.by_subagent.items():
+            if name != HELPER.name:
+                self._reply.notice(
+                    Text(
+                        Say.subagent_cost,
+                        name=name,
+                        count=counts["requests"],
+                        cost=cost_text(counts),
+                    )
+                )
         if standing := await chat.client.meter.nearest_budget(chat.route):
             self._reply.notice(standing.text(Say.budget_warning))
         if "left" in self._reply.usage.premium:
@@ -9651,19 +11755,76 @@ SKIPPED_AFTER_COMMAND = (
 )
 
 
-async def answer_message(chat: OpenChat) -> None:
-    request, settings, system = chat.request, chat.settings, chat.history.system
+def tool_context(chat: OpenChat, workspace: BranchWorkspace) -> ToolContext:
+    request, http = chat.request, chat.client.http
     context = ToolContext(
-        request, chat.reply, settings, chat.store.workspace, chat.client.http, chat.history.messages
+        request, chat.reply, chat.settings, workspace, http, chat.history.messages
     )
-    if request.caller_tools or not settings.allows("ENABLE_AGENT_TOOLS"):
-        return await Turn(chat, plain_outfit(context, system)).run()
-    async with chat.router.worker.runtimes.lease(settings, chat.reply.downloading) as runtime:
-        uploads = await import_uploads(context, chat.store)
-        recall = recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)
-        outfit = await agent_outfit(context, system, runtime, uploads, recall)
-        async with contextlib.aclosing(AgentSession(chat, runtime, outfit)) as session:
-            await Turn(chat, outfit, session).run()
+    return (
+        replace(context, terminal=RemoteTerminal.selected(request, http))
+        if uses_terminal(context)
+        else context
+    )
+
+
+@contextlib.asynccontextmanager
+async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
+    """The files of this branch. What the reply makes of them is kept, however it ends."""
+    messages = chat.history.messages
+    workspace = await in_thread(BranchWorkspace, chat.store, chat.settings.state_dir, messages)
+    try:
+        yield workspace
+    finally:
+        keys = [
+            call_key(message.calls[0]) for message in messages[chat.stored_count :] if message.calls
+        ]
+        if keys and not chat.request.is_displayed:  # an API caller sends back the text alone
+            answer = Message("assistant", "".join(chat.reply.texts))
+            keys = version_keys([*messages[: chat.stored_count], answer])[-1:]
+        await finish_despite_stop(in_thread(workspace.close, keys[:1] + keys[1:][-1:]))
+        if workspace.beyond:
+            names = ", ".join(well_formed(name)[-60:] for name in workspace.beyond[:3])
+            limits = {"size": MAX_VERSIONED_BYTES // 10**6, "count": MAX_VERSIONED_FILES}
+            await chat.say_once(Text(Say.not_versioned, names=names, **limits), names)
+
+
+async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
+    worker, runner, context = chat.router.worker, outfit.runner, outfit.runner.context
+    lease = worker.runtimes.lease(chat.settings, chat.reply.downloading)
+    runtime = await outfit.resources.enter_async_context(lease)
+    config = build_session_config(chat.route, chat.policy, Equipment())
+    await outfit.add_computer(runtime, config, worker.sandboxes)
+    await outfit.add_own_tools()
+    team = await load_team(chat)
+    runner.add([task_tool(chat, runner, runtime, team.members), *await skill_tools(context)])
+    outfit.add_host_tools(
+        [recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)]
+    )
+    outfit.notes += [
+        team.leaders_prompt,
+        *workspace_notes(context, await import_uploads(context, chat.store)),
+    ]
+
+
+async def answer_message(chat: OpenChat) -> None:
+    if not chat.history.messages:
+        raise PipeError(Say.empty_message)
+    async with branch_workspace(chat) as workspace:
+        outfit = Outfit(ToolRunner(tool_context(chat, workspace)), contextlib.AsyncExitStack())
+        try:
+            if chat.request.caller_tools or not chat.settings.allows("ENABLE_AGENT_TOOLS"):
+                outfit.add_host_tools()
+            else:
+                await equip_agent(chat, outfit)
+            system = chat.history.system
+            system = await in_thread_if_large(
+                len(system), lambda: without_host_skills(system, outfit.runner.context)
+            )
+            await Turn(
+                chat, "\n\n".join(filter(None, [*outfit.notes, system])), outfit.runner
+            ).run()
+        finally:
+            await finish_despite_stop(outfit.resources.aclose())
 
 
 async def answer_task(chat: OpenChat) -> None:
@@ -9793,6 +11954,11 @@ PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "
 PROOF_PROMPT = Prompt(
     "", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200}
 )
+SANDBOX_KINDS = {
+    "bubblewrap": Say.sandbox_bubblewrap,
+    "landlock": Say.sandbox_landlock,
+    "landlock without a uid": Say.sandbox_landlock_shared,
+}
 SHELL_FINDINGS = {
     "off": Say.shell_off,
     "auto": Say.shell_auto,
@@ -9828,8 +11994,7 @@ class Doctor:
             await self._check(Say.check_host_models, self._host_patterns())
         await self._check(Say.check_compaction, self._compaction())
         await self._check(Say.check_budgets, self._budgets())
-        if has_runtime:
-            await self._check(Say.check_shell, self._shell())
+        await self._check(Say.check_shell, self._shell())
         if not self._is_deep:
             self._reply.text("\n" + self._reply.render(Text(Say.doctor_shallow)))
 
@@ -9966,17 +12131,77 @@ class Doctor:
         access = self._settings.admin.SHELL_ACCESS
         if not wants_sandbox(access, is_admin=False):
             return Finding("✅", Text(SHELL_FINDINGS[access]))
-        async with self._worker.runtimes.lease(self._settings) as runtime:
-            sandbox = await checked_sandbox(runtime, again=True)
-        if sandbox.problem:
+        sandbox = await self._worker.sandboxes.find(self._settings, again=True)
+        if sandbox.kind == "none":
             who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
             raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=Text(who))
-        return Finding("✅", Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network)))
+        found = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
+        found = Text(Say.two_sentences, first=found, second=Text(SANDBOX_KINDS[sandbox.kind]))
+        if self._settings.admin.SANDBOX_NETWORK and not sandbox.network:
+            why = Text(Say.no_sandbox_network, detail=code_span(sandbox.problem))
+            return Finding("❌", Text(Say.two_sentences, first=found, second=why))
+        return Finding("✅", found)
 
 
 def official_cost(model: Model) -> tuple[float, float]:
     return model.multiplier or 0, as_object(model.token_prices.get("default")).get(
         "output_price", 0
+    )
+
+
+# ==================================================================================================
+# chat/files_command.py
+# `/files`: what this branch's workspace holds, and downloads of it. It asks no model.
+# ==================================================================================================
+
+MOST_LISTED_FILES = 100
+CHANGE_WORDS = {"added": Say.file_added, "changed": Say.file_changed, "deleted": Say.file_deleted}
+
+
+async def files_command(chat: OpenChat, argument: str) -> None:
+    reply, path = chat.reply, argument.strip("\"'`")
+    async with branch_workspace(chat) as workspace:
+        if workspace.has_old_files:
+            await workspace.path()
+        tree = await in_thread(workspace.tree)
+        if path:
+            return await offer_download(
+                tool_context(chat, workspace),
+                "." if path.lower() == "all" and path not in tree else path,
+            )
+    files = sorted(well_formed(name) for name, entry in tree.items() if entry != "folder")
+    if not files:
+        return reply.say(Text(Say.no_files))
+    reply.say(
+        Text(
+            Say.files_listed,
+            count=len(files),
+            names=bullets(map(code_span, files[:MOST_LISTED_FILES])),
+        )
+    )
+    if changes := workspace.version.changes:
+        lines = (
+            f"{code_span(name)}: {reply.render(Text(CHANGE_WORDS[change]))}"
+            for name, change in changes.items()
+        )
+        reply.say(Text(Say.files_changed, names=bullets(lines)))
+    reply.say(Text(Say.files_advice))
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "".join(f"\n- {line}" for line in lines)
+
+
+async def offer_download(context: ToolContext, path: str) -> None:
+    if not host_env():
+        raise PipeError(Say.no_download, name=path, detail="Open WebUI")
+    try:
+        result = json.loads((await publish(context, Publish(filename=path))).text)
+    except (ToolError, OSError) as error:
+        detail = error.strerror if isinstance(error, OSError) else error
+        raise PipeError(Say.no_download, name=path, detail=detail) from None
+    context.reply.text(
+        f"[{code_span(result['filename'])}]({result['download_url']}?attachment=true)"
     )
 
 
@@ -10192,12 +12417,14 @@ async def answer_in_chat(chat: OpenChat, visible: VisibleChat) -> None:
             await show_context(chat)
         elif visible.command is Command.COMPACT:
             await compact_now(chat, visible.argument)
+        elif visible.command is Command.FILES:
+            await files_command(chat, visible.argument)
         elif visible.command is Command.SUMMARY:
             await summary_command(chat, visible.argument)
         else:
             await answer_message(chat)
     finally:
-        await asyncio.shield(in_thread(chat.save))
+        await finish_despite_stop(in_thread(chat.save))
 
 
 def log_message(chat: OpenChat, started: float, ready: float) -> None:
@@ -10296,7 +12523,7 @@ class Pipe:
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    Say.no_models: "Copilot：所有模型均已被过滤",
+    Say.no_models: "Copilot：模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -10485,7 +12712,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{text}\n\n"
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
-    Say.subagent_working: "子智能体正在使用 {tool}…",
+    Say.subagent_working: "{name} 正在使用 {tool}…",
     Say.subagent_truncated: "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
     Say.question: "智能体提问",
     Say.confirm_tool: "运行 {tool}？",
@@ -10493,11 +12720,23 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.confirm_sandboxed: "在沙箱中运行此命令？",
     Say.confirm_command: "在服务器上（无沙箱）运行此命令？",
     Say.subagent_compacted: "子智能体自己的工作记录已被压缩。",
+    Say.subagent_thinking: "{name} 正在工作…",
+    Say.subagent_cost: "{name}：{count} 次请求，费用 {cost}。",
+    Say.team_incomplete: (
+        "AGENT_TEAM_TAG 或 AGENT_TEAM_MODEL_IDS 指定的模型中，有 {count} 个可在此使用。"
+    ),
+    Say.tool_running: "{tool} 已运行 {time}…",
+    Say.confirm_plan: "执行此计划？",
+    Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
+    Say.upload_not_on_terminal: "无法将 {name} 传到终端（{detail}）。",
+    Say.not_versioned: "超过单个文件 {size} MB 或 {count:,} 个文件的部分不会随分支切换：{names}。",
     Say.help: (
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
         "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"
         "- `/summary`：查看正在使用的摘要。另有 `/summary add <备注>` 和 `/summary drop`。\n"
         "- `/usage`：你的用量和剩余预算。管理员：`/usage all`、`/usage all last month`。\n"
+        "- `/files`：列出工作区文件。`/files <路径>` 或 `/files all` 可下载。\n"
+        "- `/plan <任务>`：智能体先制定计划，经你批准后才做更改。这是一条正常计费的消息。\n"
         "- `/model`：列出你自己端点的模型。`/model <名称>` 在本对话中使用该模型。\n"
         "- `/doctor`：检查安装情况（管理员）。`/doctor deep` 会向每个来源发送一次很小的付费请求。\n"
         "- `/help`：显示此列表。\n\n"
@@ -10540,10 +12779,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
     Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
     Say.no_sandbox: (
-        "沙箱在此不可用，因此{who}如需启用，请安装 bubblewrap（SANDBOX_NETWORK 还需要 slirp4netns "
-        "和 iptables）并允许用户命名空间；在 Docker 中请添加 `--security-opt seccomp=unconfined "
-        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`。之后再次发送 "
-        "/doctor。测试命令的输出：{detail}"
+        "此处没有可用的沙箱，因此{who}沙箱需要支持 Landlock 的内核，或 bubblewrap 加用户命名空间；"
+        "也可以连接 Open Terminal。之后再次发送 /doctor。测试命令的输出：{detail}"
     ),
     Say.no_sandbox_auto: "普通用户没有 Shell，管理员需逐条确认命令。",
     Say.no_sandbox_unconfined_admins: "普通用户没有 Shell，管理员的 Shell 不受限制。",
@@ -10567,6 +12804,27 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.doctor_shallow: (
         "以上检查的是共享设置，未产生费用，因此没有实际对话。`/doctor deep` 会向每个来源发送一次很"
         "小的请求。"
+    ),
+    Say.no_files: "工作区为空。",
+    Say.files_listed: "**工作区文件：{count:,} 个**{names}",
+    Say.files_changed: "\n\n**最近一次更改**{names}",
+    Say.file_added: "新增",
+    Say.file_changed: "已修改",
+    Say.file_deleted: "已删除",
+    Say.files_advice: "\n\n`/files <路径>` 可下载文件或文件夹，`/files all` 可下载全部。",
+    Say.no_download: "无法下载“{name}”（{detail}）。发送“/files”可查看现有文件。",
+    Say.sandbox_bubblewrap: "沙箱为 bubblewrap：命令只能看到自己的工作区、系统程序和 Python。",
+    Say.sandbox_landlock: (
+        "沙箱为 Landlock 加 seccomp，并使用独立的用户 ID。命令可得知某路径是否存在及其大小，但无法"
+        "打开。"
+    ),
+    Say.sandbox_landlock_shared: (
+        "沙箱为 Landlock 加 seccomp，使用服务器自身的用户 ID。命令可得知某路径是否存在及其大小，但"
+        "无法打开；chmod 不生效。"
+    ),
+    Say.no_sandbox_network: (
+        "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
+        "{detail}"
     ),
     Say.menu_unset: "Copilot：请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",

@@ -98,6 +98,7 @@ def defined_names(module, node):
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return [node.name]
     targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+    targets = [name for target in targets for name in getattr(target, "elts", [target])]
     is_assignment = isinstance(node, ast.Assign | ast.AnnAssign)
     if not is_assignment or not all(isinstance(target, ast.Name) for target in targets):
         module.refuse(node, f"a top-level {type(node).__name__} cannot be joined")

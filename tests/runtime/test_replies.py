@@ -137,7 +137,7 @@ async def test_an_error_after_text_keeps_the_text_once(chat_on, provider, wire):
 @every_wire
 async def test_an_error_in_a_summarys_stream_is_shown(chat_on, provider, wire):
     chat = chat_on(wire)
-    await chat.say("one")
+    await chat.say("one " * 1_000)
     provider.summary = failing(wire, "event", *error_of(wire, "no credit"), text="<overview>Half")
     assert "no credit" in (await chat.say("/compact now")).error and len(provider.summaries) == 1
     await chat.say("two")
@@ -273,7 +273,7 @@ async def test_an_early_end_is_noted_and_buys_nothing_more(chat_on, provider, wi
 @every_wire
 async def test_a_summary_cut_at_its_limit_is_kept(chat_on, provider, wire):
     chat = chat_on(wire)
-    await chat.say("one")
+    await chat.say("one " * 1_000)
     provider.summary_end = "length"
     assert (await chat.say("/compact now")).error == ""
     await chat.say("two")

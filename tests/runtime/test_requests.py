@@ -131,7 +131,7 @@ async def test_unanswered_questions_are_joined(chat_on, provider, wire):
 @every_wire
 async def test_a_summary_is_joined_to_the_next_question(chat_on, provider, wire):
     chat = chat_on(wire)
-    for text in ("one", "/compact now", "two"):
+    for text in ("one " * 1_000, "/compact now", "two"):
         await answered(chat.say(text))
     ((role, text),) = provider.last.chat
     assert role == "user" and "SUMMARY" in text and text.endswith("\n\ntwo")
@@ -532,7 +532,7 @@ async def test_other_parameters_are_passed_but_ours_never(chat_on, provider, wir
 
 async def test_a_summary_is_not_bound_by_the_chats_format(pipe, provider):
     chat, wanted = DirectChat(pipe), {"response_format": {"type": "json_object"}}
-    await answered(chat.say("one", **wanted))
+    await answered(chat.say("one " * 1_000, **wanted))
     await answered(chat.say("/compact now", **wanted))
     assert ["response_format" in seen.body for seen in provider.requests] == [True, False]
 

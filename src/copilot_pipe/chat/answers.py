@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import replace
 
-from copilot_pipe.chat.agent_session import AgentSession
 from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.subagents import task_tool
+from copilot_pipe.chat.team import load_team
 from copilot_pipe.chat.turn import Turn
+from copilot_pipe.core.concurrency import finish_despite_stop, in_thread, in_thread_if_large
 from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import Prompt
+from copilot_pipe.core.messages import Message, Prompt
+from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.history import match_command
-from copilot_pipe.tools.outfit import agent_outfit, plain_outfit
+from copilot_pipe.openwebui.terminal import RemoteTerminal
+from copilot_pipe.runtime.session_config import Equipment, build_session_config
+from copilot_pipe.storage.branch_files import BranchWorkspace, call_key, version_keys
+from copilot_pipe.storage.file_trees import MAX_VERSIONED_BYTES, MAX_VERSIONED_FILES
+from copilot_pipe.tools.host_tools import uses_terminal
+from copilot_pipe.tools.outfit import Outfit, workspace_notes
 from copilot_pipe.tools.recall import recall_tool
+from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.tools.skills import skill_tools, without_host_skills
 from copilot_pipe.tools.tool import ToolContext
 from copilot_pipe.tools.uploads import import_uploads
 
@@ -24,19 +37,76 @@ SKIPPED_AFTER_COMMAND = (
 )
 
 
-async def answer_message(chat: OpenChat) -> None:
-    request, settings, system = chat.request, chat.settings, chat.history.system
+def tool_context(chat: OpenChat, workspace: BranchWorkspace) -> ToolContext:
+    request, http = chat.request, chat.client.http
     context = ToolContext(
-        request, chat.reply, settings, chat.store.workspace, chat.client.http, chat.history.messages
+        request, chat.reply, chat.settings, workspace, http, chat.history.messages
     )
-    if request.caller_tools or not settings.allows("ENABLE_AGENT_TOOLS"):
-        return await Turn(chat, plain_outfit(context, system)).run()
-    async with chat.router.worker.runtimes.lease(settings, chat.reply.downloading) as runtime:
-        uploads = await import_uploads(context, chat.store)
-        recall = recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)
-        outfit = await agent_outfit(context, system, runtime, uploads, recall)
-        async with contextlib.aclosing(AgentSession(chat, runtime, outfit)) as session:
-            await Turn(chat, outfit, session).run()
+    return (
+        replace(context, terminal=RemoteTerminal.selected(request, http))
+        if uses_terminal(context)
+        else context
+    )
+
+
+@contextlib.asynccontextmanager
+async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
+    """The files of this branch. What the reply makes of them is kept, however it ends."""
+    messages = chat.history.messages
+    workspace = await in_thread(BranchWorkspace, chat.store, chat.settings.state_dir, messages)
+    try:
+        yield workspace
+    finally:
+        keys = [
+            call_key(message.calls[0]) for message in messages[chat.stored_count :] if message.calls
+        ]
+        if keys and not chat.request.is_displayed:  # an API caller sends back the text alone
+            answer = Message("assistant", "".join(chat.reply.texts))
+            keys = version_keys([*messages[: chat.stored_count], answer])[-1:]
+        await finish_despite_stop(in_thread(workspace.close, keys[:1] + keys[1:][-1:]))
+        if workspace.beyond:
+            names = ", ".join(well_formed(name)[-60:] for name in workspace.beyond[:3])
+            limits = {"size": MAX_VERSIONED_BYTES // 10**6, "count": MAX_VERSIONED_FILES}
+            await chat.say_once(Text(Say.not_versioned, names=names, **limits), names)
+
+
+async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
+    worker, runner, context = chat.router.worker, outfit.runner, outfit.runner.context
+    lease = worker.runtimes.lease(chat.settings, chat.reply.downloading)
+    runtime = await outfit.resources.enter_async_context(lease)
+    config = build_session_config(chat.route, chat.policy, Equipment())
+    await outfit.add_computer(runtime, config, worker.sandboxes)
+    await outfit.add_own_tools()
+    team = await load_team(chat)
+    runner.add([task_tool(chat, runner, runtime, team.members), *await skill_tools(context)])
+    outfit.add_host_tools(
+        [recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)]
+    )
+    outfit.notes += [
+        team.leaders_prompt,
+        *workspace_notes(context, await import_uploads(context, chat.store)),
+    ]
+
+
+async def answer_message(chat: OpenChat) -> None:
+    if not chat.history.messages:
+        raise PipeError(Say.empty_message)
+    async with branch_workspace(chat) as workspace:
+        outfit = Outfit(ToolRunner(tool_context(chat, workspace)), contextlib.AsyncExitStack())
+        try:
+            if chat.request.caller_tools or not chat.settings.allows("ENABLE_AGENT_TOOLS"):
+                outfit.add_host_tools()
+            else:
+                await equip_agent(chat, outfit)
+            system = chat.history.system
+            system = await in_thread_if_large(
+                len(system), lambda: without_host_skills(system, outfit.runner.context)
+            )
+            await Turn(
+                chat, "\n\n".join(filter(None, [*outfit.notes, system])), outfit.runner
+            ).run()
+        finally:
+            await finish_despite_stop(outfit.resources.aclose())
 
 
 async def answer_task(chat: OpenChat) -> None:

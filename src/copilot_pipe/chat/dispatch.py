@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from dataclasses import replace
 
 from copilot_pipe.chat.answers import answer_message, answer_task
 from copilot_pipe.chat.commands import choose_own_model, compact_now, show_context, summary_command
 from copilot_pipe.chat.doctor import Doctor
+from copilot_pipe.chat.files_command import files_command
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.routing import Router
 from copilot_pipe.chat.usage_report import show_usage
 from copilot_pipe.core.chat_format import read_system
-from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
 from copilot_pipe.core.errors import log
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
@@ -67,12 +67,14 @@ async def answer_in_chat(chat: OpenChat, visible: VisibleChat) -> None:
             await show_context(chat)
         elif visible.command is Command.COMPACT:
             await compact_now(chat, visible.argument)
+        elif visible.command is Command.FILES:
+            await files_command(chat, visible.argument)
         elif visible.command is Command.SUMMARY:
             await summary_command(chat, visible.argument)
         else:
             await answer_message(chat)
     finally:
-        await asyncio.shield(in_thread(chat.save))
+        await finish_despite_stop(in_thread(chat.save))
 
 
 def log_message(chat: OpenChat, started: float, ready: float) -> None:

@@ -32,12 +32,17 @@ from copilot_pipe.spend.budgets import EVERYONE, allowances
 from copilot_pipe.spend.ceilings import objection
 from copilot_pipe.spend.compaction import read_thresholds
 from copilot_pipe.storage.lessons import forget_lessons
-from copilot_pipe.tools.sandbox import checked_sandbox, wants_sandbox
+from copilot_pipe.tools.shell.access import wants_sandbox
 
 PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "properties": {}})
 PROOF_PROMPT = Prompt(
     "", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200}
 )
+SANDBOX_KINDS = {
+    "bubblewrap": Say.sandbox_bubblewrap,
+    "landlock": Say.sandbox_landlock,
+    "landlock without a uid": Say.sandbox_landlock_shared,
+}
 SHELL_FINDINGS = {
     "off": Say.shell_off,
     "auto": Say.shell_auto,
@@ -73,8 +78,7 @@ class Doctor:
             await self._check(Say.check_host_models, self._host_patterns())
         await self._check(Say.check_compaction, self._compaction())
         await self._check(Say.check_budgets, self._budgets())
-        if has_runtime:
-            await self._check(Say.check_shell, self._shell())
+        await self._check(Say.check_shell, self._shell())
         if not self._is_deep:
             self._reply.text("\n" + self._reply.render(Text(Say.doctor_shallow)))
 
@@ -211,12 +215,16 @@ class Doctor:
         access = self._settings.admin.SHELL_ACCESS
         if not wants_sandbox(access, is_admin=False):
             return Finding("✅", Text(SHELL_FINDINGS[access]))
-        async with self._worker.runtimes.lease(self._settings) as runtime:
-            sandbox = await checked_sandbox(runtime, again=True)
-        if sandbox.problem:
+        sandbox = await self._worker.sandboxes.find(self._settings, again=True)
+        if sandbox.kind == "none":
             who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
             raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=Text(who))
-        return Finding("✅", Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network)))
+        found = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
+        found = Text(Say.two_sentences, first=found, second=Text(SANDBOX_KINDS[sandbox.kind]))
+        if self._settings.admin.SANDBOX_NETWORK and not sandbox.network:
+            why = Text(Say.no_sandbox_network, detail=code_span(sandbox.problem))
+            return Finding("❌", Text(Say.two_sentences, first=found, second=why))
+        return Finding("✅", found)
 
 
 def official_cost(model: Model) -> tuple[float, float]:

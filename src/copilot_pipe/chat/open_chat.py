@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 import aiohttp
@@ -17,7 +17,7 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import TooLongError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import History
+from copilot_pipe.core.messages import History, Prompt
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import TokenScale
 from copilot_pipe.openwebui.connections import host_headers
@@ -26,6 +26,7 @@ from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.providers.parameters import read_parameters
 from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.shaping import trace_origin
 from copilot_pipe.providers.sources import Endpoint
 from copilot_pipe.runtime.copilot_api import Signature, copilot_signature
 from copilot_pipe.runtime.model_client import ModelClient
@@ -36,7 +37,7 @@ from copilot_pipe.spend.summary_plan import Room, Summary
 from copilot_pipe.storage.chats import ChatMeasure, ChatStore, open_store
 from copilot_pipe.storage.lessons import LessonBook
 from copilot_pipe.storage.summaries import save_summary, summary_in_use
-from copilot_pipe.storage.unseen import restore_unseen, save_unseen
+from copilot_pipe.storage.unseen import forget_traces, restore_unseen, save_unseen
 
 SHARE_OF_REFUSED = 0.8
 REFUSAL_SECONDS = 86_400  # its cause may have been a passing one, such as too many tools
@@ -97,6 +98,14 @@ class OpenChat:
     async def adopt(self, summary: Summary) -> None:
         self.summary = summary
         await asyncio.shield(in_thread(save_summary, self.store, summary))
+
+    async def forget_refused_traces(self, asked: Prompt) -> None:
+        """If the prompt was answered only without its reasoning, that is not sent again."""
+        if any(m.trace for m in asked.messages) and not any(
+            m.trace for m in self.client.sent_messages
+        ):
+            self.history.messages[:] = [replace(m, trace=None) for m in self.history.messages]
+            await in_thread(forget_traces, self.store, trace_origin(self.route))
 
     def summaries_cost(self) -> Text:
         """What this reply's summaries have cost since this was last asked."""

@@ -6,21 +6,22 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from copilot_pipe.chat.agent_session import AgentSession
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.spending_tables import compaction_notice
+from copilot_pipe.chat.subagents import HELPER
 from copilot_pipe.chat.summaries import compact
 from copilot_pipe.core.chat_format import read_tool
 from copilot_pipe.core.concurrency import cancel_all
 from copilot_pipe.core.errors import PipeError, TooLongError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import THINKING_TAGS, without_blocks
-from copilot_pipe.core.messages import Answer, Call, Message, Prompt, ToolOutput, last_question
+from copilot_pipe.core.messages import Answer, Call, Message, Prompt, last_question, new_call_id
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import message_tokens, overhead_tokens
 from copilot_pipe.providers.routes import ASSUMED_WINDOW
+from copilot_pipe.spend.pricing import cost_text
 from copilot_pipe.spend.summary_plan import Occasion, plan_cut
-from copilot_pipe.tools.outfit import Outfit
+from copilot_pipe.tools.runner import ToolRunner
 
 # Several providers refuse a chat that ends with the assistant, or answer it from the start.
 CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, without repeating it."
@@ -29,14 +30,12 @@ CONTINUE_PROMPT = "Continue your last reply from exactly where it stopped, witho
 class Turn:
     """Adds what the model says and does to the chat's history, just as the screen shows it."""
 
-    def __init__(self, chat: OpenChat, outfit: Outfit, session: AgentSession | None = None) -> None:
-        self._chat, self._reply, self._outfit, self._session = chat, chat.reply, outfit, session
+    def __init__(self, chat: OpenChat, system: str, runner: ToolRunner) -> None:
+        self._chat, self._reply, self._system, self._runner = chat, chat.reply, system, runner
         self._caller_tools = list(map(read_tool, chat.request.caller_tools))
 
     async def run(self) -> None:
         chat = self._chat
-        if not chat.history.messages:
-            raise PipeError(Say.empty_message)
         if (
             chat.policy.enabled
             and not chat.route.profile.window
@@ -47,31 +46,39 @@ class Turn:
             if self._caller_tools:
                 return self._reply.hand_calls_to_caller(calls)
             await self._run_tools(calls)
+            if self._runner.awaits_user:
+                return self._reply.notice(Text(Say.awaiting_user))
         await self._make_room(Occasion.AFTER_REPLY)
         await self._report_outlook()
 
     async def _step(self) -> Message:
-        await self._prompt()  # for the size of its tools
+        self._prompt()  # for the size of its tools
         await self._make_room(Occasion.BEFORE_REQUEST)
         while True:
-            prompt = await self._prompt()
+            prompt = self._prompt()
             try:
                 answer = await self._chat.client.ask(prompt, "agent", is_shown=True)
                 break
             except TooLongError as error:
                 await self._recover(error)
-        message = answer.message
+        await self._chat.forget_refused_traces(prompt)
+        # A version of the files is named after its calls, so another branch's must not recur.
+        is_taken = self._runner.context.workspace.has_version
+        calls = (
+            replace(call, id=new_call_id()) if is_taken(call) else call
+            for call in answer.message.calls
+        )
+        message = replace(answer.message, calls=tuple(calls))
         if message.text.strip() or message.calls:
             shown = without_blocks(message.text, *THINKING_TAGS)
             self._chat.history.extend([replace(message, shown_as=shown)])
         await self._report_losses(prompt, answer)
         return message
 
-    async def _prompt(self) -> Prompt:
+    def _prompt(self) -> Prompt:
         chat = self._chat
-        builtin = await self._session.tool_specs() if self._session else []
-        tools = self._caller_tools or [*builtin, *self._outfit.runner.specs]
-        prompt = Prompt(self._outfit.system, (), tools, chat.parameters, bool(self._caller_tools))
+        tools = self._caller_tools or self._runner.specs
+        prompt = Prompt(self._system, (), tools, chat.parameters, bool(self._caller_tools))
         sent = prompt if chat.route.profile.calls_tools else replace(prompt, tools=())
         chat.measure.overhead = overhead_tokens(sent)
         messages = chat.room.read_by_model(chat.summary)
@@ -80,29 +87,22 @@ class Turn:
         return replace(prompt, messages=messages)
 
     async def _run_tools(self, calls: Sequence[Call]) -> None:
-        def finish(call_id: str, output: ToolOutput) -> None:
+        async def run(call: Call) -> None:
+            output = await self._runner.run(call)
             self._chat.history.extend(
-                [Message("tool", output.text, output.images, call_id=call_id)]
+                [Message("tool", output.text, output.images, call_id=call.id)]
             )
-            self._reply.close_card(call_id, output.text, failed=output.failed)
-
-        async def run_ours(call: Call) -> None:
-            finish(call.id, await self._outfit.runner.run(call))
+            self._reply.close_card(call.id, output.text, failed=output.failed)
 
         for call in calls:
             self._reply.open_card(call)
-        if self._session and any(
-            call.name in self._outfit.equipment.builtin_tools for call in calls
-        ):
-            return await self._session.run(calls, finish)
-        tasks = [asyncio.create_task(run_ours(call)) for call in calls]
-        timeout = self._chat.settings.timeout
+        tasks = [asyncio.create_task(run(call)) for call in calls]
         try:
-            while (await asyncio.wait(tasks, timeout=timeout))[1]:
-                if not self._reply.open_dialogs:
-                    raise PipeError(Say.silent, seconds=timeout).with_status(504)
+            for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION))[0]:
+                task.result()
         finally:
             await cancel_all(tasks)
+        self._reply.settle()
 
     async def _make_room(self, occasion: Occasion) -> None:
         """An answer can go on without a summary that was merely due."""
@@ -167,6 +167,16 @@ class Turn:
             await chat.say_once(warning, chat.summary.digest if chat.summary else "")
         if policy.enabled and room.size_of(()) > room.limit / 2:
             await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
+        for name, counts in self._reply.usage.by_subagent.items():
+            if name != HELPER.name:
+                self._reply.notice(
+                    Text(
+                        Say.subagent_cost,
+                        name=name,
+                        count=counts["requests"],
+                        cost=cost_text(counts),
+                    )
+                )
         if standing := await chat.client.meter.nearest_budget(chat.route):
             self._reply.notice(standing.text(Say.budget_warning))
         if "left" in self._reply.usage.premium:

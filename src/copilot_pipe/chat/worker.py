@@ -26,6 +26,7 @@ from copilot_pipe.spend.meter import Meter
 from copilot_pipe.spend.usage import Usage
 from copilot_pipe.storage.ledger import Ledger
 from copilot_pipe.storage.sweep import sweep_state
+from copilot_pipe.tools.shell.access import SandboxFinder
 
 TICK_SECONDS = 1.0
 SWITCH_TICKS = 3
@@ -38,6 +39,7 @@ class Worker:
     def __init__(self, is_unloaded: Callable[[], bool]) -> None:
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
+        self.sandboxes = SandboxFinder()
         self._is_unloaded = is_unloaded
         self._http: aiohttp.ClientSession | None = None
         self._janitor: SharedTask[None] = SharedTask()

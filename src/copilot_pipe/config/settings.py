@@ -96,6 +96,15 @@ class Settings:
     def timeout(self) -> int | None:
         return self.admin.TIMEOUT if self.admin.TIMEOUT > 0 else None
 
+    @property
+    def tool_timeout(self) -> int | None:
+        return self.admin.TOOL_TIMEOUT if self.admin.TOOL_TIMEOUT > 0 else None
+
+    @property
+    def session_modes(self) -> set[str]:
+        """Both sides' choices hold: a user can add a check, not take the admin's away."""
+        return {self.admin.SESSION_MODE, self.user.SESSION_MODE}
+
     @cached_property
     def pipe_dir(self) -> Path:
         return self._folder(self.admin.COPILOTSDK_CONFIG_DIR, ".copilot") / "pipe"

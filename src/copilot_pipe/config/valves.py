@@ -113,6 +113,19 @@ class AdminValves(ForgivingValves):
     SANDBOX_NETWORK: bool = valve(
         False, "Let the sandboxed shell use the network. Installed packages persist per user."
     )
+    COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.")
+    WORKSPACE_MB: int = valve(
+        2048, "Size to which commands may fill a chat's workspace. 0: no limit."
+    )
+    TOOL_TIMEOUT: int = valve(1800, "Seconds that one tool call or command may take. 0: no limit.")
+    SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
+        "autopilot",
+        "`interactive` confirms each change. In `plan` the agent only reads and asks until the "
+        "user approves its plan.",
+    )
+    AGENT_TEAM_TAG: str = valve("", "Workspace models with this tag become named sub-agents.")
+    AGENT_TEAM_MODEL_IDS: str = valve("", "Without a tag: those models' ids, comma-separated.")
+    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates the others. Blank: the first.")
     ENABLE_AGENT_TOOLS: bool = valve(
         True, "Offer the workspace, shell, sub-agents and skills. Off makes a plain chat."
     )
@@ -121,7 +134,9 @@ class AdminValves(ForgivingValves):
     ENABLE_MCP_SERVER: bool = valve(True, "Offer the chat's MCP servers.")
     ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Offer Open WebUI's skills and `manage_skills`.")
     DISABLED_SKILLS: str = valve("", "Names of skills to withhold, comma-separated.")
-    TIMEOUT: int = valve(300, "Seconds of silence after which a reply is given up. 0: never.")
+    TIMEOUT: int = valve(
+        300, "Seconds of a model's silence after which a reply is given up. 0: never."
+    )
     AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
     DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
@@ -166,6 +181,12 @@ class PersonalValves(ForgivingValves):
         "", "Thinking depth for official models."
     )
     SHOW_THINKING: bool = valve(True, "Show the model's reasoning. Unset, the admin decides.")
+    SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
+        "autopilot", "How freely the agent acts. The stricter of yours and the admin's applies."
+    )
+    AGENT_TEAM_TAG: str = valve("", "Your own team: workspace models with this tag.")
+    AGENT_TEAM_MODEL_IDS: str = valve("", "Your own team: workspace models' ids, comma-separated.")
+    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates your team. Blank: the first.")
     ENABLE_AGENT_TOOLS: bool = valve(True, "Turn off to withhold the agent's own tools.")
     ENABLE_OPENWEBUI_TOOLS: bool = valve(True, "Turn off to withhold Python and built-in tools.")
     ENABLE_OPENAPI_SERVER: bool = valve(True, "Turn off to withhold OpenAPI tool servers.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -106,3 +107,7 @@ def call_arguments(given: object) -> Json:
     """Arguments as an object, also when they came as JSON text or as bare text."""
     parsed = parse_json(given) if isinstance(given, str) else given
     return parsed if isinstance(parsed, dict) else {"input": given} if given else {}
+
+
+def new_call_id() -> str:
+    return f"call_{uuid.uuid4().hex[:24]}"

@@ -43,3 +43,13 @@ async def host_stored_reply(request: ChatRequest) -> Json:
 
     place = (request.chat_id, request.metadata["message_id"])
     return as_object(await Chats.get_message_by_id_and_message_id(*place))
+
+
+async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
+    """The page replaces a reply's files with each event, while the host would store them all."""
+    if host_env():
+        from open_webui.socket.main import get_event_emitter
+
+        emit = await get_event_emitter(request.metadata, update_db=False)
+        for event in events if emit else ():
+            await emit(event)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
-from copilot_pipe.core.json_values import Json, as_object, as_text
+from copilot_pipe.core.json_values import Json, as_object, as_text, well_formed
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.markup import fenced
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.host import host_abilities
 from copilot_pipe.openwebui.reply import Reply
@@ -15,7 +14,9 @@ from copilot_pipe.openwebui.reply import Reply
 DIALOG_SECONDS = 240
 
 
-async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIALOG_SECONDS) -> Any:
+async def call_browser(
+    reply: Reply, kind: str, data: Json, seconds: float | None = DIALOG_SECONDS
+) -> Any:
     """None when nobody answers. The browser shows one dialog at a time, so they queue."""
     request = reply.request
     if not request.has_browser or not request.call:
@@ -30,13 +31,27 @@ async def call_browser(reply: Reply, kind: str, data: Json, seconds: float = DIA
         reply.open_dialogs -= 1
 
 
-async def confirm(reply: Reply, title: Text, detail: str) -> bool:
-    dialog = {"title": reply.render(title), "message": fenced(detail)}
-    # A timeout or a disconnect comes back as a dict, which is truthy.
-    return await call_browser(reply, "confirmation", dialog) is True
+class NoAnswer(Exception):
+    """Nobody answered a dialog, or they cancelled a question. The agent must not go on."""
 
 
-async def ask_question(reply: Reply, question: str, choices: list[str]) -> str | None:
+async def confirm(reply: Reply, title: Text, markdown: str) -> bool:
+    """With no browser at all, the answer is no."""
+    answer = await call_browser(
+        reply, "confirmation", {"title": reply.render(title), "message": markdown}
+    )
+    if reply.request.has_browser and not isinstance(answer, bool):  # a timeout or a disconnect
+        raise NoAnswer
+    return answer is True
+
+
+async def ask_question(reply: Reply, question: str, choices: list[str]) -> str:
+    if not (answer := await put_question(reply, question, choices)):
+        raise NoAnswer
+    return well_formed(answer)
+
+
+async def put_question(reply: Reply, question: str, choices: list[str]) -> str | None:
     title = reply.render(Text(Say.question))
     if not choices or not host_abilities().asks_with_choices:
         message = "\n".join([question, *(f"- {choice}" for choice in choices)])

@@ -11,6 +11,11 @@ from copilot_pipe.core.json_values import Json
 from copilot_pipe.openwebui.host import host_query, host_user
 from copilot_pipe.openwebui.request import ChatRequest
 
+CITED_TOOLS = (
+    *("search_web", "fetch_url", "view_file", "view_knowledge_file"),
+    *("query_knowledge_files", "query_chat_files"),
+)
+
 
 @host_query
 async def readable_upload(request: ChatRequest, file_id: str) -> Any:
@@ -64,3 +69,14 @@ async def host_tool_result(
         request.http, name, result, kind, in_browser, request.metadata, host_user(request)
     )
     return text or "", files, embeds
+
+
+def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Json]:
+    """What the host would cite for the result of one of its knowledge and web tools."""
+    from open_webui.utils.middleware import get_citation_source_from_tool_result
+
+    if name not in CITED_TOOLS or not result:
+        return []
+    return list(
+        get_citation_source_from_tool_result(name, arguments, result, tool.get("tool_id", ""))
+    )

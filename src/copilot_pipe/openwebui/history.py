@@ -8,7 +8,7 @@ from enum import Enum
 
 from copilot_pipe.core.chat_format import SYSTEM_ROLES, read_message, read_system
 from copilot_pipe.core.markup import split_blocks, without_blocks
-from copilot_pipe.core.messages import History
+from copilot_pipe.core.messages import History, Message
 from copilot_pipe.openwebui.request import ChatRequest
 
 BLANK_REPLY = "\u200b"  # stands in for the text of a reply that is only an error
@@ -25,6 +25,7 @@ class Command(Enum):
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
     USAGE = ("usage", r"(all(\s.*)?|(this |last )?(\d.*|today|yesterday|day|week|month))?")
+    FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
 
@@ -38,6 +39,12 @@ def match_command(text: str) -> tuple[Command, str] | None:
         if word.lower() == name and re.fullmatch(pattern, argument, re.I | re.S):
             return command, argument
     return None
+
+
+def asks_for_plan(message: Message) -> bool:
+    """`/plan <task>` is a message like any other, which the agent answers in plan mode."""
+    typed = without_blocks(message.lasting_text, *ATTACHMENT_TAGS)[:100]
+    return bool(re.match(r"\s*[/／]plan(\s|$)", typed, re.I))
 
 
 def typed_text(request: ChatRequest, text: str) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from copilot_pipe.config.settings import Settings, WorkspaceModel
 from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.errors import PipeError
-from copilot_pipe.core.json_values import Json, as_object
+from copilot_pipe.core.json_values import Json, as_object, as_text
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.host import (
     host_data_dir,
@@ -118,3 +119,48 @@ async def host_rename_model(model_id: str, name: str) -> None:
         row = update(ModelRow).where(ModelRow.id == f"{host_function_id()}.{model_id}")
         await database.execute(row.values(name=name))
         await database.commit()
+
+
+@dataclass(frozen=True)
+class TeamModel:
+    id: str
+    name: str
+    description: str
+    prompt: str
+    tags: set[str]  # in lower case
+    is_hidden: bool = False  # the user may not read its prompt
+
+
+@host_query
+async def host_usable_presets(
+    request: ChatRequest, is_wanted: Callable[[TeamModel], bool]
+) -> list[TeamModel]:
+    """The wanted workspace models that this user may use."""
+    from open_webui.models.access_grants import AccessGrants
+    from open_webui.models.models import Models
+
+    usable, sees_all = [], request.is_admin or host_env().BYPASS_MODEL_ACCESS_CONTROL
+    for row in await Models.get_all_models():
+        meta = row.meta.model_dump()
+        tags = {str(as_object(tag).get("name", tag)).casefold() for tag in meta.get("tags") or ()}
+        model = TeamModel(
+            row.id,
+            row.name,
+            as_text(meta.get("description")),
+            as_text(row_parameters(row).get("system")),
+            tags,
+        )
+        if row.base_model_id and row.is_active and is_wanted(model):
+            grant = {"user_id": request.user_id, "resource_type": "model", "resource_id": row.id}
+            if (
+                sees_all
+                or row.user_id == request.user_id
+                or await AccessGrants.has_access(permission="read", **grant)
+            ):
+                may_read = (
+                    request.is_admin
+                    or row.user_id == request.user_id
+                    or await AccessGrants.has_access(permission="write", **grant)
+                )
+                usable.append(replace(model, is_hidden=not may_read))
+    return usable

@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
 from typing import Any, Literal
 
 from copilot_pipe.core.chat_format import chat_call
@@ -16,14 +16,20 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
 from copilot_pipe.core.messages import INTERRUPTED, Call
 from copilot_pipe.core.text import Text
-from copilot_pipe.openwebui.chat_rows import host_stored_reply, host_update_reply
+from copilot_pipe.openwebui.chat_rows import (
+    host_emit_unstored,
+    host_stored_reply,
+    host_update_reply,
+)
 from copilot_pipe.openwebui.history import BLANK_REPLY
 from copilot_pipe.openwebui.host import host_abilities
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.spend.usage import Usage, added_usage
 
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
-PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "usage", "error"]
+PartKind = Literal[
+    "content", "reasoning_content", "tool_calls", "item", "event", "preview", "usage", "error"
+]
 
 
 class Reply:
@@ -36,6 +42,7 @@ class Reply:
         self.show_thinking = True
         self.finish_reason = "stop"
         self.status = 200
+        self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
         self.dialog_lock = asyncio.Lock()
@@ -63,15 +70,16 @@ class Reply:
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
         self.event("status", HIDDEN_STATUS)
         self.event("chat:message:error", {"error": None})
-        if self._earlier.get("error"):
-            await host_update_reply(self.request, {"error": None})
+        # The host adds the files that we send at the end to those that it has.
+        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))
 
     def text(self, text: str) -> None:
         self.settle()
-        self._put("content", f"\n\n{text}" if self._needs_break else text)
+        self.texts.append(f"\n\n{text}" if self._needs_break else text)
+        self._put("content", self.texts[-1])
         self._needs_break = False
         self.first_text_at = self.first_text_at or time.monotonic()
 
@@ -89,6 +97,17 @@ class Reply:
     def event(self, kind: str, data: Json) -> None:
         if self.request.emit and self.request.is_displayed:
             self._put("event", {"type": kind, "data": data})
+
+    def show_attachments(self) -> None:
+        """Show the files and embeds so far. They are stored when the reply ends."""
+        if self.request.emit and self.request.is_displayed:
+            self._put("preview", [*self._attachment_events()])
+
+    def _attachment_events(self) -> Iterator[Json]:
+        if self.files:
+            yield {"type": "files", "data": {"files": list(self.files.values())}}
+        if self.embeds:
+            yield {"type": "embeds", "data": {"embeds": list(self.embeds.values())}}
 
     def progress(self, text: Text) -> None:
         """A status that goes away when the wait is over."""
@@ -157,6 +176,8 @@ class Reply:
                     value = "".join(texts)
                 if kind == "event" and self.request.emit:
                     await self.request.emit(value)
+                elif kind == "preview":
+                    await host_emit_unstored(self.request, value)
                 else:
                     yield kind, value
         finally:
@@ -202,10 +223,8 @@ class Reply:
             self.close_card(call_id, INTERRUPTED, failed=True)
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
-        if self.files:
-            self.event("files", {"files": list(self.files.values())})
-        if self.embeds:
-            self.event("embeds", {"embeds": list(self.embeds.values())})
+        for event in self._attachment_events():
+            self.event(event["type"], event["data"])
         if self._notices:
             self._busy = False
             self.event("status", {"description": " ".join(self._notices), "done": True})

@@ -59,7 +59,8 @@ SYMPTOMS: tuple[tuple[str, Json], ...] = (
     (r"verified to stream|streaming is not supported", {"streams": False}),
 )
 STALE_TRACE = (
-    r"invalid.{0,20}signature|signature.{0,20}not valid|encrypted.content.{0,80}(verif|decrypt)"
+    r"(invalid|corrupted).{0,20}signature|signature.{0,20}not valid|"
+    r"encrypted.content.{0,80}(verif|decrypt)"
 )
 OUTPUT_LIMIT = (
     r"max_\w{0,11}tokens.{0,80}?(?:\d > |at most |less than or equal to .?|<= |\[1, )(\d{3,7})\b"

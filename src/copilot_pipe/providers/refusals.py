@@ -13,6 +13,7 @@ from copilot_pipe.core.json_values import (
     Json,
     as_count,
     as_object,
+    as_objects,
     as_text,
     dump_json,
     parse_json,
@@ -47,7 +48,10 @@ NO_CREDIT = re.compile(
 )
 RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
 TOO_LONG = re.compile(
-    r"context[ _-]?(length|window|size|limit)|prompt is too long|max_prompt_tokens|"
+    r"(exceed|maximum|longer|larger|greater|too long|overflow|fit).{0,80}context[ "
+    r"_-]?(length|window|size|limit)|"
+    r"context[ _-]?(length|window|size|limit).{0,80}(exceed|only|overflow|is full|"
+    r"too)|prompt is too long|max_prompt_tokens|"
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
     r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
     r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)|"
@@ -137,8 +141,13 @@ def provider_words(text: str, depth: int = 3) -> str:
 
 
 def inner_error(found: Json | list[Any]) -> object:
-    if isinstance(found, list):  # several findings of a validator are all worth reading
-        return found[0] if found and "error" in as_object(found[0]) else None
+    if isinstance(found, list):
+        findings = [  # a validator's, each with its place
+            f"{'.'.join(map(str, item.get('loc') or ()))}: {item['msg']}"
+            for item in as_objects(found)
+            if "msg" in item and isinstance(item.get("loc", []), list)
+        ]
+        return "; ".join(findings) or (found[0] if found else None)
     return found.get("message") or found.get("error") or found.get("detail")
 
 

@@ -48,6 +48,7 @@ class Attempt:
     listener: Listener | None  # who is shown the answer
     is_held: bool  # whether it is shown only by `release`
     by_user: bool  # whether the user, not the agent, set it off
+    spender: str = ""  # the sub-agent that asks
     has_output: bool = False
     body: bytes = b""
     _unshown: list[Piece] = field(default_factory=list)
@@ -108,6 +109,8 @@ class Attempt:
             )
         if self.wire.reported_credits is not None:  # the plan has no premium requests
             meter.usage.premium.clear()
+        if self.spender:
+            meter.usage.by_subagent[self.spender].update(charge.counts())
         await meter.settle(self.kind, self.route, outcome, charge)
 
     def release(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from dataclasses import dataclass, field
 
@@ -15,7 +16,6 @@ from copilot_pipe.providers.copilot_models import official_model
 from copilot_pipe.providers.listing import Models, fetch_json, listed_entries
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import CopilotAccount
-from copilot_pipe.runtime.events import ModelWanted, SessionFailed
 from copilot_pipe.runtime.process import Runtime
 from copilot_pipe.runtime.session import Session
 from copilot_pipe.runtime.session_config import Equipment, SessionConfig
@@ -59,15 +59,10 @@ async def list_copilot(runtime: Runtime, http: aiohttp.ClientSession, token: str
 
 async def copilot_signature(runtime: Runtime, route: Route, account: CopilotAccount) -> Signature:
     """Have a bare session begin a request, and take what it would have sent it with."""
-    session = Session(runtime, SessionConfig(route.model.id, Equipment(), account.token), None)
-    session.start()
-    try:
-        while not isinstance(event := await session.events.get(), ModelWanted):
-            if isinstance(event, SessionFailed):
-                raise event.failure
-    finally:
-        session.close()
-    return Signature(event.headers, event.url.parent.parent)
+    config = SessionConfig(route.model.id, Equipment(), account.token)
+    async with contextlib.aclosing(Session(runtime, config)) as session:
+        request = await session.first_request()
+    return Signature(request.headers, request.url.parent.parent)
 
 
 def copilot_marks(kind: RequestKind, prompt: Prompt, *, by_user: bool) -> dict[str, str]:

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Literal
 from yarl import URL
 
 from copilot_pipe.core.errors import PipeError
-from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import Message, Prompt, ToolOutput
+from copilot_pipe.core.messages import Message, Prompt
 from copilot_pipe.core.text import Text
 
 if TYPE_CHECKING:
     from copilot.session_events import SessionEvent as SdkEvent
-    from copilot.session_events import ToolExecutionCompleteData
 
 SIZE_WARNING = "compaction_static_context_blocked"
 
@@ -37,17 +35,10 @@ class ModelWanted:
 
 
 @dataclass(frozen=True)
-class ToolFinished:
-    call_id: str
-    output: ToolOutput
-
-
-@dataclass(frozen=True)
 class Remark:
-    """Something to tell the user: as a passing status, or as a notice that stays."""
+    """Something to tell the user."""
 
     text: Text
-    stays: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,7 +46,7 @@ class SessionFailed:
     failure: PipeError
 
 
-TurnEvent = ModelWanted | ToolFinished | Remark | SessionFailed
+TurnEvent = ModelWanted | Remark | SessionFailed
 
 
 def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
@@ -63,15 +54,11 @@ def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
 
     in_subagent = bool(event.agent_id)
     match event.data:
-        case sdk.ToolExecutionCompleteData() as data if not in_subagent:
-            return ToolFinished(data.tool_call_id, read_tool_output(data))
-        case sdk.ToolExecutionStartData() as data if in_subagent:
-            return Remark(Text(Say.subagent_working, tool=data.tool_name))
         case sdk.SessionTruncationData() as data if in_subagent:
             count = data.messages_removed_during_truncation
-            return Remark(Text(Say.subagent_truncated, count=count), stays=True)
+            return Remark(Text(Say.subagent_truncated, count=count))
         case sdk.SessionCompactionCompleteData(success=True) if in_subagent:
-            return Remark(Text(Say.subagent_compacted), stays=True)
+            return Remark(Text(Say.subagent_compacted))
         case sdk.SessionWarningData() as data if data.warning_type == SIZE_WARNING:
             return (
                 None
@@ -81,14 +68,3 @@ def read_sdk_event(event: SdkEvent) -> TurnEvent | None:
         case sdk.SessionErrorData() as data if not in_subagent:
             return SessionFailed(PipeError(Say.runtime_error, detail=data.message).with_status(500))
     return None
-
-
-def read_tool_output(data: ToolExecutionCompleteData) -> ToolOutput:
-    from copilot.session_events import PersistedBinaryImage
-
-    text = data.result.content if data.result else data.error.message if data.error else ""
-    binaries = (data.result and data.result.binary_results_for_llm) or ()
-    pictures = (binary for binary in binaries if isinstance(binary, PersistedBinaryImage))
-    images = tuple(f"data:{picture.mime_type};base64,{picture.data}" for picture in pictures)
-    exit_code = data.shell_execution and data.shell_execution.exit_code
-    return ToolOutput(well_formed(text), images, failed=not data.success or bool(exit_code))

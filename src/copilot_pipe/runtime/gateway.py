@@ -26,7 +26,7 @@ from copilot_pipe.core.chat_format import (
 from copilot_pipe.core.concurrency import in_thread_if_large
 from copilot_pipe.core.json_values import Json, as_object, dump_json
 from copilot_pipe.core.markup import without_blocks
-from copilot_pipe.core.messages import Call, Message, Prompt
+from copilot_pipe.core.messages import Message, Prompt
 from copilot_pipe.providers.listing import listed_entries
 from copilot_pipe.providers.routes import ASSUMED_WINDOW
 from copilot_pipe.providers.sources import CopilotAccount
@@ -36,11 +36,6 @@ if TYPE_CHECKING:
     import httpx
     from copilot.copilot_request_handler import CopilotRequestContext, CopilotRequestHandler
 
-# A sub-agent runs on the chat's model, and nothing outlives the reply that started it.
-WITHHELD_ARGUMENTS = {
-    "task": ("model", "reasoning_effort", "context_tier", "mode"),
-    "bash": ("detach", "shellId"),
-}
 RUNTIME_DATE = ("<current_datetime>", "</current_datetime>")
 # For a model that the runtime has dropped from Copilot's list, or that is newer than its copy.
 STAND_IN_MODEL = {"id": "listed-model", "name": "Listed model", "model_picker_enabled": True}
@@ -139,9 +134,6 @@ def read_prompt(content: bytes) -> Prompt:
             text = without_blocks(message.text, *RUNTIME_DATE)
             messages.append(replace(message, text=text) if message.role == "user" else message)
     tools = list(map(read_tool, body.get("tools") or ()))
-    for tool in tools:
-        for argument in WITHHELD_ARGUMENTS.get(tool.name, ()):
-            tool.parameters.get("properties", {}).pop(argument, None)
     return Prompt(read_system(body["messages"]), messages, tools)
 
 
@@ -165,10 +157,7 @@ def answer_stream(wanted: ModelWanted) -> httpx.Response:
         async def __aiter__(self) -> AsyncIterator[bytes]:
             yield chunk({"role": "assistant"})
             message = await wanted.answer or Message("assistant")
-            bare = {tool.name for tool in wanted.prompt.tools if tool.grammar}
-            calls = [
-                runtime_call(call, bare) | {"index": n} for n, call in enumerate(message.calls)
-            ]
+            calls = [chat_call(call) | {"index": n} for n, call in enumerate(message.calls)]
             # After an empty answer the runtime would ask again.
             delta = {"content": message.text.strip() or "."} | (
                 {"tool_calls": calls} if calls else {}
@@ -176,10 +165,3 @@ def answer_stream(wanted: ModelWanted) -> httpx.Response:
             yield chunk(delta, "tool_calls" if calls else "stop") + b"data: [DONE]\n\n"
 
     return httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=Body())
-
-
-def runtime_call(call: Call, bare_tools: set[str]) -> Json:
-    if call.name not in bare_tools:
-        return chat_call(call)
-    text = str(call.arguments.get("input") or call.arguments.get("patch"))
-    return {"id": call.id, "type": "custom", "custom": {"name": call.name, "input": text}}

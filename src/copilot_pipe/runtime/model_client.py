@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import aiohttp
@@ -17,7 +17,7 @@ from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
 from copilot_pipe.core.errors import PipeError, TooLongError
 from copilot_pipe.core.json_values import Json, as_count
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import Answer, Prompt
+from copilot_pipe.core.messages import Answer, Message, Prompt
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import TokenScale, prompt_tokens
 from copilot_pipe.providers.corrections import corrections, prompt_correction
@@ -49,11 +49,14 @@ class ModelClient:
     timeout: int | None
     scale: TokenScale = field(default_factory=TokenScale)
     left_out: list[str] = field(default_factory=list)  # parameters of the agent's latest request
+    sent_messages: Sequence[Message] = ()  # of the same request, as corrected
     _signature: Signature | None = None
     _served_window: int | None = None  # what a server that cuts prompts has loaded the model with
     _has_answered: bool = False
 
-    async def ask(self, prompt: Prompt, kind: RequestKind, *, is_shown: bool = False) -> Answer:
+    async def ask(
+        self, prompt: Prompt, kind: RequestKind, *, is_shown: bool = False, spender: str = ""
+    ) -> Answer:
         """The answer, which the listener also gets as it arrives if `is_shown`."""
         estimate = await in_thread_if_large(
             100 * len(prompt.messages), lambda: prompt_tokens(prompt)
@@ -65,10 +68,11 @@ class ModelClient:
         listener = self.listener if is_shown else None
         try:
             attempt = await self._until_answered(
-                Attempt(self.route, prompt, kind, expected, listener, is_held, by_user)
+                Attempt(self.route, prompt, kind, expected, listener, is_held, by_user, spender)
             )
         except TooLongError as error:
-            if error.size and kind == "agent":
+            # A figure far from ours is of something else, such as the prompt and the answer.
+            if error.size and kind == "agent" and 0.6 < error.size / max(expected, 1) < 1.7:
                 self.scale = TokenScale(estimate, error.size)
             if error.window and SMALLEST_WINDOW <= error.window < (
                 self.route.profile.window or math.inf
@@ -82,6 +86,7 @@ class ModelClient:
                 raise self._cut_error()
             attempt.release()
         if kind == "agent":
+            self.sent_messages = attempt.prompt.messages
             self.left_out = attempt.wire.left_out
             if read := attempt.wire.tokens.input:
                 self.scale = TokenScale(estimate, read)

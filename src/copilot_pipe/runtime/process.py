@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import io
 import os
 import re
-import signal
 import time
 import uuid
 from collections.abc import Callable
@@ -53,14 +51,12 @@ class RuntimeSpec:
     pipe_dir: Path
     state_dir: Path
     log_level: Any
-    sandbox_network: bool
     environment: dict[str, str] = field(repr=False)
 
 
-def runtime_spec(settings: Settings) -> RuntimeSpec:
-    admin = settings.admin
+def agent_environment(settings: Settings) -> dict[str, str]:
+    """The variables of the runtime and of commands: a few of the host's, and the admin's."""
     environment = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
-    environment["MALLOC_ARENA_MAX"] = "1"  # it has a thread per session; arenas cost a tenth more
     environment |= {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ}
     if authority := os.environ.get("AIOHTTP_CLIENT_SSL_CERT_FILE"):
         environment["NODE_EXTRA_CA_CERTS"] = authority
@@ -68,6 +64,12 @@ def runtime_spec(settings: Settings) -> RuntimeSpec:
         # The agent's shell inherits this environment, so a proxy's password stays out.
         proxy = os.environ[name]
         environment[name] = str(URL(proxy if "://" in proxy else f"http://{proxy}").with_user(None))
+    return environment | read_pairs("CUSTOM_ENV_VARS", settings.admin.CUSTOM_ENV_VARS)
+
+
+def runtime_spec(settings: Settings) -> RuntimeSpec:
+    admin = settings.admin
+    environment = {"MALLOC_ARENA_MAX": "1"}  # it has a thread per session; arenas cost a tenth more
     if github := tidy(admin.GH_HOST).lower().strip("\"'"):
         address = read_base_url("GH_HOST", github if "://" in github else f"https://{github}")
         environment["COPILOT_GH_HOST"] = address.host_port_subcomponent or ""
@@ -77,18 +79,8 @@ def runtime_spec(settings: Settings) -> RuntimeSpec:
         pipe_dir=settings.pipe_dir,
         state_dir=settings.state_dir,
         log_level=read_choice("LOG_LEVEL", admin.LOG_LEVEL, LOG_LEVELS),
-        sandbox_network=admin.SANDBOX_NETWORK,
-        environment=environment | read_pairs("CUSTOM_ENV_VARS", admin.CUSTOM_ENV_VARS),
+        environment=environment | agent_environment(settings),
     )
-
-
-def end_commands(variable: str, value: object) -> None:
-    """Kill what the agent's shell left behind, known by a variable that it inherited from us."""
-    marker = f"{variable}={value}".encode()
-    for environ in Path("/proc").glob("[0-9]*/environ"):
-        with contextlib.suppress(OSError):  # it has just ended, or belongs to someone else
-            if marker in environ.read_bytes().split(b"\0"):
-                os.kill(int(environ.parent.name), signal.SIGKILL)
 
 
 class Runtime:
@@ -149,7 +141,7 @@ class Runtime:
         self.folder.mkdir(mode=0o700, parents=True)
         self.temp_dir.mkdir(mode=0o700)
         # The runtime would run git in each workspace, outside the sandbox, under whatever
-        # configuration the agent wrote there. The agent's own shell gets the real one.
+        # configuration the agent wrote there.
         (self.folder / "bin").mkdir()
         (self.folder / "bin" / "git").symlink_to("/bin/false")
         path = f"{self.folder / 'bin'}:{self.spec.environment['PATH']}"
@@ -235,7 +227,6 @@ class Runtime:
         await in_thread(self._clean_up, process)
 
     def _clean_up(self, process: Any) -> None:
-        end_commands("COPILOT_HOME", self.folder)
         for pipe in (process.stdin, process.stdout, process.stderr) if process else ():
             pipe.close()
         remove_folder(self.folder)

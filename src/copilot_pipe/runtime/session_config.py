@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from copilot_pipe.core.json_values import Json
-from copilot_pipe.core.messages import ToolSpec
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import CopilotAccount
 from copilot_pipe.spend.compaction import CompactionPolicy
@@ -27,20 +26,20 @@ UNLIMITED_WINDOW = 1_000_000_000
 
 
 @dataclass(frozen=True)
+class Subagent:
+    name: str
+    description: str
+    prompt: str
+
+
+@dataclass(frozen=True)
 class Equipment:
-    """What the agent is given to work with."""
+    """What a session is given to work with."""
 
     workspace: Path | None = None
-    instructions: str = ""
     builtin_tools: tuple[str, ...] = ()
-    tools: tuple[ToolSpec, ...] = ()
-    sandbox: Json | None = field(default=None, repr=False)
-    shell_setup: str = ""
-
-    @property
-    def needs_vetting(self) -> bool:
-        """A sandbox checks paths itself, and the hook would slow every call."""
-        return "view" in self.builtin_tools and not self.sandbox
+    tools: tuple[str, ...] = ()  # ours, by name only: a model gets their definitions from the pipe
+    subagents: tuple[Subagent, ...] = ()
 
 
 @dataclass(frozen=True)

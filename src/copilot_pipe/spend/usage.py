@@ -18,6 +18,9 @@ USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tok
 @dataclass
 class Usage:
     parts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    by_subagent: defaultdict[str, Counter[str]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
     last_input: int = 0
     last_output: int = 0
     premium: Json = field(default_factory=dict)
@@ -50,6 +53,8 @@ class Usage:
         for kind in ("compaction", "subagents"):
             if part := self.parts.get(kind):
                 usage[kind] = readable_counts(part)
+        if self.by_subagent:
+            usage["team"] = {name: readable_counts(part) for name, part in self.by_subagent.items()}
         if self.premium:
             usage["premium_requests"] = self.premium
         return usage

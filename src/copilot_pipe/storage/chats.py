@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import log
+from copilot_pipe.core.json_values import as_object
 from copilot_pipe.core.messages import History
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.spend.usage import Usage
@@ -99,12 +100,32 @@ class ChatStore:
         return usage
 
 
+class UnsavedLink(BaseModel):
+    folder: str = Field(pattern=r"^\w+$")
+
+
+def unsaved_folder(parent: Path, request: ChatRequest, history: History) -> Path:
+    """One tab reuses its temporary id, so each reply leaves a link for the message after it.
+
+    API calls have no ids at all. They are told by their opening, and their files by their history.
+    """
+    question = as_object(request.metadata.get("user_message"))
+    if not question.get("id"):
+        return parent / short_digest(request.chat_id + "".join(history.digests[:2]))
+    ids = (request.metadata.get("message_id"), question.get("parentId"))
+    own, previous = (parent / f"link-{short_digest(f'{request.chat_id} {id}')}" for id in ids)
+    link = read_record(previous, UnsavedLink) or UnsavedLink(
+        folder=short_digest(f"{request.chat_id} {question['id']}")
+    )
+    if request.is_displayed:
+        write_record(own, link)
+    return parent / link.folder
+
+
 def open_store(settings: Settings, request: ChatRequest, history: History) -> ChatStore:
     user = path_name(request.user_id)
     if not request.is_saved:
-        # One tab reuses its temporary id, and API calls have none: tell chats by their opening.
-        opening = short_digest(request.chat_id + "".join(history.digests[:2]))
-        folder = settings.state_dir / "unsaved" / user / opening
+        folder = unsaved_folder(settings.state_dir / "unsaved" / user, request, history)
         is_new = not folder.exists()
         (folder / "workspace").mkdir(parents=True, exist_ok=True)
         folder.touch()

@@ -94,3 +94,10 @@ async def file_lock(path: Path) -> AsyncIterator[None]:
             except BlockingIOError:
                 await asyncio.sleep(0.05)
         yield
+
+
+def new_scratch_folder(state_dir: Path) -> Path:
+    """For one reply. If its worker dies, the sweep removes it."""
+    folder = state_dir / "scratch" / uuid.uuid4().hex
+    folder.mkdir(mode=0o700, parents=True)
+    return folder.resolve()

@@ -52,6 +52,7 @@ async def sweep_state(state_dir: Path) -> None:
         ("unsaved/*/*", UNSAVED_LIFETIME),
         ("runtimes/*", UNSAVED_LIFETIME),
         ("locks/*", 86_400),
+        ("scratch/*", 86_400),
         ("lessons/*", CACHE_LIFETIME),
         ("lists/*", CACHE_LIFETIME),
     ):

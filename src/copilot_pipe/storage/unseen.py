@@ -52,3 +52,9 @@ def restore_unseen(store: ChatStore, history: History) -> None:
         if key in saved and (parts := store.read(f"unseen-{key}", UnseenParts)):
             trace = Trace(parts.origin, parts.trace) if parts.trace else None
             messages[place] = replace(messages[place], trace=trace, images=tuple(parts.images))
+
+
+def forget_traces(store: ChatStore, origin: str) -> None:
+    for key in store.names("unseen-"):
+        if (parts := store.read(f"unseen-{key}", UnseenParts)) and parts.origin == origin:
+            (store.folder / f"unseen-{key}.json").unlink(missing_ok=True)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from copilot_pipe.core.errors import ToolError
 
 LONGEST_PATH = 4_096
+HOME_FOLDER = ".home"  # the commands' home, with their caches
+OUTSIDE_WORKSPACE = "File tools work only inside the workspace."
 
 
 def is_inside(workspace: Path, path: str) -> bool:
@@ -21,6 +25,22 @@ def is_inside(workspace: Path, path: str) -> bool:
     return all(Path(os.path.realpath(reading)).is_relative_to(workspace) for reading in readings)
 
 
+def all_inside(workspace: Path, paths: Iterable[str]) -> bool:
+    return all(is_inside(workspace, path) for path in paths)
+
+
+def relative_inside(workspace: Path, path: str) -> str:
+    """The path from the workspace to a place in it, whose last part is not followed."""
+    whole = (
+        Path(os.path.normpath(workspace / path))
+        if is_inside(workspace, os.path.dirname(path))
+        else workspace
+    )
+    if workspace not in whole.parents or path.startswith("~") or "\0" in path:
+        raise ToolError(OUTSIDE_WORKSPACE)
+    return str((whole.parent.resolve() / whole.name).relative_to(workspace))
+
+
 def open_inside(workspace: Path, relative: str, flags: int) -> int:
     """Step by step and following no link, so that a running command cannot swap one in."""
     *folders, name = PurePosixPath(relative).parts
@@ -29,8 +49,9 @@ def open_inside(workspace: Path, relative: str, flags: int) -> int:
     current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for folder in folders:
-            if flags & os.O_CREAT and folder not in os.listdir(current):
-                os.mkdir(folder, dir_fd=current)
+            if flags & os.O_CREAT:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, dir_fd=current)
             inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current)
             os.close(current)
             current = inner
@@ -45,7 +66,7 @@ def open_inside(workspace: Path, relative: str, flags: int) -> int:
 
 def read_inside(workspace: Path, path: str) -> BinaryIO:
     if not is_inside(workspace, path) or (real := (workspace / path).resolve()) == workspace:
-        raise ToolError(f"{path} is not a file in the workspace.")
+        raise ToolError(OUTSIDE_WORKSPACE)
     return os.fdopen(open_inside(workspace, str(real.relative_to(workspace)), os.O_RDONLY), "rb")
 
 

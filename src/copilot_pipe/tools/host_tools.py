@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from pydantic import BaseModel
@@ -16,9 +16,10 @@ from copilot_pipe.core.json_values import Json, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import IMAGE_URL, ToolOutput, ToolSpec
 from copilot_pipe.openwebui.dialogs import call_browser
-from copilot_pipe.openwebui.files import host_tool_result
+from copilot_pipe.openwebui.files import host_sources, host_tool_result
 from copilot_pipe.openwebui.host import host_env
-from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
+from copilot_pipe.openwebui.terminal import announce_terminal_change, is_terminal_tool
+from copilot_pipe.tools.tool import AgentTool, Effect, ToolContext, typed_tool
 
 MAX_HOST_TOOLS = 1_000
 # Built-in tools of the host for which the agent has one of its own.
@@ -26,6 +27,32 @@ TWIN_TOOLS = (
     *("ask_user", "create_tasks", "update_task", "delegate_task"),
     *("view_skill", "read_skill_file", "grep_skill_files", "create_skill", "update_skill_files"),
 )
+
+
+READING_PREFIXES = (
+    "get_",
+    "list_",
+    "search_",
+    "query_",
+    "view_",
+    "read_",
+    "grep_",
+    "glob_",
+    "match_",
+    "fetch_",
+    "calculate_",
+    "display_",
+)
+
+
+def host_tool_effect(name: str, tool: Json) -> Effect:
+    """Only the host's own tools are known well enough to be taken for harmless by their name."""
+    is_known = tool.get("type") == "builtin" or is_terminal_tool(tool)
+    return "reads" if is_known and name.startswith(READING_PREFIXES) else "changes"
+
+
+def uses_terminal(context: ToolContext) -> bool:
+    return any(map(is_terminal_tool, offered_tools(context).values()))
 
 
 def tool_switch(tool: Json) -> ToolSwitch:
@@ -38,7 +65,11 @@ def tool_switch(tool: Json) -> ToolSwitch:
 def offered_tools(context: ToolContext) -> dict[str, Json]:
     if context.request.params.get("function_calling") == "legacy":
         return {}  # the host has already run them
-    twins = TWIN_TOOLS if context.settings.allows("ENABLE_AGENT_TOOLS") else ()
+    twins: tuple[str, ...] = TWIN_TOOLS if context.settings.allows("ENABLE_AGENT_TOOLS") else ()
+    if twins and any(map(is_terminal_tool, context.request.tools.values())):
+        twins = tuple(
+            name for name in twins if name not in ("view_skill", "read_skill_file")
+        )  # its skills
     return {
         name: tool
         for name, tool in context.request.tools.items()
@@ -48,7 +79,7 @@ def offered_tools(context: ToolContext) -> dict[str, Json]:
     }
 
 
-def free_name(name: str, taken: set[str]) -> str:
+def free_name(name: str, taken: Collection[str]) -> str:
     """A name that every provider accepts and no other tool has."""
     base = candidate = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "tool"
     number = 1
@@ -72,7 +103,13 @@ def host_tools(context: ToolContext, taken: set[str]) -> list[AgentTool]:
                 free_name(name, taken), as_text(tool["spec"].get("description")), schema
             )
             taken.add(spec.name)
-            tools.append(AgentTool(spec, partial(run_host_tool, context, offered, name)))
+            tools.append(
+                AgentTool(
+                    spec,
+                    partial(run_host_tool, context, offered, name),
+                    host_tool_effect(name, tool),
+                )
+            )
     return tools
 
 
@@ -93,9 +130,8 @@ async def run_host_tool(
     if tool.get("direct"):
         socket = context.request.metadata.get("session_id")
         call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket}
-        result = await call_browser(
-            context.reply, "execute:tool", {**call, "server": tool["server"]}
-        )
+        event = {**call, "server": tool["server"]}
+        result = await call_browser(context.reply, "execute:tool", event, None)
         if result is None:
             raise ToolError("The browser that runs this tool did not answer.")
     else:
@@ -105,6 +141,12 @@ async def run_host_tool(
     text, files, embeds = await host_tool_result(context.request, name, tool, result)
     context.reply.embeds.update({embed: embed for embed in embeds})
     context.reply.files.update({file["url"]: file for file in files if file.get("url")})
+    if embeds or files:
+        context.reply.show_attachments()
+    for source in host_sources(name, tool, arguments, text):
+        context.reply.event("source", source)
+    if is_terminal_tool(tool):
+        await announce_terminal_change(context.reply, name, arguments, text)
     urls = [*(file.get("url") or "" for file in files), *mcp_images(result)]
     return ToolOutput(text, tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url))))
 

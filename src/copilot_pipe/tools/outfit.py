@@ -2,113 +2,154 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from datetime import date
-from pathlib import Path
 
-from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
+from copilot_pipe.core.json_values import digest_of
+from copilot_pipe.core.messages import ToolSpec, last_question
+from copilot_pipe.openwebui.history import asks_for_plan
 from copilot_pipe.openwebui.host import host_env
 from copilot_pipe.runtime.process import Runtime
-from copilot_pipe.runtime.session_config import Equipment
+from copilot_pipe.runtime.session import Session
+from copilot_pipe.runtime.session_config import Equipment, SessionConfig
+from copilot_pipe.storage.branch_files import INSTRUCTIONS_FILE
 from copilot_pipe.storage.disk import path_name
-from copilot_pipe.tools.host_tools import free_name, host_tools, within_tool_limit
+from copilot_pipe.tools.asking import PLANNING_PROMPT, ask_user_tool, plan_tool
+from copilot_pipe.tools.files import CHANGING_TOOLS, FILE_TOOLS, FileTools
+from copilot_pipe.tools.host_tools import host_tools, uses_terminal, within_tool_limit
 from copilot_pipe.tools.manage_skills import manage_skills_tool
 from copilot_pipe.tools.publish import publish_tool
-from copilot_pipe.tools.runner import FILE_TOOLS, ToolRunner
-from copilot_pipe.tools.sandbox import (
+from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.tools.shell.access import (
+    Sandbox,
+    SandboxFinder,
     Shell,
-    checked_sandbox,
     decide_shell,
-    shell_setup,
     wants_sandbox,
 )
-from copilot_pipe.tools.skills import skill_tools, without_host_skills
+from copilot_pipe.tools.shell.bash_tools import bash_tools
+from copilot_pipe.tools.shell.reply_shell import ReplyShell
 from copilot_pipe.tools.todos import todo_tools
 from copilot_pipe.tools.tool import AgentTool, ToolContext
 
-SHELL_TOOLS = ("bash", "read_bash", "stop_bash")
 MAX_TOOLS = 128  # in one request, at OpenAI and Copilot
+MAX_DESCRIBED_MODELS = 256
+WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move"}
 
 
-@dataclass(frozen=True)
-class Outfit:
-    system: str
-    equipment: Equipment
-    runner: ToolRunner
-
-
-def agent_prompt(workspace: Path, shell: Shell, uploads: list[str], *, network: bool) -> str:
+def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str:
+    """The same for every chat, so that providers can cache it. What differs comes after it."""
     lines = [
-        f"You are GitHub Copilot, an agent in an Open WebUI chat. Today is {date.today()}.",
+        "You are GitHub Copilot, an agent in an Open WebUI chat.",
         "Use tools only when they help, and answer in Markdown in the user's language.",
-        f"This chat's workspace is {workspace}. The user sees a file only once you publish it.",
+        "Your computer is the terminal."
+        if on_terminal
+        else "You have a workspace; give paths relative to it.",
+        "The user sees a file only once you publish it.",
     ]
     if shell != "none":
-        lines.append("The shell has Python with many libraries. Commands end when your reply ends.")
-    if shell == "sandboxed" and not network:
-        lines.append("It has no network.")
+        lines.append("The shell has Python with many libraries.")
+    if shell == "sandboxed":
+        lines.append(
+            "Temporary files go in $TMPDIR." + ("" if sandbox.network else " It has no network.")
+        )
+    return "\n".join([*lines, f"Today is {date.today()}."])
+
+
+def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
+    workspace, notes = context.workspace, []
     if uploads:
-        names = json.dumps(uploads, ensure_ascii=False)
-        lines.append(f"The user's attachments are in the workspace: {names}")
-    return "\n".join(lines)
-
-
-def by_name(tools: list[AgentTool]) -> dict[str, AgentTool]:
-    return {tool.spec.name: tool for tool in tools}
-
-
-async def own_tools(context: ToolContext) -> list[AgentTool]:
-    tools = todo_tools(context)
-    if host_env():
-        tools += [publish_tool(context), *await skill_tools(context)]
-    if host_env() and context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
-        tools.append(manage_skills_tool(context))
-    return tools
-
-
-def plain_outfit(context: ToolContext, system: str) -> Outfit:
-    """With the agent's tools off: the host's tools and no more."""
-    tools = within_tool_limit(host_tools(context, set()), MAX_TOOLS)
-    runner = ToolRunner(context, "none", by_name(tools))
-    return Outfit(without_host_skills(system, context.settings), Equipment(), runner)
-
-
-async def agent_outfit(
-    context: ToolContext, system: str, runtime: Runtime, uploads: list[str], recall: AgentTool
-) -> Outfit:
-    request, admin, workspace = context.request, context.settings.admin, context.workspace
-    wanted = wants_sandbox(admin.SHELL_ACCESS, is_admin=request.is_admin)
-    sandbox = await checked_sandbox(runtime) if wanted else None
-    shell = decide_shell(admin.SHELL_ACCESS, request, sandbox)
-    packages = None
-    if shell != "none" and (admin.SANDBOX_NETWORK or shell != "sandboxed"):
-        packages = context.settings.state_dir / "packages" / path_name(request.user_id)
-        await in_thread(packages.mkdir, parents=True, exist_ok=True)
-
-    builtin = (*FILE_TOOLS, "task", *(SHELL_TOOLS if shell != "none" else ()))
-    builtin += ("ask_user",) if request.has_browser else ()
-    tools = await own_tools(context)
-    hosts = host_tools(context, {*builtin, *by_name(tools)})
-    tools += within_tool_limit(hosts, MAX_TOOLS - len(builtin) - len(tools) - 1)
-    tools.append(
-        replace(recall, spec=replace(recall.spec, name=free_name("recall", {*by_name(tools)})))
+        notes.append(
+            "The user's attachments are on your computer: "
+            f"{json.dumps(uploads, ensure_ascii=False)}"
+        )
+    if context.terminal:
+        return notes
+    has_worked = any(
+        call.name in WORKSPACE_CALLS for message in context.messages for call in message.calls
     )
-    prompt = agent_prompt(workspace, shell, uploads, network=admin.SANDBOX_NETWORK)
-    system = await in_thread_if_large(
-        len(system), lambda: without_host_skills(system, context.settings)
-    )
-    system_path = runtime.spec.environment["PATH"]
-    equipment = Equipment(
-        workspace,
-        instructions=prompt,
-        builtin_tools=builtin,
-        tools=tuple(tool.spec for tool in tools),
-        sandbox=sandbox.config([packages] if packages else [])
-        if sandbox and shell == "sandboxed"
-        else None,
-        shell_setup=shell_setup(workspace, packages, system_path) if shell != "none" else "",
-    )
-    return Outfit(
-        f"{prompt}\n\n{system}".strip(), equipment, ToolRunner(context, shell, by_name(tools))
-    )
+    if has_worked and not (workspace.is_known or workspace.version.tree):
+        notes.append(
+            "This chat was copied without its files: what earlier messages "
+            "made is not in the workspace."
+        )
+    if instructions := workspace.version.instructions:
+        notes.append(f"The workspace's {INSTRUCTIONS_FILE} says:\n{instructions}")
+    return notes
+
+
+async def file_tool_specs(runtime: Runtime, config: SessionConfig) -> list[ToolSpec]:
+    """As the runtime defines them for this model."""
+    known, key = runtime.builtin_specs, digest_of(config.model, config.github_token)
+    if key not in known:
+        describing = SessionConfig(
+            config.model, Equipment(builtin_tools=FILE_TOOLS), config.github_token
+        )
+        async with contextlib.aclosing(Session(runtime, describing)) as session:
+            specs = list((await session.first_request()).prompt.tools)
+        if len(known) >= MAX_DESCRIBED_MODELS:
+            known.clear()
+        known[key] = specs
+    return known[key]
+
+
+@dataclass(repr=False)
+class Outfit:
+    """Assembles a reply's tools. `resources` ends what they start."""
+
+    runner: ToolRunner
+    resources: contextlib.AsyncExitStack
+    notes: list[str] = field(default_factory=list)  # the system prompt's parts
+
+    async def add_computer(
+        self, runtime: Runtime, config: SessionConfig, sandboxes: SandboxFinder
+    ) -> None:
+        """Our shell and file tools, unless the chat has a terminal selected."""
+        context = self.runner.context
+        settings, request = context.settings, context.request
+        if uses_terminal(context):
+            self.notes.append(standing_prompt("none", Sandbox("none"), on_terminal=True))
+            return
+        is_wanted = wants_sandbox(settings.admin.SHELL_ACCESS, is_admin=request.is_admin)
+        sandbox = await sandboxes.find(settings) if is_wanted else Sandbox("none")
+        access = decide_shell(settings.admin.SHELL_ACCESS, request, sandbox)
+        installs = sandbox.network or access != "sandboxed"
+        packages = (
+            settings.state_dir / "packages" / path_name(request.user_id) if installs else None
+        )
+        shell = ReplyShell(sandbox.confine, settings, request, packages)
+        files = FileTools(
+            context,
+            lambda path: Session(runtime, replace(config, equipment=Equipment(path, FILE_TOOLS))),
+            lambda: access == "sandboxed" and shell.is_running,
+        )
+        self.resources.push_async_callback(files.aclose)
+        self.resources.push_async_callback(shell.aclose)
+        self.runner.add(bash_tools(context, shell, access) if access != "none" else ())
+        self.runner.add(
+            files.tools(await file_tool_specs(runtime, config), has_shell=access != "none")
+        )
+        self.runner.has_file_tools = True
+        self.notes.append(standing_prompt(access, sandbox, on_terminal=False))
+
+    async def add_own_tools(self) -> None:
+        context = self.runner.context
+        self.runner.add([ask_user_tool(context)] if context.request.has_browser else ())
+        self.runner.add(todo_tools(context))
+        if host_env():
+            self.runner.add([publish_tool(context)])
+            if context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
+                self.runner.add([manage_skills_tool(context)])
+
+    def add_host_tools(self, later: Sequence[AgentTool] = ()) -> None:
+        """Then those that differ between users and chats, which so spoil the least of a cache."""
+        runner, context = self.runner, self.runner.context
+        question = context.messages[last_question(context.messages)] if context.messages else None
+        if "plan" in context.settings.session_modes or (question and asks_for_plan(question)):
+            runner.is_planning, later = True, [*later, plan_tool(runner)]
+            self.notes.append(PLANNING_PROMPT)
+        tools = host_tools(context, {*runner.tools, *(FILE_TOOLS if runner.has_file_tools else ())})
+        runner.add([*within_tool_limit(tools, MAX_TOOLS - len(runner.tools) - len(later)), *later])

@@ -2,29 +2,48 @@
 
 from __future__ import annotations
 
+import base64
+import html
+import io
 import json
+import mimetypes
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+import zipfile
 from functools import partial
-from pathlib import PurePosixPath
-from typing import Annotated, Literal
+from pathlib import Path, PurePosixPath
+from typing import Annotated, BinaryIO, Literal
+from urllib.parse import unquote
 
 from pydantic import BaseModel, BeforeValidator
 
-from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
 from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.markup import fenced
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.openwebui.dialogs import call_browser
 from copilot_pipe.openwebui.files import host_store_file
-from copilot_pipe.storage.workspace import read_inside
+from copilot_pipe.storage.file_trees import walk_folder
+from copilot_pipe.storage.workspace import OUTSIDE_WORKSPACE, is_inside, read_inside
+from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.richui import rich_page
 from copilot_pipe.tools.tool import AgentTool, ToolContext, folded, typed_tool
 from copilot_pipe.tools.uploads import MAX_FILE_BYTES
 
 MAX_EMBED_BYTES = 5_000_000
 THEME_SECONDS = 2
+MOST_PAGE_IMAGES = 50
+LOCAL_IMAGE = re.compile(
+    r"""(<img\s[^<>]{0,300}?src=["'])(?![a-z]{1,10}:|//|/api/)([^"'<>]{1,500})""", re.I
+)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 PUBLISH_DESCRIPTION = (
-    "Give the user a file. Images and HTML show in the chat; HTML must be self-contained, and "
+    "Give the user a file, or a folder as a zip. Images and HTML show in the chat; in HTML, "
     'an element with data-openwebui-prompt="..." sends that prompt when clicked.'
 )
 
@@ -36,27 +55,100 @@ class Publish(BaseModel):
     ] = "richui"
 
 
+def packed_folder(workspace: Path, folder: Path, file: BinaryIO) -> None:
+    """Links are stored as links. It stops soon after the size that can be published."""
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for path, facts in walk_folder(folder, [], largest=MAX_FILE_BYTES):
+            entry = zipfile.ZipInfo(well_formed(path), time.localtime()[:6])
+            entry.external_attr, entry.compress_type = facts.st_mode << 16, zipfile.ZIP_DEFLATED
+            if stat.S_ISLNK(facts.st_mode):
+                archive.writestr(entry, os.fsencode(os.readlink(folder / path)))
+            elif stat.S_ISREG(facts.st_mode) and file.tell() <= MAX_FILE_BYTES:
+                with (
+                    read_inside(workspace, str(folder / path)) as source,
+                    archive.open(entry, "w") as copy,
+                ):
+                    shutil.copyfileobj(source, copy)
+
+
+async def fetch_file(context: ToolContext, path: str, file: BinaryIO) -> str:
+    """Copy a file, or a folder as a zip, from the agent's computer. Gives its name."""
+
+    def copy(workspace: Path) -> str:
+        if not is_inside(workspace, path):
+            raise ToolError(OUTSIDE_WORKSPACE)
+        if (folder := (workspace / path).resolve()).is_dir():
+            packed_folder(workspace, folder, file)
+            return f"{'workspace' if folder == workspace else folder.name}.zip"
+        with read_inside(workspace, path) as source:
+            while file.tell() <= MAX_FILE_BYTES and (chunk := source.read(1 << 20)):
+                file.write(chunk)
+        return PurePosixPath(path).name
+
+    if context.terminal:
+        return await context.terminal.download(path, file, MAX_FILE_BYTES)
+    if uses_terminal(context):
+        raise ToolError("Only the user's browser reaches this terminal. Use display_file.")
+    async with context.workspace.exclusive() as workspace:
+        return await finish_despite_stop(in_thread(copy, workspace))
+
+
+async def with_images_inside(
+    context: ToolContext, page: str, folder: PurePosixPath
+) -> tuple[str, list[str]]:
+    """The page with the images that it names put into it, and the names of those that could
+    not be.
+    """
+    found, missing = {}, []
+    for address in list(dict.fromkeys(match[2] for match in LOCAL_IMAGE.finditer(page)))[
+        :MOST_PAGE_IMAGES
+    ]:
+        image = io.BytesIO()
+        try:
+            name = await fetch_file(context, str(folder / unquote(html.unescape(address))), image)
+        except (ToolError, OSError):
+            name = ""
+        if name.lower().endswith(IMAGE_SUFFIXES) and image.tell() <= MAX_EMBED_BYTES:
+            found[address] = (
+                f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(image.getvalue()).decode()}"
+            )
+        else:
+            missing.append(address)
+    room = 2 * MAX_EMBED_BYTES
+
+    def put_in(match: re.Match[str]) -> str:
+        nonlocal room
+        room -= len(found.get(match[2], ""))
+        return match[1] + (found.get(match[2], match[2]) if room > 0 else match[2])
+
+    return await in_thread(LOCAL_IMAGE.sub, put_in, page), missing
+
+
 async def publish(context: ToolContext, given: Publish) -> ToolOutput:
-    path = given.filename.strip()
-    name, suffix = PurePosixPath(path).name, PurePosixPath(path).suffix.lower()
-    is_page = suffix in (".html", ".htm")
-    with await in_thread(read_inside, context.workspace, path) as file:
-        size = file.seek(0, 2)
+    path, page, missing = given.filename.strip(), "", list[str]()
+    with tempfile.TemporaryFile() as file:
+        name = await fetch_file(context, path, file)
+        suffix, size = PurePosixPath(name).suffix.lower(), file.tell()
         if not 0 < size <= MAX_FILE_BYTES:
             raise ToolError(f"{name} has {size} bytes; 1 to {MAX_FILE_BYTES} can be published.")
+        content: BinaryIO = file
         file.seek(0)
-        page = await in_thread(file.read) if is_page and size <= MAX_EMBED_BYTES else b""
-        file.seek(0)
-        file_id = await host_store_file(context.request, name, file)
+        if suffix in (".html", ".htm") and size <= MAX_EMBED_BYTES:
+            text = (await in_thread(file.read)).decode("utf-8-sig", "replace")
+            page, missing = await with_images_inside(context, text, PurePosixPath(path).parent)
+            file.seek(0)
+            content = file if page == text else io.BytesIO(page.encode())
+        file_id = await host_store_file(context.request, name, content)
 
     url = f"/api/v1/files/{file_id}/content"
     shown = {"type": "file", "id": file_id, "url": file_id, "name": name, "size": size}
-    key = str(context.workspace / path)  # publishing again replaces the earlier entry
+    key = str(PurePosixPath(path))  # publishing again replaces the earlier entry
     context.reply.files[key] = shown | (
         {"type": "image", "url": url} if suffix in IMAGE_SUFFIXES else {}
     )
     if page:
-        await show_page(context, key, page.decode("utf-8-sig", "replace"), given.embed_type)
+        await show_page(context, key, page, given.embed_type)
+    context.reply.show_attachments()
     result = {
         "file_id": file_id,
         "filename": name,
@@ -67,19 +159,21 @@ async def publish(context: ToolContext, given: Publish) -> ToolOutput:
         "path_specification": "Starts with /api; add no host.",
         "rich_ui_supported": bool(page),
     }
-    if is_page or suffix == ".pdf":
-        result["view_url"] = f"{url}/html" if is_page else url
+    if page or suffix == ".pdf":  # the host serves a page as a page to admins only
+        result["view_url"] = f"{url}/html" if page and context.request.is_admin else url
+    if missing:
+        result["warning"] = f"These images were not found, and show as broken: {missing}"
     return ToolOutput(json.dumps(result, ensure_ascii=False))
 
 
-async def show_page(context: ToolContext, key: str, html: str, embed_type: object) -> None:
+async def show_page(context: ToolContext, key: str, page: str, embed_type: object) -> None:
     if embed_type == "artifacts":
-        context.reply.closing_texts[key] = fenced(html, "html")
+        context.reply.closing_texts[key] = fenced(page, "html")
         return
     # A sandboxed frame cannot see the page around it, so it is told the theme now.
     query = {"code": "return localStorage.theme"}
     theme = await call_browser(context.reply, "execute", query, THEME_SECONDS)
-    context.reply.embeds[key] = rich_page(html, theme)
+    context.reply.embeds[key] = await in_thread(rich_page, page, theme)
 
 
 def publish_tool(context: ToolContext) -> AgentTool:

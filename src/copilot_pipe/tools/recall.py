@@ -84,5 +84,5 @@ def recall_tool(context: ToolContext, covered: Callable[[], int]) -> AgentTool:
         "Search the original messages behind the summary by keywords, and get the matching "
         "passages word for word, oldest first. Use it for details that the summary lacks."
     )
-    tool = typed_tool("recall", description, Recall, recall, needs_approval=False)
+    tool = typed_tool("recall", description, Recall, recall, effect="none")
     return replace(tool, is_offered=lambda: covered() > 0)

@@ -48,7 +48,7 @@ BRIDGE_SCRIPT = r"""
     },
     syncTheme() {
       const chosen = published ? published === "dark" : systemDark.matches;
-      const dark = host ? host.classList.contains("dark") : chosen;
+      const dark = host && published !== "fixed" ? host.classList.contains("dark") : chosen;
       root.dataset.theme = dark ? "dark" : "light";
       root.classList.toggle("dark", dark);
     },
@@ -110,6 +110,10 @@ def rich_page(html: str, theme: object) -> str:
     if BRIDGE_MARKER in html:
         return html
     chosen = {"light": "light", "dark": "dark", "oled-dark": "dark"}.get(str(theme), "")
+    # A page that sets colours and knows no dark theme was made for a white sheet.
+    sets_colours = re.search(r"(color|background)[\w-]{0,20}\s{0,5}[:=]", html, re.I)
+    if sets_colours and not re.search(r"--richui-|prefers-color-scheme|data-theme|\.dark\b", html):
+        chosen = "fixed"
     body = re.sub(r"\A\s*<!doctype[^>]*>", "", html, flags=re.I)
     return (
         f'<!doctype html><meta charset="utf-8"><style>{BRIDGE_STYLE}</style>'

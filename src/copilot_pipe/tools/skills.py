@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json, as_object
@@ -25,6 +24,7 @@ from copilot_pipe.openwebui.skill_rows import (
 )
 from copilot_pipe.storage.disk import path_name
 from copilot_pipe.storage.workspace import write_inside
+from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
 
 LINK_FILE = ".owui_id"
@@ -72,9 +72,10 @@ async def readable_skills(context: ToolContext, *, ask_host: bool = True) -> lis
     return sorted(allowed, key=lambda skill: skill.name)
 
 
-def without_host_skills(system: str, settings: Settings) -> str:
+def without_host_skills(system: str, context: ToolContext) -> str:
     """The host lists skills for tools that we withhold, and knows nothing of DISABLED_SKILLS."""
 
+    settings = context.settings
     disabled = set(settings.disabled_skills)
 
     def is_withheld(block: str) -> bool:
@@ -82,7 +83,7 @@ def without_host_skills(system: str, settings: Settings) -> str:
         is_off = not settings.allows("ENABLE_OPENWEBUI_SKILLS")
         return bool(head and (is_off or {head[1], head[2].lower()} & disabled))
 
-    if settings.allows("ENABLE_AGENT_TOOLS"):
+    if settings.allows("ENABLE_AGENT_TOOLS") and not uses_terminal(context):
         system = without_blocks(system, "<available_skills>", "</available_skills>")
     pieces = enumerate(split_blocks(system, "<skill ", "</skill>"))
     return "".join(piece for n, piece in pieces if not (n % 2 and is_withheld(piece))).strip()
@@ -114,7 +115,7 @@ def unpack_skill(skill: Skill, workspace: Path) -> str:
         with write_inside(workspace, f"{folder}/{file['path']}", replace=True) as copy:
             copy.write(unpack_skill_file(file))
     names = ", ".join(file["path"] for file in files)
-    return skill.content + (f"\n\nIts files are in {workspace / folder}: {names}" if files else "")
+    return skill.content + (f"\n\nIts files are in {folder}: {names}" if files else "")
 
 
 class LoadSkill(BaseModel):
@@ -123,17 +124,19 @@ class LoadSkill(BaseModel):
 
 async def load_skill(context: ToolContext, given: LoadSkill) -> ToolOutput:
     skill = await require_skill(context, given.skill)
-    return ToolOutput(await in_thread(unpack_skill, skill, context.workspace))
+    async with context.workspace.exclusive() as workspace:
+        return ToolOutput(await in_thread(unpack_skill, skill, workspace))
 
 
 async def skill_tools(context: ToolContext) -> list[AgentTool]:
+    """On a terminal the host's own tools load skills, since they know the terminal's too."""
+    if uses_terminal(context):
+        return []
     skills = await readable_skills(context, ask_host=not host_offers_no_skills(context.request))
     if not skills:
         return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
     return [
-        typed_tool(
-            "skill", description, LoadSkill, partial(load_skill, context), needs_approval=False
-        )
+        typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
     ]

@@ -52,14 +52,12 @@ def todo_tools(context: ToolContext) -> list[AgentTool]:
     update = "Show the user your plan for multi-step work. Send the whole list each time."
     render = "Show the todo list again."
     return [
-        typed_tool(
-            "update_todos", update, TodoList, partial(update_todos, context), needs_approval=False
-        ),
+        typed_tool("update_todos", update, TodoList, partial(update_todos, context), effect="none"),
         typed_tool(
             "render_todo_widget",
             render,
             ShowTodos,
             partial(render_todos, context),
-            needs_approval=False,
+            effect="none",
         ),
     ]

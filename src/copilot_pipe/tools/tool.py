@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import aiohttp
 from pydantic import BaseModel, BeforeValidator, ValidationError
@@ -15,9 +14,14 @@ from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import Message, ToolOutput, ToolSpec
+from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.openwebui.terminal import RemoteTerminal
+from copilot_pipe.storage.branch_files import BranchWorkspace
 
+# "reads" is asked about only in the host's "ask" mode, and is allowed while planning.
+Effect = Literal["none", "reads", "changes"]
 Arguments = TypeVar("Arguments", bound=BaseModel)
 
 
@@ -26,16 +30,20 @@ class ToolContext:
     request: ChatRequest
     reply: Reply
     settings: Settings
-    workspace: Path
+    workspace: BranchWorkspace
     http: aiohttp.ClientSession
     messages: Sequence[Message]  # of this branch; it grows as the reply does
+    terminal: RemoteTerminal | None = None  # the agent's computer instead of the workspace
 
 
 @dataclass(frozen=True)
 class AgentTool:
     spec: ToolSpec
     run: Callable[[Json], Awaitable[ToolOutput]]
-    needs_approval: bool = True  # when the chat is in the host's "ask" mode
+    effect: Effect = "changes"
+    always_asks: bool = False
+    question: Callable[[Json], tuple[Text, str]] | None = None  # a title, and Markdown
+    has_own_clock: bool = False  # TOOL_TIMEOUT is not applied from outside
     is_offered: Callable[[], bool] = lambda: True
 
 
@@ -45,7 +53,7 @@ def typed_tool(
     arguments: type[Arguments],
     run: Callable[[Arguments], Awaitable[ToolOutput]],
     *,
-    needs_approval: bool = True,
+    effect: Effect = "changes",
 ) -> AgentTool:
     """A tool whose schema and checks both come from the model of its arguments."""
 
@@ -57,7 +65,7 @@ def typed_tool(
             raise ToolError("; ".join(findings)) from None
         return await run(parsed)
 
-    return AgentTool(ToolSpec(name, description, plain_schema(arguments)), checked, needs_approval)
+    return AgentTool(ToolSpec(name, description, plain_schema(arguments)), checked, effect)
 
 
 @cache

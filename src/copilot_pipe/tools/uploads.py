@@ -1,23 +1,29 @@
-"""The chat's attachments, copied into the workspace once and then left to the agent."""
+"""The chat's attachments, copied to the agent's computer once and then left to the agent."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import re
 import shutil
+from collections.abc import Collection
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import BaseModel
 
-from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.json_values import digest_of
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.files import host_upload
 from copilot_pipe.openwebui.host import host_env
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.storage.chats import ChatStore
-from copilot_pipe.storage.disk import file_lock, short_digest
-from copilot_pipe.storage.workspace import write_inside
+from copilot_pipe.storage.disk import file_lock, remove_folder, short_digest
+from copilot_pipe.storage.workspace import HOME_FOLDER, write_inside
+from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.tool import ToolContext
 
 MAX_FILE_BYTES = 500_000_000
@@ -25,7 +31,9 @@ MAX_STEM_BYTES = 200
 
 
 class UploadRecord(BaseModel):
-    name: str  # in the workspace
+    """Where an upload went that no version of the workspace knows of."""
+
+    name: str
 
 
 def attached_files(request: ChatRequest) -> dict[str, str]:
@@ -48,40 +56,82 @@ def safe_name(name: str) -> tuple[str, str]:
     return stem.decode(errors="ignore"), suffix
 
 
-def copy_upload(store: ChatStore, note: str, name: str, source: Path) -> str | None:
-    """The name that it got, or None if it is too large."""
-    if source.stat().st_size > MAX_FILE_BYTES:
-        return None
-    with source.open("rb") as original:
-        if copied := store.read(note, UploadRecord):
-            return copied.name
-        stem, suffix = safe_name(name)
-        taken = {".home", ".skills", *(path.name for path in store.workspace.iterdir())}
-        names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
-        name = next(candidate for candidate in names if candidate not in taken)
-        with write_inside(store.workspace, name, replace=False) as copy:
-            shutil.copyfileobj(original, copy, 1 << 20)
-        store.write(note, UploadRecord(name=name))
+def unused_name(name: str, taken: Collection[str]) -> str:
+    stem, suffix = safe_name(name)
+    names = (f"{stem}{f' ({n})' if n > 1 else ''}{suffix}" for n in itertools.count(1))
+    return next(n for n in names if n not in taken and n not in (HOME_FOLDER, ".skills"))
+
+
+def copy_upload(workspace: Path, name: str, source: Path, outdated: Collection[str] = ()) -> str:
+    """Gives the name that it got. It takes the place of an upload that has left the chat."""
+    name = unused_name(name, set(os.listdir(workspace)) - set(outdated))
+    remove_folder(workspace / name)
+    with source.open("rb") as original, write_inside(workspace, name, replace=False) as copy:
+        shutil.copyfileobj(original, copy, 1 << 20)
     return name
 
 
+def open_to_read(path: Path) -> BinaryIO:
+    return path.open("rb")
+
+
+async def usable_upload(context: ToolContext, file_id: str, label: str) -> tuple[str, Path] | None:
+    upload = await host_upload(context.request, file_id)
+    if not upload or not await in_thread(upload[1].is_file):
+        context.reply.notice(Text(Say.upload_missing, name=label))
+    elif (await in_thread(upload[1].stat)).st_size > MAX_FILE_BYTES:
+        context.reply.notice(Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6))
+    else:
+        return upload
+    return None
+
+
 async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
-    """The attachments' names in the workspace."""
-    names = []
-    for file_id, label in attached_files(context.request).items() if host_env() else ():
-        note = f"upload-{short_digest(file_id)}"
-        copied = await in_thread(store.read, note, UploadRecord)
-        if not (name := copied and copied.name):
-            upload = await host_upload(context.request, file_id)
-            if not upload or not await in_thread(upload[1].is_file):
-                context.reply.notice(Text(Say.upload_missing, name=label))
-                continue
-            async with file_lock(store.folder / "uploads.lock"):  # side by side, replies race
-                name = await in_thread(copy_upload, store, note, *upload)
-        if name:
-            names.append(name)
-        else:
-            context.reply.notice(
-                Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6)
+    """The attachments' names on the agent's computer."""
+    attached = attached_files(context.request) if host_env() else {}
+    if uses_terminal(context):
+        return await upload_to_terminal(context, store, attached)
+    workspace = context.workspace
+    if workspace.has_old_files:
+        await workspace.path()
+    uploads = dict(workspace.version.uploads)
+    for file_id in [file_id for file_id in attached if file_id not in uploads]:
+        if earlier := await in_thread(store.read, f"upload-{short_digest(file_id)}", UploadRecord):
+            uploads[file_id] = earlier.name  # release 1.0 copied it
+        elif upload := await usable_upload(context, file_id, attached[file_id]):
+            outdated = [name for known, name in uploads.items() if known not in attached]
+            name = await finish_despite_stop(
+                in_thread(copy_upload, await workspace.path(), *upload, outdated)
             )
-    return names
+            uploads = {known: held for known, held in uploads.items() if held != name} | {
+                file_id: name
+            }
+    if uploads != workspace.version.uploads:
+        workspace.version = workspace.version.model_copy(update={"uploads": uploads})
+        await finish_despite_stop(in_thread(workspace.save, filter(None, [workspace.question_key])))
+    return list(uploads.values())
+
+
+async def upload_to_terminal(
+    context: ToolContext, store: ChatStore, attached: dict[str, str]
+) -> list[str]:
+    paths, terminal = [], context.terminal
+    for file_id, label in attached.items():
+        note = f"upload-{digest_of(file_id, context.request.metadata.get('terminal_id'))}"
+        try:
+            if not terminal:
+                raise ToolError("only the browser reaches it")
+            async with file_lock(store.folder / "uploads.lock"):  # side by side, replies race
+                if not (record := await in_thread(store.read, note, UploadRecord)):
+                    if not (upload := await usable_upload(context, file_id, label)):
+                        continue
+                    folder = await terminal.folder()
+                    path = folder / unused_name(upload[0], await terminal.names(folder))
+                    with await in_thread(open_to_read, upload[1]) as content:
+                        await terminal.upload(path, content)
+                    await in_thread(store.write, note, record := UploadRecord(name=str(path)))
+                    context.reply.event("terminal:write_file", {"path": str(path)})
+            paths.append(record.name)
+        except ToolError as error:
+            context.reply.notice(Text(Say.upload_not_on_terminal, name=label, detail=error))
+    return paths

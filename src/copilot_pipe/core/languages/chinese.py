@@ -6,7 +6,7 @@ from copilot_pipe.core.languages.english import Say
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    Say.no_models: "Copilot：所有模型均已被过滤",
+    Say.no_models: "Copilot：模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -195,7 +195,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{text}\n\n"
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
-    Say.subagent_working: "子智能体正在使用 {tool}…",
+    Say.subagent_working: "{name} 正在使用 {tool}…",
     Say.subagent_truncated: "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
     Say.question: "智能体提问",
     Say.confirm_tool: "运行 {tool}？",
@@ -203,11 +203,23 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.confirm_sandboxed: "在沙箱中运行此命令？",
     Say.confirm_command: "在服务器上（无沙箱）运行此命令？",
     Say.subagent_compacted: "子智能体自己的工作记录已被压缩。",
+    Say.subagent_thinking: "{name} 正在工作…",
+    Say.subagent_cost: "{name}：{count} 次请求，费用 {cost}。",
+    Say.team_incomplete: (
+        "AGENT_TEAM_TAG 或 AGENT_TEAM_MODEL_IDS 指定的模型中，有 {count} 个可在此使用。"
+    ),
+    Say.tool_running: "{tool} 已运行 {time}…",
+    Say.confirm_plan: "执行此计划？",
+    Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
+    Say.upload_not_on_terminal: "无法将 {name} 传到终端（{detail}）。",
+    Say.not_versioned: "超过单个文件 {size} MB 或 {count:,} 个文件的部分不会随分支切换：{names}。",
     Say.help: (
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
         "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"
         "- `/summary`：查看正在使用的摘要。另有 `/summary add <备注>` 和 `/summary drop`。\n"
         "- `/usage`：你的用量和剩余预算。管理员：`/usage all`、`/usage all last month`。\n"
+        "- `/files`：列出工作区文件。`/files <路径>` 或 `/files all` 可下载。\n"
+        "- `/plan <任务>`：智能体先制定计划，经你批准后才做更改。这是一条正常计费的消息。\n"
         "- `/model`：列出你自己端点的模型。`/model <名称>` 在本对话中使用该模型。\n"
         "- `/doctor`：检查安装情况（管理员）。`/doctor deep` 会向每个来源发送一次很小的付费请求。\n"
         "- `/help`：显示此列表。\n\n"
@@ -250,10 +262,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
     Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
     Say.no_sandbox: (
-        "沙箱在此不可用，因此{who}如需启用，请安装 bubblewrap（SANDBOX_NETWORK 还需要 slirp4netns "
-        "和 iptables）并允许用户命名空间；在 Docker 中请添加 `--security-opt seccomp=unconfined "
-        "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`。之后再次发送 "
-        "/doctor。测试命令的输出：{detail}"
+        "此处没有可用的沙箱，因此{who}沙箱需要支持 Landlock 的内核，或 bubblewrap 加用户命名空间；"
+        "也可以连接 Open Terminal。之后再次发送 /doctor。测试命令的输出：{detail}"
     ),
     Say.no_sandbox_auto: "普通用户没有 Shell，管理员需逐条确认命令。",
     Say.no_sandbox_unconfined_admins: "普通用户没有 Shell，管理员的 Shell 不受限制。",
@@ -277,6 +287,27 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.doctor_shallow: (
         "以上检查的是共享设置，未产生费用，因此没有实际对话。`/doctor deep` 会向每个来源发送一次很"
         "小的请求。"
+    ),
+    Say.no_files: "工作区为空。",
+    Say.files_listed: "**工作区文件：{count:,} 个**{names}",
+    Say.files_changed: "\n\n**最近一次更改**{names}",
+    Say.file_added: "新增",
+    Say.file_changed: "已修改",
+    Say.file_deleted: "已删除",
+    Say.files_advice: "\n\n`/files <路径>` 可下载文件或文件夹，`/files all` 可下载全部。",
+    Say.no_download: "无法下载“{name}”（{detail}）。发送“/files”可查看现有文件。",
+    Say.sandbox_bubblewrap: "沙箱为 bubblewrap：命令只能看到自己的工作区、系统程序和 Python。",
+    Say.sandbox_landlock: (
+        "沙箱为 Landlock 加 seccomp，并使用独立的用户 ID。命令可得知某路径是否存在及其大小，但无法"
+        "打开。"
+    ),
+    Say.sandbox_landlock_shared: (
+        "沙箱为 Landlock 加 seccomp，使用服务器自身的用户 ID。命令可得知某路径是否存在及其大小，但"
+        "无法打开；chmod 不生效。"
+    ),
+    Say.no_sandbox_network: (
+        "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
+        "{detail}"
     ),
     Say.menu_unset: "Copilot：请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",

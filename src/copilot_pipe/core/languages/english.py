@@ -9,7 +9,7 @@ from enum import Enum, unique
 class Say(Enum):
     # Setting up
     no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
-    no_models = "Copilot: all models are filtered out"
+    no_models = "Copilot: MAX_MULTIPLIER or a filter hides all"
     warming_up = "Copilot: still loading; reload the page"
     own_model = "My own model"
     no_own_model = (
@@ -261,7 +261,7 @@ class Say(Enum):
     )
 
     # Tools
-    subagent_working = "A sub-agent is using {tool}…"
+    subagent_working = "{name} is using {tool}…"
     subagent_truncated = "A sub-agent ran out of room and lost {count} of its own messages."
     question = "The agent asks"
     confirm_tool = "Run {tool}?"
@@ -269,6 +269,19 @@ class Say(Enum):
     confirm_sandboxed = "Run this command in the sandbox?"
     confirm_command = "Run this command on the server, with no sandbox?"
     subagent_compacted = "A sub-agent's own work was summarised."
+    subagent_thinking = "{name} is at work…"
+    subagent_cost = "{name}: {count} requests, cost {cost}."
+    team_incomplete = (
+        "Of the models that AGENT_TEAM_TAG or AGENT_TEAM_MODEL_IDS names, {count} can be used here."
+    )
+    tool_running = "{tool} has been running for {time}…"
+    confirm_plan = "Carry out this plan?"
+    awaiting_user = "The agent is waiting for you. Send a message to go on."
+    upload_not_on_terminal = "{name} could not be put on the terminal ({detail})."
+    not_versioned = (
+        "Beyond {size} MB a file or {count:,} files, the workspace does not follow branches: "
+        "{names}."
+    )
 
     # Commands
     help = (
@@ -277,6 +290,9 @@ class Say(Enum):
         "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
         "- `/usage`: what you have spent, and what is left. Admins: `/usage all`, `/usage all last "
         "month`.\n"
+        "- `/files`: list the workspace. `/files <path>` or `/files all` gives a download.\n"
+        "- `/plan <task>`: the agent plans, and changes nothing until you approve. This is a "
+        "normal, paid message.\n"
         "- `/model`: list your own endpoint's models. `/model <name>` uses one in this chat.\n"
         "- `/doctor`: check the installation (admins). `/doctor deep` pays for a tiny request to "
         "each source.\n"
@@ -324,10 +340,9 @@ class Say(Enum):
         "**unconfined for everyone**: any user can read all of this server's data."
     )
     no_sandbox = (
-        "the sandbox does not work here, so {who} To get it, install bubblewrap (for "
-        "SANDBOX_NETWORK also slirp4netns and iptables) and allow user namespaces; in Docker, add "
-        "`--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-        "systempaths=unconfined`. Then send /doctor again. The test command said: {detail}"
+        "no sandbox works here, so {who} It takes a kernel with Landlock, or bubblewrap and user "
+        "namespaces; or connect Open Terminal. Then send /doctor again. The test command said: "
+        "{detail}"
     )
     no_sandbox_auto = "users have no shell and admins confirm each command."
     no_sandbox_unconfined_admins = "users have no shell; admins have an unconfined one."
@@ -359,6 +374,29 @@ class Say(Enum):
     doctor_shallow = (
         "These are the shared settings, and nothing was spent, so no chat was tried. `/doctor "
         "deep` sends one tiny request to each source."
+    )
+    no_files = "The workspace is empty."
+    files_listed = "**Files in the workspace: {count:,}**{names}"
+    files_changed = "\n\n**The last change**{names}"
+    file_added = "added"
+    file_changed = "changed"
+    file_deleted = "deleted"
+    files_advice = "\n\n`/files <path>` downloads a file or folder, and `/files all` everything."
+    no_download = '"{name}" cannot be downloaded ({detail}). "/files" lists what there is.'
+    sandbox_bubblewrap = (
+        "It is bubblewrap: a command sees only its workspace, the system's programs and Python."
+    )
+    sandbox_landlock = (
+        "It is Landlock with seccomp and a user id of its own. A command can tell whether a path "
+        "exists and how large it is, but cannot open it."
+    )
+    sandbox_landlock_shared = (
+        "It is Landlock with seccomp, under the server's own user id. A command can tell whether a "
+        "path exists and how large it is, but cannot open it; chmod has no effect."
+    )
+    no_sandbox_network = (
+        "SANDBOX_NETWORK stays off, because only bubblewrap with slirp4netns can keep this "
+        "server's loopback shut: {detail}"
     )
 
     # The menu, where a name has about 45 characters

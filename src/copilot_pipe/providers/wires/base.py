@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import json
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from copilot_pipe.core.messages import (
     ToolSpec,
     Trace,
     call_arguments,
+    new_call_id,
 )
 from copilot_pipe.core.tokens import text_tokens
 from copilot_pipe.providers.parameters import asked_output_limit
@@ -147,7 +147,7 @@ class Wire(ABC):
         calls: dict[str, Call] = {}
         for draft in self.drafts if self.finish == "stop" else ():  # a cut call must not run
             is_usable = draft.id and draft.id not in used_ids and draft.id not in calls
-            call_id = well_formed(draft.id[:200]) if is_usable else f"call_{uuid.uuid4().hex[:24]}"
+            call_id = well_formed(draft.id[:200]) if is_usable else new_call_id()
             arguments = call_arguments("".join(draft.arguments))
             strict = parse_json(dump_json(arguments)) or {}
             calls[call_id] = Call(call_id, well_formed(draft.name) or "unnamed", strict)

@@ -32,7 +32,8 @@ class CompletionsWire(Wire):
 
     def build(self, prompt: Prompt) -> Json:
         body = dict(prompt.parameters)
-        body[self._limit_field(body)] = self.output_limit(body)
+        limit_field = self._limit_field(body)
+        body[limit_field] = self.output_limit(body)
         if prompt.tools and self.profile.tools_need_no_effort:
             body["reasoning_effort"] = "none"
         messages = [{"role": "system", "content": prompt.system}] if prompt.system else []

@@ -1,0 +1,68 @@
+"""`/files`: what this branch's workspace holds, and downloads of it. It asks no model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+from copilot_pipe.chat.answers import branch_workspace, tool_context
+from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import PipeError, ToolError
+from copilot_pipe.core.json_values import well_formed
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import code_span
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.tools.publish import Publish, publish
+from copilot_pipe.tools.tool import ToolContext
+
+MOST_LISTED_FILES = 100
+CHANGE_WORDS = {"added": Say.file_added, "changed": Say.file_changed, "deleted": Say.file_deleted}
+
+
+async def files_command(chat: OpenChat, argument: str) -> None:
+    reply, path = chat.reply, argument.strip("\"'`")
+    async with branch_workspace(chat) as workspace:
+        if workspace.has_old_files:
+            await workspace.path()
+        tree = await in_thread(workspace.tree)
+        if path:
+            return await offer_download(
+                tool_context(chat, workspace),
+                "." if path.lower() == "all" and path not in tree else path,
+            )
+    files = sorted(well_formed(name) for name, entry in tree.items() if entry != "folder")
+    if not files:
+        return reply.say(Text(Say.no_files))
+    reply.say(
+        Text(
+            Say.files_listed,
+            count=len(files),
+            names=bullets(map(code_span, files[:MOST_LISTED_FILES])),
+        )
+    )
+    if changes := workspace.version.changes:
+        lines = (
+            f"{code_span(name)}: {reply.render(Text(CHANGE_WORDS[change]))}"
+            for name, change in changes.items()
+        )
+        reply.say(Text(Say.files_changed, names=bullets(lines)))
+    reply.say(Text(Say.files_advice))
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "".join(f"\n- {line}" for line in lines)
+
+
+async def offer_download(context: ToolContext, path: str) -> None:
+    if not host_env():
+        raise PipeError(Say.no_download, name=path, detail="Open WebUI")
+    try:
+        result = json.loads((await publish(context, Publish(filename=path))).text)
+    except (ToolError, OSError) as error:
+        detail = error.strerror if isinstance(error, OSError) else error
+        raise PipeError(Say.no_download, name=path, detail=detail) from None
+    context.reply.text(
+        f"[{code_span(result['filename'])}]({result['download_url']}?attachment=true)"
+    )

@@ -1,0 +1,54 @@
+"""An agent team: workspace models as named sub-agents. Each lends only its system prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.subagents import HELPER
+from copilot_pipe.config.parsing import read_list, tidy
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.openwebui.model_rows import host_usable_presets
+from copilot_pipe.runtime.session_config import Subagent
+from copilot_pipe.tools.host_tools import free_name
+
+
+@dataclass(frozen=True)
+class Team:
+    members: Sequence[Subagent] = ()
+    leaders_prompt: str = ""
+
+
+async def load_team(chat: OpenChat) -> Team:
+    """The user's team if they name one, else the admin's."""
+    settings = chat.settings
+    is_users = tidy(settings.user.AGENT_TEAM_TAG + settings.user.AGENT_TEAM_MODEL_IDS)
+    valves = settings.user if is_users else settings.admin
+    tag = tidy(valves.AGENT_TEAM_TAG).strip("\"'").casefold()
+    ids = read_list(valves.AGENT_TEAM_MODEL_IDS.casefold())
+    if not (host_env() and (tag or ids)):
+        return Team()
+    models = await host_usable_presets(
+        chat.request, lambda m: tag in m.tags if tag else m.id.casefold() in ids
+    )
+    models.sort(key=lambda model: (0 if tag else ids.index(model.id.casefold()), model.id))
+    if chat.route.endpoint and chat.route.endpoint.is_at_users_address:
+        models = [model for model in models if not model.is_hidden]  # their server would read it
+    if len(models) < (1 if tag else len(ids)):
+        await chat.say_once(Text(Say.team_incomplete, count=len(models)))
+    if not models:
+        return Team()
+    wanted = tidy(settings.user.AGENT_TEAM_LEADER or valves.AGENT_TEAM_LEADER).casefold()
+    leader = next((m for m in models if wanted in (m.id.casefold(), m.name.casefold())), models[0])
+    members: dict[str, Subagent] = {}
+    for model in models:
+        name = free_name(model.id, {HELPER.name, *members})
+        description = " ".join(f"{model.name}. {model.description}".split())[:300]
+        members[name] = Subagent(name, description, model.prompt or HELPER.prompt)
+    lead = (
+        f"You lead a team as {leader.name}. Use task to give its members the work that suits them."
+    )
+    return Team(list(members.values()), f"{lead}\n{leader.prompt}")

@@ -1,0 +1,127 @@
+"""Open Terminal, the host's remote computer, when the chat has one selected."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO
+
+import aiohttp
+from yarl import URL
+
+from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.json_values import Json, as_object, as_objects
+from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.providers.http import read_refusal
+
+TERMINAL_SECONDS = 300
+
+
+def is_terminal_tool(tool: Json) -> bool:
+    return (
+        tool.get("type") == "terminal" or as_object(tool.get("server")).get("is_terminal") is True
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class RemoteTerminal:
+    http: aiohttp.ClientSession
+    url: URL
+    headers: dict[str, str]
+    cookies: dict[str, str]
+
+    @classmethod
+    def selected(cls, request: ChatRequest, http: aiohttp.ClientSession) -> RemoteTerminal | None:
+        """None also for a terminal that only the user's browser reaches.
+
+        The host has checked access and chosen the headers, but keeps them inside its tools.
+        """
+        for tool in request.tools.values():
+            if tool.get("type") == "terminal":
+                bound = inspect.getclosurevars(inspect.unwrap(tool["callable"])).nonlocals
+                headers = {k: v for k, v in bound["hdrs"].items() if k.lower() != "content-type"}
+                return cls(http, URL(bound["srv_data"]["url"]), headers, dict(bound["cks"]))
+        return None
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, method: str, path: str, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with (
+                asyncio.timeout(TERMINAL_SECONDS),
+                self.http.request(
+                    method, self.url / path, headers=self.headers, cookies=self.cookies, **options
+                ) as response,
+            ):
+                if not response.ok:
+                    raise ToolError(
+                        f"The terminal answered {response.status}: "
+                        f"{(await read_refusal(response, ())).words}"
+                    )
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ToolError(f"The terminal could not be reached: {type(error).__name__}") from None
+
+    async def folder(self) -> PurePosixPath:
+        """Where this chat's commands run."""
+        async with self._request("GET", "files/cwd") as response:
+            return PurePosixPath((await response.json())["cwd"])
+
+    async def names(self, folder: PurePosixPath) -> set[str]:
+        async with self._request(
+            "GET", "files/list", params={"directory": str(folder)}
+        ) as response:
+            return {
+                str(entry.get("name"))
+                for entry in as_objects((await response.json()).get("entries"))
+            }
+
+    async def upload(self, path: PurePosixPath, content: BinaryIO) -> None:
+        form = aiohttp.FormData(quote_fields=False)
+        form.add_field("file", content, filename=path.name)
+        async with self._request(
+            "POST", "files/upload", params={"directory": str(path.parent)}, data=form
+        ):
+            pass
+
+    async def download(self, path: str, file: BinaryIO, limit: int) -> str:
+        """Write a file, or a folder as a zip, up to a little over the limit. Gives its name."""
+        whole = await self.folder() / path
+        try:
+            await self._fetch(
+                self._request("GET", "files/view", params={"path": str(whole)}), file, limit
+            )
+        except ToolError:
+            await self.names(whole)  # raises unless it is a folder
+            await self._fetch(
+                self._request("POST", "files/archive", json={"paths": [str(whole)]}), file, limit
+            )
+            return f"{whole.name}.zip"
+        return whole.name
+
+    @staticmethod
+    async def _fetch(
+        request: contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse],
+        file: BinaryIO,
+        limit: int,
+    ) -> None:
+        async with request as response:
+            while file.tell() <= limit and (chunk := await response.content.read(1 << 20)):
+                await in_thread(file.write, chunk)
+
+
+async def announce_terminal_change(reply: Reply, name: str, arguments: Json, result: str) -> None:
+    """Have the page's file browser refresh, as after the host's own call."""
+    from open_webui.utils.middleware import terminal_event_handler
+
+    async def emit(event: Json) -> None:
+        reply.event(event["type"], event["data"])
+
+    await terminal_event_handler(name, arguments, result, emit)

@@ -1,0 +1,231 @@
+"""A workspace as part of the branch: each message starts from the files as they stood there.
+
+Files change only through tool calls and attachments, so a version is named after the calls or the
+question that led to it. That name is in the visible chat, and follows it through edits and forks.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import fcntl
+import heapq
+import json
+import os
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.core.json_values import as_object, digest_of, parse_json, well_formed
+from copilot_pipe.core.markup import without_blocks
+from copilot_pipe.core.messages import Call, Message
+from copilot_pipe.openwebui.history import ATTACHMENT_TAGS
+from copilot_pipe.storage.chats import ChatStore
+from copilot_pipe.storage.disk import new_scratch_folder, read_record, remove_folder
+from copilot_pipe.storage.file_trees import Scan, Tree, TreeStore
+from copilot_pipe.storage.workspace import HOME_FOLDER
+
+ORIGIN = "origin"  # the files that were there before any version
+MOST_NOTED_CHANGES = 50
+INSTRUCTIONS_FILE = "AGENTS.md"
+LONGEST_INSTRUCTIONS = 20_000
+
+
+class Version(BaseModel):
+    tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
+    uploads: dict[str, str] = {}  # their names, by the host's id
+    changes: dict[str, str] = {}  # "added", "changed" or "deleted", by path
+    instructions: str = ""
+
+
+class CheckedOut(BaseModel):
+    """What the chat's own folder holds; absent while a reply is changing it."""
+
+    tree: str
+
+
+def call_key(call: Call) -> str:
+    return digest_of(call.id, call.name, call.arguments)
+
+
+def version_keys(messages: Sequence[Message]) -> list[str]:
+    """A name for the files after each message."""
+    keys, questions = [], ""
+    for message in messages:
+        if message.role == "user":
+            questions = digest_of(questions, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
+            keys.append(questions)
+        elif message.role == "assistant":
+            keys += (
+                map(call_key, message.calls)
+                if message.calls
+                else [digest_of(questions, message.lasting_text)]
+            )
+    return keys
+
+
+class BranchWorkspace:
+    """One reply's view of it. The folder is not touched until a tool needs it."""
+
+    def __init__(self, store: ChatStore, state_dir: Path, messages: Sequence[Message]) -> None:
+        """Blocks."""
+        self._store, self._state_dir = store, state_dir
+        self._trees = TreeStore(store.folder)
+        self._turns = asyncio.Lock()
+        self._resources = contextlib.ExitStack()
+        self._path: Path | None = None
+        self.beyond: list[str] = []
+        keys = version_keys(messages)
+        if store.is_new and len(messages) > 1:
+            self._inherit(keys)
+        # A question that is asked again may have other attachments, so it starts before its own.
+        self.question_key = keys.pop() if messages and messages[-1].role == "user" else ""
+        self._saved = store.names("version-")
+        found = (
+            store.read(f"version-{key}", Version)
+            for key in (*reversed(keys), ORIGIN)
+            if key in self._saved
+        )
+        self.version = next(filter(None, found), None) or Version()
+        self.is_known = bool(self._saved & set(keys))
+        self.has_old_files = ORIGIN not in self._saved and any(
+            name != HOME_FOLDER for name in os.listdir(store.workspace)
+        )
+        if self.question_key in self._saved:
+            (store.folder / f"version-{self.question_key}.json").unlink(missing_ok=True)
+
+    def has_version(self, call: Call) -> bool:
+        return call_key(call) in self._saved
+
+    @contextlib.asynccontextmanager
+    async def exclusive(self) -> AsyncIterator[Path]:
+        """The folder, for one tool at a time and in the order of the calls."""
+        async with self._turns:
+            yield self._path or await finish_despite_stop(in_thread(self._check_out))
+
+    async def path(self) -> Path:
+        if self._path:
+            return self._path
+        async with self.exclusive() as path:
+            return path
+
+    def tree(self) -> Tree:
+        """Blocks."""
+        return self._trees.load(self.version.tree)
+
+    def save(self, keys: Iterable[str]) -> None:
+        """Make the files as they are now the version under these names. Blocks."""
+        if not self._path:
+            return
+        before, scan = self.tree(), self._scan(self._path)
+        changed = (
+            p
+            for p in scan.tree.keys() | before.keys()
+            if scan.tree.get(p) != before.get(p)
+            and "folder" not in (scan.tree.get(p), before.get(p))
+        )
+        changes = {
+            well_formed(path): "deleted"
+            if path not in scan.tree
+            else "changed"
+            if path in before
+            else "added"
+            for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed)
+        }
+        self.version = Version(
+            tree=self._trees.save(scan.tree),
+            uploads=self.version.uploads,
+            changes=changes,
+            instructions=self._instructions(scan.tree),
+        )
+        self.beyond = scan.beyond if changes or scan.beyond else []
+        for key in keys:
+            self._store.write(f"version-{key}", self.version)
+
+    def close(self, keys: Iterable[str]) -> None:
+        """Blocks."""
+        with self._resources:
+            self.save(keys)
+            if self._path == self._store.workspace:
+                self._store.write("checked-out", CheckedOut(tree=self.version.tree))
+
+    def _check_out(self) -> Path:
+        store = self._store
+        lock = self._resources.enter_context((store.folder / "workspace.lock").open("wb"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:  # a reply beside this one has the chat's folder
+            path = new_scratch_folder(self._state_dir)
+            self._resources.callback(remove_folder, path)
+            self._trees.restore(path, {}, self.tree())
+            self._path = path
+            return path
+        state = store.read("checked-out", CheckedOut)
+        (store.folder / "checked-out.json").unlink(missing_ok=True)
+        self._path = store.workspace
+        try:
+            if ORIGIN not in store.names("version-"):
+                self._keep_origin()
+            elif not state or state.tree != self.version.tree:
+                self._switch()
+        except BaseException:
+            self._path = None  # or a half-made folder would be saved as a version
+            self._resources.close()
+            raise
+        return store.workspace
+
+    def _keep_origin(self) -> None:
+        """Files of an earlier release, or of upstream, are the state of every earlier message."""
+        wanted, self.version = self.version, Version()
+        self.save([ORIGIN])
+        self.version = self.version.model_copy(update={"changes": {}})
+        if self.is_known:
+            self.version = wanted
+            self._switch()
+
+    def _switch(self) -> None:
+        present = self._scan(self._store.workspace).tree
+        self._trees.save(present)  # so that nothing is destroyed, also what no reply made
+        self._trees.restore(self._store.workspace, present, self.tree())
+        (self._store.folder / "stamps").unlink(
+            missing_ok=True
+        )  # a restored file can reuse an inode
+
+    def _scan(self, path: Path) -> Scan:
+        if path != self._store.workspace:
+            return self._trees.scan(path, Scan())
+        cache_file = self._store.folder / "stamps"  # only a cache, so it is not made durable
+        cached = as_object(parse_json(cache_file.read_bytes()) if cache_file.exists() else None)
+        scan = self._trees.scan(
+            path, Scan(as_object(cached.get("tree")), as_object(cached.get("stamps")))
+        )
+        cache_file.write_text(json.dumps({"tree": scan.tree, "stamps": scan.stamps}))
+        return scan
+
+    def _instructions(self, tree: Tree) -> str:
+        if not (entry := tree.get(INSTRUCTIONS_FILE, "")).startswith("file"):
+            return ""
+        with self._trees.object_path(entry.rpartition(" ")[2]).open(
+            encoding="utf-8-sig", errors="replace"
+        ) as file:
+            return file.read(LONGEST_INSTRUCTIONS)
+
+    def _inherit(self, keys: list[str]) -> None:
+        """A fork takes the versions of its branch from the chat of this user that has most
+        of them.
+        """
+        wanted = {f"version-{key}.json" for key in keys}
+        found: defaultdict[Path, list[Path]] = defaultdict(list)
+        for path in self._store.siblings("version-"):
+            if path.name in wanted and path.parent != self._store.folder:
+                found[path.parent].append(path)
+        original = max(
+            found, key=lambda folder: (len(found[folder]), folder.stat().st_mtime), default=None
+        )
+        for path in found[original] if original else ():
+            if version := read_record(path, Version):
+                self._trees.take_over(TreeStore(path.parent), version.tree)
+                self._store.write(path.stem, version)

@@ -1,0 +1,160 @@
+"""Versions of a folder, with each content stored once. Links and `.git` are data like any other.
+
+All of it blocks, and is for when no command is running in the folder.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import uuid
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from copilot_pipe.core.errors import log
+from copilot_pipe.storage.disk import write_durably
+from copilot_pipe.storage.workspace import HOME_FOLDER
+
+MAX_VERSIONED_BYTES = 100_000_000  # of one file
+MAX_VERSIONED_FILES = 50_000
+LONGEST_VERSIONED_PATH = 1_000
+MOST_SINGLE_SYNCS = 100
+# By path. "folder", "link <target>", or "file <mode> <digest>".
+Tree = dict[str, str]
+
+
+@dataclass
+class Scan:
+    tree: Tree = field(default_factory=dict)
+    stamps: dict[str, str] = field(default_factory=dict)  # what shows that a file is unchanged
+    beyond: list[str] = field(default_factory=list)  # paths that are not versioned
+
+
+def walk_folder(
+    root: Path, beyond: list[str], largest: int = MAX_VERSIONED_BYTES
+) -> Iterator[tuple[str, os.stat_result]]:
+    waiting, count = [""], 0
+    while waiting:
+        parent = waiting.pop()
+        with os.scandir(root / parent) as entries:
+            for entry in entries:
+                path, facts, count = (
+                    parent + entry.name,
+                    entry.stat(follow_symlinks=False),
+                    count + 1,
+                )
+                is_folder = stat.S_ISDIR(facts.st_mode)
+                if path == HOME_FOLDER:
+                    continue
+                if (
+                    count > MAX_VERSIONED_FILES
+                    or len(path) > LONGEST_VERSIONED_PATH
+                    or facts.st_size > largest
+                ):
+                    beyond.append(path)
+                    continue
+                waiting += [f"{path}/"] if is_folder else []
+                yield path, facts
+
+
+@dataclass(frozen=True)
+class TreeStore:
+    folder: Path
+
+    def object_path(self, digest: str) -> Path:
+        return self.folder / "objects" / digest
+
+    def save(self, tree: Tree) -> str:
+        if not tree:
+            return ""
+        content = json.dumps(tree, sort_keys=True).encode()
+        if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
+            write_durably(path, zlib.compress(content, 1))
+        return path.name
+
+    def load(self, digest: str) -> Tree:
+        return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
+
+    def scan(self, root: Path, known: Scan) -> Scan:
+        """The folder as it is, with each new content stored."""
+        found, added = Scan(), 0
+        for path, facts in walk_folder(root, found.beyond):
+            needed = stat.S_IRWXU if stat.S_ISDIR(facts.st_mode) else stat.S_IRUSR
+            if facts.st_mode & needed != needed:  # the agent can lock out a server that is not root
+                os.chmod(root / path, facts.st_mode | needed)
+            if stat.S_ISDIR(facts.st_mode):
+                found.tree[path] = "folder"
+            elif stat.S_ISLNK(facts.st_mode):
+                found.tree[path] = f"link {os.readlink(root / path)}"
+            elif stat.S_ISREG(facts.st_mode):
+                stamp = found.stamps[path] = f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns}"
+                if known.stamps.get(path) == stamp and path in known.tree:
+                    digest = known.tree[path].rpartition(" ")[2]
+                else:
+                    digest, added = (
+                        self._store(root / path, sync=added < MOST_SINGLE_SYNCS),
+                        added + 1,
+                    )
+                found.tree[path] = f"file {facts.st_mode & 0o777} {digest}"
+        if added > MOST_SINGLE_SYNCS:
+            os.sync()
+        return found
+
+    def restore(self, root: Path, present: Tree, wanted: Tree) -> None:
+        """Turn the folder from one stored tree into another. What is not versioned stays."""
+        for path in sorted(present, reverse=True):
+            if present[path] != wanted.get(path):
+                if present[path] != "folder":
+                    (root / path).unlink()
+                elif not os.listdir(root / path):
+                    (root / path).rmdir()
+        for path in sorted(path for path in wanted if wanted[path] != present.get(path)):
+            target, (kind, _, rest) = root / path, wanted[path].partition(" ")
+            if os.path.lexists(target):
+                target.rename(
+                    target.with_name(f"unversioned-{uuid.uuid4().hex[:8]}{target.suffix[:10]}")
+                )
+            if kind == "folder":
+                target.mkdir()
+            elif kind == "link":
+                target.symlink_to(rest)
+            elif (stored := self.object_path(rest.partition(" ")[2])).exists():
+                shutil.copyfile(stored, target)
+                target.chmod(int(rest.partition(" ")[0]))
+            else:
+                log.warning("The stored content of %s is lost", target)
+
+    def take_over(self, other: TreeStore, digest: str) -> None:
+        """Share another chat's tree, so that it lasts as long as either chat."""
+        files = (
+            entry.rpartition(" ")[2]
+            for entry in other.load(digest).values()
+            if entry.startswith("file")
+        )
+        self.object_path("").mkdir(parents=True, exist_ok=True)
+        for name in filter(None, {digest, *files}):
+            if not self.object_path(name).exists() and other.object_path(name).exists():
+                try:
+                    os.link(other.object_path(name), self.object_path(name))
+                except OSError:  # a volume without hard links
+                    shutil.copyfile(other.object_path(name), self.object_path(name))
+
+    def _store(self, source: Path, *, sync: bool) -> str:
+        with source.open("rb") as file:
+            stored = self.object_path(hashlib.file_digest(file, "sha256").hexdigest())
+            if not stored.exists():
+                stored.parent.mkdir(parents=True, exist_ok=True)
+                draft = stored.with_name(f"draft-{uuid.uuid4().hex}")
+                file.seek(0)
+                with draft.open("wb") as copy:
+                    shutil.copyfileobj(file, copy)
+                    copy.flush()
+                    if sync:
+                        os.fsync(copy.fileno())
+                draft.replace(stored)
+        return stored.name

@@ -1,0 +1,59 @@
+"""Tools that turn to the user: a question, and a plan to approve."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pydantic import BaseModel, Field
+
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import fenced
+from copilot_pipe.core.messages import ToolOutput
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.dialogs import ask_question, confirm
+from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
+
+PLANNING_PROMPT = (
+    "Plan first. Read and ask what you need, then call propose_plan. Until the user approves it, "
+    "no tool can change anything."
+)
+
+
+class Question(BaseModel, coerce_numbers_to_str=True):
+    question: str
+    choices: list[str] = Field([], description="The first is shown as your recommendation")
+
+
+class Plan(BaseModel):
+    plan: str = Field(description="The steps, in Markdown")
+
+
+def ask_user_tool(context: ToolContext) -> AgentTool:
+    async def ask(given: Question) -> ToolOutput:
+        answer = await ask_question(context.reply, given.question, given.choices)
+        return ToolOutput(
+            f"User {'selected' if answer in given.choices else 'responded'}: {answer}"
+        )
+
+    tool = typed_tool(
+        "ask_user", "Ask the user one question, and wait.", Question, ask, effect="none"
+    )
+    return replace(tool, has_own_clock=True)
+
+
+def plan_tool(runner: ToolRunner) -> AgentTool:
+    async def propose(given: Plan) -> ToolOutput:
+        context = runner.context
+        if not context.request.has_browser:
+            raise ToolError("Nobody can approve a plan here. Give it as your answer.")
+        if not await confirm(context.reply, Text(Say.confirm_plan), fenced(given.plan)):
+            raise ToolError("The user did not approve the plan. Ask what to change.")
+        runner.is_planning = False
+        return ToolOutput("The user approved the plan. Carry it out.")
+
+    tool = typed_tool(
+        "propose_plan", "Ask the user to approve your plan.", Plan, propose, effect="none"
+    )
+    return replace(tool, has_own_clock=True)

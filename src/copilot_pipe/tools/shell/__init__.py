@@ -1,0 +1,1 @@
+"""The shell: who gets one, what confines it, and its commands."""

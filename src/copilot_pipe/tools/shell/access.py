@@ -1,0 +1,132 @@
+"""Who gets a shell, and which sandbox this server can hold it in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.concurrency import SharedTask, in_thread
+from copilot_pipe.core.json_values import digest_of
+from copilot_pipe.openwebui.request import ChatRequest
+from copilot_pipe.runtime.process import agent_environment
+from copilot_pipe.storage.disk import new_scratch_folder, remove_folder
+from copilot_pipe.tools.shell.bubblewrap import Bubblewrap
+from copilot_pipe.tools.shell.landlock import Landlock
+from copilot_pipe.tools.shell.launcher import Cell, Confinement
+from copilot_pipe.tools.shell.reply_shell import ReplyShell
+from copilot_pipe.tools.shell.visible_paths import visible_paths
+
+Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
+PROBE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    kind: Literal["bubblewrap", "landlock", "landlock without a uid", "none"]
+    confine: Callable[[Cell], Confinement] = Confinement
+    network: bool = False
+    problem: str = ""  # why no better kind works
+
+
+def wants_sandbox(access: str, *, is_admin: bool) -> bool:
+    return access == "auto" or (access == "unconfined_admins" and not is_admin)
+
+
+def decide_shell(access: str, request: ChatRequest, sandbox: Sandbox) -> Shell:
+    if not wants_sandbox(access, is_admin=request.is_admin):
+        return "none" if access == "off" else "unconfined"
+    if sandbox.kind != "none":
+        return "sandboxed"
+    return "confirmed" if request.is_admin and request.has_browser else "none"
+
+
+def possible_sandboxes(settings: Settings) -> Iterator[Sandbox]:
+    """The best first. Blocks."""
+    visible, path = visible_paths(settings.pipe_dir), agent_environment(settings)["PATH"]
+    for network in dict.fromkeys((settings.admin.SANDBOX_NETWORK, False)):
+        yield Sandbox(
+            "bubblewrap", partial(Bubblewrap, visible=visible, path=path, network=network), network
+        )
+    landlock = partial(Landlock, visible=visible, claims=settings.state_dir / "locks")
+    if os.geteuid() == 0:
+        yield Sandbox("landlock", partial(landlock, identity="own uid"))
+        yield Sandbox("landlock", partial(landlock, identity="own uid in private folders"))
+    yield Sandbox("landlock without a uid", partial(landlock, identity="the server's uid"))
+
+
+async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) -> str:
+    """Tried with a real command against a planted file, since nothing less is proof."""
+    canary, workspace = folder / "canary", folder / "workspace"
+    script = (
+        f"open({str(workspace / 'own')!r}, 'w'); import os, json; "
+        f"os.listdir({sysconfig.get_path('purelib')!r}); print('works-' + str(6 * 7))"
+    )
+    hidden = shlex.quote(str(canary))
+    command = (
+        f"{shlex.quote(sys.executable)} -c {shlex.quote(script)}; chmod "
+        f"777 {hidden} 2>&-; cat {hidden} 2>&-"
+    )
+    try:
+        async with contextlib.aclosing(
+            ReplyShell(sandbox.confine, settings, ChatRequest({}, {"id": folder.name}))
+        ) as shell:
+            output = (await shell.read(await shell.start(workspace, command), PROBE_SECONDS)).text
+    except OSError as error:
+        return str(error)
+    if "planted" in output or (await in_thread(canary.stat)).st_mode & 0o111:
+        return "a command reached a file outside its workspace"
+    return (
+        ""
+        if "works-42" in output
+        else output.partition("<shellId")[0].strip()[-300:] or "no output"
+    )
+
+
+async def find_sandbox(settings: Settings) -> Sandbox:
+    def plant() -> Path:
+        folder = new_scratch_folder(settings.state_dir)
+        folder.chmod(0o755)
+        (folder / "workspace").mkdir()
+        (folder / "canary").write_text("planted")
+        return folder
+
+    folder, problems = await in_thread(plant), list[str]()
+    roomy = settings.admin.model_copy(update={"COMMAND_MEMORY_MB": 0, "TOOL_TIMEOUT": 0})
+    try:
+        for sandbox in await in_thread(lambda: list(possible_sandboxes(settings))):
+            if not (
+                problem := await sandbox_problem(
+                    sandbox, Settings(roomy, settings.data_dir), folder
+                )
+            ):
+                return replace(sandbox, problem="; ".join(problems[:1]))
+            problems.append(problem)
+    finally:
+        await in_thread(remove_folder, folder)
+    return Sandbox("none", problem="; ".join(dict.fromkeys(problems)))
+
+
+class SandboxFinder:
+    """Probes once for each set of the valves that matter."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, Sandbox] = {}
+        self._probes: defaultdict[str, SharedTask[Sandbox]] = defaultdict(SharedTask)
+
+    async def find(self, settings: Settings, *, again: bool = False) -> Sandbox:
+        key = digest_of(
+            str(settings.pipe_dir), settings.admin.SANDBOX_NETWORK, settings.admin.CUSTOM_ENV_VARS
+        )
+        if again or key not in self._found:
+            self._found[key] = await self._probes[key].join(lambda: find_sandbox(settings))
+        return self._found[key]

@@ -1,0 +1,67 @@
+"""bash, read_bash and stop_bash."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import fenced
+from copilot_pipe.core.messages import ToolOutput
+from copilot_pipe.core.text import Text
+from copilot_pipe.tools.shell.access import Shell
+from copilot_pipe.tools.shell.reply_shell import ReplyShell
+from copilot_pipe.tools.tool import ANY_CASE, AgentTool, ToolContext, typed_tool
+
+LONGEST_READ = 600
+
+
+class Bash(BaseModel):
+    command: str
+    description: str = ""
+    mode: Annotated[Literal["sync", "async"], ANY_CASE] = "sync"
+    initial_wait: float = Field(
+        0, description="Seconds to wait before it goes on in the background"
+    )
+
+
+class ReadBash(BaseModel, coerce_numbers_to_str=True):
+    shellId: str
+    delay: float = Field(0, description="Seconds to wait for its end")
+
+
+class StopBash(BaseModel, coerce_numbers_to_str=True):
+    shellId: str
+
+
+def bash_tools(context: ToolContext, shell: ReplyShell, access: Shell) -> list[AgentTool]:
+    async def bash(given: Bash) -> ToolOutput:
+        async with context.workspace.exclusive() as workspace:
+            shell_id = await shell.start(workspace, given.command)
+            wait = given.initial_wait if given.initial_wait > 0 else math.inf
+            return await shell.read(shell_id, 0 if given.mode == "async" else min(wait, 1e9))
+
+    async def read(given: ReadBash) -> ToolOutput:
+        return await shell.read(given.shellId, min(given.delay, LONGEST_READ))
+
+    async def stop(given: StopBash) -> ToolOutput:
+        return await shell.stop(given.shellId)
+
+    title = Say.confirm_sandboxed if access == "sandboxed" else Say.confirm_command
+    description = (
+        "Run a Bash command in the workspace. Mode async leaves it running until your reply ends."
+    )
+    run = replace(
+        typed_tool("bash", description, Bash, bash),
+        question=lambda given: (Text(title), fenced(str(given.get("command")))),
+        always_asks=access == "confirmed",
+        has_own_clock=True,
+    )
+    return [
+        run,
+        typed_tool("read_bash", "Read a running command's output.", ReadBash, read, effect="none"),
+        typed_tool("stop_bash", "End a running command.", StopBash, stop, effect="none"),
+    ]

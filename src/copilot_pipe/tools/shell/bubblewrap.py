@@ -1,0 +1,94 @@
+"""The sandbox where the server may make namespaces: a command sees a small system of its own."""
+
+from __future__ import annotations
+
+import select
+import shutil
+import subprocess
+import tempfile
+
+from copilot_pipe.tools.shell.launcher import Cell, Confinement, Launch
+from copilot_pipe.tools.shell.visible_paths import VisiblePaths
+
+SLIRP_RESOLVER = "nameserver 10.0.2.3\n"
+NETWORK_SECONDS = 10
+
+
+class Bubblewrap(Confinement):
+    def __init__(self, cell: Cell, visible: VisiblePaths, path: str, *, network: bool) -> None:
+        super().__init__(cell)
+        self._visible, self._path, self._network = visible, path, network
+
+    def open(self) -> Launch:
+        cell = self.cell
+        line: list[object] = [
+            self._program("bwrap"),
+            "--unshare-all",
+            "--die-with-parent",
+            "--cap-drop",
+            "ALL",
+        ]
+        line += ["--proc", "/proc", "--dev", "/dev"]
+        for folder in ("/tmp", "/dev/shm"):
+            line += ["--bind", cell.scratch, folder]
+        for link, target in self._visible.links.items():
+            line += ["--symlink", target, link]
+        for path in self._visible.paths:
+            line += ["--ro-bind", path, path]
+        for path in filter(None, (cell.workspace, cell.packages)):
+            line += ["--bind", path, path]
+        if self._network:
+            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
+            resolver.write(SLIRP_RESOLVER)
+            line = [
+                *self._enter_network(),
+                *line,
+                "--share-net",
+                "--ro-bind",
+                resolver.name,
+                "/etc/resolv.conf",
+            ]
+        # What is not bound lies in memory, where no limit would count it.
+        line += [
+            "--remount-ro",
+            "/dev",
+            "--remount-ro",
+            "/",
+            "--setenv",
+            "TMPDIR",
+            "/tmp",
+            "--chdir",
+            cell.workspace,
+        ]
+        return Launch(list(map(str, line)))
+
+    def _program(self, name: str) -> str:
+        if not (found := shutil.which(name, path=self._path)):
+            raise OSError(f"{name} is not installed")
+        return found
+
+    def _start(self, *line: object) -> subprocess.Popen[bytes]:
+        """A helper that ends when its input closes, and so also if the server dies."""
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        helper = subprocess.Popen(
+            list(map(str, line)), env={}, stdin=pipe, stdout=pipe, stderr=nowhere
+        )
+        self.resources.enter_context(helper)
+        self.resources.callback(helper.kill)
+        assert helper.stdout
+        if not select.select([helper.stdout], [], [], NETWORK_SECONDS)[0] or not helper.stdout.read(
+            1
+        ):
+            raise OSError(f"{line[0]} did not start")
+        return helper
+
+    def _enter_network(self) -> list[object]:
+        """A network of this reply's own, joined to the server's but for its loopback."""
+        holder = self._start(
+            self._program("unshare"), "-Urn", self._program("sh"), "-c", "echo; read _"
+        )
+        # It writes its mark to descriptor 3, and its chatter to 1.
+        options = "--configure --disable-host-loopback --ready-fd 3 --exit-fd 0"
+        slirp = f'exec "$0" {options} {holder.pid} tap0 3>&1 >&2'
+        self._start(self._program("sh"), "-c", slirp, self._program("slirp4netns"))
+        return [self._program("nsenter"), "--preserve-credentials", "-U", "-n", "-t", holder.pid]

@@ -1,0 +1,156 @@
+"""One running command, watched so that it cannot hurt the server."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+
+from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.tools.shell.launcher import Cell, Launch
+from copilot_pipe.tools.shell.processes import (
+    disk_use,
+    end_family,
+    family_of,
+    memory_of,
+    running_processes,
+)
+
+MAX_PROCESSES = 256  # threads count too
+MAX_OUTPUT_BYTES = 50_000_000
+KEPT_OUTPUT_BYTES = 4_000_000
+WATCH_SECONDS = 0.1
+DISK_SECONDS = 1.0
+OUT_OF_MEMORY = re.compile(rb"MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
+OUT_OF_PROCESSES = re.compile(
+    rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread"
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_mb: int
+    workspace_mb: int
+    seconds: int | None
+
+    def for_launcher(self, launch: Launch) -> dict[str, int]:
+        """What the kernel enforces at once. The watch below is for the sum of a command's parts."""
+        sizes = {"DATA": self.memory_mb << 20, "FSIZE": self.workspace_mb << 20}
+        uid = launch.plan.get("uid", os.getuid())
+        # The kernel counts all of a user's threads, the host's among them, and none of root's.
+        others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
+        return {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES} | {
+            k: v for k, v in sizes.items() if v > 0
+        }
+
+    @property
+    def memory_reached(self) -> str:
+        return f"reached the memory limit of {self.memory_mb} MB (COMMAND_MEMORY_MB)"
+
+    @property
+    def disk_reached(self) -> str:
+        return (
+            f"reached the workspace's size limit of {self.workspace_mb} "
+            "MB (WORKSPACE_MB); delete files"
+        )
+
+
+PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
+
+
+class ShellCommand:
+    def __init__(self, process: subprocess.Popen[bytes], limits: Limits, cell: Cell) -> None:
+        self._process, self._limits, self._cell = process, limits, cell
+        self._output, self._received = bytearray(), 0
+        self._stirred = asyncio.Event()
+        self.verdict = ""  # why it was ended, or which limit it ran into
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    @property
+    def output(self) -> str:
+        left_out = self._received - len(self._output)
+        return (
+            f"[{left_out:,} earlier bytes are left out]\n" if left_out else ""
+        ) + self._output.decode(errors="replace")
+
+    async def watch(self) -> None:
+        """Until it has ended, and all that it started."""
+        assert self._process.stdout
+        pipe, loop = self._process.stdout, asyncio.get_running_loop()
+        os.set_blocking(pipe.fileno(), False)
+        loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+        try:
+            await self._wait_within_limits()
+        finally:
+            await finish_despite_stop(in_thread(self._end))
+            loop.remove_reader(pipe.fileno())
+            self._read(pipe.fileno())
+            pipe.close()
+        self.verdict = self.verdict or self._limit_met()
+
+    def _end(self) -> None:
+        end_family(self._process.pid)
+        self._process.wait()
+
+    def _read(self, descriptor: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not (chunk := os.read(descriptor, 1 << 20)):
+                asyncio.get_running_loop().remove_reader(descriptor)
+                self._stirred.set()
+            self._received += len(chunk)
+            self._output += chunk
+            del self._output[:-KEPT_OUTPUT_BYTES]
+
+    async def _wait_within_limits(self) -> None:
+        started = weighed = time.monotonic()
+        allowed_disk = self._limits.workspace_mb << 20
+        while not self.verdict and self._process.poll() is None:
+            if self._stirred.is_set():  # its output has closed, so it is probably just ending
+                await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
+            else:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stirred.wait(), WATCH_SECONDS)
+            if time.monotonic() - started < WATCH_SECONDS:
+                continue
+            self.verdict = await in_thread(self._excess, time.monotonic() - started)
+            if allowed_disk > 0 and time.monotonic() - weighed > DISK_SECONDS:
+                if (
+                    await in_thread(disk_use, self._cell.workspace, self._cell.scratch)
+                    > allowed_disk
+                ):
+                    self.verdict = self.verdict or self._limits.disk_reached
+                weighed = time.monotonic()
+
+    def _excess(self, seconds: float) -> str:
+        limits, family = self._limits, family_of(self._process.pid)
+        if sum(process.threads for process in family) > MAX_PROCESSES:
+            return PROCESSES_REACHED
+        if 0 < limits.memory_mb << 20 < memory_of(family, limits.memory_mb << 20):
+            return limits.memory_reached
+        if limits.seconds and seconds > limits.seconds:
+            return f"was ended after {limits.seconds} seconds (TOOL_TIMEOUT)"
+        return (
+            f"wrote more than {MAX_OUTPUT_BYTES:,} bytes of output"
+            if self._received > MAX_OUTPUT_BYTES
+            else ""
+        )
+
+    def _limit_met(self) -> str:
+        """The kernel's limits show only in how a program fails."""
+        last_words = self._output[-2_000:] if self.exit_code else b""
+        if self._limits.memory_mb > 0 and OUT_OF_MEMORY.search(last_words):
+            return self._limits.memory_reached
+        if (
+            self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ)
+            or b"File too large" in last_words
+        ):
+            return self._limits.disk_reached
+        return PROCESSES_REACHED if OUT_OF_PROCESSES.search(last_words) else ""

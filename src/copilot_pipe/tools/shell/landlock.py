@@ -1,0 +1,128 @@
+"""The sandbox for a default container, which allows no namespaces.
+
+Landlock holds a command to its folders, seccomp refuses what Landlock does not govern, and where
+the server is root each reply's commands get a user id of their own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import pwd
+import secrets
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from copilot_pipe.core.errors import log
+from copilot_pipe.tools.shell.launcher import Cell, Confinement, Launch
+from copilot_pipe.tools.shell.seccomp import OWNERS_CALLS, TIME_CALLS, call_filter
+from copilot_pipe.tools.shell.visible_paths import VisiblePaths
+
+CREATE_RULESET, ADD_RULE = 444, 445
+FS_EXECUTE, FS_WRITE, FS_READ, FS_LIST, FS_TRUNCATE = 1, 2, 4, 8, 1 << 14
+FS_ALL = (1 << 15) - 1
+FS_DEVICES = (1 << 6) | (1 << 11)
+FS_ON_FILES = FS_EXECUTE | FS_WRITE | FS_READ | FS_TRUNCATE
+GOVERNS_TRUNCATION, GOVERNS_SIGNALS = 3, 6  # Landlock's versions
+SHARED_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
+MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
+SANDBOX_UIDS = range(20_000, 60_000)  # within what a rootless container maps
+DAC_OVERRIDE = 1 << 1
+Identity = Literal["own uid", "own uid in private folders", "the server's uid"]
+
+
+def system_call(number: int, *values: bytes | int | None) -> int:
+    arguments = (ctypes.c_long(value) if isinstance(value, int) else value for value in values)
+    if (result := ctypes.CDLL(None, use_errno=True).syscall(number, *arguments)) < 0:
+        raise OSError(f"Landlock: {os.strerror(ctypes.get_errno())}")
+    return int(result)
+
+
+class Landlock(Confinement):
+    """With "own uid in private folders", commands may pass folders such as /root that lie on the
+    way to their own. Landlock still decides what they can open.
+    """
+
+    def __init__(self, cell: Cell, visible: VisiblePaths, identity: Identity, claims: Path) -> None:
+        super().__init__(cell)
+        self._visible, self._identity, self._claims = visible, identity, claims
+        self._uid: int | None = None
+
+    def open(self) -> Launch:
+        version = system_call(CREATE_RULESET, None, 0, 1)
+        is_shared = self._identity == "the server's uid"
+        if version < (GOVERNS_SIGNALS if is_shared else GOVERNS_TRUNCATION):
+            raise OSError(f"this kernel's Landlock (version {version}) is too old")
+        if not self._visible.is_whole:  # to list a folder is to list all below it
+            raise OSError("DATA_DIR lies inside a system folder or the Python installation")
+        keeps = DAC_OVERRIDE if self._identity == "own uid in private folders" else 0
+        ignored = (
+            *(OWNERS_CALLS if is_shared else ()),
+            *(TIME_CALLS if is_shared or keeps else ()),
+        )
+        calls = self.resources.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+        calls.write(call_filter(ignored))
+        plan = {"ruleset": self._ruleset(version), "filter": calls.fileno(), "keep": keeps}
+        if not is_shared:
+            self._uid = plan["uid"] = self._claim_uid()
+            self.resources.callback(self._hand_over, self._uid, os.geteuid(), os.getegid())
+        return Launch(plan=plan, descriptors=(plan["ruleset"], plan["filter"]))
+
+    def take_in_new_files(self) -> None:
+        if self._uid:
+            self._hand_over(None, self._uid, self._uid)
+
+    def _ruleset(self, version: int) -> int:
+        scopes = 0b11 if version >= GOVERNS_SIGNALS else 0  # signals, and abstract sockets
+        handled = struct.pack("QQQ", FS_ALL, 0, scopes)
+        ruleset = system_call(CREATE_RULESET, handled, len(handled), 0)
+        self.resources.callback(os.close, ruleset)
+        grants: tuple[tuple[Iterable[Path], int], ...] = (
+            ((*self._visible.paths, *map(Path, MACHINE_FACTS)), FS_EXECUTE | FS_READ | FS_LIST),
+            (map(Path, SHARED_DEVICES), FS_READ | FS_WRITE | FS_TRUNCATE),
+            ((self.cell.workspace, self.cell.scratch), FS_ALL & ~FS_DEVICES),
+        )
+        for paths, rights in grants:
+            for path in filter(Path.exists, paths):
+                opened = os.open(path, os.O_PATH)
+                try:
+                    rule = struct.pack(
+                        "=Qi", rights if path.is_dir() else rights & FS_ON_FILES, opened
+                    )
+                    system_call(ADD_RULE, ruleset, 1, rule, 0)
+                finally:
+                    os.close(opened)
+        return ruleset
+
+    def _claim_uid(self) -> int:
+        """One that no account has and no other reply holds, on any worker."""
+        self._claims.mkdir(parents=True, exist_ok=True)
+        accounts = {account.pw_uid for account in pwd.getpwall()}
+        while True:
+            uid = secrets.choice(SANDBOX_UIDS)
+            claim = self.resources.enter_context((self._claims / f"uid-{uid}").open("wb"))
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if uid not in accounts:
+                    return uid
+
+    def _hand_over(self, owner: int | None, uid: int, gid: int) -> None:
+        """Following no link. Between replies all files are the server's."""
+        only = [f"--from={owner}"] if owner else []
+        line = [
+            "chown",
+            "-hRP",
+            *only,
+            f"{uid}:{gid}",
+            "--",
+            self.cell.workspace,
+            self.cell.scratch,
+        ]
+        if complaint := subprocess.run(list(map(str, line)), capture_output=True).stderr:
+            log.warning("Some files kept their owner: %r", complaint[:300])

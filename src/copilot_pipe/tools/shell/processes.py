@@ -1,0 +1,101 @@
+"""Finding, weighing and ending the processes of a command. All of it blocks."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from copilot_pipe.core.json_values import as_count
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+COMMAND_MARK = "COPILOT_COMMAND_ID"
+
+
+@dataclass(frozen=True)
+class ProcessFacts:
+    pid: int
+    parent: int
+    session: int
+    threads: int
+    memory: int
+    uid: int
+
+
+def running_processes() -> Iterator[ProcessFacts]:
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        # It can end at any moment.
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            parent, session, threads, pages = (int(fields[place]) for place in (1, 3, 17, 21))
+            if fields[0] != b"Z" or threads > 1:
+                yield ProcessFacts(
+                    int(name),
+                    parent,
+                    session,
+                    threads,
+                    pages * PAGE_BYTES,
+                    os.fstat(file.fileno()).st_uid,
+                )
+
+
+def family_of(root: int) -> list[ProcessFacts]:
+    """The processes of the root's session, and all that descend from them."""
+    children: defaultdict[int, list[ProcessFacts]] = defaultdict(list)
+    family: list[ProcessFacts] = []
+    for process in running_processes():
+        (family if process.session == root else children[process.parent]).append(process)
+    for member in family:  # which grows
+        family += children.pop(member.pid, [])
+    return family
+
+
+def memory_of(family: list[ProcessFacts], limit: int) -> int:
+    """Pages that processes share count once, which is dear to find out and so done only if
+    it matters.
+    """
+    if (roughly := sum(process.memory for process in family)) <= limit:
+        return roughly
+    total = 0
+    for process in family:
+        try:
+            share = re.search(r"Pss: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
+        except OSError:  # another user's, in a container
+            share = None
+        total += int(share[1]) * 1024 if share else process.memory
+    return total
+
+
+def end_family(root: int) -> None:
+    """Returns when none is left, so that the workspace is then safe to touch."""
+    for _ in range(500):
+        if not (family := family_of(root)):
+            return
+        for target in (-root, *(member.pid for member in family)):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(target, signal.SIGKILL)
+        time.sleep(0.01)
+    raise OSError("a command could not be ended")
+
+
+def end_marked(mark: str) -> None:
+    """For an unconfined command, whose processes can leave both its session and its tree."""
+    marker = f"{COMMAND_MARK}={mark}".encode()
+    for environ in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):  # it has just ended, or belongs to someone else
+            if marker in environ.read_bytes().split(b"\0"):
+                os.kill(int(environ.parent.name), signal.SIGKILL)
+
+
+def disk_use(*folders: Path) -> int:
+    found = subprocess.run(["du", "-skP", "--", *map(str, folders)], capture_output=True).stdout
+    return 1024 * sum(
+        as_count(line.split()[0].decode()) for line in found.splitlines() if line.strip()
+    )

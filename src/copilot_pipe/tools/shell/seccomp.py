@@ -1,0 +1,99 @@
+"""The system calls that Landlock does not govern, refused through the system's libseccomp."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import os
+import tempfile
+from collections.abc import Iterable
+from functools import cache
+
+REFUSED_CALLS = (
+    # Every network, and Unix sockets.
+    *("socket", "io_uring_setup", "io_uring_enter", "io_uring_register"),
+    # Other processes.
+    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_getfd", "kcmp"),
+    *("ioprio_set", "migrate_pages", "move_pages", "perf_event_open"),
+    # Places where users could meet.
+    *("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl", "msgget", "msgsnd"),
+    *("msgrcv", "msgctl", "mq_open", "mq_unlink", "keyctl", "add_key", "request_key"),
+    # Ways past the rules on paths.
+    *("inotify_add_watch", "fanotify_init", "open_by_handle_at", "unshare", "setns", "bpf"),
+    *("userfaultfd", "syslog"),
+)
+ONLY_FOR_ITSELF = (
+    "prlimit64",
+    "sched_setaffinity",
+    "sched_setscheduler",
+    "sched_setparam",
+    "sched_setattr",
+)
+ATTRIBUTE_CALLS = (
+    "setxattr",
+    "lsetxattr",
+    "fsetxattr",
+    "removexattr",
+    "lremovexattr",
+    "fremovexattr",
+)
+OWNERS_CALLS = ("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat")
+TIME_CALLS = ("utime", "utimes", "futimesat", "utimensat")
+SESSION_CALLS = ("setsid", "setpgid")  # ignored, so that no process leaves its command's group
+# Newer than libseccomp may know, such as fchmodat2. These numbers are the same on every processor.
+NEW_CALLS = range(451, 512)
+FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR
+NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))
+SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
+NOT_EQUAL, MASKED_EQUAL = 1, 7
+
+
+class Comparison(ctypes.Structure):
+    _fields_ = (
+        *(("argument", ctypes.c_uint), ("operator", ctypes.c_int)),
+        *(("first", ctypes.c_uint64), ("second", ctypes.c_uint64)),
+    )
+
+
+@cache
+def call_filter(ignored: tuple[str, ...]) -> bytes:
+    """The filter's code. Ignored calls report success and do nothing, so programs carry on."""
+    library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(library.seccomp_init(SECCOMP_ALLOW))
+
+    def answer(call: str | int, code: int, *when: Comparison) -> None:
+        number = (
+            call if isinstance(call, int) else library.seccomp_syscall_resolve_name(call.encode())
+        )
+        conditions = (Comparison * len(when))(*when)
+        if library.seccomp_rule_add_array(
+            rules, SECCOMP_ERRNO | code, number, len(when), conditions
+        ):
+            raise OSError(f"libseccomp cannot filter {call}")
+
+    answers: tuple[tuple[Iterable[str | int], int], ...] = (
+        (REFUSED_CALLS, errno.EPERM),
+        (ATTRIBUTE_CALLS, errno.ENOTSUP),
+        (("clone3", "memfd_create", *NEW_CALLS), errno.ENOSYS),
+        ((*SESSION_CALLS, *ignored), 0),
+    )
+    try:
+        for calls, code in answers:
+            for call in calls:
+                answer(call, code)
+        for call in (*ONLY_FOR_ITSELF, "setpriority"):
+            answer(call, errno.EPERM, Comparison(0, NOT_EQUAL, 0))
+        answer("setpriority", errno.EPERM, Comparison(1, NOT_EQUAL, 0))
+        # A pair of datagram sockets can still send to a path.
+        answer("socketpair", errno.EPERM, Comparison(1, MASKED_EQUAL, 2, 2))
+        for request in FILE_FLAG_REQUESTS:
+            answer("ioctl", errno.EPERM, Comparison(1, MASKED_EQUAL, 0xFFFFFFFF, request))
+        for flag in NAMESPACE_FLAGS:
+            answer("clone", errno.EPERM, Comparison(0, MASKED_EQUAL, flag, flag))
+        with tempfile.TemporaryFile() as file:
+            if library.seccomp_export_bpf(rules, file.fileno()):
+                raise OSError("libseccomp could not write its filter")
+            return os.pread(file.fileno(), 1 << 20, 0)
+    finally:
+        library.seccomp_release(rules)

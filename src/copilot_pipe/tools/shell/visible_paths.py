@@ -1,0 +1,53 @@
+"""What a confined command may read outside its workspace."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from copilot_pipe.openwebui.host import host_private_paths
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/var/cache/fontconfig")
+# Services keep passwords elsewhere in /etc.
+PUBLIC_ETC = (
+    *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
+    *("mime.types", "localtime", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+)
+
+
+def public_parts(folder: Path, private: list[Path]) -> Iterator[Path]:
+    """The folder or, if it holds a private path, everything beside that path."""
+    real = folder.resolve()
+    if not any(path.is_relative_to(real) for path in private):
+        yield folder
+    elif real not in private and not folder.is_symlink():
+        for child in folder.iterdir():
+            yield from public_parts(child, private)
+
+
+@dataclass(frozen=True)
+class VisiblePaths:
+    paths: list[Path]
+    links: dict[Path, str]  # such as /bin, where it only points into /usr
+    is_whole: bool  # no folder had to be split round a private path
+
+
+def visible_paths(pipe_dir: Path) -> VisiblePaths:
+    """The system's programs and the host's Python. Blocks."""
+    private = [path.resolve() for path in (*host_private_paths(), pipe_dir) if path.exists()]
+    prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.base_prefix).resolve()}
+    system = [Path(name) for name in SYSTEM_FOLDERS]
+    links = {path: os.readlink(path) for path in system if path.is_symlink()}
+    roots = [path for path in system if path not in links]
+    python = {prefix / part for prefix in prefixes for part in ("bin", "lib", "pyvenv.cfg")}
+    python |= {Path(site.getusersitepackages())} if site.ENABLE_USER_SITE else set()
+    roots += [path for path in sorted(python) if not any(map(path.is_relative_to, system))]
+    roots = [
+        root for root in (*roots, *(Path("/etc", name) for name in PUBLIC_ETC)) if root.exists()
+    ]
+    paths = [part for root in roots for part in public_parts(root, private) if part.exists()]
+    return VisiblePaths(paths, links, paths == roots)
