@@ -108,6 +108,8 @@ class Provider:
         self.models = [{"id": "my-llama"}, {"id": "gpt-4.1"}]
         self.official_models = [official_model("fake-official")]
         self.listing_status = 200
+        self.listing_hangs = False
+        self.listing_key = ""  # without one, the list is public
         self.quirks = set()
         self.output_limit = None
         self.extra_fields = set()  # accepted beyond the wire format's own
@@ -156,6 +158,10 @@ class Provider:
             return self._github_user(request)
         if request.path in ("/models", "/v1/models", "/capi/models", "/openai/v1/models"):
             self.listings.append(request)
+            if self.listing_hangs:
+                await asyncio.Event().wait()
+            if self.listing_key not in request.headers.get("Authorization", ""):
+                return web.json_response({"error": {"message": "wrong key"}}, status=401)
             if self.listing_status != 200:
                 return web.json_response({"error": {"message": "no"}}, status=self.listing_status)
             official = request.path == "/capi/models"
