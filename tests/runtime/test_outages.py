@@ -80,11 +80,11 @@ async def test_an_event_of_many_small_values_does_not_hold_the_interpreter(plain
 
 
 async def test_ever_new_kinds_of_usage_are_cheap(plain_pipe, provider):
-    many = {"type": "message_delta", "usage": dict.fromkeys(range(20_000), 1)}
+    many = {"type": "message_delta", "usage": dict.fromkeys(range(60_000), 1)}
     more = b'data: {"type": "message_delta"}\n\n' * 10_000
     provider.say(Reply(events=[many, more, {"type": "message_stop"}]))
     chat = DirectChat(plain_pipe, BYOK_TYPE="anthropic", BYOK_API_KEY="sk-own")
-    async with light_work():
+    async with light_work(in_all=2):
         assert (await chat.say("hi")).error == ""
 
 
