@@ -10,7 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from bench.growth import SIZE, growth_rows
 from bench.rig import PIPE, RELAY, Rig, history
+from bench.soak import soak_rows
 from harness.wires import Reply
 
 DELTAS = [f"w{number} " for number in range(5_000)]
@@ -169,23 +171,52 @@ def stalls(rig):
         row(name, longest["pipe"], longest["collector"], longest["any"])
 
 
-def main():
-    parts = {part.__name__: part for part in (speed, prompts, load, scale, stalls)}
-    parser = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
-    parser.add_argument("--only", action="append", choices=parts)
-    parser.add_argument("--idle", type=int, default=10, help="seconds to wait after the 500 chats")
-    options = parser.parse_args()
-    memory = psutil.virtual_memory().total / 2**30
-    print(f"{platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB")
+def growth():
+    table("CPU time on the worst text", f"{SIZE:,} characters", "Ten times that", "Growth")
+    for cells in growth_rows():
+        row(*cells)
+
+
+def soak(minutes):
+    table(f"Soak of {minutes:g} min on two workers", "Measured", "Target")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for cells in soak_rows(Path(folder), minutes):
+            row(*cells)
+
+
+def on_one_host(parts, idle_seconds):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         rig = Rig(Path(folder))
-        rig.idle_seconds = options.idle
+        rig.idle_seconds = idle_seconds
         try:
             rig.start()
-            for name in options.only or parts:
-                parts[name](rig)
+            for part in parts:
+                part(rig)
         finally:
             rig.stop()
+
+
+def main():
+    rigged = {part.__name__: part for part in (speed, prompts, load, scale, stalls)}
+    parser = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
+    parser.add_argument(
+        "--only",
+        action="append",
+        choices=[*rigged, "growth", "soak"],
+        help="default: all but soak",
+    )
+    parser.add_argument("--idle", type=int, default=10, help="seconds to wait after the 500 chats")
+    parser.add_argument("--minutes", type=float, default=10, help="length of the soak")
+    options = parser.parse_args()
+    names = options.only or [*rigged, "growth"]
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB")
+    if parts := [rigged[name] for name in names if name in rigged]:
+        on_one_host(parts, options.idle)
+    if "growth" in names:
+        growth()
+    if "soak" in names:
+        soak(options.minutes)
 
 
 main()
