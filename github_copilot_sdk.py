@@ -381,8 +381,8 @@ class PersonalValves(ForgivingValves):
 class Say(Enum):
     # Setting up
     no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
-    no_models = "Copilot: MAX_MULTIPLIER or a filter hides all"
-    warming_up = "Copilot: still loading; reload the page"
+    no_models = "MAX_MULTIPLIER or filters hide all"
+    warming_up = "Copilot is loading; reload the page"
     own_model = "My own model"
     no_own_model = (
         'Set your BYOK_BASE_URL or key, and BYOK_MODELS, under Controls > Valves. If "/model" '
@@ -771,12 +771,12 @@ class Say(Enum):
         "server's loopback shut: {detail}"
     )
 
-    # The menu, where a name has about 45 characters
-    menu_unset = "Copilot: set GH_TOKEN or BYOK_BASE_URL"
+    # The menu, where a name has about 35 characters
+    menu_unset = "Set GH_TOKEN or BYOK_BASE_URL"
     menu_unreachable = "unreachable"
     menu_key = "key refused"
-    menu_token = "GH_TOKEN refused"
-    menu_auto = 'offers only "auto"'
+    menu_token = "token refused"
+    menu_auto = 'only "auto"'
     menu_list = "has no model list"
     menu_other = "send /doctor"
     nothing_left = (
@@ -930,9 +930,22 @@ Json = dict[str, Any]
 FINITE_NUMBERS = {"Infinity": sys.float_info.max, "-Infinity": -sys.float_info.max}
 
 
+MAX_JSON_PARTS = 1_000_000
+
+
+def count_parts(text: str | bytes) -> int:
+    content = text.encode(errors="replace") if isinstance(text, str) else text
+    return content.count(b",") + 2 * content.count(b"[") + 2 * content.count(b"{")
+
+
 def parse_json(text: str | bytes) -> Any:
-    """The value, or None if the text is not JSON."""
+    """The value, or None if the text is not JSON or has too many parts.
+
+    Parsing holds every thread of the process, and takes long only for very many small parts.
+    """
     try:
+        if len(text) > MAX_JSON_PARTS and count_parts(text) > MAX_JSON_PARTS:
+            return None
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
@@ -1409,7 +1422,9 @@ SWITCH_WORDS = {
 
 def tidy(text: str) -> str:
     """Undo what keyboards and clipboards add: full-width signs, invisible marks, spaces."""
-    return re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFKC", text)).strip()
+    # In slices, because normalising a long run of accents costs the square of its length.
+    slices = (unicodedata.normalize("NFKC", text[n : n + 128]) for n in range(0, len(text), 128))
+    return re.sub("[\ufeff\u200b]", "", text if text.isascii() else "".join(slices)).strip()
 
 
 def read_list(text: str) -> tuple[str, ...]:
@@ -1426,7 +1441,7 @@ def read_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
 
 
 def parameter_name(key: str) -> str:
-    return tidy(key).lower().replace("-", "_").replace(" ", "_")
+    return tidy(key[:200]).lower().replace("-", "_").replace(" ", "_")
 
 
 def read_switch(name: str, value: object) -> bool | None:
@@ -1488,9 +1503,10 @@ def read_base_url(name: str, text: str) -> URL:
     """The endpoint's root, also when the address of one of its routes was pasted."""
     try:
         url = URL(tidy(text).strip("\"'"))
+        host = url.host
     except ValueError:
         raise PipeError(Say.bad_url, name=name) from None
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+    if url.scheme not in ("http", "https") or not host or url.user or url.password:
         raise PipeError(Say.bad_url, name=name)
     root = re.sub(r"/(chat/completions|responses|messages|models)$", "", url.path.rstrip("/"))
     return url.with_path(root).with_query(url.query)
@@ -2191,7 +2207,7 @@ def page_words(page: str) -> str:
     page = re.sub(r"(?i)</?(style|script)", lambda tag: tag[0].lower(), page)
     for tag in ("style", "script"):
         page = without_blocks(page, f"<{tag}", f"</{tag}>")
-    return html.unescape(re.sub(r"<[^<>]*>", " ", page))
+    return html.unescape(" ".join(re.sub(r"<[^<>]*>", " ", page).split())[:LONGEST_WORDS])
 
 
 # ==================================================================================================
@@ -2246,6 +2262,7 @@ class EventSplitter:
     def __init__(self, *, json_lines: bool = False) -> None:
         self._json_lines = json_lines
         self._unfinished = bytearray()
+        self._after_return = False
         self._data = bytearray()  # of an event that is spread over several lines
         self.other_text = bytearray()  # what was no event: a whole JSON body, or a proxy's page
 
@@ -2257,7 +2274,10 @@ class EventSplitter:
         """The events that this chunk completes. None stands for `[DONE]`."""
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         if end:
-            lines = bytes(self._unfinished + chunk[:end]).splitlines()
+            # The other half of a line break that the last chunk ended in.
+            is_half = self._after_return and not self._unfinished and chunk.startswith(b"\n")
+            self._after_return = chunk.endswith(b"\r")
+            lines = bytes(self._unfinished + chunk[is_half:end]).splitlines()
             self._unfinished.clear()
             for line in lines:
                 yield from self._read_line(line.removeprefix(b"\xef\xbb\xbf"))
@@ -2273,16 +2293,20 @@ class EventSplitter:
         is_data = line.startswith((b"data:", b"error:"))
         data = line.partition(b":")[2].strip() if is_data else line
         if data == b"[DONE]":
-            yield None
-        elif (is_data or self._json_lines) and isinstance(event := parse_event(data), dict):
             yield from self._flush()
+            yield None
+        elif (
+            (is_data or self._json_lines)
+            and not self._data
+            and isinstance(event := parse_event(data), dict)
+        ):
             yield {"error": event} if line.startswith(b"error:") else event
         elif is_data:
             self._data += data
-        elif line.startswith(b"event:"):
+        elif not line or line.startswith(b"event:"):
             yield from self._flush()
         elif not line.startswith(STREAM_FIELDS):
-            self.other_text += line + b" " if line else b""
+            self.other_text += line + b" "
 
     def _flush(self) -> Iterator[Json]:
         yield from as_objects([parse_event(bytes(self._data))] if self._data else [])
@@ -2472,11 +2496,13 @@ class CallDraft:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    characters: int = 0
 
     def add(self, arguments: object) -> None:
         """A piece of JSON text or, from some providers, the object itself."""
         if arguments:
             self.arguments.append(as_text(arguments) or json.dumps(arguments))
+            self.characters += len(self.arguments[-1])
 
 
 class Wire(ABC):
@@ -2497,6 +2523,8 @@ class Wire(ABC):
         self.finish: Literal["stop", "length", "content_filter"] = "stop"
         self.texts: list[str] = []
         self.drafts: list[CallDraft] = []
+        self.hidden_steps = 0  # signs of work that shows no text, such as encrypted reasoning
+        self._said = 0
         self._pieces: list[Piece] = []
 
     def request(self, prompt: Prompt) -> bytes:
@@ -2550,14 +2578,14 @@ class Wire(ABC):
 
     @property
     def characters(self) -> int:
-        """Of the text and the calls so far."""
-        arguments = (piece for draft in self.drafts for piece in draft.arguments)
-        return sum(map(len, itertools.chain(self.texts, arguments)))
+        """Of the text, the thinking and the calls so far."""
+        return self._said + sum(draft.characters for draft in self.drafts)
 
     def take_pieces(self) -> list[Piece]:
         """The text and thinking that were read since the last call, with each run joined."""
         runs, self._pieces = itertools.groupby(self._pieces, lambda piece: piece[0]), []
         pieces = [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+        self._said += sum(len(text) for _, text in pieces)
         self.output_estimate += sum(max(text_tokens(text), 1) for _, text in pieces)
         return pieces
 
@@ -2640,6 +2668,12 @@ THINKING_BUDGETS = {
     "xhigh": 32_768,
     "max": 49_152,
 }
+USAGE_NAMES = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
 DEFAULT_OUTPUT_LIMIT = 8_192  # the API demands one
 
 
@@ -2752,9 +2786,8 @@ class AnthropicWire(Wire):
                 self.end(event.get("stop_reason"))
 
     def _read_usage(self, usage: object) -> None:
-        self._usage |= {
-            name: n for name, value in as_object(usage).items() if (n := as_count(value))
-        }
+        given = as_object(usage)
+        self._usage |= {name: n for name in USAGE_NAMES if (n := as_count(given.get(name)))}
         counts = Counter(self._usage)
         cached = counts["cache_read_input_tokens"]
         total = counts["input_tokens"] + counts["cache_creation_input_tokens"] + cached
@@ -2887,6 +2920,7 @@ class CompletionsWire(Wire):
         if opaque := as_text(delta.get("reasoning_opaque")):
             self._reasoning["reasoning_opaque"] = [opaque]
         self._details += as_objects(delta.get("reasoning_details"))
+        self.hidden_steps = len(self._details)
         self.say(delta.get("content") or delta.get("refusal"))
         for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts
             self.say(part.get("text"))
@@ -3089,7 +3123,10 @@ class ResponsesWire(Wire):
                 self.think(event.get("delta"))
             case "reasoning_summary_part.added" if event.get("summary_index"):
                 self.think("\n\n")
+            case "function_call_arguments.delta" | "custom_tool_call_input.delta":
+                self.hidden_steps += bool(event.get("delta"))  # the finished item has them whole
             case "output_item.done":
+                self.hidden_steps += 1
                 self._read_item(as_object(event.get("item")))
             case "completed" | "incomplete" | "failed" | "done":
                 self._read_response(as_object(event.get("response")))
@@ -3156,22 +3193,20 @@ class BrokenStream(Exception):
 async def read_reply(
     response: aiohttp.ClientResponse, wire: Wire, on_progress: Callable[[list[Piece]], None]
 ) -> None:
-    """Feed the reply to the wire. Keep-alives do not count as progress."""
-    splitter, received, characters = EventSplitter(json_lines=wire.json_lines), 0, 0
+    """Feed the reply to the wire. Keep-alives and empty deltas do not count as progress."""
+    splitter, received = EventSplitter(json_lines=wire.json_lines), 0
 
     async def take(events: Iterator[Json | None], size: int) -> None:
-        nonlocal characters
+        before = wire.characters + wire.hidden_steps
         found = await in_thread_if_large(size, lambda: list(events))
         try:
             await in_thread_if_large(size, lambda: wire.read(found))
         finally:
             pieces = wire.take_pieces()
-            characters += sum(len(text) for _, text in pieces)
-            is_news = any(event and event.get("type") != "ping" for event in found)
-            if is_news and characters <= MAX_REPLY_CHARACTERS:
+            if before < wire.characters + wire.hidden_steps <= MAX_REPLY_CHARACTERS:
                 on_progress(pieces)
         if (
-            characters > MAX_REPLY_CHARACTERS
+            wire.characters > MAX_REPLY_CHARACTERS
             or splitter.held_bytes > MAX_EVENT_BYTES
             or received > MAX_STREAM_BYTES
             or len(wire.drafts) > MAX_CALLS
@@ -3210,7 +3245,7 @@ WINDOW_KEYS = (
 )
 OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit")
 NOT_FOR_CHAT = re.compile(
-    r"embed|rerank|whisper|dall-e|moderation|transcri|realtime|speech|(^|[-/_])tts|^sora|"
+    r"embed|rerank|whisper|dall-e|moderation|transcri|realtime|speech\b|(^|[-/_])tts|^sora|"
     r"(^|/)(gpt-image|chatgpt-image|imagen|veo-|bge-)|^(davinci|babbage)-\d",
     re.I,
 )
@@ -4909,6 +4944,12 @@ class VisibleChat:
     own_model: str = ""  # the latest that `/model` named on this branch
 
 
+def has_reply(following: Json) -> bool:
+    return following["role"] == "assistant" and bool(
+        str(following.get("content") or "").strip(BLANK_REPLY)
+    )
+
+
 def read_visible_chat(request: ChatRequest) -> VisibleChat:
     entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
@@ -4917,7 +4958,9 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
         if message.role == "user":
             typed = typed_text(request, message.text) if index == last_user else message.text
             chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
-            if chat.command is Command.MODEL and chat.argument:
+            # A choice that was refused has no reply but the error, and does not count.
+            is_refused = index != last_user and not has_reply(entries[index + 1])
+            if chat.command is Command.MODEL and chat.argument and not is_refused:
                 chat.own_model = chat.argument.strip("`\"'")
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
             shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
@@ -5411,7 +5454,9 @@ async def chosen_rows(request: ChatRequest) -> list[Any]:
     from open_webui.models.models import Models
 
     chosen = request.metadata.get("model_id") or as_object(request.metadata.get("model")).get("id")
-    ids = dict.fromkeys(filter(None, (chosen, request.body["model"])))
+    ids = dict.fromkeys(
+        filter(None, (request.metadata.get("selected_model_id"), chosen, request.body["model"]))
+    )
     rows = [await Models.get_model_by_id(model_id) for model_id in ids]
     return [row for row in rows if row and request.body["model"] in (row.id, row.base_model_id)]
 
@@ -10872,7 +10917,7 @@ class Worker:
 # ==================================================================================================
 
 FIRST_OFFICIAL_WAIT = 10  # seconds; Copilot's first list needs the runtime to start
-MENU_LABEL = 22  # characters of a source's name, so that its problem fits the menu
+MENU_WIDTH = 35  # characters
 PROBLEM_LABELS = {
     Say.unreachable: Say.menu_unreachable,
     Say.copilot_listing: Say.menu_unreachable,
@@ -10898,7 +10943,9 @@ class Menu:
         for number, (source, failure) in enumerate(self.problems.items()):
             cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render()
             source = str(failure.text.values.get("name", source))
-            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[:MENU_LABEL]
+            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[
+                : MENU_WIDTH - len(f"⚠ : {cause}")
+            ]
             names[problem_id(number)] = f"⚠ {label}: {cause}"
         return [{"id": model_id, "name": name} for model_id, name in names.items()]
 
@@ -11629,7 +11676,10 @@ class Turn:
         )
         message = replace(answer.message, calls=tuple(calls))
         if message.text.strip() or message.calls:
-            shown = without_blocks(message.text, *THINKING_TAGS)
+            text = message.text
+            shown = await in_thread_if_large(
+                len(text), lambda: without_blocks(text, *THINKING_TAGS)
+            )
             self._chat.history.extend([replace(message, shown_as=shown)])
         await self._report_losses(prompt, answer)
         return message
@@ -11835,7 +11885,11 @@ async def answer_task(chat: OpenChat) -> None:
         return chat.reply.text("{}")  # commands are free
     if not chat.history.messages:
         raise PipeError(Say.empty_message)
-    prompt = Prompt(chat.history.system, chat.history.messages, parameters=chat.parameters)
+    # The host adds a workspace model's prompt to a task without saying whose it is.
+    is_private = chat.route.endpoint and chat.route.endpoint.is_at_users_address
+    prompt = Prompt(
+        "" if is_private else chat.history.system, chat.history.messages, parameters=chat.parameters
+    )
     chat.reply.finish_reason = (await chat.client.ask(prompt, "tasks", is_shown=True)).finish
 
 
@@ -12057,7 +12111,7 @@ class Doctor:
             return await self._prove(await self._router.at_endpoint(endpoint, offered[0]))
         if listed is None:
             return Finding("❔", Text(Say.source_unlisted, source=source))
-        if endpoint.headers and await self._lists_for_anyone(endpoint):
+        if await self._lists_for_anyone(endpoint):
             return Finding("❔", Text(Say.key_unchecked, source=source, count=len(offered)))
         return Finding("✅", Text(Say.source_works, source=source, count=len(offered)))
 
@@ -12081,7 +12135,9 @@ class Doctor:
     @staticmethod
     def _check_spelling(endpoint: Endpoint, listed: Models) -> None:
         known = {*listed, *(name.removesuffix(":latest") for name in listed)}
-        if unknown := [name for name in endpoint.models if name not in known]:
+        if unknown := [
+            name for name in endpoint.models if name not in known and is_for_chat({}, name)
+        ]:
             raise PipeError(
                 Say.unknown_named_model, model=code_span(unknown[0]), source=endpoint.label
             )
@@ -12523,7 +12579,7 @@ class Pipe:
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    Say.no_models: "Copilot：模型均被 MAX_MULTIPLIER 等过滤",
+    Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -12826,10 +12882,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
         "{detail}"
     ),
-    Say.menu_unset: "Copilot：请设置 GH_TOKEN 或 BYOK_BASE_URL",
+    Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",
     Say.menu_key: "密钥被拒绝",
-    Say.menu_token: "GH_TOKEN 被拒绝",
+    Say.menu_token: "令牌被拒绝",
     Say.menu_auto: "仅提供“auto”",
     Say.menu_list: "没有模型列表",
     Say.menu_other: "请发送 /doctor",

@@ -11,7 +11,7 @@ from harness.provider import GITHUB_TOKEN, official_model
 from harness.wires import Reply, call
 
 OFFICIAL = "github_copilot_sdk-fake-official"
-MENU_WIDTH = 45
+MENU_WIDTH = 35
 
 
 @pytest.fixture

@@ -117,5 +117,9 @@ async def answer_task(chat: OpenChat) -> None:
         return chat.reply.text("{}")  # commands are free
     if not chat.history.messages:
         raise PipeError(Say.empty_message)
-    prompt = Prompt(chat.history.system, chat.history.messages, parameters=chat.parameters)
+    # The host adds a workspace model's prompt to a task without saying whose it is.
+    is_private = chat.route.endpoint and chat.route.endpoint.is_at_users_address
+    prompt = Prompt(
+        "" if is_private else chat.history.system, chat.history.messages, parameters=chat.parameters
+    )
     chat.reply.finish_reason = (await chat.client.ask(prompt, "tasks", is_shown=True)).finish

@@ -23,7 +23,7 @@ from copilot_pipe.openwebui.connections import host_endpoints
 from copilot_pipe.openwebui.database import host_groups
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.credentials import copilot_account, find_endpoint
-from copilot_pipe.providers.listing import Models, list_endpoint
+from copilot_pipe.providers.listing import Models, is_for_chat, list_endpoint
 from copilot_pipe.providers.model_ids import split_byok_id
 from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.providers.sources import Endpoint, Payer
@@ -141,7 +141,7 @@ class Doctor:
             return await self._prove(await self._router.at_endpoint(endpoint, offered[0]))
         if listed is None:
             return Finding("❔", Text(Say.source_unlisted, source=source))
-        if endpoint.headers and await self._lists_for_anyone(endpoint):
+        if await self._lists_for_anyone(endpoint):
             return Finding("❔", Text(Say.key_unchecked, source=source, count=len(offered)))
         return Finding("✅", Text(Say.source_works, source=source, count=len(offered)))
 
@@ -165,7 +165,9 @@ class Doctor:
     @staticmethod
     def _check_spelling(endpoint: Endpoint, listed: Models) -> None:
         known = {*listed, *(name.removesuffix(":latest") for name in listed)}
-        if unknown := [name for name in endpoint.models if name not in known]:
+        if unknown := [
+            name for name in endpoint.models if name not in known and is_for_chat({}, name)
+        ]:
             raise PipeError(
                 Say.unknown_named_model, model=code_span(unknown[0]), source=endpoint.label
             )

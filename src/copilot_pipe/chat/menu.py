@@ -30,7 +30,7 @@ from copilot_pipe.providers.sources import CopilotAccount, Endpoint
 from copilot_pipe.spend.ceilings import objection
 
 FIRST_OFFICIAL_WAIT = 10  # seconds; Copilot's first list needs the runtime to start
-MENU_LABEL = 22  # characters of a source's name, so that its problem fits the menu
+MENU_WIDTH = 35  # characters
 PROBLEM_LABELS = {
     Say.unreachable: Say.menu_unreachable,
     Say.copilot_listing: Say.menu_unreachable,
@@ -56,7 +56,9 @@ class Menu:
         for number, (source, failure) in enumerate(self.problems.items()):
             cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render()
             source = str(failure.text.values.get("name", source))
-            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[:MENU_LABEL]
+            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[
+                : MENU_WIDTH - len(f"⚠ : {cause}")
+            ]
             names[problem_id(number)] = f"⚠ {label}: {cause}"
         return [{"id": model_id, "name": name} for model_id, name in names.items()]
 

@@ -11,7 +11,7 @@ from copilot_pipe.chat.spending_tables import compaction_notice
 from copilot_pipe.chat.subagents import HELPER
 from copilot_pipe.chat.summaries import compact
 from copilot_pipe.core.chat_format import read_tool
-from copilot_pipe.core.concurrency import cancel_all
+from copilot_pipe.core.concurrency import cancel_all, in_thread_if_large
 from copilot_pipe.core.errors import PipeError, TooLongError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import THINKING_TAGS, without_blocks
@@ -70,7 +70,10 @@ class Turn:
         )
         message = replace(answer.message, calls=tuple(calls))
         if message.text.strip() or message.calls:
-            shown = without_blocks(message.text, *THINKING_TAGS)
+            text = message.text
+            shown = await in_thread_if_large(
+                len(text), lambda: without_blocks(text, *THINKING_TAGS)
+            )
             self._chat.history.extend([replace(message, shown_as=shown)])
         await self._report_losses(prompt, answer)
         return message

@@ -21,7 +21,9 @@ SWITCH_WORDS = {
 
 def tidy(text: str) -> str:
     """Undo what keyboards and clipboards add: full-width signs, invisible marks, spaces."""
-    return re.sub("[\ufeff\u200b]", "", unicodedata.normalize("NFKC", text)).strip()
+    # In slices, because normalising a long run of accents costs the square of its length.
+    slices = (unicodedata.normalize("NFKC", text[n : n + 128]) for n in range(0, len(text), 128))
+    return re.sub("[\ufeff\u200b]", "", text if text.isascii() else "".join(slices)).strip()
 
 
 def read_list(text: str) -> tuple[str, ...]:
@@ -38,7 +40,7 @@ def read_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
 
 
 def parameter_name(key: str) -> str:
-    return tidy(key).lower().replace("-", "_").replace(" ", "_")
+    return tidy(key[:200]).lower().replace("-", "_").replace(" ", "_")
 
 
 def read_switch(name: str, value: object) -> bool | None:
@@ -100,9 +102,10 @@ def read_base_url(name: str, text: str) -> URL:
     """The endpoint's root, also when the address of one of its routes was pasted."""
     try:
         url = URL(tidy(text).strip("\"'"))
+        host = url.host
     except ValueError:
         raise PipeError(Say.bad_url, name=name) from None
-    if url.scheme not in ("http", "https") or not url.host or url.user or url.password:
+    if url.scheme not in ("http", "https") or not host or url.user or url.password:
         raise PipeError(Say.bad_url, name=name)
     root = re.sub(r"/(chat/completions|responses|messages|models)$", "", url.path.rstrip("/"))
     return url.with_path(root).with_query(url.query)

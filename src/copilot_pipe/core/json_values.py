@@ -12,9 +12,22 @@ Json = dict[str, Any]
 FINITE_NUMBERS = {"Infinity": sys.float_info.max, "-Infinity": -sys.float_info.max}
 
 
+MAX_JSON_PARTS = 1_000_000
+
+
+def count_parts(text: str | bytes) -> int:
+    content = text.encode(errors="replace") if isinstance(text, str) else text
+    return content.count(b",") + 2 * content.count(b"[") + 2 * content.count(b"{")
+
+
 def parse_json(text: str | bytes) -> Any:
-    """The value, or None if the text is not JSON."""
+    """The value, or None if the text is not JSON or has too many parts.
+
+    Parsing holds every thread of the process, and takes long only for very many small parts.
+    """
     try:
+        if len(text) > MAX_JSON_PARTS and count_parts(text) > MAX_JSON_PARTS:
+            return None
         return json.loads(text)
     except (ValueError, RecursionError):
         return None

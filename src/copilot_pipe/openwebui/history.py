@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 
 from copilot_pipe.core.chat_format import SYSTEM_ROLES, read_message, read_system
+from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.markup import split_blocks, without_blocks
 from copilot_pipe.core.messages import History, Message
 from copilot_pipe.openwebui.request import ChatRequest
@@ -63,6 +64,12 @@ class VisibleChat:
     own_model: str = ""  # the latest that `/model` named on this branch
 
 
+def has_reply(following: Json) -> bool:
+    return following["role"] == "assistant" and bool(
+        str(following.get("content") or "").strip(BLANK_REPLY)
+    )
+
+
 def read_visible_chat(request: ChatRequest) -> VisibleChat:
     entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
@@ -71,7 +78,9 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
         if message.role == "user":
             typed = typed_text(request, message.text) if index == last_user else message.text
             chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
-            if chat.command is Command.MODEL and chat.argument:
+            # A choice that was refused has no reply but the error, and does not count.
+            is_refused = index != last_user and not has_reply(entries[index + 1])
+            if chat.command is Command.MODEL and chat.argument and not is_refused:
                 chat.own_model = chat.argument.strip("`\"'")
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
             shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()

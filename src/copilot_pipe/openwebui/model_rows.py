@@ -32,7 +32,9 @@ async def chosen_rows(request: ChatRequest) -> list[Any]:
     from open_webui.models.models import Models
 
     chosen = request.metadata.get("model_id") or as_object(request.metadata.get("model")).get("id")
-    ids = dict.fromkeys(filter(None, (chosen, request.body["model"])))
+    ids = dict.fromkeys(
+        filter(None, (request.metadata.get("selected_model_id"), chosen, request.body["model"]))
+    )
     rows = [await Models.get_model_by_id(model_id) for model_id in ids]
     return [row for row in rows if row and request.body["model"] in (row.id, row.base_model_id)]
 

@@ -15,6 +15,7 @@ class EventSplitter:
     def __init__(self, *, json_lines: bool = False) -> None:
         self._json_lines = json_lines
         self._unfinished = bytearray()
+        self._after_return = False
         self._data = bytearray()  # of an event that is spread over several lines
         self.other_text = bytearray()  # what was no event: a whole JSON body, or a proxy's page
 
@@ -26,7 +27,10 @@ class EventSplitter:
         """The events that this chunk completes. None stands for `[DONE]`."""
         end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
         if end:
-            lines = bytes(self._unfinished + chunk[:end]).splitlines()
+            # The other half of a line break that the last chunk ended in.
+            is_half = self._after_return and not self._unfinished and chunk.startswith(b"\n")
+            self._after_return = chunk.endswith(b"\r")
+            lines = bytes(self._unfinished + chunk[is_half:end]).splitlines()
             self._unfinished.clear()
             for line in lines:
                 yield from self._read_line(line.removeprefix(b"\xef\xbb\xbf"))
@@ -42,16 +46,20 @@ class EventSplitter:
         is_data = line.startswith((b"data:", b"error:"))
         data = line.partition(b":")[2].strip() if is_data else line
         if data == b"[DONE]":
-            yield None
-        elif (is_data or self._json_lines) and isinstance(event := parse_event(data), dict):
             yield from self._flush()
+            yield None
+        elif (
+            (is_data or self._json_lines)
+            and not self._data
+            and isinstance(event := parse_event(data), dict)
+        ):
             yield {"error": event} if line.startswith(b"error:") else event
         elif is_data:
             self._data += data
-        elif line.startswith(b"event:"):
+        elif not line or line.startswith(b"event:"):
             yield from self._flush()
         elif not line.startswith(STREAM_FIELDS):
-            self.other_text += line + b" " if line else b""
+            self.other_text += line + b" "
 
     def _flush(self) -> Iterator[Json]:
         yield from as_objects([parse_event(bytes(self._data))] if self._data else [])

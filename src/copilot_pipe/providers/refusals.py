@@ -155,4 +155,4 @@ def page_words(page: str) -> str:
     page = re.sub(r"(?i)</?(style|script)", lambda tag: tag[0].lower(), page)
     for tag in ("style", "script"):
         page = without_blocks(page, f"<{tag}", f"</{tag}>")
-    return html.unescape(re.sub(r"<[^<>]*>", " ", page))
+    return html.unescape(" ".join(re.sub(r"<[^<>]*>", " ", page).split())[:LONGEST_WORDS])

@@ -38,22 +38,20 @@ class BrokenStream(Exception):
 async def read_reply(
     response: aiohttp.ClientResponse, wire: Wire, on_progress: Callable[[list[Piece]], None]
 ) -> None:
-    """Feed the reply to the wire. Keep-alives do not count as progress."""
-    splitter, received, characters = EventSplitter(json_lines=wire.json_lines), 0, 0
+    """Feed the reply to the wire. Keep-alives and empty deltas do not count as progress."""
+    splitter, received = EventSplitter(json_lines=wire.json_lines), 0
 
     async def take(events: Iterator[Json | None], size: int) -> None:
-        nonlocal characters
+        before = wire.characters + wire.hidden_steps
         found = await in_thread_if_large(size, lambda: list(events))
         try:
             await in_thread_if_large(size, lambda: wire.read(found))
         finally:
             pieces = wire.take_pieces()
-            characters += sum(len(text) for _, text in pieces)
-            is_news = any(event and event.get("type") != "ping" for event in found)
-            if is_news and characters <= MAX_REPLY_CHARACTERS:
+            if before < wire.characters + wire.hidden_steps <= MAX_REPLY_CHARACTERS:
                 on_progress(pieces)
         if (
-            characters > MAX_REPLY_CHARACTERS
+            wire.characters > MAX_REPLY_CHARACTERS
             or splitter.held_bytes > MAX_EVENT_BYTES
             or received > MAX_STREAM_BYTES
             or len(wire.drafts) > MAX_CALLS

@@ -6,7 +6,7 @@ from copilot_pipe.core.languages.english import Say
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    Say.no_models: "Copilot：模型均被 MAX_MULTIPLIER 等过滤",
+    Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -309,10 +309,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
         "{detail}"
     ),
-    Say.menu_unset: "Copilot：请设置 GH_TOKEN 或 BYOK_BASE_URL",
+    Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",
     Say.menu_key: "密钥被拒绝",
-    Say.menu_token: "GH_TOKEN 被拒绝",
+    Say.menu_token: "令牌被拒绝",
     Say.menu_auto: "仅提供“auto”",
     Say.menu_list: "没有模型列表",
     Say.menu_other: "请发送 /doctor",

@@ -9,8 +9,8 @@ from enum import Enum, unique
 class Say(Enum):
     # Setting up
     no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
-    no_models = "Copilot: MAX_MULTIPLIER or a filter hides all"
-    warming_up = "Copilot: still loading; reload the page"
+    no_models = "MAX_MULTIPLIER or filters hide all"
+    warming_up = "Copilot is loading; reload the page"
     own_model = "My own model"
     no_own_model = (
         'Set your BYOK_BASE_URL or key, and BYOK_MODELS, under Controls > Valves. If "/model" '
@@ -399,12 +399,12 @@ class Say(Enum):
         "server's loopback shut: {detail}"
     )
 
-    # The menu, where a name has about 45 characters
-    menu_unset = "Copilot: set GH_TOKEN or BYOK_BASE_URL"
+    # The menu, where a name has about 35 characters
+    menu_unset = "Set GH_TOKEN or BYOK_BASE_URL"
     menu_unreachable = "unreachable"
     menu_key = "key refused"
-    menu_token = "GH_TOKEN refused"
-    menu_auto = 'offers only "auto"'
+    menu_token = "token refused"
+    menu_auto = 'only "auto"'
     menu_list = "has no model list"
     menu_other = "send /doctor"
     nothing_left = (

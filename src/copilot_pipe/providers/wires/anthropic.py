@@ -22,6 +22,12 @@ THINKING_BUDGETS = {
     "xhigh": 32_768,
     "max": 49_152,
 }
+USAGE_NAMES = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_input_tokens",
+    "cache_creation_input_tokens",
+)
 DEFAULT_OUTPUT_LIMIT = 8_192  # the API demands one
 
 
@@ -134,9 +140,8 @@ class AnthropicWire(Wire):
                 self.end(event.get("stop_reason"))
 
     def _read_usage(self, usage: object) -> None:
-        self._usage |= {
-            name: n for name, value in as_object(usage).items() if (n := as_count(value))
-        }
+        given = as_object(usage)
+        self._usage |= {name: n for name in USAGE_NAMES if (n := as_count(given.get(name)))}
         counts = Counter(self._usage)
         cached = counts["cache_read_input_tokens"]
         total = counts["input_tokens"] + counts["cache_creation_input_tokens"] + cached

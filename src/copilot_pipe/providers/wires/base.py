@@ -54,11 +54,13 @@ class CallDraft:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    characters: int = 0
 
     def add(self, arguments: object) -> None:
         """A piece of JSON text or, from some providers, the object itself."""
         if arguments:
             self.arguments.append(as_text(arguments) or json.dumps(arguments))
+            self.characters += len(self.arguments[-1])
 
 
 class Wire(ABC):
@@ -79,6 +81,8 @@ class Wire(ABC):
         self.finish: Literal["stop", "length", "content_filter"] = "stop"
         self.texts: list[str] = []
         self.drafts: list[CallDraft] = []
+        self.hidden_steps = 0  # signs of work that shows no text, such as encrypted reasoning
+        self._said = 0
         self._pieces: list[Piece] = []
 
     def request(self, prompt: Prompt) -> bytes:
@@ -132,14 +136,14 @@ class Wire(ABC):
 
     @property
     def characters(self) -> int:
-        """Of the text and the calls so far."""
-        arguments = (piece for draft in self.drafts for piece in draft.arguments)
-        return sum(map(len, itertools.chain(self.texts, arguments)))
+        """Of the text, the thinking and the calls so far."""
+        return self._said + sum(draft.characters for draft in self.drafts)
 
     def take_pieces(self) -> list[Piece]:
         """The text and thinking that were read since the last call, with each run joined."""
         runs, self._pieces = itertools.groupby(self._pieces, lambda piece: piece[0]), []
         pieces = [(kind, well_formed("".join(text for _, text in run))) for kind, run in runs]
+        self._said += sum(len(text) for _, text in pieces)
         self.output_estimate += sum(max(text_tokens(text), 1) for _, text in pieces)
         return pieces
 

@@ -109,6 +109,7 @@ class CompletionsWire(Wire):
         if opaque := as_text(delta.get("reasoning_opaque")):
             self._reasoning["reasoning_opaque"] = [opaque]
         self._details += as_objects(delta.get("reasoning_details"))
+        self.hidden_steps = len(self._details)
         self.say(delta.get("content") or delta.get("refusal"))
         for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts
             self.say(part.get("text"))

@@ -90,7 +90,10 @@ class ResponsesWire(Wire):
                 self.think(event.get("delta"))
             case "reasoning_summary_part.added" if event.get("summary_index"):
                 self.think("\n\n")
+            case "function_call_arguments.delta" | "custom_tool_call_input.delta":
+                self.hidden_steps += bool(event.get("delta"))  # the finished item has them whole
             case "output_item.done":
+                self.hidden_steps += 1
                 self._read_item(as_object(event.get("item")))
             case "completed" | "incomplete" | "failed" | "done":
                 self._read_response(as_object(event.get("response")))
