@@ -654,6 +654,8 @@ class Say(Enum):
         "Beyond {size} MB a file or {count:,} files, the workspace does not follow branches: "
         "{names}."
     )
+    waiting_for_answer = "Waiting for your answer…"
+    click_to_download = "Click the name above to download this file."
 
     # Commands
     help = (
@@ -1048,6 +1050,8 @@ class ToolOutput:
     text: str
     images: tuple[str, ...] = ()
     failed: bool = False
+    files: Sequence[Json] = ()  # these two are for the user, in the host's form
+    embeds: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -2852,10 +2856,21 @@ class CompletionsWire(Wire):
         tools = list(map(function_tool, prompt.tools))
         if not self.route.is_byok_model:  # as the runtime itself asks Copilot
             body["snippy"] = {"enabled": False}
-            for marked in (*tools[-1:], messages[0], messages[-1]):
-                marked.update(COPILOT_CACHE_MARK if "claude" in self.route.model.id else {})
+        if "claude" in self.route.model.id.lower():
+            self._mark_for_cache(messages, tools)
         usage = {"include_usage": True} if self.profile.streams else None
         return body | {"messages": messages, "tools": tools, "stream_options": usage}
+
+    def _mark_for_cache(self, messages: list[Json], tools: list[Json]) -> None:
+        """Claude caches only up to a mark. OpenRouter and LiteLLM take one on a part of a text."""
+        if not self.route.is_byok_model:
+            for marked in (*tools[-1:], messages[0], messages[-1]):
+                marked.update(COPILOT_CACHE_MARK)
+        elif tools and (mark := self.accepted({"cache_control": {"type": "ephemeral"}})):
+            for message in (messages[0], messages[-1]):
+                if isinstance(text := message["content"], str):
+                    message["content"] = [{"type": "text", "text": text or "(empty)"}]
+                message["content"][-1].update(mark)
 
     def _limit_field(self, parameters: Json) -> str:
         """Most servers know only the older name, so the host too keeps the newer for OpenAI's."""
@@ -4691,6 +4706,8 @@ def host_user(request: ChatRequest) -> Any:
 # The host's saved chats.
 # ==================================================================================================
 
+STORING_POLLS = 50
+
 
 @host_query
 async def host_lost_chat(chat_id: str) -> bool:
@@ -4738,6 +4755,39 @@ async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
         emit = await get_event_emitter(request.metadata, update_db=False)
         for event in events if emit else ():
             await emit(event)
+
+
+def result_item(call_id: str, result: ToolOutput) -> Json:
+    """A tool's result as an item of the host's output."""
+    item: Json = {"type": "function_call_output", "id": f"fco_{call_id}", "call_id": call_id}
+    item["status"] = "failed" if result.failed else "completed"
+    item["output"] = [{"type": "input_text", "text": result.text}]
+    shown = {"files": list(result.files), "embeds": list(result.embeds)}
+    return item | {name: value for name, value in shown.items() if value}
+
+
+async def host_mark_interrupted(request: ChatRequest) -> None:
+    """After Stop the host shows a running call as a success, and leaves it out of the history."""
+    for _ in range(STORING_POLLS):
+        await asyncio.sleep(0.1)
+        if (stored := await host_stored_reply(request)).get("done"):
+            break
+    else:
+        return
+    items, output = as_objects(stored.get("output")), []
+    answered = {item.get("call_id") for item in items if item.get("type") == "function_call_output"}
+    status = "failed" if host_abilities().marks_failed_cards else "completed"
+    is_open = [
+        item.get("type") == "function_call" and item["call_id"] not in answered for item in items
+    ]
+    for item, was_running in zip(items, is_open, strict=True):
+        output.append(item | {"status": status} if was_running else item)
+    interrupted = ToolOutput(INTERRUPTED, failed=True)
+    output += [
+        result_item(item["call_id"], interrupted) for item in itertools.compress(items, is_open)
+    ]
+    await host_update_reply(request, {"output": output})
+    await host_emit_unstored(request, [{"type": "chat:completion", "data": {"output": output}}])
 
 
 # ==================================================================================================
@@ -4979,6 +5029,7 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
 # ==================================================================================================
 
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
+AFTER_STOP = TaskSet()  # work that must wait until the host has stored a stopped reply
 PartKind = Literal[
     "content", "reasoning_content", "tool_calls", "item", "event", "preview", "usage", "error"
 ]
@@ -5021,7 +5072,10 @@ class Reply:
         self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
         self.event("status", HIDDEN_STATUS)
-        self.event("chat:message:error", {"error": None})
+        if self._earlier.get("error"):  # the one event with which the page lets an error go
+            cleared = {"id": self.request.metadata["message_id"], "error": None}
+            self.event("chat:outlet", {"messages": [cleared]})
+        self.show_thinking = False  # a block of it would split the text that is carried on
         # The host adds the files that we send at the end to those that it has.
         await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
 
@@ -5093,16 +5147,19 @@ class Reply:
         }
         self._put("item", item)
 
-    def close_card(self, call_id: str, result: str, *, failed: bool) -> None:
+    def attach(self, output: ToolOutput) -> None:
+        """Show a result's images and widgets with the reply, where it has no card."""
+        self.files |= {file["url"]: file for file in output.files}
+        self.embeds |= {embed: embed for embed in output.embeds}
+
+    def close_card(self, call_id: str, result: ToolOutput) -> None:
         if not (call := self._open_cards.pop(call_id, None)):
             return
-        status = "failed" if failed else "completed"
+        status = "failed" if result.failed else "completed"
         # The page marks a card by its call. An older host would show a second one instead.
-        if failed and host_abilities().marks_failed_cards:
+        if result.failed and host_abilities().marks_failed_cards:
             self._put("item", {**call, "status": status})
-        item = {"type": "function_call_output", "id": f"fco_{call['call_id']}", "status": status}
-        output = [{"type": "input_text", "text": result}]
-        self._put("item", {**item, "call_id": call["call_id"], "output": output})
+        self._put("item", result_item(call["call_id"], result))
 
     def _put(self, kind: PartKind, value: object) -> None:
         self._pending.append((kind, value))
@@ -5141,6 +5198,8 @@ class Reply:
         await asyncio.wait([task])
         if self.usage.parts:
             await host_update_reply(self.request, {"usage": self._shown_usage()})
+        if self._open_cards:
+            AFTER_STOP.add(host_mark_interrupted(self.request))
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
@@ -5172,7 +5231,7 @@ class Reply:
 
     def _conclude(self) -> None:
         for call_id in list(self._open_cards):  # the host would run a call that has no result
-            self.close_card(call_id, INTERRUPTED, failed=True)
+            self.close_card(call_id, ToolOutput(INTERRUPTED, failed=True))
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
         for event in self._attachment_events():
@@ -5305,61 +5364,140 @@ def error_response(result: Json, reply: Reply) -> Any:
 
 # ==================================================================================================
 # openwebui/dialogs.py
-# Asking the person at the browser. With no browser, nothing waits.
+# Asking the person at the browser. A dialog waits for them through reloads and other chats.
+#
+# The host's own pending calls cannot serve: it runs an approved call itself, and so only its own
+# tools, and takes no question without two or three short choices.
 # ==================================================================================================
 
-DIALOG_SECONDS = 240
-
-
-async def call_browser(
-    reply: Reply, kind: str, data: Json, seconds: float | None = DIALOG_SECONDS
-) -> Any:
-    """None when nobody answers. The browser shows one dialog at a time, so they queue."""
-    request = reply.request
-    if not request.has_browser or not request.call:
-        return None
-    reply.open_dialogs += 1
-    try:
-        async with reply.dialog_lock, asyncio.timeout(seconds):
-            return None if reply.is_over else await request.call({"type": kind, "data": data})
-    except TimeoutError:
-        return None
-    finally:
-        reply.open_dialogs -= 1
+DIALOG_SECONDS = 12 * 3_600
+LOOK_SECONDS = 1.5
+# The page's dialog does not scroll, so a long one would push its buttons off the screen.
+PAGE_PROBE = """
+if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTML("beforeend",
+  `<style id="copilot-dialogs">.z-99999999 .text-gray-500.flex-1 { flex: none; max-height: 62dvh;
+  overflow: auto } .z-99999999 pre { white-space: pre-wrap; overflow-wrap: anywhere }</style>`);
+return location.pathname;"""
 
 
 class NoAnswer(Exception):
     """Nobody answered a dialog, or they cancelled a question. The agent must not go on."""
 
 
+async def call_browser(reply: Reply, kind: str, data: Json, seconds: float | None) -> Any:
+    """Have the tab that sent the message do something. None when it does not answer."""
+    request = reply.request
+    if not request.has_browser or not request.call:
+        return None
+    try:
+        return await asyncio.wait_for(request.call({"type": kind, "data": data}), seconds)
+    except TimeoutError:
+        return None
+
+
+async def tab_showing_chat(request: ChatRequest) -> str | None:
+    """The socket of a tab of this user that has the chat open. Only such a tab answers."""
+    from open_webui.socket.main import get_session_ids_from_room
+
+    async def answers(socket: str) -> bool:
+        probe = {"type": "execute", "data": {"code": PAGE_PROBE}}
+        try:
+            path = await asyncio.wait_for(call_tab(request, socket, probe), LOOK_SECONDS)
+        except TimeoutError:
+            return False
+        return isinstance(path, str) and (request.chat_id in path or not path.startswith("/c/"))
+
+    sockets = [
+        request.metadata["session_id"],
+        *get_session_ids_from_room(f"user:{request.user_id}"),
+    ]
+    sockets = list(dict.fromkeys(sockets if request.is_saved else sockets[:1]))
+    found = await asyncio.gather(*map(answers, sockets))
+    return next(itertools.compress(sockets, found), None)
+
+
+async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
+    from open_webui.socket.main import get_event_call
+
+    call = await get_event_call(request.metadata | {"session_id": socket})
+    return await call(event)
+
+
+async def show_until_answered(request: ChatRequest, event: Json) -> Any:
+    """Show the dialog, and show it again whenever the user comes back to the chat."""
+    # Naming a socket keeps the host from showing it again by itself.
+    event = event | {"data": event["data"] | {"session_id": None}}
+    tab = await tab_showing_chat(request)
+    showing = asyncio.create_task(call_tab(request, tab or request.metadata["session_id"], event))
+    try:
+        while True:
+            await (
+                asyncio.sleep(LOOK_SECONDS)
+                if showing.done()
+                else asyncio.wait([showing], timeout=LOOK_SECONDS)
+            )
+            answer = showing.result() if showing.done() else None
+            is_cancelled = as_object(answer).get("status") == "cancelled"
+            is_lost = "error" in as_object(answer)
+            if showing.done() and not is_lost and not is_cancelled:
+                return answer
+            await asyncio.sleep(0.5 if is_cancelled else 0)  # leaving the chat cancels it too
+            earlier, tab = tab, await tab_showing_chat(request)
+            if is_cancelled and tab and tab == earlier:
+                return answer
+            if tab and (tab != earlier or is_lost) and (answer is not None or not showing.done()):
+                await cancel_all([showing])
+                showing = asyncio.create_task(call_tab(request, tab, event))
+    finally:
+        await cancel_all([showing])
+
+
+async def show_dialog(reply: Reply, kind: str, data: Json) -> Any:
+    """None when nobody answers. The browser shows one dialog at a time, so they queue."""
+    reply.open_dialogs += 1
+    try:
+        async with reply.dialog_lock, asyncio.timeout(DIALOG_SECONDS):
+            if reply.is_over or not reply.request.has_browser:
+                return None
+            reply.progress(Text(Say.waiting_for_answer))
+            if not host_env():
+                return await call_browser(reply, kind, data, None)
+            return await show_until_answered(reply.request, {"type": kind, "data": data})
+    except TimeoutError:
+        return None
+    finally:
+        reply.open_dialogs -= 1
+        reply.settle()
+
+
 async def confirm(reply: Reply, title: Text, markdown: str) -> bool:
     """With no browser at all, the answer is no."""
-    answer = await call_browser(
+    answer = await show_dialog(
         reply, "confirmation", {"title": reply.render(title), "message": markdown}
     )
-    if reply.request.has_browser and not isinstance(answer, bool):  # a timeout or a disconnect
+    if reply.request.has_browser and not isinstance(answer, bool):
         raise NoAnswer
     return answer is True
 
 
 async def ask_question(reply: Reply, question: str, choices: list[str]) -> str:
-    if not (answer := await put_question(reply, question, choices)):
-        raise NoAnswer
-    return well_formed(answer)
-
-
-async def put_question(reply: Reply, question: str, choices: list[str]) -> str | None:
     title = reply.render(Text(Say.question))
-    if not choices or not host_abilities().asks_with_choices:
+    if choices and host_abilities().asks_with_choices:
+        options = [{"label": choice, "description": ""} for choice in choices]
+        asked = {"id": "q", "header": title, "question": question, "options": options}
+        dialog = {
+            "questions": [{**asked, "allow_other": True}],
+            "timeout_ms": DIALOG_SECONDS * 1000,
+        }
+        result = as_object(await show_dialog(reply, "request:user_input", dialog))
+        chosen = as_object(as_object(result.get("answers")).get("q"))
+        answer = chosen.get("label") or chosen.get("text")
+    else:
         message = "\n".join([question, *(f"- {choice}" for choice in choices)])
-        answer = await call_browser(reply, "input", {"title": title, "message": message})
-        return answer if isinstance(answer, str) else None
-    options = [{"label": choice, "description": ""} for choice in choices]
-    asked = {"id": "q", "header": title, "question": question, "options": options}
-    dialog = {"questions": [{**asked, "allow_other": True}], "timeout_ms": DIALOG_SECONDS * 1000}
-    result = await call_browser(reply, "request:user_input", dialog)
-    answer = as_object(as_object(as_object(result).get("answers")).get("q"))
-    return as_text(answer.get("label") or answer.get("text")) or None
+        answer = await show_dialog(reply, "input", {"title": title, "message": message})
+    if not as_text(answer):
+        raise NoAnswer
+    return well_formed(as_text(answer))
 
 
 # ==================================================================================================
@@ -5367,10 +5505,16 @@ async def put_question(reply: Reply, question: str, choices: list[str]) -> str |
 # The host's uploads, and what it makes of a tool's result.
 # ==================================================================================================
 
+# For a host that keeps this list inside a function.
 CITED_TOOLS = (
-    *("search_web", "fetch_url", "view_file", "view_knowledge_file"),
-    *("query_knowledge_files", "query_chat_files"),
+    "search_web",
+    "fetch_url",
+    "view_file",
+    "view_knowledge_file",
+    "query_knowledge_files",
+    "query_chat_files",
 )
+PREVIEW_BYTES = 100_000
 
 
 @host_query
@@ -5400,14 +5544,25 @@ async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | 
 async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
     from fastapi import UploadFile
     from open_webui.models.chats import Chats
+    from open_webui.models.files import Files
     from open_webui.routers.files import upload_file_handler
     from starlette.datastructures import Headers
 
     kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    opening = await in_thread(content.read, PREVIEW_BYTES)
+    content.seek(0)
     upload = UploadFile(content, filename=name, headers=Headers({"content-type": kind}))
     stored = await upload_file_handler(
         request.http, file=upload, metadata={}, process=False, user=host_user(request)
     )
+    # What the page shows when the file's chip is clicked.
+    is_text = b"\0" not in opening and kind != "application/pdf"
+    preview = (
+        opening.decode("utf-8-sig", "replace")
+        if is_text
+        else Text(Say.click_to_download).render(request.language)
+    )
+    await Files.update_file_data_by_id(stored.id, {"content": preview})
     if request.is_saved and request.is_displayed:
         message_id = request.metadata["message_id"]
         await Chats.insert_chat_files(request.chat_id, message_id, [stored.id], request.user_id)
@@ -5429,13 +5584,12 @@ async def host_tool_result(
 
 def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Json]:
     """What the host would cite for the result of one of its knowledge and web tools."""
-    from open_webui.utils.middleware import get_citation_source_from_tool_result
+    from open_webui.utils import middleware
 
-    if name not in CITED_TOOLS or not result:
+    if name not in getattr(middleware, "CITATION_TOOL_NAMES", CITED_TOOLS) or not result:
         return []
-    return list(
-        get_citation_source_from_tool_result(name, arguments, result, tool.get("tool_id", ""))
-    )
+    cite = middleware.get_citation_source_from_tool_result
+    return list(cite(name, arguments, result, tool.get("tool_id", "")))
 
 
 # ==================================================================================================
@@ -5625,7 +5779,7 @@ def host_offers_no_skills(request: ChatRequest) -> bool:
 
 
 @host_query
-async def host_list_skills(request: ChatRequest) -> list[Skill]:
+async def host_list_skills(request: ChatRequest, *, switched_off: bool = False) -> list[Skill]:
     from open_webui.models.skills import Skills
 
     if host_abilities().bundles_skill_files:
@@ -5635,7 +5789,7 @@ async def host_list_skills(request: ChatRequest) -> list[Skill]:
     skills = []
     for row in rows:
         files = [f for f in getattr(row, "data", {}).get("files", []) if f["path"] != "SKILL.md"]
-        if row.is_active:
+        if row.is_active != switched_off:
             skills.append(Skill(row.name, row.description or "", row.content, files, row))
     return skills
 
@@ -8249,16 +8403,15 @@ async def run_host_tool(
     if not host_env():
         return ToolOutput(result if isinstance(result, str) else json.dumps(result, default=str))
     text, files, embeds = await host_tool_result(context.request, name, tool, result)
-    context.reply.embeds.update({embed: embed for embed in embeds})
-    context.reply.files.update({file["url"]: file for file in files if file.get("url")})
-    if embeds or files:
-        context.reply.show_attachments()
     for source in host_sources(name, tool, arguments, text):
         context.reply.event("source", source)
     if is_terminal_tool(tool):
         await announce_terminal_change(context.reply, name, arguments, text)
     urls = [*(file.get("url") or "" for file in files), *mcp_images(result)]
-    return ToolOutput(text, tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url))))
+    images = tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url)))
+    return ToolOutput(
+        text, images, files=[file for file in files if file.get("url")], embeds=embeds
+    )
 
 
 def mcp_images(result: object) -> Iterator[str]:
@@ -8731,6 +8884,7 @@ class FileTools:
 # The skills that this user may read, loaded when the model asks for one.
 # ==================================================================================================
 
+SWITCHED_OFF = "The skill {} is switched off. The user can switch it on under Workspace > Skills."
 LINK_FILE = ".owui_id"
 HOST_SKILL_HEAD = re.compile(r'<skill (?:id="([^"]*)" )?name="([^"]*)">')
 LONGEST_FRONT_MATTER = 20_000
@@ -8800,7 +8954,12 @@ def find_skill(skills: list[Skill], name: object) -> Skill | None:
 
 async def require_skill(context: ToolContext, name: object) -> Skill:
     if not (skill := find_skill(await readable_skills(context), name)):
-        raise ToolError(f"There is no skill named {name}.")
+        off = await host_list_skills(context.request, switched_off=True)
+        raise ToolError(
+            SWITCHED_OFF.format(name)
+            if find_skill(off, name)
+            else f"There is no skill named {name}."
+        )
     return skill
 
 
@@ -8834,16 +8993,33 @@ async def load_skill(context: ToolContext, given: LoadSkill) -> ToolOutput:
 
 async def skill_tools(context: ToolContext) -> list[AgentTool]:
     """On a terminal the host's own tools load skills, since they know the terminal's too."""
-    if uses_terminal(context):
+    if uses_terminal(context) or not host_env():
         return []
     skills = await readable_skills(context, ask_host=not host_offers_no_skills(context.request))
-    if not skills:
-        return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
-    return [
-        typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
-    ]
+    tool = typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
+
+    def is_offered() -> bool:
+        """With none yet, one that this reply creates can still be loaded."""
+        turn = context.messages[last_question(context.messages) :]
+        return bool(skills) or any(call.name == "manage_skills" for m in turn for call in m.calls)
+
+    return [replace(tool, is_offered=is_offered)]
+
+
+async def chosen_skill_notes(context: ToolContext, system: str) -> list[str]:
+    """The host puts a skill that was chosen with `$` into the prompt, but not its files."""
+    if uses_terminal(context) or "<skill " not in system:
+        return []
+    heads = map(HOST_SKILL_HEAD.match, split_blocks(system, "<skill ", "</skill>")[1::2])
+    skills, notes = await readable_skills(context), []
+    for head in filter(None, heads):
+        skill = find_skill(skills, head[1] or head[2])
+        if skill and (skill.files or skill.folder):
+            text = await in_thread(unpack_skill, skill, await context.workspace.path())
+            notes.append(f"The skill {skill.name}: {text.removeprefix(skill.content).strip()}")
+    return notes
 
 
 # ==================================================================================================
@@ -8931,6 +9107,12 @@ MANAGE_SKILLS_DESCRIPTION = (
 )
 
 
+NO_PERMISSION = (
+    "The user may not do this. Creating skills needs the Skills permission, which an admin grants "
+    "in Open WebUI's group settings, and changing one needs write access to it."
+)
+
+
 class ManageSkills(BaseModel):
     action: Annotated[Literal["list", "install", "create", "edit", "delete", "show"], ANY_CASE]
     skill_name: str = ""
@@ -8958,8 +9140,16 @@ def edited(skill: Skill, given: ManageSkills) -> Skill:
         raise ToolError("A skill needs content.")
     kept = [file for file in skill.files if file["path"] not in changed]
     files = kept + [{"path": path, "content": text} for path, text in changed.items()]
-    description = given.description or skill.description
-    return replace(skill, description=description, content=content, files=files)
+    # A name at the head of the text renames it, as in the host's editor.
+    named = parse_skill(content, skill.name) if content != skill.content else skill
+    description = given.description or named.description or skill.description
+    return replace(
+        skill,
+        name=named.name if skill.row else skill.name,
+        description=description,
+        content=content,
+        files=files,
+    )
 
 
 async def changeable_skill(context: ToolContext, name: str) -> Skill:
@@ -8979,8 +9169,13 @@ async def new_skills(context: ToolContext, given: ManageSkills) -> list[Skill]:
     else:
         urls = [given.url] if isinstance(given.url, str) else given.url
         skills = [skill for url in urls for skill in await download_skills(context.http, url)]
-    known = await readable_skills(context)
+    known, off = (
+        await readable_skills(context),
+        await host_list_skills(context.request, switched_off=True),
+    )
     for index, skill in enumerate(skills):
+        if find_skill(off, skill.name):
+            raise ToolError(SWITCHED_OFF.format(skill.name))
         if existing := find_skill(known, skill.name):
             if not given.force:
                 raise ToolError(f"{skill.name} exists already; pass force to replace it.")
@@ -9014,7 +9209,12 @@ async def perform_skill_action(context: ToolContext, given: ManageSkills) -> Jso
 
 
 async def manage_skills(context: ToolContext, given: ManageSkills) -> ToolOutput:
-    result = await perform_skill_action(context, given)
+    try:
+        result = await perform_skill_action(context, given)
+    except Exception as error:
+        if getattr(error, "status_code", None) in (401, 403):  # the host's routes say no more
+            raise ToolError(NO_PERMISSION) from error
+        raise
     if given.output_format == "json":
         return ToolOutput(json.dumps(result, ensure_ascii=False))
     return ToolOutput("\n".join(f"{key}: {value}" for key, value in result.items()))
@@ -10493,6 +10693,17 @@ def todo_tools(context: ToolContext) -> list[AgentTool]:
     ]
 
 
+async def clear_earlier_todos(context: ToolContext) -> None:
+    """The host keeps one list for the chat, and would show it again beside an unrelated reply."""
+    question = last_question(context.messages)
+    previous = context.messages[last_question(context.messages[:question]) : question]
+    had_list = any(
+        call.name in ("update_todos", "render_todo_widget") for m in previous for call in m.calls
+    )
+    if had_list and not context.request.is_continuation:
+        await update_todos(context, TodoList(todos=[]))
+
+
 # ==================================================================================================
 # tools/outfit.py
 # Which tools this user gets in this chat, and what the model is told about them.
@@ -10602,6 +10813,7 @@ class Outfit:
         context = self.runner.context
         self.runner.add([ask_user_tool(context)] if context.request.has_browser else ())
         self.runner.add(todo_tools(context))
+        await clear_earlier_todos(context)
         if host_env():
             self.runner.add([publish_tool(context)])
             if context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):
@@ -11482,7 +11694,9 @@ class SubagentRun:
         self._chat.reply.progress(
             Text(Say.subagent_working, name=self._member.name, tool=call.name)
         )
-        return await self._runner.run(call)
+        output = await self._runner.run(call)
+        self._chat.reply.attach(output)
+        return output
 
     async def _serve(self, session: Session) -> ToolOutput:
         """Until something fails, or the user has to be waited for."""
@@ -11701,7 +11915,7 @@ class Turn:
             self._chat.history.extend(
                 [Message("tool", output.text, output.images, call_id=call.id)]
             )
-            self._reply.close_card(call.id, output.text, failed=output.failed)
+            self._reply.close_card(call.id, output)
 
         for call in calls:
             self._reply.open_card(call)
@@ -11850,6 +12064,7 @@ async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
     outfit.add_host_tools(
         [recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)]
     )
+    outfit.notes += await chosen_skill_notes(context, chat.history.system)
     outfit.notes += [
         team.leaders_prompt,
         *workspace_notes(context, await import_uploads(context, chat.store)),
@@ -12786,6 +13001,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
     Say.upload_not_on_terminal: "无法将 {name} 传到终端（{detail}）。",
     Say.not_versioned: "超过单个文件 {size} MB 或 {count:,} 个文件的部分不会随分支切换：{names}。",
+    Say.waiting_for_answer: "正在等待你的答复…",
+    Say.click_to_download: "点击上方的文件名即可下载。",
     Say.help: (
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
         "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"

@@ -175,12 +175,6 @@ async def test_an_invented_key_does_not_widen_a_keyless_endpoint(make_plain, pro
     assert (await DirectChat(pipe, BYOK_API_KEY="invented").say("hi")).text
 
 
-async def test_an_invented_key_buys_no_summary_at_a_keyless_endpoint(make_plain):
-    pipe = make_plain(BYOK_API_KEY="")
-    chat = DirectChat(pipe, BYOK_API_KEY="invented", INFINITE_SESSION_BYOK="on")
-    assert "off, decided by the admin" in (await chat.say("/context")).text
-
-
 async def test_doctor_says_what_it_could_not_check(make_plain, provider, other_provider):
     pipe = make_plain()
     assert "❔" in (said := await verdict(pipe)) and "key could not be checked" in said

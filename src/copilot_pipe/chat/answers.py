@@ -25,7 +25,7 @@ from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.outfit import Outfit, workspace_notes
 from copilot_pipe.tools.recall import recall_tool
 from copilot_pipe.tools.runner import ToolRunner
-from copilot_pipe.tools.skills import skill_tools, without_host_skills
+from copilot_pipe.tools.skills import chosen_skill_notes, skill_tools, without_host_skills
 from copilot_pipe.tools.tool import ToolContext
 from copilot_pipe.tools.uploads import import_uploads
 
@@ -82,6 +82,7 @@ async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
     outfit.add_host_tools(
         [recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)]
     )
+    outfit.notes += await chosen_skill_notes(context, chat.history.system)
     outfit.notes += [
         team.leaders_prompt,
         *workspace_notes(context, await import_uploads(context, chat.store)),

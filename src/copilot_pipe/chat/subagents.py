@@ -92,7 +92,9 @@ class SubagentRun:
         self._chat.reply.progress(
             Text(Say.subagent_working, name=self._member.name, tool=call.name)
         )
-        return await self._runner.run(call)
+        output = await self._runner.run(call)
+        self._chat.reply.attach(output)
+        return output
 
     async def _serve(self, session: Session) -> ToolOutput:
         """Until something fails, or the user has to be waited for."""

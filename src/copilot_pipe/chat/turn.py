@@ -95,7 +95,7 @@ class Turn:
             self._chat.history.extend(
                 [Message("tool", output.text, output.images, call_id=call.id)]
             )
-            self._reply.close_card(call.id, output.text, failed=output.failed)
+            self._reply.close_card(call.id, output)
 
         for call in calls:
             self._reply.open_card(call)

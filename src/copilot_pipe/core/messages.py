@@ -58,6 +58,8 @@ class ToolOutput:
     text: str
     images: tuple[str, ...] = ()
     failed: bool = False
+    files: Sequence[Json] = ()  # these two are for the user, in the host's form
+    embeds: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from copilot_pipe.core.json_values import Json, as_object
-from copilot_pipe.openwebui.host import host_env, host_query
+import asyncio
+import itertools
+
+from copilot_pipe.core.json_values import Json, as_object, as_objects
+from copilot_pipe.core.messages import INTERRUPTED, ToolOutput
+from copilot_pipe.openwebui.host import host_abilities, host_env, host_query
 from copilot_pipe.openwebui.request import ChatRequest
+
+STORING_POLLS = 50
 
 
 @host_query
@@ -53,3 +59,36 @@ async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
         emit = await get_event_emitter(request.metadata, update_db=False)
         for event in events if emit else ():
             await emit(event)
+
+
+def result_item(call_id: str, result: ToolOutput) -> Json:
+    """A tool's result as an item of the host's output."""
+    item: Json = {"type": "function_call_output", "id": f"fco_{call_id}", "call_id": call_id}
+    item["status"] = "failed" if result.failed else "completed"
+    item["output"] = [{"type": "input_text", "text": result.text}]
+    shown = {"files": list(result.files), "embeds": list(result.embeds)}
+    return item | {name: value for name, value in shown.items() if value}
+
+
+async def host_mark_interrupted(request: ChatRequest) -> None:
+    """After Stop the host shows a running call as a success, and leaves it out of the history."""
+    for _ in range(STORING_POLLS):
+        await asyncio.sleep(0.1)
+        if (stored := await host_stored_reply(request)).get("done"):
+            break
+    else:
+        return
+    items, output = as_objects(stored.get("output")), []
+    answered = {item.get("call_id") for item in items if item.get("type") == "function_call_output"}
+    status = "failed" if host_abilities().marks_failed_cards else "completed"
+    is_open = [
+        item.get("type") == "function_call" and item["call_id"] not in answered for item in items
+    ]
+    for item, was_running in zip(items, is_open, strict=True):
+        output.append(item | {"status": status} if was_running else item)
+    interrupted = ToolOutput(INTERRUPTED, failed=True)
+    output += [
+        result_item(item["call_id"], interrupted) for item in itertools.compress(items, is_open)
+    ]
+    await host_update_reply(request, {"output": output})
+    await host_emit_unstored(request, [{"type": "chat:completion", "data": {"output": output}}])

@@ -8,13 +8,21 @@ from typing import Any, BinaryIO
 
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.host import host_query, host_user
 from copilot_pipe.openwebui.request import ChatRequest
 
+# For a host that keeps this list inside a function.
 CITED_TOOLS = (
-    *("search_web", "fetch_url", "view_file", "view_knowledge_file"),
-    *("query_knowledge_files", "query_chat_files"),
+    "search_web",
+    "fetch_url",
+    "view_file",
+    "view_knowledge_file",
+    "query_knowledge_files",
+    "query_chat_files",
 )
+PREVIEW_BYTES = 100_000
 
 
 @host_query
@@ -44,14 +52,25 @@ async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | 
 async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
     from fastapi import UploadFile
     from open_webui.models.chats import Chats
+    from open_webui.models.files import Files
     from open_webui.routers.files import upload_file_handler
     from starlette.datastructures import Headers
 
     kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
+    opening = await in_thread(content.read, PREVIEW_BYTES)
+    content.seek(0)
     upload = UploadFile(content, filename=name, headers=Headers({"content-type": kind}))
     stored = await upload_file_handler(
         request.http, file=upload, metadata={}, process=False, user=host_user(request)
     )
+    # What the page shows when the file's chip is clicked.
+    is_text = b"\0" not in opening and kind != "application/pdf"
+    preview = (
+        opening.decode("utf-8-sig", "replace")
+        if is_text
+        else Text(Say.click_to_download).render(request.language)
+    )
+    await Files.update_file_data_by_id(stored.id, {"content": preview})
     if request.is_saved and request.is_displayed:
         message_id = request.metadata["message_id"]
         await Chats.insert_chat_files(request.chat_id, message_id, [stored.id], request.user_id)
@@ -73,10 +92,9 @@ async def host_tool_result(
 
 def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Json]:
     """What the host would cite for the result of one of its knowledge and web tools."""
-    from open_webui.utils.middleware import get_citation_source_from_tool_result
+    from open_webui.utils import middleware
 
-    if name not in CITED_TOOLS or not result:
+    if name not in getattr(middleware, "CITATION_TOOL_NAMES", CITED_TOOLS) or not result:
         return []
-    return list(
-        get_citation_source_from_tool_result(name, arguments, result, tool.get("tool_id", ""))
-    )
+    cite = middleware.get_citation_source_from_tool_result
+    return list(cite(name, arguments, result, tool.get("tool_id", "")))

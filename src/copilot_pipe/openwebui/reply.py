@@ -10,16 +10,19 @@ from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
 from typing import Any, Literal
 
 from copilot_pipe.core.chat_format import chat_call
+from copilot_pipe.core.concurrency import TaskSet
 from copilot_pipe.core.errors import PipeError, log
 from copilot_pipe.core.json_values import Json, as_object, as_objects, well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
-from copilot_pipe.core.messages import INTERRUPTED, Call
+from copilot_pipe.core.messages import INTERRUPTED, Call, ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.chat_rows import (
     host_emit_unstored,
+    host_mark_interrupted,
     host_stored_reply,
     host_update_reply,
+    result_item,
 )
 from copilot_pipe.openwebui.history import BLANK_REPLY
 from copilot_pipe.openwebui.host import host_abilities
@@ -27,6 +30,7 @@ from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.spend.usage import Usage, added_usage
 
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
+AFTER_STOP = TaskSet()  # work that must wait until the host has stored a stopped reply
 PartKind = Literal[
     "content", "reasoning_content", "tool_calls", "item", "event", "preview", "usage", "error"
 ]
@@ -69,7 +73,10 @@ class Reply:
         self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
         self.event("status", HIDDEN_STATUS)
-        self.event("chat:message:error", {"error": None})
+        if self._earlier.get("error"):  # the one event with which the page lets an error go
+            cleared = {"id": self.request.metadata["message_id"], "error": None}
+            self.event("chat:outlet", {"messages": [cleared]})
+        self.show_thinking = False  # a block of it would split the text that is carried on
         # The host adds the files that we send at the end to those that it has.
         await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
 
@@ -141,16 +148,19 @@ class Reply:
         }
         self._put("item", item)
 
-    def close_card(self, call_id: str, result: str, *, failed: bool) -> None:
+    def attach(self, output: ToolOutput) -> None:
+        """Show a result's images and widgets with the reply, where it has no card."""
+        self.files |= {file["url"]: file for file in output.files}
+        self.embeds |= {embed: embed for embed in output.embeds}
+
+    def close_card(self, call_id: str, result: ToolOutput) -> None:
         if not (call := self._open_cards.pop(call_id, None)):
             return
-        status = "failed" if failed else "completed"
+        status = "failed" if result.failed else "completed"
         # The page marks a card by its call. An older host would show a second one instead.
-        if failed and host_abilities().marks_failed_cards:
+        if result.failed and host_abilities().marks_failed_cards:
             self._put("item", {**call, "status": status})
-        item = {"type": "function_call_output", "id": f"fco_{call['call_id']}", "status": status}
-        output = [{"type": "input_text", "text": result}]
-        self._put("item", {**item, "call_id": call["call_id"], "output": output})
+        self._put("item", result_item(call["call_id"], result))
 
     def _put(self, kind: PartKind, value: object) -> None:
         self._pending.append((kind, value))
@@ -189,6 +199,8 @@ class Reply:
         await asyncio.wait([task])
         if self.usage.parts:
             await host_update_reply(self.request, {"usage": self._shown_usage()})
+        if self._open_cards:
+            AFTER_STOP.add(host_mark_interrupted(self.request))
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
@@ -220,7 +232,7 @@ class Reply:
 
     def _conclude(self) -> None:
         for call_id in list(self._open_cards):  # the host would run a call that has no result
-            self.close_card(call_id, INTERRUPTED, failed=True)
+            self.close_card(call_id, ToolOutput(INTERRUPTED, failed=True))
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
         for event in self._attachment_events():

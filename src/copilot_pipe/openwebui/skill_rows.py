@@ -44,7 +44,7 @@ def host_offers_no_skills(request: ChatRequest) -> bool:
 
 
 @host_query
-async def host_list_skills(request: ChatRequest) -> list[Skill]:
+async def host_list_skills(request: ChatRequest, *, switched_off: bool = False) -> list[Skill]:
     from open_webui.models.skills import Skills
 
     if host_abilities().bundles_skill_files:
@@ -54,7 +54,7 @@ async def host_list_skills(request: ChatRequest) -> list[Skill]:
     skills = []
     for row in rows:
         files = [f for f in getattr(row, "data", {}).get("files", []) if f["path"] != "SKILL.md"]
-        if row.is_active:
+        if row.is_active != switched_off:
             skills.append(Skill(row.name, row.description or "", row.content, files, row))
     return skills
 

@@ -139,16 +139,15 @@ async def run_host_tool(
     if not host_env():
         return ToolOutput(result if isinstance(result, str) else json.dumps(result, default=str))
     text, files, embeds = await host_tool_result(context.request, name, tool, result)
-    context.reply.embeds.update({embed: embed for embed in embeds})
-    context.reply.files.update({file["url"]: file for file in files if file.get("url")})
-    if embeds or files:
-        context.reply.show_attachments()
     for source in host_sources(name, tool, arguments, text):
         context.reply.event("source", source)
     if is_terminal_tool(tool):
         await announce_terminal_change(context.reply, name, arguments, text)
     urls = [*(file.get("url") or "" for file in files), *mcp_images(result)]
-    return ToolOutput(text, tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url))))
+    images = tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url)))
+    return ToolOutput(
+        text, images, files=[file for file in files if file.get("url")], embeds=embeds
+    )
 
 
 def mcp_images(result: object) -> Iterator[str]:

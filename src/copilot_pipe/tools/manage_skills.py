@@ -13,14 +13,32 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import ToolOutput
-from copilot_pipe.openwebui.skill_rows import Skill, host_delete_skill, host_save_skill
+from copilot_pipe.openwebui.skill_rows import (
+    Skill,
+    host_delete_skill,
+    host_list_skills,
+    host_save_skill,
+)
 from copilot_pipe.tools.skill_archive import download_skills
-from copilot_pipe.tools.skills import find_skill, readable_skills, require_skill, skill_files
+from copilot_pipe.tools.skills import (
+    SWITCHED_OFF,
+    find_skill,
+    parse_skill,
+    readable_skills,
+    require_skill,
+    skill_files,
+)
 from copilot_pipe.tools.tool import ANY_CASE, AgentTool, ToolContext, folded, typed_tool
 
 MANAGE_SKILLS_DESCRIPTION = (
     "Manage the user's skills. url: GitHub folder, zip or tar.gz. files: path to text. "
     "force overwrites."
+)
+
+
+NO_PERMISSION = (
+    "The user may not do this. Creating skills needs the Skills permission, which an admin grants "
+    "in Open WebUI's group settings, and changing one needs write access to it."
 )
 
 
@@ -51,8 +69,16 @@ def edited(skill: Skill, given: ManageSkills) -> Skill:
         raise ToolError("A skill needs content.")
     kept = [file for file in skill.files if file["path"] not in changed]
     files = kept + [{"path": path, "content": text} for path, text in changed.items()]
-    description = given.description or skill.description
-    return replace(skill, description=description, content=content, files=files)
+    # A name at the head of the text renames it, as in the host's editor.
+    named = parse_skill(content, skill.name) if content != skill.content else skill
+    description = given.description or named.description or skill.description
+    return replace(
+        skill,
+        name=named.name if skill.row else skill.name,
+        description=description,
+        content=content,
+        files=files,
+    )
 
 
 async def changeable_skill(context: ToolContext, name: str) -> Skill:
@@ -72,8 +98,13 @@ async def new_skills(context: ToolContext, given: ManageSkills) -> list[Skill]:
     else:
         urls = [given.url] if isinstance(given.url, str) else given.url
         skills = [skill for url in urls for skill in await download_skills(context.http, url)]
-    known = await readable_skills(context)
+    known, off = (
+        await readable_skills(context),
+        await host_list_skills(context.request, switched_off=True),
+    )
     for index, skill in enumerate(skills):
+        if find_skill(off, skill.name):
+            raise ToolError(SWITCHED_OFF.format(skill.name))
         if existing := find_skill(known, skill.name):
             if not given.force:
                 raise ToolError(f"{skill.name} exists already; pass force to replace it.")
@@ -107,7 +138,12 @@ async def perform_skill_action(context: ToolContext, given: ManageSkills) -> Jso
 
 
 async def manage_skills(context: ToolContext, given: ManageSkills) -> ToolOutput:
-    result = await perform_skill_action(context, given)
+    try:
+        result = await perform_skill_action(context, given)
+    except Exception as error:
+        if getattr(error, "status_code", None) in (401, 403):  # the host's routes say no more
+            raise ToolError(NO_PERMISSION) from error
+        raise
     if given.output_format == "json":
         return ToolOutput(json.dumps(result, ensure_ascii=False))
     return ToolOutput("\n".join(f"{key}: {value}" for key, value in result.items()))

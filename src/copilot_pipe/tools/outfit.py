@@ -32,7 +32,7 @@ from copilot_pipe.tools.shell.access import (
 )
 from copilot_pipe.tools.shell.bash_tools import bash_tools
 from copilot_pipe.tools.shell.reply_shell import ReplyShell
-from copilot_pipe.tools.todos import todo_tools
+from copilot_pipe.tools.todos import clear_earlier_todos, todo_tools
 from copilot_pipe.tools.tool import AgentTool, ToolContext
 
 MAX_TOOLS = 128  # in one request, at OpenAI and Copilot
@@ -139,6 +139,7 @@ class Outfit:
         context = self.runner.context
         self.runner.add([ask_user_tool(context)] if context.request.has_browser else ())
         self.runner.add(todo_tools(context))
+        await clear_earlier_todos(context)
         if host_env():
             self.runner.add([publish_tool(context)])
             if context.settings.allows("ENABLE_OPENWEBUI_SKILLS"):

@@ -13,7 +13,7 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json, as_object
 from copilot_pipe.core.markup import split_blocks, without_blocks
-from copilot_pipe.core.messages import ToolOutput
+from copilot_pipe.core.messages import ToolOutput, last_question
 from copilot_pipe.openwebui.host import host_env
 from copilot_pipe.openwebui.skill_rows import (
     Skill,
@@ -27,6 +27,7 @@ from copilot_pipe.storage.workspace import write_inside
 from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
 
+SWITCHED_OFF = "The skill {} is switched off. The user can switch it on under Workspace > Skills."
 LINK_FILE = ".owui_id"
 HOST_SKILL_HEAD = re.compile(r'<skill (?:id="([^"]*)" )?name="([^"]*)">')
 LONGEST_FRONT_MATTER = 20_000
@@ -96,7 +97,12 @@ def find_skill(skills: list[Skill], name: object) -> Skill | None:
 
 async def require_skill(context: ToolContext, name: object) -> Skill:
     if not (skill := find_skill(await readable_skills(context), name)):
-        raise ToolError(f"There is no skill named {name}.")
+        off = await host_list_skills(context.request, switched_off=True)
+        raise ToolError(
+            SWITCHED_OFF.format(name)
+            if find_skill(off, name)
+            else f"There is no skill named {name}."
+        )
     return skill
 
 
@@ -130,13 +136,30 @@ async def load_skill(context: ToolContext, given: LoadSkill) -> ToolOutput:
 
 async def skill_tools(context: ToolContext) -> list[AgentTool]:
     """On a terminal the host's own tools load skills, since they know the terminal's too."""
-    if uses_terminal(context):
+    if uses_terminal(context) or not host_env():
         return []
     skills = await readable_skills(context, ask_host=not host_offers_no_skills(context.request))
-    if not skills:
-        return []
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
-    return [
-        typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
-    ]
+    tool = typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
+
+    def is_offered() -> bool:
+        """With none yet, one that this reply creates can still be loaded."""
+        turn = context.messages[last_question(context.messages) :]
+        return bool(skills) or any(call.name == "manage_skills" for m in turn for call in m.calls)
+
+    return [replace(tool, is_offered=is_offered)]
+
+
+async def chosen_skill_notes(context: ToolContext, system: str) -> list[str]:
+    """The host puts a skill that was chosen with `$` into the prompt, but not its files."""
+    if uses_terminal(context) or "<skill " not in system:
+        return []
+    heads = map(HOST_SKILL_HEAD.match, split_blocks(system, "<skill ", "</skill>")[1::2])
+    skills, notes = await readable_skills(context), []
+    for head in filter(None, heads):
+        skill = find_skill(skills, head[1] or head[2])
+        if skill and (skill.files or skill.folder):
+            text = await in_thread(unpack_skill, skill, await context.workspace.path())
+            notes.append(f"The skill {skill.name}: {text.removeprefix(skill.content).strip()}")
+    return notes

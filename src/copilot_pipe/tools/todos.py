@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
-from copilot_pipe.core.messages import ToolOutput
+from copilot_pipe.core.messages import ToolOutput, last_question
 from copilot_pipe.openwebui.chat_rows import host_save_tasks
 from copilot_pipe.tools.tool import ANY_CASE, AgentTool, ToolContext, typed_tool
 
@@ -61,3 +61,14 @@ def todo_tools(context: ToolContext) -> list[AgentTool]:
             effect="none",
         ),
     ]
+
+
+async def clear_earlier_todos(context: ToolContext) -> None:
+    """The host keeps one list for the chat, and would show it again beside an unrelated reply."""
+    question = last_question(context.messages)
+    previous = context.messages[last_question(context.messages[:question]) : question]
+    had_list = any(
+        call.name in ("update_todos", "render_todo_widget") for m in previous for call in m.calls
+    )
+    if had_list and not context.request.is_continuation:
+        await update_todos(context, TodoList(todos=[]))

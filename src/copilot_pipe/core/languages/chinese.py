@@ -213,6 +213,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
     Say.upload_not_on_terminal: "无法将 {name} 传到终端（{detail}）。",
     Say.not_versioned: "超过单个文件 {size} MB 或 {count:,} 个文件的部分不会随分支切换：{names}。",
+    Say.waiting_for_answer: "正在等待你的答复…",
+    Say.click_to_download: "点击上方的文件名即可下载。",
     Say.help: (
         "- `/context`：模型、付费方、窗口用量及本对话的累计用量。\n"
         "- `/compact now` 或 `/compact <要保留的重点>`：压缩对话，会产生费用。\n"

@@ -282,6 +282,8 @@ class Say(Enum):
         "Beyond {size} MB a file or {count:,} files, the workspace does not follow branches: "
         "{names}."
     )
+    waiting_for_answer = "Waiting for your answer…"
+    click_to_download = "Click the name above to download this file."
 
     # Commands
     help = (

@@ -41,10 +41,21 @@ class CompletionsWire(Wire):
         tools = list(map(function_tool, prompt.tools))
         if not self.route.is_byok_model:  # as the runtime itself asks Copilot
             body["snippy"] = {"enabled": False}
-            for marked in (*tools[-1:], messages[0], messages[-1]):
-                marked.update(COPILOT_CACHE_MARK if "claude" in self.route.model.id else {})
+        if "claude" in self.route.model.id.lower():
+            self._mark_for_cache(messages, tools)
         usage = {"include_usage": True} if self.profile.streams else None
         return body | {"messages": messages, "tools": tools, "stream_options": usage}
+
+    def _mark_for_cache(self, messages: list[Json], tools: list[Json]) -> None:
+        """Claude caches only up to a mark. OpenRouter and LiteLLM take one on a part of a text."""
+        if not self.route.is_byok_model:
+            for marked in (*tools[-1:], messages[0], messages[-1]):
+                marked.update(COPILOT_CACHE_MARK)
+        elif tools and (mark := self.accepted({"cache_control": {"type": "ephemeral"}})):
+            for message in (messages[0], messages[-1]):
+                if isinstance(text := message["content"], str):
+                    message["content"] = [{"type": "text", "text": text or "(empty)"}]
+                message["content"][-1].update(mark)
 
     def _limit_field(self, parameters: Json) -> str:
         """Most servers know only the older name, so the host too keeps the newer for OpenAI's."""
