@@ -11,7 +11,7 @@ from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
 from copilot_pipe.core.errors import PipeError, TooLongError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.markup import THINKING_TAGS, code_span, without_blocks
+from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import prompt_tokens, shorten_to_tokens, text_tokens
 from copilot_pipe.openwebui.host import host_env, host_function_id
@@ -35,7 +35,12 @@ from copilot_pipe.spend.summary_plan import (
     Summary,
     plan_cut,
 )
-from copilot_pipe.spend.summary_prompt import SUMMARY_TASK_TOKENS, next_stage, summary_prompt
+from copilot_pipe.spend.summary_prompt import (
+    SUMMARY_TASK_TOKENS,
+    next_stage,
+    summary_prompt,
+    summary_text,
+)
 from copilot_pipe.storage.disk import file_lock
 from copilot_pipe.storage.summaries import paid_summary
 
@@ -115,15 +120,15 @@ async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrink
 
     if (cut := await plan()) is None:
         return None
-    before = chat.room.size
+    before, focus = chat.room.size, shorten_to_tokens(focus, LONGEST_FOCUS)
     chat.reply.progress(Text(Say.compacting))
     async with file_lock(chat.store.lock(chat.history.digests[1])):  # a fork has the same opening
-        paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut)
+        paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut, focus)
         if paid:
             await chat.adopt(replace(paid, notes=chat.room.notes or paid.notes))
             cut = await plan() if chat.room.size > chat.room.limit // 2 else None
         if cut is not None:
-            await summarise_in_stages(chat, cut, shorten_to_tokens(focus, LONGEST_FOCUS))
+            await summarise_in_stages(chat, cut, focus)
     shrinkage = Shrinkage(before, chat.room.size)
     chat.reply.usage.last_input, chat.reply.usage.last_output = shrinkage.after, 0
     return shrinkage
@@ -137,7 +142,8 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
         room = chat.room
         window = room.window if client is chat.client else client.route.window
         limit = window * SHARE_FOR_TRANSCRIPT
-        earlier = chat.summary.text if chat.summary else ""
+        # It may have been made for a larger window than the one that must read it now.
+        earlier = shorten_to_tokens(chat.summary.text, window // 2) if chat.summary else ""
         fixed = text_tokens(earlier + focus) + SUMMARY_TASK_TOKENS
         budget = max(
             int(limit * shrunk / max(room.scale.rate, 0.8)) - fixed, LEAST_WORTH_SUMMARISING
@@ -157,13 +163,13 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
             is_news = error.window and error.window < window
             shrunk = shrunk if is_news else min(shrunk, prompt_tokens(prompt) / limit) * 0.6
             continue
-        if not (text := without_blocks(answer.message.text, *THINKING_TAGS).strip()):
+        if not (text := summary_text(answer)):
             raise PipeError(Say.no_summary)
         if stage.is_clipped:
             chat.reply.notice(Text(Say.clipped))
         text = shorten_to_tokens(text, int(length / room.scale.rate))
         await chat.adopt(
-            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes)
+            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes, focus)
         )
         begun = stage.begun
         splits_calls = stage.covers < cut and room.messages[stage.covers].role == "tool"

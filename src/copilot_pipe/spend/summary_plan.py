@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from copilot_pipe.core.errors import TooLongError
 from copilot_pipe.core.messages import Message, last_question
-from copilot_pipe.core.tokens import TokenScale, message_tokens, shorten_to_tokens
+from copilot_pipe.core.tokens import TokenScale, message_tokens, shorten_to_tokens, text_tokens
 from copilot_pipe.spend.compaction import CompactionPolicy
 
 SUMMARY_HEADING = "The earlier part of this conversation was replaced by this summary:"
@@ -24,6 +26,7 @@ class Summary:
     digest: str
     text: str
     notes: tuple[str, ...] = ()  # what the user added
+    focus: str = ""  # what the user asked it to keep
 
     @property
     def message(self) -> Message:
@@ -35,6 +38,7 @@ class Occasion(Enum):
     AFTER_REPLY = "after the reply"
     BEFORE_REQUEST = "before a request"
     OVERFLOW = "the chat does not fit"
+    TOO_MANY_IMAGES = "its images do not fit"
     ASKED = "the user asked"
 
 
@@ -83,17 +87,45 @@ class Room:
     def notes(self) -> tuple[str, ...]:
         return self.summary.notes if self.summary else ()
 
+    @property
+    def summary_excess(self) -> int:
+        """By how much the summary is too long, if it was made for a larger window."""
+        size = text_tokens(self.summary.text) * self.scale.rate if self.summary else 0
+        return max(int(size) - self.limit // 8, 0)
+
     def summary_length(self, cut: int) -> int:
         """The tokens that a summary may have, so that it shrinks the chat, to half if it can."""
         left = self.size_after(cut)
-        spare = self.limit // 2 - left if left < self.limit // 2 else self.limit
+        spare = self.limit // 2 - left if left < self.limit // 2 else (self.window - left) // 2
         length = min(LONGEST_SUMMARY, self.limit // 8, spare, (self.size - left) // 2)
         return max(length, SHORTEST_SUMMARY)
 
     def unanswerable(self) -> bool:
         """Whether the last message is a question that does not fit even alone."""
-        last = self.messages[-1]
-        return last.role == "user" and self.size_of([last]) + SHORTEST_SUMMARY > self.window
+        least = self.size_after(len(self.messages) - 1) + SHORTEST_SUMMARY
+        return self.messages[-1].role == "user" and least > self.window
+
+
+def overflow_occasion(room: Room, error: TooLongError) -> Occasion:
+    """A refusal of a request's images, by their number or their bytes, is not about tokens."""
+    read, words = room.read_by_model(room.summary), str(error.detail)
+    image_bytes = sum(len(image) for message in read for image in message.images)
+    is_by_number = image_bytes and re.search(r"too many images|at most \d+ image", words, re.I)
+    is_by_bytes = "(413)" in words and image_bytes > sum(len(message.text) for message in read)
+    return Occasion.TOO_MANY_IMAGES if is_by_number or is_by_bytes else Occasion.OVERFLOW
+
+
+def latest_calls(messages: Sequence[Message]) -> int:
+    return next((n for n in reversed(range(len(messages))) if messages[n].calls), 0)
+
+
+def cut_for_images(room: Room) -> int | None:
+    """The first that takes an image out. An unanswered question keeps its own."""
+    messages = room.messages
+    cuts = [last_question(messages)]
+    if messages[-1].role == "tool":
+        cuts += [latest_calls(messages), len(messages)]
+    return next((cut for cut in cuts if any(m.images for m in messages[room.start : cut])), None)
 
 
 def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
@@ -107,7 +139,7 @@ def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
     if messages[-1].role == "user" and room.size_after(previous) <= room.limit * ROOMY_SHARE:
         cuts.insert(0, previous)
     if messages[-1].role == "tool":
-        calls = next((n for n in reversed(range(end)) if messages[n].calls), question)
+        calls = max(latest_calls(messages), question)
         cuts.append(calls)
         fits = room.size_after(calls) + room.summary_length(calls) <= room.limit
         if occasion is Occasion.OVERFLOW and (not fits or not frees(room, calls)):
@@ -117,7 +149,9 @@ def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
 
 def frees(room: Room, cut: int) -> int:
     """The tokens that summarising up to there takes out; 0 if too few to be worth a request."""
-    new = sum(map(message_tokens, room.messages[room.start : cut]))
+    if cut < room.start:
+        return 0
+    new = sum(map(message_tokens, room.messages[room.start : cut])) + room.summary_excess
     freed = room.size - room.size_after(cut)
     return freed if min(new, freed) >= LEAST_WORTH_SUMMARISING else 0
 
@@ -126,6 +160,8 @@ def plan_cut(room: Room, policy: CompactionPolicy, occasion: Occasion) -> int | 
     """How many messages a new summary should stand for; None if none is due or none would help."""
     if not room.messages or (occasion is not Occasion.ASKED and room.unanswerable()):
         return None
+    if occasion is Occasion.TOO_MANY_IMAGES:
+        return cut_for_images(room)
     needed = 1.0
     if occasion in (Occasion.AFTER_REPLY, Occasion.BEFORE_REQUEST):
         threshold = policy.start_at if occasion is Occasion.AFTER_REPLY else policy.wait_at

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from copilot_pipe.core.json_values import Json, dump_json
-from copilot_pipe.core.messages import Message, Prompt
+from copilot_pipe.core.markup import THINKING_TAGS, without_blocks
+from copilot_pipe.core.messages import Answer, Message, Prompt
 from copilot_pipe.core.tokens import shorten_to_tokens, text_tokens
 
 SUMMARY_SYSTEM = "You summarise conversations faithfully."
@@ -62,3 +63,9 @@ def summary_prompt(
     task = SUMMARY_TASK.format(words=tokens // 2, focus=stress)
     text = f"<conversation>\n{lead}{transcript}\n</conversation>\n\n{task}"
     return Prompt(SUMMARY_SYSTEM, [Message("user", text)], parameters=parameters)
+
+
+def summary_text(answer: Answer) -> str:
+    """Blank if a filter stopped the model, or if it never got past its thinking."""
+    text = without_blocks(answer.message.text, *THINKING_TAGS).strip()
+    return "" if answer.finish == "content_filter" or text.startswith(THINKING_TAGS[0]) else text

@@ -16,11 +16,14 @@ from copilot_pipe.storage.disk import read_record
 class SummaryRecord(BaseModel):
     text: str = Field(min_length=1)
     notes: list[str] = []
+    focus: str = ""
     is_dropped: bool = False  # kept, so that it is not bought again
 
 
 def save_summary(store: ChatStore, summary: Summary, *, is_dropped: bool = False) -> None:
-    record = SummaryRecord(text=summary.text, notes=list(summary.notes), is_dropped=is_dropped)
+    record = SummaryRecord(
+        text=summary.text, notes=list(summary.notes), focus=summary.focus, is_dropped=is_dropped
+    )
     store.write(f"summary-{summary.digest}", record)
 
 
@@ -32,7 +35,9 @@ def stored_summaries(
     for path in sorted((p for p in paths if p.name in places), key=lambda p: -places[p.name]):
         if (record := read_record(path, SummaryRecord)) and (with_dropped or not record.is_dropped):
             covers = places[path.name]
-            yield Summary(covers, history.digests[covers], record.text, tuple(record.notes))
+            yield Summary(
+                covers, history.digests[covers], record.text, tuple(record.notes), record.focus
+            )
 
 
 def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
@@ -49,10 +54,15 @@ def summary_in_use(store: ChatStore, history: History) -> Summary | None:
     return inherited
 
 
-def paid_summary(store: ChatStore, history: History, after: int, end: int) -> Summary | None:
-    """The longest that this user has bought, in any chat, which ends between those places."""
+def paid_summary(
+    store: ChatStore, history: History, after: int, end: int, focus: str
+) -> Summary | None:
+    """The longest that this user has bought, in any chat, which ends between those places.
+
+    One that was not told to keep `focus` will not do: this is how a user replaces a poor summary.
+    """
     found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
-    return next((summary for summary in found if after < summary.covers <= end), None)
+    return next((s for s in found if after < s.covers <= end and focus in ("", s.focus)), None)
 
 
 def drop_summaries(store: ChatStore, history: History) -> None:
