@@ -6,7 +6,7 @@ import heapq
 import itertools
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,9 +18,13 @@ from copilot_pipe.core.messages import Message, ToolOutput
 from copilot_pipe.spend.summary_prompt import transcript_entry
 from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
 
-PASSAGE_LENGTH = 700
-PASSAGE_OVERLAP = 200  # so that no sentence is found only in halves
-MOST_PASSAGES = 6
+RECALL = "recall"
+# Text without stops, such as JSON, is taken in pieces that end between words.
+SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|[\n。！？]|\Z)|.{1,300}\b|.{1,300}", re.S)
+SURROUNDINGS = 150  # characters on each side of a matching sentence
+NEIGHBOUR_WEIGHT = 0.15  # of a term that only the sentence before or after holds
+REPEAT_WEIGHT = 0.75  # for each better match with the same terms, so that one kind cannot fill up
+MOST_PASSAGES = 8
 LONGEST_QUERY = 500
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts that put no space between words
 
@@ -30,10 +34,17 @@ class Recall(BaseModel, coerce_numbers_to_str=True):
 
 
 @dataclass(frozen=True)
-class Passage:
+class Match:
     number: int  # of its message
     start: int
-    text: str
+    end: int
+    terms: frozenset[str]  # of the query's, those that the sentence holds
+    nearby: frozenset[str]
+    has_phrase: bool
+
+
+def word_stem(word: str) -> str:
+    return re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word[:12])[:6] if word.isalpha() else word
 
 
 def search_terms(text: str) -> list[str]:
@@ -43,46 +54,79 @@ def search_terms(text: str) -> list[str]:
         if re.match(rf"[{UNSPACED}]", run):
             terms += [*run, *map("".join, itertools.pairwise(run))]
         else:
-            terms.append(run.removesuffix("s")[:6] if run.isalpha() else run)
+            terms.append(word_stem(run))
     return terms
 
 
-def passages(messages: Sequence[Message]) -> Iterator[Passage]:
+def searchable_texts(messages: Sequence[Message]) -> dict[int, str]:
+    """By message number. Earlier searches are left out: they would match best, and add nothing."""
+    searches: set[str] = set()
+    texts = {}
     for number, message in enumerate(messages, 1):
-        text = transcript_entry(message)
-        for start in range(
-            0, max(len(text) - PASSAGE_OVERLAP, 1), PASSAGE_LENGTH - PASSAGE_OVERLAP
-        ):
-            yield Passage(number, start, text[start : start + PASSAGE_LENGTH])
+        if message.role != "tool":
+            searches = {call.id for call in message.calls if call.name == RECALL}
+        if message.call_id not in searches:
+            calls = tuple(call for call in message.calls if call.id not in searches)
+            texts[number] = transcript_entry(replace(message, calls=calls))
+    return texts
 
 
-def best_passages(
-    messages: Sequence[Message], query: str, most: int = MOST_PASSAGES
-) -> list[Passage]:
-    """Ranked by the rarity of the query's terms that they hold, then given in the chat's order."""
-    wanted, phrase = set(search_terms(query[:LONGEST_QUERY])), query.strip().casefold()
-    found = [(p, wanted.intersection(search_terms(p.text))) for p in passages(messages)]
-    holders = Counter(term for _, terms in found for term in terms)
+def matching_sentences(texts: dict[int, str], query: str) -> Iterator[Match]:
+    wanted, phrase = frozenset(search_terms(query)), query.strip().casefold()
+    for number, text in texts.items():
+        sentences = list(SENTENCE.finditer(text))
+        held = [wanted.intersection(search_terms(sentence[0])) for sentence in sentences]
+        for place, (sentence, terms) in enumerate(zip(sentences, held, strict=True)):
+            if terms:
+                nearby = terms.union(*held[max(place - 1, 0) : place + 2]) - terms
+                yield Match(
+                    number, *sentence.span(), terms, nearby, phrase in sentence[0].casefold()
+                )
 
-    def score(entry: tuple[Passage, set[str]]) -> tuple[float, int]:
-        rarity = sum(math.log(1 + len(found) / holders[term]) for term in sorted(entry[1]))
-        return rarity * (2 if phrase in entry[0].text.casefold() else 1), entry[0].number
 
-    best = heapq.nlargest(most, (entry for entry in found if entry[1]), key=score)
-    return sorted((passage for passage, _ in best), key=lambda p: (p.number, p.start))
+def best_matches(matches: Sequence[Match]) -> list[Match]:
+    """By the rarity of their terms. Of equals the latest wins, as it may overrule the others."""
+    holders = Counter(term for match in matches for term in match.terms)
+    rarity = {term: math.log(1 + len(matches) / count) for term, count in holders.items()}
+
+    def score(match: Match) -> float:
+        own, nearby = (math.fsum(map(rarity.__getitem__, t)) for t in (match.terms, match.nearby))
+        return own * (2 if match.has_phrase else 1) + nearby * NEIGHBOUR_WEIGHT
+
+    alike: defaultdict[frozenset[str], list[Match]] = defaultdict(list)
+    for match in reversed(matches):
+        alike[match.terms].append(match)
+    ranked = (
+        (score(match) * REPEAT_WEIGHT**rank, match)
+        for group in alike.values()
+        for rank, match in enumerate(heapq.nlargest(MOST_PASSAGES, group, key=score))
+    )
+    return [match for _, match in heapq.nlargest(MOST_PASSAGES, ranked, key=lambda pair: pair[0])]
+
+
+def recalled_passages(messages: Sequence[Message], query: str) -> list[str]:
+    """The best matches with their surroundings, in the chat's order. Those that touch are one."""
+    texts = searchable_texts(messages)
+    best = best_matches(list(matching_sentences(texts, query[:LONGEST_QUERY])))
+    spans: list[tuple[int, int, int]] = []
+    for match in sorted(best, key=lambda match: (match.number, match.start)):
+        start = max(match.start - SURROUNDINGS, 0)
+        if spans and spans[-1][0] == match.number and start <= spans[-1][2]:
+            start = spans.pop()[1]
+        spans.append((match.number, start, match.end + SURROUNDINGS))
+    return [f"[Message {number}] {texts[number][start:end]}" for number, start, end in spans]
 
 
 def recall_tool(context: ToolContext, covered: Callable[[], int]) -> AgentTool:
     """`covered` gives how many messages the summary stands for now."""
 
     async def recall(given: Recall) -> ToolOutput:
-        found = await in_thread(best_passages, context.messages[: covered()], given.query)
-        texts = [f"[Message {passage.number}] {passage.text}" for passage in found]
-        return ToolOutput("\n\n".join(texts) or "Nothing matches. Try other words.")
+        found = await in_thread(recalled_passages, context.messages[: covered()], given.query)
+        return ToolOutput("\n\n".join(found) or "Nothing matches. Try other words.")
 
     description = (
         "Search the original messages behind the summary by keywords, and get the matching "
         "passages word for word, oldest first. Use it for details that the summary lacks."
     )
-    tool = typed_tool("recall", description, Recall, recall, needs_approval=False)
+    tool = typed_tool(RECALL, description, Recall, recall, needs_approval=False)
     return replace(tool, is_offered=lambda: covered() > 0)
