@@ -128,6 +128,27 @@ async def test_a_long_run_of_tools_outlives_the_window(make_pipe, provider):
     assert provider.summaries and max(seen.tokens for seen in provider.requests) <= 20_000
 
 
+@pytest.mark.parametrize("on", [False, True], ids=["off", "on"])
+async def test_a_sub_agent_obeys_the_gate(make_pipe, provider, on):
+    valves = {"INFINITE_SESSION_BYOK": on, "BYOK_CONTEXT_WINDOW": "32k", "SHELL_ACCESS": "off"}
+    chat = DirectChat(make_pipe(**valves), "gpt-4.1")
+
+    async def read():
+        return "the " * 4_500
+
+    chat.tools = {"read": {"spec": {"name": "read"}, "callable": read}}
+    steps = 8 if on else 32  # off: past the 128,000 that the runtime knows of this model's name
+    task = call("task", agent_type="helper", name="help", description="help", prompt="do it")
+    provider.say(task, *[call("read")] * steps, "I read it", "finished")
+    answer = await chat.say("delegate it")
+    assert (answer.text, answer.error) == ("finished", "")
+    assert bool(provider.summaries) == on == ("own work was summarised" in answer.notices)
+    if on:
+        assert max(seen.tokens for seen in provider.requests) <= 32_000
+    else:
+        assert [role for role, _ in provider.requests[-2].chat].count("tool") == steps
+
+
 @pytest.mark.parametrize("chat_id", [None, ""], ids=["saved", "api"])
 async def test_a_summary_is_paid_for_once(make_pipe, provider, chat_id):
     valves = {"INFINITE_SESSION_BYOK": True, "BYOK_CONTEXT_WINDOW": "40k"}
