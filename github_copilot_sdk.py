@@ -585,7 +585,7 @@ class Say(Enum):
     )
     compacting = "Summarising earlier messages…"
     compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
-    kept_messages = "The last {count} messages are kept word for word."
+    kept_messages = "Recent messages kept word for word: {count}."
     clipped = "A message was too long to summarise whole; its middle was left out."
     nothing_to_compact = (
         "There is nothing new to summarise that would free room, so nothing was spent."
@@ -631,6 +631,14 @@ class Say(Enum):
         "{text}\n\n"
         "`/summary add <note>` adds to it. `/summary drop` goes back to the full chat."
     )
+    too_long_reply = (
+        "This reply is too long to be continued, with the chat at about {size:,} tokens. Send a "
+        "new message instead. ({detail})"
+    )
+    too_long_notes = (
+        "The summary and your notes make this chat too long, at about {size:,} tokens. Send "
+        '"/summary drop", then "/compact now". ({detail})'
+    )
 
     # Tools
     subagent_working = "{name} is using {tool}…"
@@ -642,7 +650,7 @@ class Say(Enum):
     confirm_command = "Run this command on the server, with no sandbox?"
     subagent_compacted = "A sub-agent's own work was summarised."
     subagent_thinking = "{name} is at work…"
-    subagent_cost = "{name}: {count} requests, cost {cost}."
+    subagent_cost = "{name}: {cost}, requests: {count}."
     team_incomplete = (
         "Of the models that AGENT_TEAM_TAG or AGENT_TEAM_MODEL_IDS names, {count} can be used here."
     )
@@ -4287,6 +4295,7 @@ class Summary:
     digest: str
     text: str
     notes: tuple[str, ...] = ()  # what the user added
+    focus: str = ""  # what the user asked it to keep
 
     @property
     def message(self) -> Message:
@@ -4298,6 +4307,7 @@ class Occasion(Enum):
     AFTER_REPLY = "after the reply"
     BEFORE_REQUEST = "before a request"
     OVERFLOW = "the chat does not fit"
+    TOO_MANY_IMAGES = "its images do not fit"
     ASKED = "the user asked"
 
 
@@ -4346,17 +4356,45 @@ class Room:
     def notes(self) -> tuple[str, ...]:
         return self.summary.notes if self.summary else ()
 
+    @property
+    def summary_excess(self) -> int:
+        """By how much the summary is too long, if it was made for a larger window."""
+        size = text_tokens(self.summary.text) * self.scale.rate if self.summary else 0
+        return max(int(size) - self.limit // 8, 0)
+
     def summary_length(self, cut: int) -> int:
         """The tokens that a summary may have, so that it shrinks the chat, to half if it can."""
         left = self.size_after(cut)
-        spare = self.limit // 2 - left if left < self.limit // 2 else self.limit
+        spare = self.limit // 2 - left if left < self.limit // 2 else (self.window - left) // 2
         length = min(LONGEST_SUMMARY, self.limit // 8, spare, (self.size - left) // 2)
         return max(length, SHORTEST_SUMMARY)
 
     def unanswerable(self) -> bool:
         """Whether the last message is a question that does not fit even alone."""
-        last = self.messages[-1]
-        return last.role == "user" and self.size_of([last]) + SHORTEST_SUMMARY > self.window
+        least = self.size_after(len(self.messages) - 1) + SHORTEST_SUMMARY
+        return self.messages[-1].role == "user" and least > self.window
+
+
+def overflow_occasion(room: Room, error: TooLongError) -> Occasion:
+    """A refusal of a request's images, by their number or their bytes, is not about tokens."""
+    read, words = room.read_by_model(room.summary), str(error.detail)
+    image_bytes = sum(len(image) for message in read for image in message.images)
+    is_by_number = image_bytes and re.search(r"too many images|at most \d+ image", words, re.I)
+    is_by_bytes = "(413)" in words and image_bytes > sum(len(message.text) for message in read)
+    return Occasion.TOO_MANY_IMAGES if is_by_number or is_by_bytes else Occasion.OVERFLOW
+
+
+def latest_calls(messages: Sequence[Message]) -> int:
+    return next((n for n in reversed(range(len(messages))) if messages[n].calls), 0)
+
+
+def cut_for_images(room: Room) -> int | None:
+    """The first that takes an image out. An unanswered question keeps its own."""
+    messages = room.messages
+    cuts = [last_question(messages)]
+    if messages[-1].role == "tool":
+        cuts += [latest_calls(messages), len(messages)]
+    return next((cut for cut in cuts if any(m.images for m in messages[room.start : cut])), None)
 
 
 def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
@@ -4370,7 +4408,7 @@ def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
     if messages[-1].role == "user" and room.size_after(previous) <= room.limit * ROOMY_SHARE:
         cuts.insert(0, previous)
     if messages[-1].role == "tool":
-        calls = next((n for n in reversed(range(end)) if messages[n].calls), question)
+        calls = max(latest_calls(messages), question)
         cuts.append(calls)
         fits = room.size_after(calls) + room.summary_length(calls) <= room.limit
         if occasion is Occasion.OVERFLOW and (not fits or not frees(room, calls)):
@@ -4380,7 +4418,9 @@ def possible_cuts(room: Room, occasion: Occasion) -> list[int]:
 
 def frees(room: Room, cut: int) -> int:
     """The tokens that summarising up to there takes out; 0 if too few to be worth a request."""
-    new = sum(map(message_tokens, room.messages[room.start : cut]))
+    if cut < room.start:
+        return 0
+    new = sum(map(message_tokens, room.messages[room.start : cut])) + room.summary_excess
     freed = room.size - room.size_after(cut)
     return freed if min(new, freed) >= LEAST_WORTH_SUMMARISING else 0
 
@@ -4389,6 +4429,8 @@ def plan_cut(room: Room, policy: CompactionPolicy, occasion: Occasion) -> int | 
     """How many messages a new summary should stand for; None if none is due or none would help."""
     if not room.messages or (occasion is not Occasion.ASKED and room.unanswerable()):
         return None
+    if occasion is Occasion.TOO_MANY_IMAGES:
+        return cut_for_images(room)
     needed = 1.0
     if occasion in (Occasion.AFTER_REPLY, Occasion.BEFORE_REQUEST):
         threshold = policy.start_at if occasion is Occasion.AFTER_REPLY else policy.wait_at
@@ -4459,6 +4501,12 @@ def summary_prompt(
     task = SUMMARY_TASK.format(words=tokens // 2, focus=stress)
     text = f"<conversation>\n{lead}{transcript}\n</conversation>\n\n{task}"
     return Prompt(SUMMARY_SYSTEM, [Message("user", text)], parameters=parameters)
+
+
+def summary_text(answer: Answer) -> str:
+    """Blank if a filter stopped the model, or if it never got past its thinking."""
+    text = without_blocks(answer.message.text, *THINKING_TAGS).strip()
+    return "" if answer.finish == "content_filter" or text.startswith(THINKING_TAGS[0]) else text
 
 
 # ==================================================================================================
@@ -6031,6 +6079,8 @@ def new_scratch_folder(state_dir: Path) -> Path:
 # Files are replaced whole or appended to, so workers share them without a lock.
 # ==================================================================================================
 
+MEASURE_PREFIX = "measure-"
+
 
 class ChatRecord(BaseModel):
     id: str
@@ -6061,7 +6111,7 @@ class ChatStore:
 
     folder: Path
     workspace: Path
-    is_new: bool = False
+    is_new: bool = False  # no model has answered in it yet
 
     def read(self, name: str, kind: type[Record]) -> Record | None:
         return read_record(self.folder / f"{name}.json", kind)
@@ -6135,10 +6185,10 @@ def open_store(settings: Settings, request: ChatRequest, history: History) -> Ch
     user = path_name(request.user_id)
     if not request.is_saved:
         folder = unsaved_folder(settings.state_dir / "unsaved" / user, request, history)
-        is_new = not folder.exists()
         (folder / "workspace").mkdir(parents=True, exist_ok=True)
         folder.touch()
-        return ChatStore(folder, (folder / "workspace").resolve(), is_new)
+        store = ChatStore(folder, (folder / "workspace").resolve())
+        return replace(store, is_new=not store.names(MEASURE_PREFIX))
 
     place = Path("copilot_workspace", user, path_name(request.chat_id))
     # Outside Docker, upstream kept its workspaces in the server's working directory.
@@ -6148,7 +6198,7 @@ def open_store(settings: Settings, request: ChatRequest, history: History) -> Ch
         ours = None if workspace.exists() else str(workspace)
         store.write("chat", ChatRecord(id=request.chat_id, our_workspace=ours))
     workspace.mkdir(parents=True, exist_ok=True)
-    return replace(store, is_new=not (store.folder / "usage.jsonl").exists())
+    return replace(store, is_new=not store.names(MEASURE_PREFIX))
 
 
 # ==================================================================================================
@@ -6376,6 +6426,7 @@ class TreeStore:
 # ==================================================================================================
 
 ORIGIN = "origin"  # the files that were there before any version
+QUESTION_MARK = "q"  # begins the name of a version that only attachments made
 MOST_NOTED_CHANGES = 50
 INSTRUCTIONS_FILE = "AGENTS.md"
 LONGEST_INSTRUCTIONS = 20_000
@@ -6404,7 +6455,7 @@ def version_keys(messages: Sequence[Message]) -> list[str]:
     for message in messages:
         if message.role == "user":
             questions = digest_of(questions, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
-            keys.append(questions)
+            keys.append(QUESTION_MARK + questions)
         elif message.role == "assistant":
             keys += (
                 map(call_key, message.calls)
@@ -6426,7 +6477,7 @@ class BranchWorkspace:
         self._path: Path | None = None
         self.beyond: list[str] = []
         keys = version_keys(messages)
-        if store.is_new and len(messages) > 1:
+        if store.is_new and len(messages) > 1 and not os.listdir(store.workspace):
             self._inherit(keys)
         # A question that is asked again may have other attachments, so it starts before its own.
         self.question_key = keys.pop() if messages and messages[-1].role == "user" else ""
@@ -6569,8 +6620,13 @@ class BranchWorkspace:
         for path in self._store.siblings("version-"):
             if path.name in wanted and path.parent != self._store.folder:
                 found[path.parent].append(path)
+        # Unrelated chats can have the same questions, but not the same calls.
+        asked_only = {f"version-{key}.json" for key in keys if key.startswith(QUESTION_MARK)}
+        originals = [
+            folder for folder, paths in found.items() if {p.name for p in paths} - asked_only
+        ]
         original = max(
-            found, key=lambda folder: (len(found[folder]), folder.stat().st_mtime), default=None
+            originals, key=lambda folder: (len(found[folder]), folder.stat().st_mtime), default=None
         )
         for path in found[original] if original else ():
             if version := read_record(path, Version):
@@ -6843,11 +6899,14 @@ def forget_lessons(state_dir: Path) -> None:
 class SummaryRecord(BaseModel):
     text: str = Field(min_length=1)
     notes: list[str] = []
+    focus: str = ""
     is_dropped: bool = False  # kept, so that it is not bought again
 
 
 def save_summary(store: ChatStore, summary: Summary, *, is_dropped: bool = False) -> None:
-    record = SummaryRecord(text=summary.text, notes=list(summary.notes), is_dropped=is_dropped)
+    record = SummaryRecord(
+        text=summary.text, notes=list(summary.notes), focus=summary.focus, is_dropped=is_dropped
+    )
     store.write(f"summary-{summary.digest}", record)
 
 
@@ -6859,7 +6918,9 @@ def stored_summaries(
     for path in sorted((p for p in paths if p.name in places), key=lambda p: -places[p.name]):
         if (record := read_record(path, SummaryRecord)) and (with_dropped or not record.is_dropped):
             covers = places[path.name]
-            yield Summary(covers, history.digests[covers], record.text, tuple(record.notes))
+            yield Summary(
+                covers, history.digests[covers], record.text, tuple(record.notes), record.focus
+            )
 
 
 def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
@@ -6876,10 +6937,15 @@ def summary_in_use(store: ChatStore, history: History) -> Summary | None:
     return inherited
 
 
-def paid_summary(store: ChatStore, history: History, after: int, end: int) -> Summary | None:
-    """The longest that this user has bought, in any chat, which ends between those places."""
+def paid_summary(
+    store: ChatStore, history: History, after: int, end: int, focus: str
+) -> Summary | None:
+    """The longest that this user has bought, in any chat, which ends between those places.
+
+    One that was not told to keep `focus` will not do: this is how a user replaces a poor summary.
+    """
     found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
-    return next((summary for summary in found if after < summary.covers <= end), None)
+    return next((s for s in found if after < s.covers <= end and focus in ("", s.focus)), None)
 
 
 def drop_summaries(store: ChatStore, history: History) -> None:
@@ -10835,9 +10901,13 @@ class Outfit:
 # recall: searching the original messages that a summary stands for. It asks no model.
 # ==================================================================================================
 
-PASSAGE_LENGTH = 700
-PASSAGE_OVERLAP = 200  # so that no sentence is found only in halves
-MOST_PASSAGES = 6
+RECALL = "recall"
+# Text without stops, such as JSON, is taken in pieces that end between words.
+SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|[\n。！？]|\Z)|.{1,300}\b|.{1,300}", re.S)
+SURROUNDINGS = 150  # characters on each side of a matching sentence
+NEIGHBOUR_WEIGHT = 0.15  # of a term that only the sentence before or after holds
+REPEAT_WEIGHT = 0.75  # for each better match with the same terms, so that one kind cannot fill up
+MOST_PASSAGES = 8
 LONGEST_QUERY = 500
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # scripts that put no space between words
 
@@ -10847,10 +10917,17 @@ class Recall(BaseModel, coerce_numbers_to_str=True):
 
 
 @dataclass(frozen=True)
-class Passage:
+class Match:
     number: int  # of its message
     start: int
-    text: str
+    end: int
+    terms: frozenset[str]  # of the query's, those that the sentence holds
+    nearby: frozenset[str]
+    has_phrase: bool
+
+
+def word_stem(word: str) -> str:
+    return re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word[:12])[:6] if word.isalpha() else word
 
 
 def search_terms(text: str) -> list[str]:
@@ -10860,48 +10937,81 @@ def search_terms(text: str) -> list[str]:
         if re.match(rf"[{UNSPACED}]", run):
             terms += [*run, *map("".join, itertools.pairwise(run))]
         else:
-            terms.append(run.removesuffix("s")[:6] if run.isalpha() else run)
+            terms.append(word_stem(run))
     return terms
 
 
-def passages(messages: Sequence[Message]) -> Iterator[Passage]:
+def searchable_texts(messages: Sequence[Message]) -> dict[int, str]:
+    """By message number. Earlier searches are left out: they would match best, and add nothing."""
+    searches: set[str] = set()
+    texts = {}
     for number, message in enumerate(messages, 1):
-        text = transcript_entry(message)
-        for start in range(
-            0, max(len(text) - PASSAGE_OVERLAP, 1), PASSAGE_LENGTH - PASSAGE_OVERLAP
-        ):
-            yield Passage(number, start, text[start : start + PASSAGE_LENGTH])
+        if message.role != "tool":
+            searches = {call.id for call in message.calls if call.name == RECALL}
+        if message.call_id not in searches:
+            calls = tuple(call for call in message.calls if call.id not in searches)
+            texts[number] = transcript_entry(replace(message, calls=calls))
+    return texts
 
 
-def best_passages(
-    messages: Sequence[Message], query: str, most: int = MOST_PASSAGES
-) -> list[Passage]:
-    """Ranked by the rarity of the query's terms that they hold, then given in the chat's order."""
-    wanted, phrase = set(search_terms(query[:LONGEST_QUERY])), query.strip().casefold()
-    found = [(p, wanted.intersection(search_terms(p.text))) for p in passages(messages)]
-    holders = Counter(term for _, terms in found for term in terms)
+def matching_sentences(texts: dict[int, str], query: str) -> Iterator[Match]:
+    wanted, phrase = frozenset(search_terms(query)), query.strip().casefold()
+    for number, text in texts.items():
+        sentences = list(SENTENCE.finditer(text))
+        held = [wanted.intersection(search_terms(sentence[0])) for sentence in sentences]
+        for place, (sentence, terms) in enumerate(zip(sentences, held, strict=True)):
+            if terms:
+                nearby = terms.union(*held[max(place - 1, 0) : place + 2]) - terms
+                yield Match(
+                    number, *sentence.span(), terms, nearby, phrase in sentence[0].casefold()
+                )
 
-    def score(entry: tuple[Passage, set[str]]) -> tuple[float, int]:
-        rarity = sum(math.log(1 + len(found) / holders[term]) for term in sorted(entry[1]))
-        return rarity * (2 if phrase in entry[0].text.casefold() else 1), entry[0].number
 
-    best = heapq.nlargest(most, (entry for entry in found if entry[1]), key=score)
-    return sorted((passage for passage, _ in best), key=lambda p: (p.number, p.start))
+def best_matches(matches: Sequence[Match]) -> list[Match]:
+    """By the rarity of their terms. Of equals the latest wins, as it may overrule the others."""
+    holders = Counter(term for match in matches for term in match.terms)
+    rarity = {term: math.log(1 + len(matches) / count) for term, count in holders.items()}
+
+    def score(match: Match) -> float:
+        own, nearby = (math.fsum(map(rarity.__getitem__, t)) for t in (match.terms, match.nearby))
+        return own * (2 if match.has_phrase else 1) + nearby * NEIGHBOUR_WEIGHT
+
+    alike: defaultdict[frozenset[str], list[Match]] = defaultdict(list)
+    for match in reversed(matches):
+        alike[match.terms].append(match)
+    ranked = (
+        (score(match) * REPEAT_WEIGHT**rank, match)
+        for group in alike.values()
+        for rank, match in enumerate(heapq.nlargest(MOST_PASSAGES, group, key=score))
+    )
+    return [match for _, match in heapq.nlargest(MOST_PASSAGES, ranked, key=lambda pair: pair[0])]
+
+
+def recalled_passages(messages: Sequence[Message], query: str) -> list[str]:
+    """The best matches with their surroundings, in the chat's order. Those that touch are one."""
+    texts = searchable_texts(messages)
+    best = best_matches(list(matching_sentences(texts, query[:LONGEST_QUERY])))
+    spans: list[tuple[int, int, int]] = []
+    for match in sorted(best, key=lambda match: (match.number, match.start)):
+        start = max(match.start - SURROUNDINGS, 0)
+        if spans and spans[-1][0] == match.number and start <= spans[-1][2]:
+            start = spans.pop()[1]
+        spans.append((match.number, start, match.end + SURROUNDINGS))
+    return [f"[Message {number}] {texts[number][start:end]}" for number, start, end in spans]
 
 
 def recall_tool(context: ToolContext, covered: Callable[[], int]) -> AgentTool:
     """`covered` gives how many messages the summary stands for now."""
 
     async def recall(given: Recall) -> ToolOutput:
-        found = await in_thread(best_passages, context.messages[: covered()], given.query)
-        texts = [f"[Message {passage.number}] {passage.text}" for passage in found]
-        return ToolOutput("\n\n".join(texts) or "Nothing matches. Try other words.")
+        found = await in_thread(recalled_passages, context.messages[: covered()], given.query)
+        return ToolOutput("\n\n".join(found) or "Nothing matches. Try other words.")
 
     description = (
         "Search the original messages behind the summary by keywords, and get the matching "
         "passages word for word, oldest first. Use it for details that the summary lacks."
     )
-    tool = typed_tool("recall", description, Recall, recall, effect="none")
+    tool = typed_tool(RECALL, description, Recall, recall, effect="none")
     return replace(tool, is_offered=lambda: covered() > 0)
 
 
@@ -11434,14 +11544,14 @@ class OpenChat:
         save_unseen(self.store, self.history.messages, self.stored_count)
         if self.reply.usage.parts:
             self.store.record_usage(self.reply.usage)
-        if self.measure.overhead or self.reply.usage.last_input or self.measure.refused:
+        if self.measure.overhead or self.client.scale.estimated or self.measure.refused:
             measure = self.measure.model_copy(update=asdict(self.client.scale))
             if not self.request.task:
                 self.store.write(measure_name(self.route), measure)
 
 
 def measure_name(route: Route) -> str:
-    return f"measure-{route.identity}"
+    return f"{MEASURE_PREFIX}{route.identity}"
 
 
 async def sign_requests(router: Router, route: Route) -> Signature:
@@ -11568,15 +11678,15 @@ async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrink
 
     if (cut := await plan()) is None:
         return None
-    before = chat.room.size
+    before, focus = chat.room.size, shorten_to_tokens(focus, LONGEST_FOCUS)
     chat.reply.progress(Text(Say.compacting))
     async with file_lock(chat.store.lock(chat.history.digests[1])):  # a fork has the same opening
-        paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut)
+        paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut, focus)
         if paid:
             await chat.adopt(replace(paid, notes=chat.room.notes or paid.notes))
             cut = await plan() if chat.room.size > chat.room.limit // 2 else None
         if cut is not None:
-            await summarise_in_stages(chat, cut, shorten_to_tokens(focus, LONGEST_FOCUS))
+            await summarise_in_stages(chat, cut, focus)
     shrinkage = Shrinkage(before, chat.room.size)
     chat.reply.usage.last_input, chat.reply.usage.last_output = shrinkage.after, 0
     return shrinkage
@@ -11590,7 +11700,8 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
         room = chat.room
         window = room.window if client is chat.client else client.route.window
         limit = window * SHARE_FOR_TRANSCRIPT
-        earlier = chat.summary.text if chat.summary else ""
+        # It may have been made for a larger window than the one that must read it now.
+        earlier = shorten_to_tokens(chat.summary.text, window // 2) if chat.summary else ""
         fixed = text_tokens(earlier + focus) + SUMMARY_TASK_TOKENS
         budget = max(
             int(limit * shrunk / max(room.scale.rate, 0.8)) - fixed, LEAST_WORTH_SUMMARISING
@@ -11610,13 +11721,13 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
             is_news = error.window and error.window < window
             shrunk = shrunk if is_news else min(shrunk, prompt_tokens(prompt) / limit) * 0.6
             continue
-        if not (text := without_blocks(answer.message.text, *THINKING_TAGS).strip()):
+        if not (text := summary_text(answer)):
             raise PipeError(Say.no_summary)
         if stage.is_clipped:
             chat.reply.notice(Text(Say.clipped))
         text = shorten_to_tokens(text, int(length / room.scale.rate))
         await chat.adopt(
-            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes)
+            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes, focus)
         )
         begun = stage.begun
         splits_calls = stage.covers < cut and room.messages[stage.covers].role == "tool"
@@ -11940,24 +12051,29 @@ class Turn:
     async def _recover(self, error: TooLongError) -> None:
         """Summarise if that is allowed and helps; otherwise give advice that works."""
         chat = self._chat
-        chat.note_overflow(error)
+        if (occasion := overflow_occasion(chat.room, error)) is Occasion.OVERFLOW:
+            chat.note_overflow(error)
         room, policy = chat.room, chat.policy
         sizes = {"size": room.size, "detail": error.detail}
-        if (
-            room.size_of(()) > room.limit * policy.start_at
-            and room.size_of(()) > room.size / 2
-            and (error.window or chat.route.profile.window)
-        ):
+        overhead, is_window_known = room.size_of(()), error.window or chat.route.profile.window
+        if is_window_known and overhead > max(room.limit * policy.start_at, room.size / 2):
             raise PipeError(Say.tools_fill_window, detail=error.detail)
-        if plan_cut(room, policy, Occasion.OVERFLOW) is None:
-            raise PipeError(Say.too_long_message, **sizes)
+        if plan_cut(room, policy, occasion) is None:
+            key = (
+                Say.too_long_reply
+                if room.messages[-1].role == "assistant"
+                else Say.too_long_message
+            )
+            raise PipeError(
+                Say.too_long_notes if room.notes and not room.unanswerable() else key, **sizes
+            )
         if not policy.enabled:
             raise PipeError(
                 Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, **sizes
             )
         if not chat.client.meter.may_summarise:
             raise PipeError(Say.too_long_unsummarised, **sizes)
-        if not (shrinkage := await compact(chat, Occasion.OVERFLOW)):
+        if not (shrinkage := await compact(chat, occasion)):
             raise error
         self._reply.notice(compaction_notice(chat, shrinkage))
 
@@ -12052,6 +12168,10 @@ async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
             await chat.say_once(Text(Say.not_versioned, names=names, **limits), names)
 
 
+def chats_recall(chat: OpenChat, outfit: Outfit) -> AgentTool:
+    return recall_tool(outfit.runner.context, lambda: chat.summary.covers if chat.summary else 0)
+
+
 async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
     worker, runner, context = chat.router.worker, outfit.runner, outfit.runner.context
     lease = worker.runtimes.lease(chat.settings, chat.reply.downloading)
@@ -12061,9 +12181,7 @@ async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
     await outfit.add_own_tools()
     team = await load_team(chat)
     runner.add([task_tool(chat, runner, runtime, team.members), *await skill_tools(context)])
-    outfit.add_host_tools(
-        [recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)]
-    )
+    outfit.add_host_tools([chats_recall(chat, outfit)])
     outfit.notes += await chosen_skill_notes(context, chat.history.system)
     outfit.notes += [
         team.leaders_prompt,
@@ -12078,7 +12196,7 @@ async def answer_message(chat: OpenChat) -> None:
         outfit = Outfit(ToolRunner(tool_context(chat, workspace)), contextlib.AsyncExitStack())
         try:
             if chat.request.caller_tools or not chat.settings.allows("ENABLE_AGENT_TOOLS"):
-                outfit.add_host_tools()
+                outfit.add_host_tools([chats_recall(chat, outfit)])
             else:
                 await equip_agent(chat, outfit)
             system = chat.history.system
@@ -12171,6 +12289,11 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
         chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
 
 
+def opening_words(message: Message) -> str:
+    text = without_blocks(transcript_entry(message), *ATTACHMENT_TAGS)
+    return code_span(text[:QUOTED_CHARACTERS] + ("…" if len(text) > QUOTED_CHARACTERS else ""))
+
+
 async def summary_command(chat: OpenChat, argument: str) -> None:
     if not (summary := chat.summary):
         return chat.reply.say(Text(Say.no_summary_in_use))
@@ -12188,13 +12311,8 @@ async def summary_command(chat: OpenChat, argument: str) -> None:
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
         await chat.adopt(summary)
     covered = chat.history.messages[: summary.covers]
-    first, last = (
-        code_span(
-            without_blocks(transcript_entry(message), *ATTACHMENT_TAGS)[:QUOTED_CHARACTERS] + "…"
-        )
-        for message in (covered[0], covered[-1])
-    )
-    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip())
+    first, last = map(opening_words, (covered[0], covered[-1]))
+    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip(), "text")
     chat.reply.say(Text(Say.summary_shown, count=summary.covers, first=first, last=last, text=text))
 
 
@@ -12983,6 +13101,13 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{text}\n\n"
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
+    Say.too_long_reply: (
+        "此回复太长，无法继续生成：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
+    ),
+    Say.too_long_notes: (
+        "摘要和你的备注使对话过长，约有 {size:,} 个 token。请先发送“/summary drop”，再发送“"
+        "/compact now”。（{detail}）"
+    ),
     Say.subagent_working: "{name} 正在使用 {tool}…",
     Say.subagent_truncated: "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
     Say.question: "智能体提问",
@@ -12992,7 +13117,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.confirm_command: "在服务器上（无沙箱）运行此命令？",
     Say.subagent_compacted: "子智能体自己的工作记录已被压缩。",
     Say.subagent_thinking: "{name} 正在工作…",
-    Say.subagent_cost: "{name}：{count} 次请求，费用 {cost}。",
+    Say.subagent_cost: "{name}：费用 {cost}，{count} 次请求。",
     Say.team_incomplete: (
         "AGENT_TEAM_TAG 或 AGENT_TEAM_MODEL_IDS 指定的模型中，有 {count} 个可在此使用。"
     ),

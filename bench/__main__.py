@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,32 +11,25 @@ from pathlib import Path
 
 import psutil
 
+from bench.caches import caches
 from bench.growth import SIZE, growth_rows
-from bench.rig import PIPE, RELAY, Rig, history
+from bench.rig import NATIVE, PIPE, RELAY, Rig, history
 from bench.soak import soak_rows
-from harness.wires import Reply
+from bench.tables import row, table
+from harness import install, network
+from harness.wires import Reply, call
 
 DELTAS = [f"w{number} " for number in range(5_000)]
 
 
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def table(*heads):
-    print()
-    row(*heads)
-    print("|-" * len(heads) + "|")
-
-
 def speed(rig):
     def report(name, target, rounds, measure):
-        pipe, relay = rig.compare(rounds, measure)
-        cells = (f"{p:.0f} / {r:.0f} ms, {p / r:.2f}x" for p, r in zip(pipe, relay, strict=True))
-        row(name, *cells, target)
+        pipe, relay, native = rig.compare(rounds, measure)
+        cells = [f"{p:.0f} / {r:.0f} ms, {p / r:.2f}x" for p, r in zip(pipe, relay, strict=True)]
+        row(name, *cells, f"{native[1]:.0f} ms, {pipe[1] / native[1]:.2f}x", target)
 
     def chats(exchanges, **extra):
-        made = {model: rig.admin.chat(model, history(exchanges)) for model in (PIPE, RELAY)}
+        made = {model: rig.admin.chat(model, history(exchanges)) for model in (PIPE, RELAY, NATIVE)}
         for chat in made.values():
             rig.turn(chat, **extra)
         return made
@@ -46,20 +40,22 @@ def speed(rig):
         assert chat.finished_reply().text == "".join(DELTAS).strip()
         return times
 
-    table("Pipe / relay", "First token", "Whole turn", "Target")
+    table(
+        "Pipe / relay", "First token", "Whole turn", "The host's connection, whole turn", "Target"
+    )
     warm = chats(0)
-    report("Warm turn in a saved chat", "1.5x", 30, lambda model: rig.turn(warm[model]))
-    report("First turn of a new chat", "2.5x", 30, lambda model: rig.turn(rig.admin.chat(model)))
+    report("Warm turn in a saved chat", "1.25x", 30, lambda model: rig.turn(warm[model]))
+    report("First turn of a new chat", "1.7x", 30, lambda model: rig.turn(rig.admin.chat(model)))
     warm = chats(0, browser=False)
     report(
         "Warm turn, without the host's tools",
-        "1.5x",
+        "1.25x",
         30,
         lambda model: rig.turn(warm[model], browser=False),
     )
     report(
         "First turn, without the host's tools",
-        "2.5x",
+        "1.7x",
         30,
         lambda model: rig.turn(rig.admin.chat(model), browser=False),
     )
@@ -70,10 +66,36 @@ def speed(rig):
     report("5,000 deltas, text intact", "1.5x, whole turn", 5, long_reply)
 
 
+def tools(rig):
+    def ten_calls(model):
+        rig.provider.say(*[call("get_current_timestamp")] * 10, "done")
+        return rig.turn(rig.admin.chat(model))
+
+    def command(chat, line):
+        rig.provider.say(call("bash", command=line), "done")
+        return rig.turn(chat)[1]
+
+    table("Tools, whole turn", "Measured", "Target")
+    (_, pipe), (_, native) = rig.compare(10, ten_calls, (PIPE, NATIVE))
+    measured = f"{pipe:.0f} / {native:.0f} ms, {pipe / native:.2f}x"
+    row("Ten tool calls in a row, against the host's own loop", measured, "1.0x")
+    empty, full = rig.admin.chat(PIPE), rig.admin.chat(PIPE)
+    command(
+        full,
+        "for d in $(seq 100); do mkdir $d; for f in $(seq 100); do echo $d$f > $d/$f; done; done",
+    )
+    for name, turn, target in (
+        ("changes one file", lambda chat: command(chat, "echo x >> note"), "200 ms"),
+        ("touches no file", lambda chat: rig.turn(chat)[1], "nothing"),
+    ):
+        added = statistics.median(turn(full) - turn(empty) for _ in range(11))
+        row(f"What 10,000 files add to a turn that {name}", f"{added:.0f} ms", target)
+
+
 def prompts(rig):
     table("Request", "Measured", "Target")
     rig.turn(rig.admin.chat(PIPE), browser=False)
-    row('"hi", without the host\'s tools', f"{rig.provider.last.tokens:,} tokens", "3,500")
+    row('"hi", without the host\'s tools', f"{rig.provider.last.tokens:,} tokens", "2,000")
     rig.turn(rig.admin.chat(PIPE))
     row('"hi", with them', f"{rig.provider.last.tokens:,} tokens", "")
     before = len(rig.provider.requests)
@@ -111,7 +133,7 @@ def scale(rig):
         file = rig.admin.upload("data.bin", os.urandom(megabytes * 10**6))
         return lambda: rig.turn(rig.admin.chat(PIPE), files=[file])[1]
 
-    def tools(count):
+    def many_tools(count):
         methods = (
             f'    def tool_{n}(self, text: str) -> str:\n        "Tool {n}."\n'
             for n in range(count)
@@ -139,7 +161,7 @@ def scale(rig):
     for name, prepare, usual in (
         ("Rebuilding a chat of 200 messages", messages, 200),
         ("A turn with a 10 MB upload", upload, 10),
-        ("A first turn with 20 tools", tools, 20),
+        ("A first turn with 20 tools", many_tools, 20),
         ("Listing 100 models", models, 100),
     ):
         cells = []
@@ -197,7 +219,7 @@ def on_one_host(parts, idle_seconds):
 
 
 def main():
-    rigged = {part.__name__: part for part in (speed, prompts, load, scale, stalls)}
+    rigged = {part.__name__: part for part in (speed, tools, prompts, caches, load, scale, stalls)}
     parser = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
     parser.add_argument(
         "--only",
@@ -209,6 +231,19 @@ def main():
     parser.add_argument("--minutes", type=float, default=10, help="length of the soak")
     options = parser.parse_args()
     names = options.only or [*rigged, "growth"]
+    servers = (
+        (install.ollama, install.model_weights, install.llama_cpp) if "caches" in names else ()
+    )
+    for need in (
+        install.runtime,
+        install.sandbox_programs,
+        install.open_webui,
+        install.redis,
+        *servers,
+    ):
+        need()
+    if not network.refusal():
+        network.enter_loopback_only()
     memory = psutil.virtual_memory().total / 2**30
     print(f"{platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB")
     if parts := [rigged[name] for name in names if name in rigged]:

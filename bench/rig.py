@@ -14,7 +14,7 @@ from harness import install
 from harness.openwebui import FUNCTION_ID, Host, wait_until
 from harness.provider import Provider
 
-PIPE, RELAY = f"{FUNCTION_ID}.my-llama", "relay"
+PIPE, RELAY, NATIVE = f"{FUNCTION_ID}.my-llama", "relay", "my-llama"
 
 
 def history(exchanges):
@@ -43,6 +43,11 @@ class Rig:
         for name in (RELAY, "stall_watch"):
             admin.save_function(name, (Path(__file__).parent / f"{name}.py").read_text(), name)
         admin.set_valves(RELAY, URL=f"{self.provider.url}/v1/chat/completions")
+        connection = {"OPENAI_API_BASE_URLS": [f"{self.provider.url}/v1"], "OPENAI_API_KEYS": [""]}
+        admin.post(
+            "/openai/config/update",
+            {"ENABLE_OPENAI_API": True, "OPENAI_API_CONFIGS": {}, **connection},
+        )
         self.set_valves()
         self.socket.on("events", self._on_event)
         self.socket.connect(
@@ -51,7 +56,7 @@ class Rig:
             socketio_path="/ws/socket.io",
             transports=["websocket"],
         )
-        for model in (PIPE, RELAY) * 3:
+        for model in (PIPE, RELAY, NATIVE) * 3:
             self.turn(admin.chat(model))
 
     def stop(self):
@@ -59,7 +64,12 @@ class Rig:
         self.host.stop()
 
     def set_valves(self, **valves):
-        return self.admin.set_valves(BYOK_BASE_URL=f"{self.provider.url}/v1", **valves)
+        usual = {
+            "BYOK_BASE_URL": f"{self.provider.url}/v1",
+            "BYOK_PRICES": "*=1/2",
+            "USER_BUDGET": "$9999/month",
+        }
+        return self.admin.set_valves(**usual | valves)
 
     def _on_event(self, event):
         if event["data"].get("type") == "response:completion":
@@ -79,11 +89,11 @@ class Rig:
         time.sleep(0.1)  # keeps one turn's tidying out of the next
         return 1000 * (self.first_text[form["id"]] - started), 1000 * (ended - started)
 
-    def compare(self, rounds, measure):
-        """Medians of (first text, whole turn) for the pipe and for the relay, interleaved."""
-        times = {PIPE: [], RELAY: []}
+    def compare(self, rounds, measure, models=(PIPE, RELAY, NATIVE)):
+        """Medians of (first text, whole turn) for each model, interleaved."""
+        times = {model: [] for model in models}
         for number in range(rounds):
-            for model in (PIPE, RELAY)[:: 1 if number % 2 else -1]:
+            for model in models[:: 1 if number % 2 else -1]:
                 times[model].append(measure(model))
         return [[statistics.median(c) for c in zip(*rows, strict=True)] for rows in times.values()]
 

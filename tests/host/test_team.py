@@ -15,7 +15,7 @@ def test_a_team_works_on_the_chats_model_and_shows_its_cost(admin, ann, provider
     provider.say(call("task", agent_type="checker", prompt="Check it"), "It holds.", "Checked.")
     tab = open_tab(ann)
     tab.say("Is it true?", "Checked.")
-    tab.sees("checker: 1 requests, cost $0.0")
+    tab.sees("checker: $0.0")
     leader, member, _ = provider.requests
     assert "You are the editor." in leader.system and "cook" not in str(leader.body)
     assert (member.model, member.system) == ("my-llama", "You are the checker.")

@@ -131,9 +131,8 @@ async def test_the_runtime_killed_while_idle(pipe, provider, runtimes):
 
 async def test_the_runtime_killed_during_a_tool_call(make_pipe, provider, runtimes):
     chat = DirectChat(make_pipe(SHELL_ACCESS="unconfined_everyone"))
-    provider.say(
-        Reply("Running.", calls=call("bash", command="sleep 603.5", description="wait").calls)
-    )
+    delegation = call("task", agent_type="helper", prompt="wait")
+    provider.say(Reply("Running.", calls=delegation.calls), call("bash", command="sleep 603.5"))
     turn = asyncio.create_task(chat.say("hi"))
     await eventually(lambda: sleepers("603.5"))
     runtimes()[0].kill()

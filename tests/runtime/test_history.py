@@ -223,7 +223,8 @@ async def test_a_task_is_one_bare_request_beside_the_chat(pipe, provider):
         [],
     )
     provider.say(Reply("busy", status=500))
-    assert "busy" in (await chat.reply("tags_generation", stream=False)).error
+    tags = [{"role": "user", "content": "Tags?"}]
+    assert "busy" in (await chat.reply("tags_generation", messages=tags, stream=False)).error
     await chat.say("two")
     assert len(provider.requests) == 4 and received(provider.last) == visible(chat.messages[:-1])
 

@@ -104,7 +104,7 @@ async def test_entries_with_the_same_fault_are_each_named(make_plain):
 async def test_a_wrong_token_says_what_kind_is_needed(make_plain):
     pipe = make_plain(GH_TOKEN="ghu_wrong_one")
     (problem,) = problems(await loaded_menu(pipe))
-    assert "GH_TOKEN refused" in problem and len(problem) <= MENU_WIDTH
+    assert "token refused" in problem and len(problem) <= MENU_WIDTH
     for chat in (DirectChat(pipe, OFFICIAL), DirectChat(pipe, OFFICIAL, GH_TOKEN="ghp_classic")):
         error = (await chat.say("hi")).error
         assert "fine-grained" in error and "JSON-RPC" not in error

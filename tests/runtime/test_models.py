@@ -95,7 +95,7 @@ async def test_a_new_official_model_appears_and_runs(make_pipe, provider):
 
 async def test_one_source_failing_does_not_hide_the_other(make_pipe):
     entries = await menu(make_pipe(GH_TOKEN="ghu_rejected_token"))
-    assert "my-llama" in entries and "GH_TOKEN" in entries["none"]
+    assert "my-llama" in entries and "token refused" in entries["none"]
     assert "ghu_rejected_token" not in str(entries)
     entries = await menu(make_pipe(official=True, BYOK_BASE_URL="localhost:11434"))
     assert f"{PREFIX}fake-official" in entries and "BYOK_BASE_URL" in entries["none"]

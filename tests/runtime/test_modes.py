@@ -37,15 +37,23 @@ def chat_with_a_person(pipe, *answers, **valves):
 
 @pytest.mark.parametrize(
     ("admin", "user", "text"),
-    [("plan", "autopilot", "go"), ("autopilot", "plan", "go"), ("autopilot", "autopilot", " /Plan go")],
+    [
+        ("plan", "autopilot", "go"),
+        ("autopilot", "plan", "go"),
+        ("autopilot", "autopilot", " /Plan go"),
+    ],
 )
-async def test_nothing_changes_until_the_plan_is_approved(make_pipe, provider, data, admin, user, text):
+async def test_nothing_changes_until_the_plan_is_approved(
+    make_pipe, provider, data, admin, user, text
+):
     chat = chat_with_a_person(make_pipe(SESSION_MODE=admin), False, True, SESSION_MODE=user)
     changes = [WRITE, call("bash", command="touch ran"), call("get_rich")]
     propose = call("propose_plan", plan="1. Write a note")
     helper = [call("task", agent_type="helper", prompt="do it"), WRITE, "could not"]
     provider.say(*changes, call("search_notes"), call("glob", pattern="*"), *helper, propose, WRITE)
-    provider.say(lambda _: propose if not list(data.rglob("note")) + chat.runs else "too early", WRITE)
+    provider.say(
+        lambda _: propose if not list(data.rglob("note")) + chat.runs else "too early", WRITE
+    )
     results = (await chat.say(text)).results
     assert ["approves your plan" in result for result in results] == [
         *(True, True, True, False, False, False, False, True, False, False)
@@ -91,7 +99,9 @@ async def test_two_users_new_chats_share_their_prompt(pipe, provider):
     assert len(os.path.commonprefix(texts)) > 0.99 * len(texts[0])
 
 
-async def test_claude_is_marked_for_the_cache_where_the_gateway_takes_it(make_pipe, provider, other_provider):
+async def test_claude_is_marked_for_the_cache_where_the_gateway_takes_it(
+    make_pipe, provider, other_provider
+):
     provider.extra_fields.add("cache_control")
     await DirectChat(make_pipe(), "anthropic/claude-sonnet-4.5").say("hi")
     assert json.dumps(provider.last.body).count("cache_control") == 2 and not provider.refusals

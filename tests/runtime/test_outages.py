@@ -150,7 +150,7 @@ async def test_a_frozen_runtime_is_replaced_and_holds_no_shared_thread(
     await asyncio.gather(*(chat.say("hi") for chat in chats))
     (frozen,) = runtimes()
     pipe.valves.TIMEOUT = 3
-    provider.answer = call("create", path="note", file_text="x" * 100_000)
+    provider.answer = call("edit", path="note", old_str="x" * 100_000, new_str="")
     frozen.suspend()
     try:
         replies = asyncio.gather(*(chat.say("word " * 20_000) for chat in chats))

@@ -59,7 +59,10 @@ class Branch:
     async def change(self, chooser, stop=False):
         before, name = self.states[-1], chooser.choice(["a", "b", "sub/c"])
         word = str(chooser.randrange(3))  # so that the same call recurs on other branches
-        command, after = f"mkdir -p sub; printf {word} >> {name}", {name: before.get(name, "") + word}
+        command, after = (
+            f"mkdir -p sub; printf {word} >> {name}",
+            {name: before.get(name, "") + word},
+        )
         if chooser.random() < 0.2:
             command, after = f"rm -f {name}", {name: None}
         if stop:
@@ -88,7 +91,9 @@ async def test_random_actions_against_a_model_of_the_files(make_pipe, seed):
             await branch.chat.say("hi")
             branch.states.append(branch.states[-1])
         else:
-            branch.chat.pipe = chooser.choice(workers) if action == "other worker" else branch.chat.pipe
+            branch.chat.pipe = (
+                chooser.choice(workers) if action == "other worker" else branch.chat.pipe
+            )
             await branch.change(chooser, stop=action == "stop")
     for branch in branches:
         assert await files_of(branch.chat) == branch.states[-1]
@@ -109,7 +114,9 @@ async def test_links_and_git_are_data(pipe, data):
     data.mkdir()
     (data / "canary").write_text("CANARY")
     chat = DirectChat(pipe, chat_id="chat")
-    await chat.say(f"ln -s {data} door; ln -s {data}/canary link; git init -q; chmod 750 .git/config")
+    await chat.say(
+        f"ln -s {data} door; ln -s {data}/canary link; git init -q; chmod 750 .git/config"
+    )
     linked = copy.deepcopy(chat.messages)
     await chat.say("rm door link; mkdir door; echo mine | tee door/canary link; rm -r .git")
     replaced, chat.messages = chat.messages, linked

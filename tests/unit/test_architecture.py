@@ -54,7 +54,7 @@ def test_misspellings_fail_the_type_check(source, tmp_path):
     misspellings = {
         "runtime/events.py": [
             ("sdk.SessionErrorData", "sdk.SesionErrorData"),
-            ("data.tool_name", "data.tool_nam"),
+            ("data.warning_type", "data.warning_typ"),
         ],
         "chat/turn.py": [("Say.empty_answer", "Say.emty_answer")],
     }
@@ -65,4 +65,4 @@ def test_misspellings_fail_the_type_check(source, tmp_path):
     found = subprocess.run(
         [sys.executable, "-m", "mypy"], cwd=tmp_path, capture_output=True, text=True
     )
-    assert all(name in found.stdout for name in ("SesionErrorData", '"tool_nam"', "emty_answer"))
+    assert all(name in found.stdout for name in ("SesionErrorData", '"warning_typ"', "emty_answer"))

@@ -77,7 +77,7 @@ def test_unclear_endpoints_are_named(text):
 
 
 def test_stored_valves_are_read_kindly(tmp_path):
-    assert AdminValves(BYOK_TYPE=" OpenAI", TIMEOUT="", SESSION_MODE="plan") == AdminValves(
+    assert AdminValves(BYOK_TYPE=" OpenAI", TIMEOUT="", OPENWEBUI_UPLOAD_PATH="/x") == AdminValves(
         BYOK_TYPE="openai", TIMEOUT=300
     )
     assert PersonalValves(MAX_MULTIPLIER="", INFINITE_SESSION="ON").INFINITE_SESSION == "on"

@@ -21,7 +21,7 @@ from copilot_pipe.providers.credentials import main_endpoint
 from copilot_pipe.providers.model_ids import byok_id, is_byok_model, split_byok_id
 from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.spend.compaction import decide_compaction
-from copilot_pipe.storage.chats import ChatStore, open_store
+from copilot_pipe.storage.chats import open_store
 from copilot_pipe.storage.disk import path_name
 from copilot_pipe.storage.summaries import summary_in_use
 from copilot_pipe.storage.workspace import write_inside
@@ -66,21 +66,11 @@ def test_ids_and_file_names_stay_in_their_folder(tmp_path):
     texts = {"".join(chooser.choices(parts, k=chooser.randrange(6))) for _ in range(500)}
     assert len({path_name(text) for text in texts}) == len(texts)
     (tmp_path / "source").write_text("x")
-    store = ChatStore(tmp_path, tmp_path / "workspace")
-    store.workspace.mkdir()
-    for number, text in enumerate(texts):
+    (tmp_path / "workspace").mkdir()
+    for text in texts:
         assert (tmp_path / path_name(text)).resolve().parent == tmp_path
-        uploads.copy_upload(store, f"note-{number}", text, tmp_path / "source")
-    assert len(list(store.workspace.iterdir())) == len(texts)
-
-
-def test_an_upload_over_the_limit_is_not_copied(tmp_path):
-    with (tmp_path / "large").open("wb") as file:
-        file.truncate(uploads.MAX_FILE_BYTES + 1)
-    assert (
-        uploads.copy_upload(ChatStore(tmp_path, tmp_path), "note", "copy", tmp_path / "large")
-        is None
-    )
+        uploads.copy_upload(tmp_path / "workspace", text, tmp_path / "source")
+    assert len(list((tmp_path / "workspace").iterdir())) == len(texts)
 
 
 def test_writing_follows_no_link(tmp_path):

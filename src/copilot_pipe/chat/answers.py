@@ -26,7 +26,7 @@ from copilot_pipe.tools.outfit import Outfit, workspace_notes
 from copilot_pipe.tools.recall import recall_tool
 from copilot_pipe.tools.runner import ToolRunner
 from copilot_pipe.tools.skills import chosen_skill_notes, skill_tools, without_host_skills
-from copilot_pipe.tools.tool import ToolContext
+from copilot_pipe.tools.tool import AgentTool, ToolContext
 from copilot_pipe.tools.uploads import import_uploads
 
 SKIPPED_AFTER_COMMAND = (
@@ -70,6 +70,10 @@ async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
             await chat.say_once(Text(Say.not_versioned, names=names, **limits), names)
 
 
+def chats_recall(chat: OpenChat, outfit: Outfit) -> AgentTool:
+    return recall_tool(outfit.runner.context, lambda: chat.summary.covers if chat.summary else 0)
+
+
 async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
     worker, runner, context = chat.router.worker, outfit.runner, outfit.runner.context
     lease = worker.runtimes.lease(chat.settings, chat.reply.downloading)
@@ -79,9 +83,7 @@ async def equip_agent(chat: OpenChat, outfit: Outfit) -> None:
     await outfit.add_own_tools()
     team = await load_team(chat)
     runner.add([task_tool(chat, runner, runtime, team.members), *await skill_tools(context)])
-    outfit.add_host_tools(
-        [recall_tool(context, lambda: chat.summary.covers if chat.summary else 0)]
-    )
+    outfit.add_host_tools([chats_recall(chat, outfit)])
     outfit.notes += await chosen_skill_notes(context, chat.history.system)
     outfit.notes += [
         team.leaders_prompt,
@@ -96,7 +98,7 @@ async def answer_message(chat: OpenChat) -> None:
         outfit = Outfit(ToolRunner(tool_context(chat, workspace)), contextlib.AsyncExitStack())
         try:
             if chat.request.caller_tools or not chat.settings.allows("ENABLE_AGENT_TOOLS"):
-                outfit.add_host_tools()
+                outfit.add_host_tools([chats_recall(chat, outfit)])
             else:
                 await equip_agent(chat, outfit)
             system = chat.history.system

@@ -12,6 +12,7 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span, fenced, without_blocks
+from copilot_pipe.core.messages import Message
 from copilot_pipe.core.text import Text, on_or_off
 from copilot_pipe.openwebui.history import ATTACHMENT_TAGS
 from copilot_pipe.openwebui.reply import Reply
@@ -78,6 +79,11 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
         chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
 
 
+def opening_words(message: Message) -> str:
+    text = without_blocks(transcript_entry(message), *ATTACHMENT_TAGS)
+    return code_span(text[:QUOTED_CHARACTERS] + ("…" if len(text) > QUOTED_CHARACTERS else ""))
+
+
 async def summary_command(chat: OpenChat, argument: str) -> None:
     if not (summary := chat.summary):
         return chat.reply.say(Text(Say.no_summary_in_use))
@@ -95,13 +101,8 @@ async def summary_command(chat: OpenChat, argument: str) -> None:
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
         await chat.adopt(summary)
     covered = chat.history.messages[: summary.covers]
-    first, last = (
-        code_span(
-            without_blocks(transcript_entry(message), *ATTACHMENT_TAGS)[:QUOTED_CHARACTERS] + "…"
-        )
-        for message in (covered[0], covered[-1])
-    )
-    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip())
+    first, last = map(opening_words, (covered[0], covered[-1]))
+    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip(), "text")
     chat.reply.say(Text(Say.summary_shown, count=summary.covers, first=first, last=last, text=text))
 
 

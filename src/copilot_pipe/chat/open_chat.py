@@ -34,7 +34,7 @@ from copilot_pipe.spend.compaction import CompactionPolicy
 from copilot_pipe.spend.meter import Meter
 from copilot_pipe.spend.pricing import cost_text
 from copilot_pipe.spend.summary_plan import Room, Summary
-from copilot_pipe.storage.chats import ChatMeasure, ChatStore, open_store
+from copilot_pipe.storage.chats import MEASURE_PREFIX, ChatMeasure, ChatStore, open_store
 from copilot_pipe.storage.lessons import LessonBook
 from copilot_pipe.storage.summaries import save_summary, summary_in_use
 from copilot_pipe.storage.unseen import forget_traces, restore_unseen, save_unseen
@@ -126,14 +126,14 @@ class OpenChat:
         save_unseen(self.store, self.history.messages, self.stored_count)
         if self.reply.usage.parts:
             self.store.record_usage(self.reply.usage)
-        if self.measure.overhead or self.reply.usage.last_input or self.measure.refused:
+        if self.measure.overhead or self.client.scale.estimated or self.measure.refused:
             measure = self.measure.model_copy(update=asdict(self.client.scale))
             if not self.request.task:
                 self.store.write(measure_name(self.route), measure)
 
 
 def measure_name(route: Route) -> str:
-    return f"measure-{route.identity}"
+    return f"{MEASURE_PREFIX}{route.identity}"
 
 
 async def sign_requests(router: Router, route: Route) -> Signature:

@@ -20,7 +20,7 @@ from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import message_tokens, overhead_tokens
 from copilot_pipe.providers.routes import ASSUMED_WINDOW
 from copilot_pipe.spend.pricing import cost_text
-from copilot_pipe.spend.summary_plan import Occasion, plan_cut
+from copilot_pipe.spend.summary_plan import Occasion, overflow_occasion, plan_cut
 from copilot_pipe.tools.runner import ToolRunner
 
 # Several providers refuse a chat that ends with the assistant, or answer it from the start.
@@ -120,24 +120,29 @@ class Turn:
     async def _recover(self, error: TooLongError) -> None:
         """Summarise if that is allowed and helps; otherwise give advice that works."""
         chat = self._chat
-        chat.note_overflow(error)
+        if (occasion := overflow_occasion(chat.room, error)) is Occasion.OVERFLOW:
+            chat.note_overflow(error)
         room, policy = chat.room, chat.policy
         sizes = {"size": room.size, "detail": error.detail}
-        if (
-            room.size_of(()) > room.limit * policy.start_at
-            and room.size_of(()) > room.size / 2
-            and (error.window or chat.route.profile.window)
-        ):
+        overhead, is_window_known = room.size_of(()), error.window or chat.route.profile.window
+        if is_window_known and overhead > max(room.limit * policy.start_at, room.size / 2):
             raise PipeError(Say.tools_fill_window, detail=error.detail)
-        if plan_cut(room, policy, Occasion.OVERFLOW) is None:
-            raise PipeError(Say.too_long_message, **sizes)
+        if plan_cut(room, policy, occasion) is None:
+            key = (
+                Say.too_long_reply
+                if room.messages[-1].role == "assistant"
+                else Say.too_long_message
+            )
+            raise PipeError(
+                Say.too_long_notes if room.notes and not room.unanswerable() else key, **sizes
+            )
         if not policy.enabled:
             raise PipeError(
                 Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, **sizes
             )
         if not chat.client.meter.may_summarise:
             raise PipeError(Say.too_long_unsummarised, **sizes)
-        if not (shrinkage := await compact(chat, Occasion.OVERFLOW)):
+        if not (shrinkage := await compact(chat, occasion)):
             raise error
         self._reply.notice(compaction_notice(chat, shrinkage))
 

@@ -29,6 +29,7 @@ from copilot_pipe.storage.file_trees import Scan, Tree, TreeStore
 from copilot_pipe.storage.workspace import HOME_FOLDER
 
 ORIGIN = "origin"  # the files that were there before any version
+QUESTION_MARK = "q"  # begins the name of a version that only attachments made
 MOST_NOTED_CHANGES = 50
 INSTRUCTIONS_FILE = "AGENTS.md"
 LONGEST_INSTRUCTIONS = 20_000
@@ -57,7 +58,7 @@ def version_keys(messages: Sequence[Message]) -> list[str]:
     for message in messages:
         if message.role == "user":
             questions = digest_of(questions, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
-            keys.append(questions)
+            keys.append(QUESTION_MARK + questions)
         elif message.role == "assistant":
             keys += (
                 map(call_key, message.calls)
@@ -79,7 +80,7 @@ class BranchWorkspace:
         self._path: Path | None = None
         self.beyond: list[str] = []
         keys = version_keys(messages)
-        if store.is_new and len(messages) > 1:
+        if store.is_new and len(messages) > 1 and not os.listdir(store.workspace):
             self._inherit(keys)
         # A question that is asked again may have other attachments, so it starts before its own.
         self.question_key = keys.pop() if messages and messages[-1].role == "user" else ""
@@ -222,8 +223,13 @@ class BranchWorkspace:
         for path in self._store.siblings("version-"):
             if path.name in wanted and path.parent != self._store.folder:
                 found[path.parent].append(path)
+        # Unrelated chats can have the same questions, but not the same calls.
+        asked_only = {f"version-{key}.json" for key in keys if key.startswith(QUESTION_MARK)}
+        originals = [
+            folder for folder, paths in found.items() if {p.name for p in paths} - asked_only
+        ]
         original = max(
-            found, key=lambda folder: (len(found[folder]), folder.stat().st_mtime), default=None
+            originals, key=lambda folder: (len(found[folder]), folder.stat().st_mtime), default=None
         )
         for path in found[original] if original else ():
             if version := read_record(path, Version):

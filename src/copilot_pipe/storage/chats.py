@@ -22,6 +22,8 @@ from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.spend.usage import Usage
 from copilot_pipe.storage.disk import Record, path_name, read_record, short_digest, write_record
 
+MEASURE_PREFIX = "measure-"
+
 
 class ChatRecord(BaseModel):
     id: str
@@ -52,7 +54,7 @@ class ChatStore:
 
     folder: Path
     workspace: Path
-    is_new: bool = False
+    is_new: bool = False  # no model has answered in it yet
 
     def read(self, name: str, kind: type[Record]) -> Record | None:
         return read_record(self.folder / f"{name}.json", kind)
@@ -126,10 +128,10 @@ def open_store(settings: Settings, request: ChatRequest, history: History) -> Ch
     user = path_name(request.user_id)
     if not request.is_saved:
         folder = unsaved_folder(settings.state_dir / "unsaved" / user, request, history)
-        is_new = not folder.exists()
         (folder / "workspace").mkdir(parents=True, exist_ok=True)
         folder.touch()
-        return ChatStore(folder, (folder / "workspace").resolve(), is_new)
+        store = ChatStore(folder, (folder / "workspace").resolve())
+        return replace(store, is_new=not store.names(MEASURE_PREFIX))
 
     place = Path("copilot_workspace", user, path_name(request.chat_id))
     # Outside Docker, upstream kept its workspaces in the server's working directory.
@@ -139,4 +141,4 @@ def open_store(settings: Settings, request: ChatRequest, history: History) -> Ch
         ours = None if workspace.exists() else str(workspace)
         store.write("chat", ChatRecord(id=request.chat_id, our_workspace=ours))
     workspace.mkdir(parents=True, exist_ok=True)
-    return replace(store, is_new=not (store.folder / "usage.jsonl").exists())
+    return replace(store, is_new=not store.names(MEASURE_PREFIX))

@@ -195,6 +195,13 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{text}\n\n"
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
+    Say.too_long_reply: (
+        "此回复太长，无法继续生成：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
+    ),
+    Say.too_long_notes: (
+        "摘要和你的备注使对话过长，约有 {size:,} 个 token。请先发送“/summary drop”，再发送“"
+        "/compact now”。（{detail}）"
+    ),
     Say.subagent_working: "{name} 正在使用 {tool}…",
     Say.subagent_truncated: "子智能体的窗口已满，丢弃了它自己的 {count} 条消息。",
     Say.question: "智能体提问",
@@ -204,7 +211,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.confirm_command: "在服务器上（无沙箱）运行此命令？",
     Say.subagent_compacted: "子智能体自己的工作记录已被压缩。",
     Say.subagent_thinking: "{name} 正在工作…",
-    Say.subagent_cost: "{name}：{count} 次请求，费用 {cost}。",
+    Say.subagent_cost: "{name}：费用 {cost}，{count} 次请求。",
     Say.team_incomplete: (
         "AGENT_TEAM_TAG 或 AGENT_TEAM_MODEL_IDS 指定的模型中，有 {count} 个可在此使用。"
     ),

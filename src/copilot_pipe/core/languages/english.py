@@ -213,7 +213,7 @@ class Say(Enum):
     )
     compacting = "Summarising earlier messages…"
     compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
-    kept_messages = "The last {count} messages are kept word for word."
+    kept_messages = "Recent messages kept word for word: {count}."
     clipped = "A message was too long to summarise whole; its middle was left out."
     nothing_to_compact = (
         "There is nothing new to summarise that would free room, so nothing was spent."
@@ -259,6 +259,14 @@ class Say(Enum):
         "{text}\n\n"
         "`/summary add <note>` adds to it. `/summary drop` goes back to the full chat."
     )
+    too_long_reply = (
+        "This reply is too long to be continued, with the chat at about {size:,} tokens. Send a "
+        "new message instead. ({detail})"
+    )
+    too_long_notes = (
+        "The summary and your notes make this chat too long, at about {size:,} tokens. Send "
+        '"/summary drop", then "/compact now". ({detail})'
+    )
 
     # Tools
     subagent_working = "{name} is using {tool}…"
@@ -270,7 +278,7 @@ class Say(Enum):
     confirm_command = "Run this command on the server, with no sandbox?"
     subagent_compacted = "A sub-agent's own work was summarised."
     subagent_thinking = "{name} is at work…"
-    subagent_cost = "{name}: {count} requests, cost {cost}."
+    subagent_cost = "{name}: {cost}, requests: {count}."
     team_incomplete = (
         "Of the models that AGENT_TEAM_TAG or AGENT_TEAM_MODEL_IDS names, {count} can be used here."
     )
