@@ -1,7 +1,7 @@
 """
 title: GitHub Copilot SDK Pipe
 description: The GitHub Copilot agent for every user, on Copilot models or your own key.
-version: 1.0.0
+version: 1.1.0
 license: MIT
 required_open_webui_version: 0.10.2
 requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4
@@ -47,8 +47,8 @@ It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 #   Open WebUI: the request, the reply, and every use of the host's own code.
 #       openwebui/request.py, openwebui/host.py, openwebui/chat_rows.py, openwebui/connections.py,
 #       openwebui/database.py, openwebui/history.py, openwebui/reply.py, openwebui/delivery.py,
-#       openwebui/dialogs.py, openwebui/files.py, openwebui/model_rows.py, openwebui/skill_rows.py,
-#       openwebui/terminal.py
+#       openwebui/dialogs.py, openwebui/files.py, openwebui/localisation.py,
+#       openwebui/model_rows.py, openwebui/skill_rows.py, openwebui/terminal.py
 #   Storage: what the pipe keeps, and when it is removed.
 #       storage/disk.py, storage/chats.py, storage/workspace.py, storage/file_trees.py,
 #       storage/branch_files.py, storage/ledger_tables.py, storage/ledger.py, storage/lessons.py,
@@ -73,7 +73,11 @@ It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 #   Pipe
 #       pipe.py
 #   Translations
-#       core/languages/chinese.py
+#       core/languages/chinese.py, core/languages/french.py, core/languages/german.py,
+#       core/languages/indonesian.py, core/languages/italian.py, core/languages/japanese.py,
+#       core/languages/korean.py, core/languages/russian.py, core/languages/spanish.py,
+#       core/languages/traditional_chinese.py, core/languages/vietnamese.py,
+#       core/languages/chinese_valves.py
 
 from __future__ import annotations
 
@@ -190,7 +194,49 @@ def secret_valve(description: str) -> Any:
     return Field("", description=description, json_schema_extra={"input": {"type": "password"}})
 
 
-class ForgivingValves(BaseModel):
+VALVE_GROUPS = {
+    "Start here": "GH_TOKEN BYOK_BASE_URL BYOK_API_KEY",
+    "Models": (
+        "HOST_MODELS BYOK_MODELS EXCLUDE_KEYWORDS REASONING_EFFORT SHOW_THINKING GH_HOST "
+        "MODEL_CACHE_TTL"
+    ),
+    "Endpoints": (
+        "BYOK_TYPE BYOK_WIRE_API BYOK_BEARER_TOKEN BYOK_HEADERS BYOK_AZURE_API_VERSION "
+        "BYOK_ENDPOINTS ALLOW_USER_ENDPOINTS LIST_OWN_MODEL"
+    ),
+    "Spending": (
+        "BUDGET USER_BUDGET GROUP_BUDGETS TOTAL_BUDGET BYOK_PRICES MAX_MULTIPLIER MAX_PRICE "
+        "MAX_REQUESTS_PER_TURN"
+    ),
+    "Summaries": (
+        "INFINITE_SESSION INFINITE_SESSION_BYOK COMPACTION_MODEL BYOK_CONTEXT_WINDOW "
+        "COMPACTION_THRESHOLD BUFFER_THRESHOLD"
+    ),
+    "Agent": (
+        "SESSION_MODE ENABLE_AGENT_TOOLS ENABLE_OPENWEBUI_TOOLS ENABLE_OPENAPI_SERVER "
+        "ENABLE_MCP_SERVER ENABLE_OPENWEBUI_SKILLS DISABLED_SKILLS AGENT_TEAM_TAG "
+        "AGENT_TEAM_MODEL_IDS AGENT_TEAM_LEADER"
+    ),
+    "Shell": (
+        "SHELL_ACCESS SANDBOX_NETWORK COMMAND_MEMORY_MB WORKSPACE_MB TOOL_TIMEOUT CUSTOM_ENV_VARS"
+    ),
+    "Server": (
+        "TIMEOUT AUDIT_LOG DEBUG LOG_LEVEL COPILOT_CLI_PATH COPILOTSDK_CONFIG_DIR "
+        "OPENWEBUI_SKILLS_SHARED_DIR"
+    ),
+}
+
+
+def valve_group(name: str) -> str:
+    return next(group for group, names in VALVE_GROUPS.items() if name in names.split())
+
+
+def valve_title(name: str, _: object) -> str:
+    """The host shows one long list, so each title names its group."""
+    return f"{valve_group(name)} · {name}"
+
+
+class ForgivingValves(BaseModel, field_title_generator=valve_title):
     """Values are checked in the chat: the host would hide the reason for a refused save."""
 
     @field_validator("*", mode="before")
@@ -204,27 +250,34 @@ class ForgivingValves(BaseModel):
 
 class AdminValves(ForgivingValves):
     GH_TOKEN: str = secret_valve("GitHub token with Copilot access, for the official models.")
-    GH_HOST: str = valve("", "GitHub Enterprise only: your host, such as `example.ghe.com`.")
+    BYOK_BASE_URL: str = valve("", "Your own endpoint, such as `https://api.openai.com/v1`.")
+    BYOK_API_KEY: str = secret_valve("Its key. Leave blank for a keyless server (Ollama, vLLM).")
+
     HOST_MODELS: str = valve(
         "",
         "Models of Open WebUI's own connections to offer the agent on: ids or patterns, "
         "comma-separated. `*` is all.",
     )
-    BYOK_TYPE: Literal["openai", "anthropic", "azure"] = valve(
-        "openai", "The dialect that your own endpoint speaks."
-    )
-    BYOK_BASE_URL: str = valve("", "Your own endpoint, such as `https://api.openai.com/v1`.")
-    BYOK_API_KEY: str = secret_valve("Its key. Leave blank for a keyless server (Ollama, vLLM).")
-    BYOK_BEARER_TOKEN: str = secret_valve("A bearer token, sent instead of the key.")
     BYOK_MODELS: str = valve(
         "", "Model ids to offer, comma-separated. Blank offers all that the endpoint lists."
+    )
+    EXCLUDE_KEYWORDS: str = valve(
+        "", "Hide and refuse models whose id or name holds one of these, comma-separated."
+    )
+    REASONING_EFFORT: Literal["low", "medium", "high", "xhigh"] = valve(
+        "medium", "Thinking depth for official models that support it."
+    )
+    SHOW_THINKING: bool = valve(True, "Show the model's reasoning, unless a user chooses.")
+    GH_HOST: str = valve("", "GitHub Enterprise only: your host, such as `example.ghe.com`.")
+    MODEL_CACHE_TTL: int = valve(3600, "Seconds to keep a model list. 0 fetches it every time.")
+
+    BYOK_TYPE: Literal["openai", "anthropic", "azure"] = valve(
+        "openai", "The dialect that your own endpoint speaks."
     )
     BYOK_WIRE_API: Literal["completions", "responses"] = valve(
         "completions", "The OpenAI or Azure route to use."
     )
-    BYOK_CONTEXT_WINDOW: str = valve(
-        "", "Window in tokens: `32k`, or `model=size` pairs. Blank reads it from the model list."
-    )
+    BYOK_BEARER_TOKEN: str = secret_valve("A bearer token, sent instead of the key.")
     BYOK_HEADERS: str = secret_valve(
         'Extra request headers as JSON: `{"X-Team": "docs", "X-User": "{{USER_EMAIL}}"}`.'
     )
@@ -242,18 +295,7 @@ class AdminValves(ForgivingValves):
     LIST_OWN_MODEL: bool = valve(
         False, "List an entry that runs the first model in each user's own `BYOK_MODELS`."
     )
-    INFINITE_SESSION: bool = valve(True, "Summarise long chats on official models.")
-    INFINITE_SESSION_BYOK: bool = valve(
-        False, "Summarise long chats on BYOK models. Each summary is a request on that key."
-    )
-    COMPACTION_THRESHOLD: float = valve(0.8, "Share of the window at which a summary starts.")
-    BUFFER_THRESHOLD: float = valve(0.95, "Share of the window at which the agent waits for it.")
-    COMPACTION_MODEL: str = valve(
-        "", "A cheaper model for summaries, with the same payer. Blank: the chat's model."
-    )
-    MAX_REQUESTS_PER_TURN: int = valve(
-        200, "Model requests that one message may cause before the agent is paused. 0: no limit."
-    )
+
     USER_BUDGET: str = valve(
         "", "What each user may spend on your keys: `5 USD/day`, `10k tokens/day`, or several."
     )
@@ -272,14 +314,40 @@ class AdminValves(ForgivingValves):
     MAX_PRICE: float | None = valve(
         None, "Hide and refuse models dearer than this, in US dollars per million output tokens."
     )
-    EXCLUDE_KEYWORDS: str = valve(
-        "", "Hide and refuse models whose id or name holds one of these, comma-separated."
+    MAX_REQUESTS_PER_TURN: int = valve(
+        200, "Model requests that one message may cause before the agent is paused. 0: no limit."
     )
-    MODEL_CACHE_TTL: int = valve(3600, "Seconds to keep a model list. 0 fetches it every time.")
-    REASONING_EFFORT: Literal["low", "medium", "high", "xhigh"] = valve(
-        "medium", "Thinking depth for official models that support it."
+
+    INFINITE_SESSION: bool = valve(True, "Summarise long chats on official models.")
+    INFINITE_SESSION_BYOK: bool = valve(
+        False, "Summarise long chats on BYOK models. Each summary is a request on that key."
     )
-    SHOW_THINKING: bool = valve(True, "Show the model's reasoning, unless a user chooses.")
+    COMPACTION_MODEL: str = valve(
+        "", "A cheaper model for summaries, with the same payer. Blank: the chat's model."
+    )
+    BYOK_CONTEXT_WINDOW: str = valve(
+        "", "Window in tokens: `32k`, or `model=size` pairs. Blank reads it from the model list."
+    )
+    COMPACTION_THRESHOLD: float = valve(0.8, "Share of the window at which a summary starts.")
+    BUFFER_THRESHOLD: float = valve(0.95, "Share of the window at which the agent waits for it.")
+
+    SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
+        "autopilot",
+        "`interactive` confirms each change. In `plan` the agent only reads and asks until the "
+        "user approves its plan.",
+    )
+    ENABLE_AGENT_TOOLS: bool = valve(
+        True, "Offer the workspace, shell, sub-agents and skills. Off makes a plain chat."
+    )
+    ENABLE_OPENWEBUI_TOOLS: bool = valve(True, "Offer Open WebUI's Python and built-in tools.")
+    ENABLE_OPENAPI_SERVER: bool = valve(True, "Offer the chat's OpenAPI tool servers.")
+    ENABLE_MCP_SERVER: bool = valve(True, "Offer the chat's MCP servers.")
+    ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Offer Open WebUI's skills and `manage_skills`.")
+    DISABLED_SKILLS: str = valve("", "Names of skills to withhold, comma-separated.")
+    AGENT_TEAM_TAG: str = valve("", "Workspace models with this tag become named sub-agents.")
+    AGENT_TEAM_MODEL_IDS: str = valve("", "Without a tag: those models' ids, comma-separated.")
+    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates the others. Blank: the first.")
+
     SHELL_ACCESS: Literal["auto", "off", "unconfined_admins", "unconfined_everyone"] = valve(
         "auto",
         "`auto`: a sandboxed shell for everyone; where the sandbox does not work, only admins "
@@ -293,31 +361,16 @@ class AdminValves(ForgivingValves):
         2048, "Size to which commands may fill a chat's workspace. 0: no limit."
     )
     TOOL_TIMEOUT: int = valve(1800, "Seconds that one tool call or command may take. 0: no limit.")
-    SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
-        "autopilot",
-        "`interactive` confirms each change. In `plan` the agent only reads and asks until the "
-        "user approves its plan.",
+    CUSTOM_ENV_VARS: str = secret_valve(
+        "JSON object of variables for the runtime. **The agent's shell can read them.**"
     )
-    AGENT_TEAM_TAG: str = valve("", "Workspace models with this tag become named sub-agents.")
-    AGENT_TEAM_MODEL_IDS: str = valve("", "Without a tag: those models' ids, comma-separated.")
-    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates the others. Blank: the first.")
-    ENABLE_AGENT_TOOLS: bool = valve(
-        True, "Offer the workspace, shell, sub-agents and skills. Off makes a plain chat."
-    )
-    ENABLE_OPENWEBUI_TOOLS: bool = valve(True, "Offer Open WebUI's Python and built-in tools.")
-    ENABLE_OPENAPI_SERVER: bool = valve(True, "Offer the chat's OpenAPI tool servers.")
-    ENABLE_MCP_SERVER: bool = valve(True, "Offer the chat's MCP servers.")
-    ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Offer Open WebUI's skills and `manage_skills`.")
-    DISABLED_SKILLS: str = valve("", "Names of skills to withhold, comma-separated.")
+
     TIMEOUT: int = valve(
         300, "Seconds of a model's silence after which a reply is given up. 0: never."
     )
     AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
     DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
-    CUSTOM_ENV_VARS: str = secret_valve(
-        "JSON object of variables for the runtime. **The agent's shell can read them.**"
-    )
     COPILOT_CLI_PATH: str = valve(
         "", "The runtime's executable. Blank: the variable of this name, else a download."
     )
@@ -329,17 +382,29 @@ class AdminValves(ForgivingValves):
 
 class PersonalValves(ForgivingValves):
     GH_TOKEN: str = secret_valve("Your GitHub token: official models then use your own quota.")
-    BYOK_TYPE: Literal["", "openai", "anthropic", "azure"] = valve("", "Your endpoint's dialect.")
     BYOK_BASE_URL: str = valve("", "Your own endpoint. It never receives the admin's key.")
     BYOK_API_KEY: str = secret_valve("Your own key.")
-    BYOK_BEARER_TOKEN: str = secret_valve("Your bearer token, sent instead of the key.")
+
     BYOK_MODELS: str = valve(
         "", 'On your own key: the models to allow. The entry "My own model" runs the first.'
     )
+    EXCLUDE_KEYWORDS: str = valve("", "More keywords of models to refuse.")
+    REASONING_EFFORT: Literal["", "low", "medium", "high", "xhigh"] = valve(
+        "", "Thinking depth for official models."
+    )
+    SHOW_THINKING: bool = valve(True, "Show the model's reasoning. Unset, the admin decides.")
+
+    BYOK_TYPE: Literal["", "openai", "anthropic", "azure"] = valve("", "Your endpoint's dialect.")
     BYOK_WIRE_API: Literal["", "completions", "responses"] = valve("", "Your OpenAI route.")
-    BYOK_CONTEXT_WINDOW: str = valve("", "On your own key: `32k`, or `model=size` pairs.")
+    BYOK_BEARER_TOKEN: str = secret_valve("Your bearer token, sent instead of the key.")
     BYOK_HEADERS: str = secret_valve("On your own key: extra request headers as JSON.")
     BYOK_AZURE_API_VERSION: str = valve("", "On your own Azure key: a dated `api-version`.")
+
+    BUDGET: str = valve("", "What may be spent on your own key: `5 USD/day`, `1M tokens/month`.")
+    BYOK_PRICES: str = valve("", "On your own key, US dollars per million tokens: `model=in/out`.")
+    MAX_MULTIPLIER: float | None = valve(None, "A lower multiplier ceiling than the admin's.")
+    MAX_PRICE: float | None = valve(None, "A lower price ceiling than the admin's.")
+
     INFINITE_SESSION: Literal["inherit", "on", "off"] = valve(
         "inherit", "Summarise long chats on official models. `on` needs your own token."
     )
@@ -347,27 +412,21 @@ class PersonalValves(ForgivingValves):
         "inherit", "Summarise long chats on BYOK models. `on` needs your own key."
     )
     COMPACTION_MODEL: str = valve("", "A model for your summaries. Blank: the admin's choice.")
-    BUDGET: str = valve("", "What may be spent on your own key: `5 USD/day`, `1M tokens/month`.")
-    BYOK_PRICES: str = valve("", "On your own key, US dollars per million tokens: `model=in/out`.")
-    MAX_MULTIPLIER: float | None = valve(None, "A lower multiplier ceiling than the admin's.")
-    MAX_PRICE: float | None = valve(None, "A lower price ceiling than the admin's.")
-    EXCLUDE_KEYWORDS: str = valve("", "More keywords of models to refuse.")
-    REASONING_EFFORT: Literal["", "low", "medium", "high", "xhigh"] = valve(
-        "", "Thinking depth for official models."
-    )
-    SHOW_THINKING: bool = valve(True, "Show the model's reasoning. Unset, the admin decides.")
+    BYOK_CONTEXT_WINDOW: str = valve("", "On your own key: `32k`, or `model=size` pairs.")
+
     SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
-        "autopilot", "How freely the agent acts. The stricter of yours and the admin's applies."
+        "autopilot", "How freely the agent acts. The admin's choice holds as well."
     )
-    AGENT_TEAM_TAG: str = valve("", "Your own team: workspace models with this tag.")
-    AGENT_TEAM_MODEL_IDS: str = valve("", "Your own team: workspace models' ids, comma-separated.")
-    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates your team. Blank: the first.")
     ENABLE_AGENT_TOOLS: bool = valve(True, "Turn off to withhold the agent's own tools.")
     ENABLE_OPENWEBUI_TOOLS: bool = valve(True, "Turn off to withhold Python and built-in tools.")
     ENABLE_OPENAPI_SERVER: bool = valve(True, "Turn off to withhold OpenAPI tool servers.")
     ENABLE_MCP_SERVER: bool = valve(True, "Turn off to withhold MCP servers.")
     ENABLE_OPENWEBUI_SKILLS: bool = valve(True, "Turn off to withhold Open WebUI's skills.")
     DISABLED_SKILLS: str = valve("", "More skills to withhold.")
+    AGENT_TEAM_TAG: str = valve("", "Your own team: workspace models with this tag.")
+    AGENT_TEAM_MODEL_IDS: str = valve("", "Your own team: workspace models' ids, comma-separated.")
+    AGENT_TEAM_LEADER: str = valve("", "The member that coordinates your team. Blank: the first.")
+
     DEBUG: bool = valve(False, "Log your messages' route, gate decision and timings.")
 
 
@@ -888,7 +947,23 @@ class Text:
 
 
 def translations(language: str) -> dict[Say, str]:
-    return SIMPLIFIED_CHINESE if language.strip().lower().startswith("zh") else {}
+    """For a tag such as zh-TW, or an Accept-Language header. What is missing stays English."""
+    base, *regions = re.split(r"[-_]", re.split(r"[,;]", language[:50].strip().lower())[0])
+    if base == "zh" and {"tw", "hk", "mo", "hant"} & set(regions):
+        return SIMPLIFIED_CHINESE | TRADITIONAL_CHINESE
+    tables = {
+        "zh": SIMPLIFIED_CHINESE,
+        "ja": JAPANESE,
+        "ko": KOREAN,
+        "fr": FRENCH,
+        "de": GERMAN,
+        "it": ITALIAN,
+        "es": SPANISH,
+        "vi": VIETNAMESE,
+        "id": INDONESIAN,
+        "ru": RUSSIAN,
+    }
+    return tables.get(base, {})
 
 
 def on_or_off(state: bool) -> Text:
@@ -4660,6 +4735,7 @@ class HostAbilities:
     asks_with_choices: bool
     bundles_skill_files: bool
     nests_groups: bool
+    translates_valves: bool
     blocks_after_bare_error: bool  # its page refuses further messages after an error without text
 
 
@@ -4679,6 +4755,7 @@ def host_abilities() -> HostAbilities:
         asks_with_choices=is_new,
         bundles_skill_files=is_new,
         nests_groups=is_new,
+        translates_valves=is_new,
         blocks_after_bare_error=bool(host_env()) and not is_new,
     )
 
@@ -5638,6 +5715,51 @@ def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Js
         return []
     cite = middleware.get_citation_source_from_tool_result
     return list(cite(name, arguments, result, tool.get("tool_id", "")))
+
+
+# ==================================================================================================
+# openwebui/localisation.py
+# The language of what the host shows for us outside a chat: the valves and the model menu.
+# ==================================================================================================
+
+
+def chinese_valve_texts() -> dict[str, str]:
+    texts = {}
+    for prefix, table in (("valves", CHINESE_ADMIN_VALVES), ("user_valves", CHINESE_USER_VALVES)):
+        for name, description in table.items():
+            texts[f"{prefix}.{name}.title"] = f"{CHINESE_GROUPS[valve_group(name)]} · {name}"
+            texts[f"{prefix}.{name}.description"] = description
+    return texts
+
+
+@host_query
+async def host_store_valve_texts() -> None:
+    """The host translates valves from the function's row. What an admin has put there stays."""
+    if not host_abilities().translates_valves:
+        return
+    from open_webui.internal.db import get_async_db
+    from open_webui.models.functions import Function
+    from sqlalchemy import select, update
+
+    ours = Function.id == host_function_id()
+    async with get_async_db() as database:
+        meta = as_object(await database.scalar(select(Function.meta).where(ours)))
+        languages = as_object(meta.get("i18n"))
+        chinese = chinese_valve_texts() | as_object(languages.get("zh-CN"))
+        if chinese != languages.get("zh-CN"):
+            translated = meta | {"i18n": languages | {"zh-CN": chinese}}
+            await database.execute(update(Function).where(ours).values(meta=translated))
+            await database.commit()
+
+
+@host_query
+async def host_default_language() -> str:
+    """The host asks for the menu without saying for whom."""
+    if not host_env():
+        return "en"
+    from open_webui.models.config import Config
+
+    return as_text(await Config.get("ui.default_locale")) or "en"
 
 
 # ==================================================================================================
@@ -11257,13 +11379,14 @@ class Menu:
     names: dict[str, str] = field(default_factory=dict)  # by id
     problems: dict[str, PipeError] = field(default_factory=dict)  # by source
     is_loading: bool = False
+    language: str = "en"
 
     def entries(self) -> list[Json]:
         names = dict(self.names)
         if self.is_loading:
-            names["warming_up"] = Text(Say.warming_up).render()
+            names["warming_up"] = Text(Say.warming_up).render(self.language)
         for number, (source, failure) in enumerate(self.problems.items()):
-            cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render()
+            cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render(self.language)
             source = str(failure.text.values.get("name", source))
             label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[
                 : MENU_WIDTH - len(f"⚠ : {cause}")
@@ -11278,12 +11401,12 @@ def is_host_model_offered(settings: Settings, host_id: str) -> bool:
 
 
 async def build_menu(worker: Worker, settings: Settings) -> Menu:
+    menu = Menu(language=await host_default_language())
     sections = {CopilotAccount.label: official_section(worker, settings)}
     for name in ("", *settings.named_entries):
         sections[name or "BYOK_BASE_URL"] = endpoint_section(worker, settings, name)
     if tidy(settings.admin.HOST_MODELS):
         sections["HOST_MODELS"] = host_section(worker, settings)
-    menu = Menu()
     results = await asyncio.gather(*sections.values(), return_exceptions=True)
     for source, result in zip(sections, results, strict=True):
         if isinstance(result, PipeError):
@@ -11295,12 +11418,12 @@ async def build_menu(worker: Worker, settings: Settings) -> Menu:
             menu.names |= result or {}
             menu.is_loading |= result is None
     if settings.admin.LIST_OWN_MODEL:
-        menu.names["own_model"] = Text(Say.own_model).render()
+        menu.names["own_model"] = Text(Say.own_model).render(menu.language)
     if not menu.entries():
         admin = settings.admin
         is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
         model_id, key = ("none", Say.no_models) if is_set_up else ("no_credentials", Say.menu_unset)
-        menu.names[model_id] = Text(key).render()
+        menu.names[model_id] = Text(key).render(menu.language)
     return menu
 
 
@@ -12849,6 +12972,7 @@ class Pipe:
             require_recent_host()
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
+        await host_store_valve_texts()
         return (await build_menu(self._worker, Settings(self.valves, host_data_dir()))).entries()
 
     async def pipe(
@@ -12911,12 +13035,12 @@ class Pipe:
 # ==================================================================================================
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
-    Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
+    Say.no_credentials: "Copilot：请在此函数的配置项中设置 GH_TOKEN 或 BYOK_BASE_URL。",
     Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
-        "请在“对话高级设置 > Valves”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。若本对话曾用"
+        "请在“对话高级设置 > 配置项”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。若本对话曾用"
         "“/model”选择模型，发送“/model default”即可恢复。"
     ),
     Say.not_a_model: "此条目只是提示。请刷新页面并选择一个模型。{detail}",
@@ -13002,9 +13126,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.refused_rate: "{source} 正在限流（{status}）：{words} — 请稍候再重新生成。",
     Say.refused_other: "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
     Say.retrying: "请求 {source} 失败，正在重试（{n}/{of}）…",
-    Say.stream_cut: "{source} 的回复中断了。请继续生成或重新生成。",
+    Say.stream_cut: "{source} 的回复中断了。请继续回答或重新生成。",
     Say.silent: "{seconds} 秒内没有任何响应（TIMEOUT），回复已结束。请重试。",
-    Say.cut_at_limit: "回复已达到 token 上限，可点击“继续生成”。",
+    Say.cut_at_limit: "回复已达到 token 上限，可点击“继续回答”。",
     Say.no_vision: "此模型无法识别图片。",
     Say.premium: "高级请求：本次 {this_reply:g}，已用 {used}，剩余 {left}。",
     Say.refused_request: (
@@ -13053,7 +13177,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{detail}）"
     ),
     Say.tools_fill_window: (
-        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
+        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > 配置项”中关闭 "
         "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。（{detail}）"
     ),
     Say.tools_crowd_window: (
@@ -13102,7 +13226,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
     Say.too_long_reply: (
-        "此回复太长，无法继续生成：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
+        "此回复太长，无法继续：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
     ),
     Say.too_long_notes: (
         "摘要和你的备注使对话过长，约有 {size:,} 个 token。请先发送“/summary drop”，再发送“"
@@ -13241,7 +13365,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.bad_group_budget: (
         "GROUP_BUDGETS 无法使用“{value}”。请按 Research=50 USD/month 的格式填写。"
     ),
-    Say.unknown_group: "GROUP_BUDGETS 中的权限组“{group}”在 Open WebUI 中不存在。请管理员修改。",
+    Say.unknown_group: "GROUP_BUDGETS 中的用户组“{group}”在 Open WebUI 中不存在。请管理员修改。",
     Say.bad_prices: (
         "BYOK_PRICES 无法使用“{value}”。请填写每百万 token 的美元价格，如 my-model=2.5/10，或带缓存"
         "价格的 my-model=2.5/10/0.25。"
@@ -13256,8 +13380,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
         "{advice}之后发送“继续”即可。"
     ),
-    Say.own_key_would_work: "在“对话高级设置 > Valves”中设置你自己的密钥即可立即使用。",
-    Say.raise_own_budget: "你可以在“对话高级设置 > Valves”中调高它。",
+    Say.own_key_would_work: "在“对话高级设置 > 配置项”中设置你自己的密钥即可立即使用。",
+    Say.raise_own_budget: "你可以在“对话高级设置 > 配置项”中调高它。",
     Say.budget_needs_price: (
         "{valve} 是金额预算，但 {model} 的价格未知。请将其加入 BYOK_PRICES，如 {model}=2.5/10（免费"
         "则填 0/0），或改用 token 预算。"
@@ -13296,4 +13420,564 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.check_budgets: "预算",
     Say.budgets_read: "设置有效，用量记录可读取。",
     Say.budgets_unset: "未设置。用量记录可读取。",
+}
+
+# ==================================================================================================
+# core/languages/french.py
+# Statuses and short notices in French.
+# ==================================================================================================
+
+FRENCH: dict[Say, str] = {
+    Say.downloading: "Téléchargement du moteur Copilot. Cela n'a lieu qu'une fois.",
+    Say.retrying: "La requête vers {source} a échoué. Nouvel essai {n} sur {of}…",
+    Say.stopped: "Arrêté.",
+    Say.compacting: "Résumé des messages précédents…",
+    Say.compacted: "Conversation résumée : {before:,} → {after:,} jetons. /summary l'affiche.",
+    Say.summary_cost: "Coût : {cost}.",
+    Say.near_window: (
+        "Presque plein : {size:,} jetons sur {window:,}. Envoyez « /compact now » ou activez "
+        "{valve}."
+    ),
+    Say.cut_at_limit: "La réponse a atteint sa limite de jetons ; vous pouvez la continuer.",
+    Say.no_vision: "Ce modèle ne voit pas les images.",
+    Say.no_tools: "Ce modèle ne peut pas appeler d'outils et répond donc sans eux.",
+    Say.filtered: "Le filtre de contenu du fournisseur a mis fin à la réponse.",
+    Say.empty_answer: "Le modèle a donné une réponse vide.",
+    Say.premium: (
+        "Requêtes premium : {this_reply:g} pour cette réponse, {used} utilisées, {left} restantes."
+    ),
+    Say.budget_warning: "{used} utilisés sur {budget} ({valve}).",
+    Say.per_day: "{amount} par jour",
+    Say.per_week: "{amount} par semaine",
+    Say.per_month: "{amount} par mois",
+    Say.in_tokens: "{amount} jetons",
+    Say.in_credits: "{amount} crédits",
+    Say.cost_unknown: "inconnu",
+    Say.question: "L'agent demande",
+    Say.confirm_tool: "Exécuter {tool} ?",
+    Say.confirm_write: "Modifier ce fichier ?",
+    Say.confirm_sandboxed: "Exécuter cette commande dans le bac à sable ?",
+    Say.confirm_command: "Exécuter cette commande sur le serveur, sans bac à sable ?",
+    Say.confirm_plan: "Exécuter ce plan ?",
+    Say.waiting_for_answer: "En attente de votre réponse…",
+    Say.awaiting_user: "L'agent vous attend. Envoyez un message pour continuer.",
+    Say.tool_running: "{tool} s'exécute depuis {time}…",
+    Say.subagent_thinking: "{name} travaille…",
+    Say.subagent_working: "{name} utilise {tool}…",
+    Say.subagent_cost: "{name} : {cost}, requêtes : {count}.",
+}
+
+# ==================================================================================================
+# core/languages/german.py
+# Statuses and short notices in German.
+# ==================================================================================================
+
+GERMAN: dict[Say, str] = {
+    Say.downloading: "Die Copilot-Laufzeit wird heruntergeladen. Das geschieht nur einmal.",
+    Say.retrying: "Die Anfrage an {source} ist fehlgeschlagen. Wiederholung {n} von {of}…",
+    Say.stopped: "Angehalten.",
+    Say.compacting: "Frühere Nachrichten werden zusammengefasst…",
+    Say.compacted: (
+        "Chat zusammengefasst: {before:,} → {after:,} Token. /summary zeigt das Ergebnis."
+    ),
+    Say.summary_cost: "Kosten: {cost}.",
+    Say.near_window: (
+        "Fast voll: {size:,} von {window:,} Token. Senden Sie „/compact now“ oder aktivieren Sie "
+        "{valve}."
+    ),
+    Say.cut_at_limit: "Die Antwort hat ihr Token-Limit erreicht; Sie können sie fortsetzen.",
+    Say.no_vision: "Dieses Modell kann keine Bilder sehen.",
+    Say.no_tools: "Dieses Modell kann keine Werkzeuge aufrufen und antwortet ohne sie.",
+    Say.filtered: "Der Inhaltsfilter des Anbieters hat die Antwort beendet.",
+    Say.empty_answer: "Das Modell hat eine leere Antwort gegeben.",
+    Say.premium: (
+        "Premium-Anfragen: {this_reply:g} für diese Antwort, {used} verbraucht, {left} übrig."
+    ),
+    Say.budget_warning: "{used} von {budget} verbraucht ({valve}).",
+    Say.per_day: "{amount} pro Tag",
+    Say.per_week: "{amount} pro Woche",
+    Say.per_month: "{amount} pro Monat",
+    Say.in_tokens: "{amount} Token",
+    Say.in_credits: "{amount} Credits",
+    Say.cost_unknown: "unbekannt",
+    Say.question: "Der Agent fragt",
+    Say.confirm_tool: "{tool} ausführen?",
+    Say.confirm_write: "Diese Datei ändern?",
+    Say.confirm_sandboxed: "Diesen Befehl in der Sandbox ausführen?",
+    Say.confirm_command: "Diesen Befehl ohne Sandbox auf dem Server ausführen?",
+    Say.confirm_plan: "Diesen Plan ausführen?",
+    Say.waiting_for_answer: "Warten auf Ihre Antwort…",
+    Say.awaiting_user: "Der Agent wartet auf Sie. Senden Sie eine Nachricht, um fortzufahren.",
+    Say.tool_running: "{tool} läuft seit {time}…",
+    Say.subagent_thinking: "{name} arbeitet…",
+    Say.subagent_working: "{name} verwendet {tool}…",
+    Say.subagent_cost: "{name}: {cost}, Anfragen: {count}.",
+}
+
+# ==================================================================================================
+# core/languages/indonesian.py
+# Statuses and short notices in Indonesian.
+# ==================================================================================================
+
+INDONESIAN: dict[Say, str] = {
+    Say.downloading: "Mengunduh runtime Copilot. Ini hanya terjadi sekali.",
+    Say.retrying: "Permintaan ke {source} gagal. Percobaan ulang {n} dari {of}…",
+    Say.stopped: "Dihentikan.",
+    Say.compacting: "Meringkas pesan sebelumnya…",
+    Say.compacted: "Obrolan diringkas: {before:,} → {after:,} token. /summary menampilkannya.",
+    Say.summary_cost: "Biaya: {cost}.",
+    Say.near_window: (
+        'Hampir penuh: {size:,} dari {window:,} token. Kirim "/compact now" atau aktifkan {valve}.'
+    ),
+    Say.cut_at_limit: "Balasan mencapai batas token; Anda dapat melanjutkannya.",
+    Say.no_vision: "Model ini tidak dapat melihat gambar.",
+    Say.no_tools: "Model ini tidak dapat memanggil alat, jadi menjawab tanpa alat.",
+    Say.filtered: "Filter konten penyedia mengakhiri balasan.",
+    Say.empty_answer: "Model memberi jawaban kosong.",
+    Say.premium: (
+        "Permintaan premium: {this_reply:g} untuk balasan ini, {used} terpakai, {left} tersisa."
+    ),
+    Say.budget_warning: "{used} dari {budget} terpakai ({valve}).",
+    Say.per_day: "{amount} per hari",
+    Say.per_week: "{amount} per minggu",
+    Say.per_month: "{amount} per bulan",
+    Say.in_tokens: "{amount} token",
+    Say.in_credits: "{amount} kredit",
+    Say.cost_unknown: "tidak diketahui",
+    Say.question: "Agen bertanya",
+    Say.confirm_tool: "Jalankan {tool}?",
+    Say.confirm_write: "Ubah berkas ini?",
+    Say.confirm_sandboxed: "Jalankan perintah ini di sandbox?",
+    Say.confirm_command: "Jalankan perintah ini di server, tanpa sandbox?",
+    Say.confirm_plan: "Laksanakan rencana ini?",
+    Say.waiting_for_answer: "Menunggu jawaban Anda…",
+    Say.awaiting_user: "Agen menunggu Anda. Kirim pesan untuk melanjutkan.",
+    Say.tool_running: "{tool} telah berjalan selama {time}…",
+    Say.subagent_thinking: "{name} sedang bekerja…",
+    Say.subagent_working: "{name} sedang memakai {tool}…",
+    Say.subagent_cost: "{name}: {cost}, permintaan: {count}.",
+}
+
+# ==================================================================================================
+# core/languages/italian.py
+# Statuses and short notices in Italian.
+# ==================================================================================================
+
+ITALIAN: dict[Say, str] = {
+    Say.downloading: "Download del runtime di Copilot. Avviene una sola volta.",
+    Say.retrying: "La richiesta a {source} non è riuscita. Nuovo tentativo {n} di {of}…",
+    Say.stopped: "Interrotto.",
+    Say.compacting: "Riassunto dei messaggi precedenti…",
+    Say.compacted: "Chat riassunta: {before:,} → {after:,} token. /summary mostra il riassunto.",
+    Say.summary_cost: "Costo: {cost}.",
+    Say.near_window: (
+        'Quasi piena: {size:,} token su {window:,}. Invia "/compact now" o attiva {valve}.'
+    ),
+    Say.cut_at_limit: "La risposta ha raggiunto il limite di token; puoi continuarla.",
+    Say.no_vision: "Questo modello non vede le immagini.",
+    Say.no_tools: "Questo modello non può usare strumenti, quindi risponde senza.",
+    Say.filtered: "Il filtro dei contenuti del fornitore ha interrotto la risposta.",
+    Say.empty_answer: "Il modello ha dato una risposta vuota.",
+    Say.premium: (
+        "Richieste premium: {this_reply:g} per questa risposta, {used} usate, {left} rimaste."
+    ),
+    Say.budget_warning: "Usati {used} su {budget} ({valve}).",
+    Say.per_day: "{amount} al giorno",
+    Say.per_week: "{amount} a settimana",
+    Say.per_month: "{amount} al mese",
+    Say.in_tokens: "{amount} token",
+    Say.in_credits: "{amount} crediti",
+    Say.cost_unknown: "sconosciuto",
+    Say.question: "L'agente chiede",
+    Say.confirm_tool: "Eseguire {tool}?",
+    Say.confirm_write: "Modificare questo file?",
+    Say.confirm_sandboxed: "Eseguire questo comando nella sandbox?",
+    Say.confirm_command: "Eseguire questo comando sul server, senza sandbox?",
+    Say.confirm_plan: "Eseguire questo piano?",
+    Say.waiting_for_answer: "In attesa della tua risposta…",
+    Say.awaiting_user: "L'agente ti sta aspettando. Invia un messaggio per continuare.",
+    Say.tool_running: "{tool} è in esecuzione da {time}…",
+    Say.subagent_thinking: "{name} è al lavoro…",
+    Say.subagent_working: "{name} sta usando {tool}…",
+    Say.subagent_cost: "{name}: {cost}, richieste: {count}.",
+}
+
+# ==================================================================================================
+# core/languages/japanese.py
+# Statuses and short notices in Japanese.
+# ==================================================================================================
+
+JAPANESE: dict[Say, str] = {
+    Say.downloading: "Copilot ランタイムをダウンロードしています。初回のみです。",
+    Say.retrying: "{source} へのリクエストに失敗しました。再試行 {n}/{of}…",
+    Say.stopped: "停止しました。",
+    Say.compacting: "以前のメッセージを要約しています…",
+    Say.compacted: (
+        "チャットを要約しました：{before:,} → {after:,} トークン。/summary で確認できます。"
+    ),
+    Say.summary_cost: "費用：{cost}。",
+    Say.near_window: (
+        "まもなく上限です：{size:,} / {window:,} トークン。「/compact now」を送るか、{valve} を有効"
+        "にしてください。"
+    ),
+    Say.cut_at_limit: "応答がトークン上限に達しました。続きを生成できます。",
+    Say.no_vision: "このモデルは画像を認識できません。",
+    Say.no_tools: "このモデルはツールを呼び出せないため、ツールなしで回答します。",
+    Say.filtered: "プロバイダーのコンテンツフィルターが応答を終了しました。",
+    Say.empty_answer: "モデルの回答が空でした。",
+    Say.premium: "プレミアムリクエスト：今回 {this_reply:g}、使用済み {used}、残り {left}。",
+    Say.budget_warning: "{budget} のうち {used} を使用しました（{valve}）。",
+    Say.per_day: "1 日 {amount}",
+    Say.per_week: "1 週間 {amount}",
+    Say.per_month: "1 か月 {amount}",
+    Say.in_tokens: "{amount} トークン",
+    Say.in_credits: "{amount} クレジット",
+    Say.cost_unknown: "不明",
+    Say.question: "エージェントからの質問",
+    Say.confirm_tool: "{tool} を実行しますか？",
+    Say.confirm_write: "このファイルを変更しますか？",
+    Say.confirm_sandboxed: "このコマンドをサンドボックスで実行しますか？",
+    Say.confirm_command: "このコマンドをサンドボックスなしでサーバー上で実行しますか？",
+    Say.confirm_plan: "この計画を実行しますか？",
+    Say.waiting_for_answer: "回答を待っています…",
+    Say.awaiting_user: "エージェントが待機しています。メッセージを送ると再開します。",
+    Say.tool_running: "{tool} を実行中（{time}）…",
+    Say.subagent_thinking: "{name} が作業中…",
+    Say.subagent_working: "{name} が {tool} を使用中…",
+    Say.subagent_cost: "{name}：費用 {cost}、リクエスト {count} 件。",
+}
+
+# ==================================================================================================
+# core/languages/korean.py
+# Statuses and short notices in Korean.
+# ==================================================================================================
+
+KOREAN: dict[Say, str] = {
+    Say.downloading: "Copilot 런타임을 내려받는 중입니다. 한 번만 필요합니다.",
+    Say.retrying: "{source} 요청에 실패했습니다. 재시도 {n}/{of}…",
+    Say.stopped: "중지되었습니다.",
+    Say.compacting: "이전 메시지를 요약하는 중…",
+    Say.compacted: "대화를 요약했습니다: {before:,} → {after:,} 토큰. /summary로 볼 수 있습니다.",
+    Say.summary_cost: "비용: {cost}.",
+    Say.near_window: (
+        '거의 찼습니다: {size:,} / {window:,} 토큰. "/compact now"를 보내거나 {valve}을(를) 켜세요.'
+    ),
+    Say.cut_at_limit: "응답이 토큰 한도에 도달했습니다. 이어서 생성할 수 있습니다.",
+    Say.no_vision: "이 모델은 이미지를 볼 수 없습니다.",
+    Say.no_tools: "이 모델은 도구를 호출할 수 없어 도구 없이 답합니다.",
+    Say.filtered: "제공업체의 콘텐츠 필터가 응답을 종료했습니다.",
+    Say.empty_answer: "모델이 빈 답변을 보냈습니다.",
+    Say.premium: "프리미엄 요청: 이번 응답 {this_reply:g}, 사용 {used}, 남음 {left}.",
+    Say.budget_warning: "{budget} 중 {used} 사용({valve}).",
+    Say.per_day: "하루 {amount}",
+    Say.per_week: "주 {amount}",
+    Say.per_month: "월 {amount}",
+    Say.in_tokens: "{amount} 토큰",
+    Say.in_credits: "{amount} 크레딧",
+    Say.cost_unknown: "알 수 없음",
+    Say.question: "에이전트의 질문",
+    Say.confirm_tool: "{tool}을(를) 실행할까요?",
+    Say.confirm_write: "이 파일을 변경할까요?",
+    Say.confirm_sandboxed: "이 명령을 샌드박스에서 실행할까요?",
+    Say.confirm_command: "이 명령을 샌드박스 없이 서버에서 실행할까요?",
+    Say.confirm_plan: "이 계획을 실행할까요?",
+    Say.waiting_for_answer: "답변을 기다리는 중…",
+    Say.awaiting_user: "에이전트가 기다리고 있습니다. 메시지를 보내면 계속합니다.",
+    Say.tool_running: "{tool} 실행 중({time})…",
+    Say.subagent_thinking: "{name} 작업 중…",
+    Say.subagent_working: "{name}이(가) {tool} 사용 중…",
+    Say.subagent_cost: "{name}: 비용 {cost}, 요청 {count}회.",
+}
+
+# ==================================================================================================
+# core/languages/russian.py
+# Statuses and short notices in Russian.
+# ==================================================================================================
+
+RUSSIAN: dict[Say, str] = {
+    Say.downloading: "Загружается среда выполнения Copilot. Это нужно один раз.",
+    Say.retrying: "Запрос к {source} не удался. Повтор {n} из {of}…",
+    Say.stopped: "Остановлено.",
+    Say.compacting: "Составляется сводка прежних сообщений…",
+    Say.compacted: "Чат сжат: {before:,} → {after:,} токенов. /summary покажет сводку.",
+    Say.summary_cost: "Стоимость: {cost}.",
+    Say.near_window: (
+        "Почти заполнено: {size:,} из {window:,} токенов. Отправьте «/compact now» или включите "
+        "{valve}."
+    ),
+    Say.cut_at_limit: "Ответ достиг лимита токенов; его можно продолжить.",
+    Say.no_vision: "Эта модель не видит изображений.",
+    Say.no_tools: "Эта модель не умеет вызывать инструменты и отвечает без них.",
+    Say.filtered: "Фильтр содержимого провайдера прервал ответ.",
+    Say.empty_answer: "Модель дала пустой ответ.",
+    Say.premium: (
+        "Премиум-запросы: {this_reply:g} за этот ответ, использовано {used}, осталось {left}."
+    ),
+    Say.budget_warning: "Использовано {used} из {budget} ({valve}).",
+    Say.per_day: "{amount} в день",
+    Say.per_week: "{amount} в неделю",
+    Say.per_month: "{amount} в месяц",
+    Say.in_tokens: "{amount} токенов",
+    Say.in_credits: "{amount} кредитов",
+    Say.cost_unknown: "неизвестно",
+    Say.question: "Вопрос агента",
+    Say.confirm_tool: "Запустить {tool}?",
+    Say.confirm_write: "Изменить этот файл?",
+    Say.confirm_sandboxed: "Выполнить эту команду в песочнице?",
+    Say.confirm_command: "Выполнить эту команду на сервере без песочницы?",
+    Say.confirm_plan: "Выполнить этот план?",
+    Say.waiting_for_answer: "Ожидание вашего ответа…",
+    Say.awaiting_user: "Агент ждёт вас. Отправьте сообщение, чтобы продолжить.",
+    Say.tool_running: "{tool} выполняется уже {time}…",
+    Say.subagent_thinking: "{name} работает…",
+    Say.subagent_working: "{name} использует {tool}…",
+    Say.subagent_cost: "{name}: {cost}, запросов: {count}.",
+}
+
+# ==================================================================================================
+# core/languages/spanish.py
+# Statuses and short notices in Spanish.
+# ==================================================================================================
+
+SPANISH: dict[Say, str] = {
+    Say.downloading: "Descargando el entorno de Copilot. Solo ocurre una vez.",
+    Say.retrying: "La solicitud a {source} ha fallado. Reintento {n} de {of}…",
+    Say.stopped: "Detenido.",
+    Say.compacting: "Resumiendo los mensajes anteriores…",
+    Say.compacted: "Chat resumido: {before:,} → {after:,} tokens. /summary lo muestra.",
+    Say.summary_cost: "Coste: {cost}.",
+    Say.near_window: (
+        "Casi lleno: {size:,} de {window:,} tokens. Envía «/compact now» o activa {valve}."
+    ),
+    Say.cut_at_limit: "La respuesta alcanzó su límite de tokens; puedes continuarla.",
+    Say.no_vision: "Este modelo no puede ver imágenes.",
+    Say.no_tools: "Este modelo no puede usar herramientas, así que responde sin ellas.",
+    Say.filtered: "El filtro de contenido del proveedor terminó la respuesta.",
+    Say.empty_answer: "El modelo dio una respuesta vacía.",
+    Say.premium: (
+        "Solicitudes premium: {this_reply:g} en esta respuesta, {used} usadas, {left} restantes."
+    ),
+    Say.budget_warning: "Se han usado {used} de {budget} ({valve}).",
+    Say.per_day: "{amount} al día",
+    Say.per_week: "{amount} a la semana",
+    Say.per_month: "{amount} al mes",
+    Say.in_tokens: "{amount} tokens",
+    Say.in_credits: "{amount} créditos",
+    Say.cost_unknown: "desconocido",
+    Say.question: "El agente pregunta",
+    Say.confirm_tool: "¿Ejecutar {tool}?",
+    Say.confirm_write: "¿Cambiar este archivo?",
+    Say.confirm_sandboxed: "¿Ejecutar este comando en el entorno aislado?",
+    Say.confirm_command: "¿Ejecutar este comando en el servidor, sin aislamiento?",
+    Say.confirm_plan: "¿Llevar a cabo este plan?",
+    Say.waiting_for_answer: "Esperando tu respuesta…",
+    Say.awaiting_user: "El agente te espera. Envía un mensaje para continuar.",
+    Say.tool_running: "{tool} lleva {time} en ejecución…",
+    Say.subagent_thinking: "{name} está trabajando…",
+    Say.subagent_working: "{name} está usando {tool}…",
+    Say.subagent_cost: "{name}: {cost}, solicitudes: {count}.",
+}
+
+# ==================================================================================================
+# core/languages/traditional_chinese.py
+# Statuses and short notices in Traditional Chinese.
+# ==================================================================================================
+
+TRADITIONAL_CHINESE: dict[Say, str] = {
+    Say.downloading: "正在下載 Copilot 執行環境，只需一次。",
+    Say.retrying: "向 {source} 發出的請求失敗，正在重試（{n}/{of}）…",
+    Say.stopped: "已停止。",
+    Say.compacting: "正在摘要較早的訊息…",
+    Say.compacted: "對話已摘要：{before:,} → {after:,} token。傳送 /summary 可查看。",
+    Say.summary_cost: "費用：{cost}。",
+    Say.near_window: (
+        "視窗將滿：{size:,} / {window:,} token。請傳送「/compact now」或開啟 {valve}。"
+    ),
+    Say.cut_at_limit: "回覆已達 token 上限，可按「繼續回應」。",
+    Say.no_vision: "此模型無法辨識圖片。",
+    Say.no_tools: "此模型無法呼叫工具，將在沒有工具的情況下回答。",
+    Say.filtered: "服務商的內容過濾器終止了回覆。",
+    Say.empty_answer: "模型傳回了空白的回答。",
+    Say.premium: "進階請求：本次 {this_reply:g}，已用 {used}，剩餘 {left}。",
+    Say.budget_warning: "{valve} 已用 {used}（{budget}）。",
+    Say.per_day: "每天 {amount}",
+    Say.per_week: "每週 {amount}",
+    Say.per_month: "每月 {amount}",
+    Say.in_tokens: "{amount} 個 token",
+    Say.in_credits: "{amount} 點數",
+    Say.cost_unknown: "未知",
+    Say.question: "代理程式提問",
+    Say.confirm_tool: "執行 {tool}？",
+    Say.confirm_write: "修改此檔案？",
+    Say.confirm_sandboxed: "在沙箱中執行此指令？",
+    Say.confirm_command: "在伺服器上（無沙箱）執行此指令？",
+    Say.confirm_plan: "執行此計畫？",
+    Say.waiting_for_answer: "正在等待你的答覆…",
+    Say.awaiting_user: "代理程式正在等你。傳送訊息即可繼續。",
+    Say.tool_running: "{tool} 已執行 {time}…",
+    Say.subagent_thinking: "{name} 正在工作…",
+    Say.subagent_working: "{name} 正在使用 {tool}…",
+    Say.subagent_cost: "{name}：費用 {cost}，{count} 次請求。",
+}
+
+# ==================================================================================================
+# core/languages/vietnamese.py
+# Statuses and short notices in Vietnamese.
+# ==================================================================================================
+
+VIETNAMESE: dict[Say, str] = {
+    Say.downloading: "Đang tải môi trường chạy Copilot. Việc này chỉ diễn ra một lần.",
+    Say.retrying: "Yêu cầu tới {source} thất bại. Thử lại lần {n}/{of}…",
+    Say.stopped: "Đã dừng.",
+    Say.compacting: "Đang tóm tắt các tin nhắn trước…",
+    Say.compacted: "Đã tóm tắt cuộc trò chuyện: {before:,} → {after:,} token. Gửi /summary để xem.",
+    Say.summary_cost: "Chi phí: {cost}.",
+    Say.near_window: (
+        'Sắp đầy: {size:,} / {window:,} token. Hãy gửi "/compact now" hoặc bật {valve}.'
+    ),
+    Say.cut_at_limit: "Câu trả lời đã chạm giới hạn token; bạn có thể cho viết tiếp.",
+    Say.no_vision: "Mô hình này không xem được hình ảnh.",
+    Say.no_tools: "Mô hình này không gọi được công cụ nên sẽ trả lời mà không dùng công cụ.",
+    Say.filtered: "Bộ lọc nội dung của nhà cung cấp đã kết thúc câu trả lời.",
+    Say.empty_answer: "Mô hình đã trả lời rỗng.",
+    Say.premium: "Yêu cầu cao cấp: {this_reply:g} cho câu trả lời này, đã dùng {used}, còn {left}.",
+    Say.budget_warning: "Đã dùng {used} trong {budget} ({valve}).",
+    Say.per_day: "{amount} mỗi ngày",
+    Say.per_week: "{amount} mỗi tuần",
+    Say.per_month: "{amount} mỗi tháng",
+    Say.in_tokens: "{amount} token",
+    Say.in_credits: "{amount} tín dụng",
+    Say.cost_unknown: "không rõ",
+    Say.question: "Tác tử hỏi",
+    Say.confirm_tool: "Chạy {tool}?",
+    Say.confirm_write: "Thay đổi tệp này?",
+    Say.confirm_sandboxed: "Chạy lệnh này trong hộp cát?",
+    Say.confirm_command: "Chạy lệnh này trên máy chủ, không có hộp cát?",
+    Say.confirm_plan: "Thực hiện kế hoạch này?",
+    Say.waiting_for_answer: "Đang chờ bạn trả lời…",
+    Say.awaiting_user: "Tác tử đang chờ bạn. Hãy gửi tin nhắn để tiếp tục.",
+    Say.tool_running: "{tool} đã chạy được {time}…",
+    Say.subagent_thinking: "{name} đang làm việc…",
+    Say.subagent_working: "{name} đang dùng {tool}…",
+    Say.subagent_cost: "{name}: {cost}, số yêu cầu: {count}.",
+}
+
+# ==================================================================================================
+# core/languages/chinese_valves.py
+# The valves' groups and descriptions in Simplified Chinese.
+# ==================================================================================================
+
+CHINESE_GROUPS = {
+    "Start here": "从这里开始",
+    "Models": "模型",
+    "Endpoints": "端点",
+    "Spending": "费用",
+    "Summaries": "摘要",
+    "Agent": "智能体",
+    "Shell": "Shell",
+    "Server": "服务器",
+}
+CHINESE_ADMIN_VALVES = {
+    "GH_TOKEN": "具有 Copilot 权限的 GitHub 令牌，用于官方模型。",
+    "BYOK_BASE_URL": "你自己的端点，例如 `https://api.openai.com/v1`。",
+    "BYOK_API_KEY": "该端点的密钥。无需密钥的服务（Ollama、vLLM）请留空。",
+    "HOST_MODELS": (
+        "在 Open WebUI 已有连接的哪些模型上提供智能体：ID 或通配符，用逗号分隔。`*` 表示全部。"
+    ),
+    "BYOK_MODELS": "要提供的模型 ID，用逗号分隔。留空则提供端点列出的全部模型。",
+    "EXCLUDE_KEYWORDS": "隐藏并拒绝 ID 或名称含有这些词的模型，用逗号分隔。",
+    "REASONING_EFFORT": "支持此功能的官方模型的思考深度。",
+    "SHOW_THINKING": "显示模型的推理过程，除非用户另有选择。",
+    "GH_HOST": "仅限 GitHub Enterprise：你的主机名，例如 `example.ghe.com`。",
+    "MODEL_CACHE_TTL": "模型列表的缓存秒数。0 表示每次都重新获取。",
+    "BYOK_TYPE": "你自己的端点所使用的协议。",
+    "BYOK_WIRE_API": "使用 OpenAI 或 Azure 的哪个接口。",
+    "BYOK_BEARER_TOKEN": "Bearer 令牌，将代替密钥发送。",
+    "BYOK_HEADERS": '额外的请求头（JSON）：`{"X-Team": "docs", "X-User": "{{USER_EMAIL}}"}`。',
+    "BYOK_AZURE_API_VERSION": "仅限 Azure：带日期的 `api-version`。留空则使用 Azure 的 v1 接口。",
+    "BYOK_ENDPOINTS": (
+        "更多端点（JSON 列表）。每项包含 `name`、`base_url`，可选 `type`、`api_key`、`bearer_token`"
+        "、`models`、`wire_api`、`context_window`、`headers`、`azure_api_version`、"
+        "`infinite_session`。"
+    ),
+    "ALLOW_USER_ENDPOINTS": "允许用户设置自己的基础地址。本服务器会向该地址发送请求。",
+    "LIST_OWN_MODEL": "列出一个条目，用于运行每位用户自己的 `BYOK_MODELS` 中的第一个模型。",
+    "USER_BUDGET": "每位用户可使用你的密钥花费多少：`5 USD/day`、`10k tokens/day`，可填多个。",
+    "GROUP_BUDGETS": "改为按用户组的成员设置：`Research=50 USD/month`。取最宽松的一项。",
+    "TOTAL_BUDGET": "所有用户合计可使用你的密钥花费多少：`$500/month`。",
+    "BYOK_PRICES": (
+        "每百万 token 的美元价格：`模型=输入/输出` 或 `模型=输入/输出/缓存`，用逗号分隔。"
+    ),
+    "MAX_MULTIPLIER": "隐藏并拒绝倍率更高的官方模型。0 表示只保留免费模型。",
+    "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万输出 token 的美元数。",
+    "MAX_REQUESTS_PER_TURN": "一条消息最多可触发多少次模型请求，之后智能体暂停。0 表示不限。",
+    "INFINITE_SESSION": "压缩官方模型上的长对话。",
+    "INFINITE_SESSION_BYOK": "压缩 BYOK 模型上的长对话。每次摘要都是使用该密钥的一次请求。",
+    "COMPACTION_MODEL": "用于生成摘要的较便宜模型，付费方须相同。留空则使用对话的模型。",
+    "BYOK_CONTEXT_WINDOW": "窗口大小（token）：`32k` 或 `模型=大小`。留空则从模型列表读取。",
+    "COMPACTION_THRESHOLD": "窗口占用达到此比例时开始生成摘要。",
+    "BUFFER_THRESHOLD": "窗口占用达到此比例时，智能体等待摘要完成。",
+    "SESSION_MODE": (
+        "`interactive` 会确认每项更改。`plan` 模式下，计划获批之前智能体只能读取和提问。"
+    ),
+    "ENABLE_AGENT_TOOLS": "提供工作区、Shell、子智能体和技能。关闭后为普通对话。",
+    "ENABLE_OPENWEBUI_TOOLS": "提供 Open WebUI 的 Python 工具和内置工具。",
+    "ENABLE_OPENAPI_SERVER": "提供对话的 OpenAPI 工具服务器。",
+    "ENABLE_MCP_SERVER": "提供对话的 MCP 服务器。",
+    "ENABLE_OPENWEBUI_SKILLS": "提供 Open WebUI 的技能和 `manage_skills`。",
+    "DISABLED_SKILLS": "不提供的技能名称，用逗号分隔。",
+    "AGENT_TEAM_TAG": "带有此标签的工作空间模型会成为具名子智能体。",
+    "AGENT_TEAM_MODEL_IDS": "未设置标签时：这些模型的 ID，用逗号分隔。",
+    "AGENT_TEAM_LEADER": "负责协调的成员。留空则为第一个。",
+    "SHELL_ACCESS": (
+        "`auto`：所有人都使用沙箱 Shell；沙箱不可用时，仅管理员有 Shell，且需逐条确认命令。在对话中"
+        "发送 `/doctor` 可查看当前情况。"
+    ),
+    "SANDBOX_NETWORK": "允许沙箱 Shell 使用网络。已安装的软件包按用户保留。",
+    "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
+    "WORKSPACE_MB": "命令最多可将对话的工作区填充到多大。0 表示不限。",
+    "TOOL_TIMEOUT": "单次工具调用或命令最多可运行的秒数。0 表示不限。",
+    "CUSTOM_ENV_VARS": "运行时的环境变量（JSON 对象）。**智能体的 Shell 可以读取它们。**",
+    "TIMEOUT": "模型无响应多少秒后放弃回复。0 表示永不放弃。",
+    "AUDIT_LOG": "将每次工具调用和命令记录为一行 JSON。",
+    "DEBUG": "记录每条消息的路由、压缩决定和耗时。",
+    "LOG_LEVEL": "运行时自身的日志级别：none、error、warning、info、debug 或 all。",
+    "COPILOT_CLI_PATH": "运行时的可执行文件。留空则使用同名环境变量，否则自动下载。",
+    "COPILOTSDK_CONFIG_DIR": "状态文件夹。留空则为 `DATA_DIR/.copilot`。",
+    "OPENWEBUI_SKILLS_SHARED_DIR": (
+        "磁盘上的技能，位于 `shared/` 下。留空则为 `DATA_DIR/cache/copilot-openwebui-skills`。"
+    ),
+}
+CHINESE_USER_VALVES = {
+    "GH_TOKEN": "你的 GitHub 令牌：官方模型将使用你自己的额度。",
+    "BYOK_BASE_URL": "你自己的端点。它不会收到管理员的密钥。",
+    "BYOK_API_KEY": "你自己的密钥。",
+    "BYOK_TYPE": "你的端点所使用的协议。",
+    "BYOK_BEARER_TOKEN": "你的 Bearer 令牌，将代替密钥发送。",
+    "BYOK_MODELS": "使用自己的密钥时允许的模型。“我自己的模型”条目会运行第一个。",
+    "BYOK_WIRE_API": "你的 OpenAI 接口。",
+    "BYOK_CONTEXT_WINDOW": "使用自己的密钥时：`32k` 或 `模型=大小`。",
+    "BYOK_HEADERS": "使用自己的密钥时：额外的请求头（JSON）。",
+    "BYOK_AZURE_API_VERSION": "使用自己的 Azure 密钥时：带日期的 `api-version`。",
+    "INFINITE_SESSION": "压缩官方模型上的长对话。`on` 需要你自己的令牌。",
+    "INFINITE_SESSION_BYOK": "压缩 BYOK 模型上的长对话。`on` 需要你自己的密钥。",
+    "COMPACTION_MODEL": "为你生成摘要的模型。留空则由管理员决定。",
+    "BUDGET": "你自己的密钥可花费多少：`5 USD/day`、`1M tokens/month`。",
+    "BYOK_PRICES": "使用自己的密钥时，每百万 token 的美元价格：`模型=输入/输出`。",
+    "MAX_MULTIPLIER": "比管理员更低的倍率上限。",
+    "MAX_PRICE": "比管理员更低的价格上限。",
+    "EXCLUDE_KEYWORDS": "更多要拒绝的模型关键词。",
+    "REASONING_EFFORT": "官方模型的思考深度。",
+    "SHOW_THINKING": "显示模型的推理过程。未设置时由管理员决定。",
+    "SESSION_MODE": "智能体的自主程度。你的设置与管理员的设置同时生效。",
+    "AGENT_TEAM_TAG": "你自己的团队：带有此标签的工作空间模型。",
+    "AGENT_TEAM_MODEL_IDS": "你自己的团队：工作空间模型的 ID，用逗号分隔。",
+    "AGENT_TEAM_LEADER": "负责协调你的团队的成员。留空则为第一个。",
+    "ENABLE_AGENT_TOOLS": "关闭后不提供智能体自己的工具。",
+    "ENABLE_OPENWEBUI_TOOLS": "关闭后不提供 Python 工具和内置工具。",
+    "ENABLE_OPENAPI_SERVER": "关闭后不提供 OpenAPI 工具服务器。",
+    "ENABLE_MCP_SERVER": "关闭后不提供 MCP 服务器。",
+    "ENABLE_OPENWEBUI_SKILLS": "关闭后不提供 Open WebUI 的技能。",
+    "DISABLED_SKILLS": "更多不提供的技能。",
+    "DEBUG": "记录你的消息的路由、压缩决定和耗时。",
 }

@@ -24,7 +24,7 @@ def bundle():
 
 def valve_reference():
     sys.path.insert(0, str(SOURCE.parent))
-    from copilot_pipe.config.valves import AdminValves, PersonalValves
+    from copilot_pipe.config.valves import AdminValves, PersonalValves, valve_group
 
     lines = ["# Valves", "", "Generated from the code by `scripts/build.py`."]
     for title, place, valves in (
@@ -32,12 +32,12 @@ def valve_reference():
         ("User valves", "a chat, under Controls > Valves > Functions", PersonalValves),
     ):
         lines += ["", f"## {title}", "", f"Set in {place}.", ""]
-        lines += ["| Valve | Default | Meaning |", "|-|-|-|"]
+        lines += ["| Group | Valve | Default | Meaning |", "|-|-|-|-|"]
         for name, field in valves.model_fields.items():
             choices = [f"`{c}`" for c in get_args(field.annotation) if c and isinstance(c, str)]
             meaning = field.description + (f" One of {', '.join(choices)}." if choices else "")
             default = "blank" if field.default in ("", None) else f"`{field.default}`"
-            lines.append(f"| `{name}` | {default} | {meaning} |")
+            lines.append(f"| {valve_group(name)} | `{name}` | {default} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""Workspace models as a team of named sub-agents."""
+"""Upstream's later features: a team of named sub-agents, and valves in Chinese."""
 
 from harness.openwebui import FUNCTION_ID
 from harness.wires import call
@@ -25,3 +25,9 @@ def test_a_team_works_on_the_chats_model_and_shows_its_cost(admin, ann, provider
     assert "You are the cook." in provider.last.system and "1 can be used" in reply.statuses[-1]
     for name in ("editor", "checker", "cook"):
         admin.post("/api/v1/models/model/delete", {"id": name})
+
+
+def test_the_valves_are_grouped_and_speak_chinese(admin, open_tab, version):
+    tab = open_tab(admin, "/admin/functions", locale="zh-CN")
+    tab.page.locator("button[aria-label=配置项], button:has(path[d^='M9.594'])").first.click()
+    tab.sees("Start here · GH_TOKEN" if version == "0.10.2" else "从这里开始 · GH_TOKEN")

@@ -10,10 +10,13 @@ from copilot_pipe.config.parsing import read_list, read_pairs, read_secret, read
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.languages.chinese_valves import CHINESE_ADMIN_VALVES, CHINESE_USER_VALVES
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import translations
 from copilot_pipe.providers.credentials import build_endpoint
 from copilot_pipe.providers.refusals import Refusal
+
+LANGUAGES = "zh-CN zh-HK zh-TW ja-JP ko-KR fr-FR de-DE it-IT es-ES vi-VN id-ID ru-RU"
 
 
 @pytest.mark.parametrize(
@@ -104,12 +107,21 @@ def test_overflow_is_recognised(words, window):
     assert Refusal(400, words).error("host").window == window
 
 
-def test_both_languages_name_the_same_values():
+@pytest.mark.parametrize("language", LANGUAGES.split())
+def test_each_language_names_the_same_values(language):
     def names(text):
         return {name for _, name, _, _ in string.Formatter().parse(text) if name}
 
-    chinese = translations("zh-CN")
-    assert [key for key in Say if names(key.value) != names(chinese[key])] == []
+    table = translations(f" {language},en;q=0.9")
+    assert [key for key, text in table.items() if names(key.value) != names(text)] == []
+    assert table.keys() >= translations("de").keys() > {Say.stopped}
+
+
+def test_chinese_is_complete():
+    assert translations("zh-CN").keys() == set(Say)
+    assert CHINESE_ADMIN_VALVES.keys() == AdminValves.model_fields.keys()
+    assert CHINESE_USER_VALVES.keys() == PersonalValves.model_fields.keys()
+    assert list(AdminValves.model_fields)[:3] == ["GH_TOKEN", "BYOK_BASE_URL", "BYOK_API_KEY"]
 
 
 def test_any_window_text_is_read_or_named():

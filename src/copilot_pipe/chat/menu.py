@@ -15,6 +15,7 @@ from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.connections import host_endpoints
+from copilot_pipe.openwebui.localisation import host_default_language
 from copilot_pipe.openwebui.model_rows import host_rename_model, host_stored_models
 from copilot_pipe.providers.copilot_models import is_official_label, official_label
 from copilot_pipe.providers.credentials import copilot_account, find_endpoint
@@ -48,13 +49,14 @@ class Menu:
     names: dict[str, str] = field(default_factory=dict)  # by id
     problems: dict[str, PipeError] = field(default_factory=dict)  # by source
     is_loading: bool = False
+    language: str = "en"
 
     def entries(self) -> list[Json]:
         names = dict(self.names)
         if self.is_loading:
-            names["warming_up"] = Text(Say.warming_up).render()
+            names["warming_up"] = Text(Say.warming_up).render(self.language)
         for number, (source, failure) in enumerate(self.problems.items()):
-            cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render()
+            cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render(self.language)
             source = str(failure.text.values.get("name", source))
             label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[
                 : MENU_WIDTH - len(f"⚠ : {cause}")
@@ -69,12 +71,12 @@ def is_host_model_offered(settings: Settings, host_id: str) -> bool:
 
 
 async def build_menu(worker: Worker, settings: Settings) -> Menu:
+    menu = Menu(language=await host_default_language())
     sections = {CopilotAccount.label: official_section(worker, settings)}
     for name in ("", *settings.named_entries):
         sections[name or "BYOK_BASE_URL"] = endpoint_section(worker, settings, name)
     if tidy(settings.admin.HOST_MODELS):
         sections["HOST_MODELS"] = host_section(worker, settings)
-    menu = Menu()
     results = await asyncio.gather(*sections.values(), return_exceptions=True)
     for source, result in zip(sections, results, strict=True):
         if isinstance(result, PipeError):
@@ -86,12 +88,12 @@ async def build_menu(worker: Worker, settings: Settings) -> Menu:
             menu.names |= result or {}
             menu.is_loading |= result is None
     if settings.admin.LIST_OWN_MODEL:
-        menu.names["own_model"] = Text(Say.own_model).render()
+        menu.names["own_model"] = Text(Say.own_model).render(menu.language)
     if not menu.entries():
         admin = settings.admin
         is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
         model_id, key = ("none", Say.no_models) if is_set_up else ("no_credentials", Say.menu_unset)
-        menu.names[model_id] = Text(key).render()
+        menu.names[model_id] = Text(key).render(menu.language)
     return menu
 
 

@@ -2,8 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 from copilot_pipe.core.languages.chinese import SIMPLIFIED_CHINESE
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.languages.french import FRENCH
+from copilot_pipe.core.languages.german import GERMAN
+from copilot_pipe.core.languages.indonesian import INDONESIAN
+from copilot_pipe.core.languages.italian import ITALIAN
+from copilot_pipe.core.languages.japanese import JAPANESE
+from copilot_pipe.core.languages.korean import KOREAN
+from copilot_pipe.core.languages.russian import RUSSIAN
+from copilot_pipe.core.languages.spanish import SPANISH
+from copilot_pipe.core.languages.traditional_chinese import TRADITIONAL_CHINESE
+from copilot_pipe.core.languages.vietnamese import VIETNAMESE
 
 
 class Text:
@@ -20,7 +32,23 @@ class Text:
 
 
 def translations(language: str) -> dict[Say, str]:
-    return SIMPLIFIED_CHINESE if language.strip().lower().startswith("zh") else {}
+    """For a tag such as zh-TW, or an Accept-Language header. What is missing stays English."""
+    base, *regions = re.split(r"[-_]", re.split(r"[,;]", language[:50].strip().lower())[0])
+    if base == "zh" and {"tw", "hk", "mo", "hant"} & set(regions):
+        return SIMPLIFIED_CHINESE | TRADITIONAL_CHINESE
+    tables = {
+        "zh": SIMPLIFIED_CHINESE,
+        "ja": JAPANESE,
+        "ko": KOREAN,
+        "fr": FRENCH,
+        "de": GERMAN,
+        "it": ITALIAN,
+        "es": SPANISH,
+        "vi": VIETNAMESE,
+        "id": INDONESIAN,
+        "ru": RUSSIAN,
+    }
+    return tables.get(base, {})
 
 
 def on_or_off(state: bool) -> Text:

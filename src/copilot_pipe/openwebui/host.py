@@ -33,6 +33,7 @@ class HostAbilities:
     asks_with_choices: bool
     bundles_skill_files: bool
     nests_groups: bool
+    translates_valves: bool
     blocks_after_bare_error: bool  # its page refuses further messages after an error without text
 
 
@@ -52,6 +53,7 @@ def host_abilities() -> HostAbilities:
         asks_with_choices=is_new,
         bundles_skill_files=is_new,
         nests_groups=is_new,
+        translates_valves=is_new,
         blocks_after_bare_error=bool(host_env()) and not is_new,
     )
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from copilot_pipe.core.languages.english import Say
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
-    Say.no_credentials: "Copilot：请在此函数的 Valves 中设置 GH_TOKEN 或 BYOK_BASE_URL。",
+    Say.no_credentials: "Copilot：请在此函数的配置项中设置 GH_TOKEN 或 BYOK_BASE_URL。",
     Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
-        "请在“对话高级设置 > Valves”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。若本对话曾用"
+        "请在“对话高级设置 > 配置项”中设置你的 BYOK_BASE_URL 或密钥，以及 BYOK_MODELS。若本对话曾用"
         "“/model”选择模型，发送“/model default”即可恢复。"
     ),
     Say.not_a_model: "此条目只是提示。请刷新页面并选择一个模型。{detail}",
@@ -96,9 +96,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.refused_rate: "{source} 正在限流（{status}）：{words} — 请稍候再重新生成。",
     Say.refused_other: "{source} 返回 {status}：{words} — 可重新生成以再次尝试。",
     Say.retrying: "请求 {source} 失败，正在重试（{n}/{of}）…",
-    Say.stream_cut: "{source} 的回复中断了。请继续生成或重新生成。",
+    Say.stream_cut: "{source} 的回复中断了。请继续回答或重新生成。",
     Say.silent: "{seconds} 秒内没有任何响应（TIMEOUT），回复已结束。请重试。",
-    Say.cut_at_limit: "回复已达到 token 上限，可点击“继续生成”。",
+    Say.cut_at_limit: "回复已达到 token 上限，可点击“继续回答”。",
     Say.no_vision: "此模型无法识别图片。",
     Say.premium: "高级请求：本次 {this_reply:g}，已用 {used}，剩余 {left}。",
     Say.refused_request: (
@@ -147,7 +147,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{detail}）"
     ),
     Say.tools_fill_window: (
-        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > Valves”中关闭 "
+        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > 配置项”中关闭 "
         "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。（{detail}）"
     ),
     Say.tools_crowd_window: (
@@ -196,7 +196,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
     Say.too_long_reply: (
-        "此回复太长，无法继续生成：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
+        "此回复太长，无法继续：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
     ),
     Say.too_long_notes: (
         "摘要和你的备注使对话过长，约有 {size:,} 个 token。请先发送“/summary drop”，再发送“"
@@ -335,7 +335,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.bad_group_budget: (
         "GROUP_BUDGETS 无法使用“{value}”。请按 Research=50 USD/month 的格式填写。"
     ),
-    Say.unknown_group: "GROUP_BUDGETS 中的权限组“{group}”在 Open WebUI 中不存在。请管理员修改。",
+    Say.unknown_group: "GROUP_BUDGETS 中的用户组“{group}”在 Open WebUI 中不存在。请管理员修改。",
     Say.bad_prices: (
         "BYOK_PRICES 无法使用“{value}”。请填写每百万 token 的美元价格，如 my-model=2.5/10，或带缓存"
         "价格的 my-model=2.5/10/0.25。"
@@ -350,8 +350,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
         "{advice}之后发送“继续”即可。"
     ),
-    Say.own_key_would_work: "在“对话高级设置 > Valves”中设置你自己的密钥即可立即使用。",
-    Say.raise_own_budget: "你可以在“对话高级设置 > Valves”中调高它。",
+    Say.own_key_would_work: "在“对话高级设置 > 配置项”中设置你自己的密钥即可立即使用。",
+    Say.raise_own_budget: "你可以在“对话高级设置 > 配置项”中调高它。",
     Say.budget_needs_price: (
         "{valve} 是金额预算，但 {model} 的价格未知。请将其加入 BYOK_PRICES，如 {model}=2.5/10（免费"
         "则填 0/0），或改用 token 预算。"

@@ -1,0 +1,118 @@
+"""The valves' groups and descriptions in Simplified Chinese."""
+
+from __future__ import annotations
+
+CHINESE_GROUPS = {
+    "Start here": "从这里开始",
+    "Models": "模型",
+    "Endpoints": "端点",
+    "Spending": "费用",
+    "Summaries": "摘要",
+    "Agent": "智能体",
+    "Shell": "Shell",
+    "Server": "服务器",
+}
+CHINESE_ADMIN_VALVES = {
+    "GH_TOKEN": "具有 Copilot 权限的 GitHub 令牌，用于官方模型。",
+    "BYOK_BASE_URL": "你自己的端点，例如 `https://api.openai.com/v1`。",
+    "BYOK_API_KEY": "该端点的密钥。无需密钥的服务（Ollama、vLLM）请留空。",
+    "HOST_MODELS": (
+        "在 Open WebUI 已有连接的哪些模型上提供智能体：ID 或通配符，用逗号分隔。`*` 表示全部。"
+    ),
+    "BYOK_MODELS": "要提供的模型 ID，用逗号分隔。留空则提供端点列出的全部模型。",
+    "EXCLUDE_KEYWORDS": "隐藏并拒绝 ID 或名称含有这些词的模型，用逗号分隔。",
+    "REASONING_EFFORT": "支持此功能的官方模型的思考深度。",
+    "SHOW_THINKING": "显示模型的推理过程，除非用户另有选择。",
+    "GH_HOST": "仅限 GitHub Enterprise：你的主机名，例如 `example.ghe.com`。",
+    "MODEL_CACHE_TTL": "模型列表的缓存秒数。0 表示每次都重新获取。",
+    "BYOK_TYPE": "你自己的端点所使用的协议。",
+    "BYOK_WIRE_API": "使用 OpenAI 或 Azure 的哪个接口。",
+    "BYOK_BEARER_TOKEN": "Bearer 令牌，将代替密钥发送。",
+    "BYOK_HEADERS": '额外的请求头（JSON）：`{"X-Team": "docs", "X-User": "{{USER_EMAIL}}"}`。',
+    "BYOK_AZURE_API_VERSION": "仅限 Azure：带日期的 `api-version`。留空则使用 Azure 的 v1 接口。",
+    "BYOK_ENDPOINTS": (
+        "更多端点（JSON 列表）。每项包含 `name`、`base_url`，可选 `type`、`api_key`、`bearer_token`"
+        "、`models`、`wire_api`、`context_window`、`headers`、`azure_api_version`、"
+        "`infinite_session`。"
+    ),
+    "ALLOW_USER_ENDPOINTS": "允许用户设置自己的基础地址。本服务器会向该地址发送请求。",
+    "LIST_OWN_MODEL": "列出一个条目，用于运行每位用户自己的 `BYOK_MODELS` 中的第一个模型。",
+    "USER_BUDGET": "每位用户可使用你的密钥花费多少：`5 USD/day`、`10k tokens/day`，可填多个。",
+    "GROUP_BUDGETS": "改为按用户组的成员设置：`Research=50 USD/month`。取最宽松的一项。",
+    "TOTAL_BUDGET": "所有用户合计可使用你的密钥花费多少：`$500/month`。",
+    "BYOK_PRICES": (
+        "每百万 token 的美元价格：`模型=输入/输出` 或 `模型=输入/输出/缓存`，用逗号分隔。"
+    ),
+    "MAX_MULTIPLIER": "隐藏并拒绝倍率更高的官方模型。0 表示只保留免费模型。",
+    "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万输出 token 的美元数。",
+    "MAX_REQUESTS_PER_TURN": "一条消息最多可触发多少次模型请求，之后智能体暂停。0 表示不限。",
+    "INFINITE_SESSION": "压缩官方模型上的长对话。",
+    "INFINITE_SESSION_BYOK": "压缩 BYOK 模型上的长对话。每次摘要都是使用该密钥的一次请求。",
+    "COMPACTION_MODEL": "用于生成摘要的较便宜模型，付费方须相同。留空则使用对话的模型。",
+    "BYOK_CONTEXT_WINDOW": "窗口大小（token）：`32k` 或 `模型=大小`。留空则从模型列表读取。",
+    "COMPACTION_THRESHOLD": "窗口占用达到此比例时开始生成摘要。",
+    "BUFFER_THRESHOLD": "窗口占用达到此比例时，智能体等待摘要完成。",
+    "SESSION_MODE": (
+        "`interactive` 会确认每项更改。`plan` 模式下，计划获批之前智能体只能读取和提问。"
+    ),
+    "ENABLE_AGENT_TOOLS": "提供工作区、Shell、子智能体和技能。关闭后为普通对话。",
+    "ENABLE_OPENWEBUI_TOOLS": "提供 Open WebUI 的 Python 工具和内置工具。",
+    "ENABLE_OPENAPI_SERVER": "提供对话的 OpenAPI 工具服务器。",
+    "ENABLE_MCP_SERVER": "提供对话的 MCP 服务器。",
+    "ENABLE_OPENWEBUI_SKILLS": "提供 Open WebUI 的技能和 `manage_skills`。",
+    "DISABLED_SKILLS": "不提供的技能名称，用逗号分隔。",
+    "AGENT_TEAM_TAG": "带有此标签的工作空间模型会成为具名子智能体。",
+    "AGENT_TEAM_MODEL_IDS": "未设置标签时：这些模型的 ID，用逗号分隔。",
+    "AGENT_TEAM_LEADER": "负责协调的成员。留空则为第一个。",
+    "SHELL_ACCESS": (
+        "`auto`：所有人都使用沙箱 Shell；沙箱不可用时，仅管理员有 Shell，且需逐条确认命令。在对话中"
+        "发送 `/doctor` 可查看当前情况。"
+    ),
+    "SANDBOX_NETWORK": "允许沙箱 Shell 使用网络。已安装的软件包按用户保留。",
+    "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
+    "WORKSPACE_MB": "命令最多可将对话的工作区填充到多大。0 表示不限。",
+    "TOOL_TIMEOUT": "单次工具调用或命令最多可运行的秒数。0 表示不限。",
+    "CUSTOM_ENV_VARS": "运行时的环境变量（JSON 对象）。**智能体的 Shell 可以读取它们。**",
+    "TIMEOUT": "模型无响应多少秒后放弃回复。0 表示永不放弃。",
+    "AUDIT_LOG": "将每次工具调用和命令记录为一行 JSON。",
+    "DEBUG": "记录每条消息的路由、压缩决定和耗时。",
+    "LOG_LEVEL": "运行时自身的日志级别：none、error、warning、info、debug 或 all。",
+    "COPILOT_CLI_PATH": "运行时的可执行文件。留空则使用同名环境变量，否则自动下载。",
+    "COPILOTSDK_CONFIG_DIR": "状态文件夹。留空则为 `DATA_DIR/.copilot`。",
+    "OPENWEBUI_SKILLS_SHARED_DIR": (
+        "磁盘上的技能，位于 `shared/` 下。留空则为 `DATA_DIR/cache/copilot-openwebui-skills`。"
+    ),
+}
+CHINESE_USER_VALVES = {
+    "GH_TOKEN": "你的 GitHub 令牌：官方模型将使用你自己的额度。",
+    "BYOK_BASE_URL": "你自己的端点。它不会收到管理员的密钥。",
+    "BYOK_API_KEY": "你自己的密钥。",
+    "BYOK_TYPE": "你的端点所使用的协议。",
+    "BYOK_BEARER_TOKEN": "你的 Bearer 令牌，将代替密钥发送。",
+    "BYOK_MODELS": "使用自己的密钥时允许的模型。“我自己的模型”条目会运行第一个。",
+    "BYOK_WIRE_API": "你的 OpenAI 接口。",
+    "BYOK_CONTEXT_WINDOW": "使用自己的密钥时：`32k` 或 `模型=大小`。",
+    "BYOK_HEADERS": "使用自己的密钥时：额外的请求头（JSON）。",
+    "BYOK_AZURE_API_VERSION": "使用自己的 Azure 密钥时：带日期的 `api-version`。",
+    "INFINITE_SESSION": "压缩官方模型上的长对话。`on` 需要你自己的令牌。",
+    "INFINITE_SESSION_BYOK": "压缩 BYOK 模型上的长对话。`on` 需要你自己的密钥。",
+    "COMPACTION_MODEL": "为你生成摘要的模型。留空则由管理员决定。",
+    "BUDGET": "你自己的密钥可花费多少：`5 USD/day`、`1M tokens/month`。",
+    "BYOK_PRICES": "使用自己的密钥时，每百万 token 的美元价格：`模型=输入/输出`。",
+    "MAX_MULTIPLIER": "比管理员更低的倍率上限。",
+    "MAX_PRICE": "比管理员更低的价格上限。",
+    "EXCLUDE_KEYWORDS": "更多要拒绝的模型关键词。",
+    "REASONING_EFFORT": "官方模型的思考深度。",
+    "SHOW_THINKING": "显示模型的推理过程。未设置时由管理员决定。",
+    "SESSION_MODE": "智能体的自主程度。你的设置与管理员的设置同时生效。",
+    "AGENT_TEAM_TAG": "你自己的团队：带有此标签的工作空间模型。",
+    "AGENT_TEAM_MODEL_IDS": "你自己的团队：工作空间模型的 ID，用逗号分隔。",
+    "AGENT_TEAM_LEADER": "负责协调你的团队的成员。留空则为第一个。",
+    "ENABLE_AGENT_TOOLS": "关闭后不提供智能体自己的工具。",
+    "ENABLE_OPENWEBUI_TOOLS": "关闭后不提供 Python 工具和内置工具。",
+    "ENABLE_OPENAPI_SERVER": "关闭后不提供 OpenAPI 工具服务器。",
+    "ENABLE_MCP_SERVER": "关闭后不提供 MCP 服务器。",
+    "ENABLE_OPENWEBUI_SKILLS": "关闭后不提供 Open WebUI 的技能。",
+    "DISABLED_SKILLS": "更多不提供的技能。",
+    "DEBUG": "记录你的消息的路由、压缩决定和耗时。",
+}
