@@ -2432,6 +2432,9 @@ def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
     }
     if isinstance(parameters.get("stop"), str):
         parameters["stop"] = [parameters["stop"]]
+    if isinstance(biases := parameters.get("logit_bias"), str):  # the host's field: `15:-100, 7:5`
+        pairs = re.findall(r"(\d{1,9}) ?: ?(-?\d{1,9})", biases)
+        parameters["logit_bias"] = {token: max(-100, min(int(bias), 100)) for token, bias in pairs}
     if "reasoning_effort" in parameters:
         parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
     if route.is_byok_model:
@@ -3397,7 +3400,14 @@ def listed_abilities(entry: Json, endpoint: Endpoint) -> Json:
 
     inputs = as_object(entry.get("architecture")).get("input_modalities")
     output_keys = ("max_tokens", *OUTPUT_KEYS) if endpoint.wire == "anthropic" else OUTPUT_KEYS
+    thinking = as_object(
+        as_object(as_object(entry.get("capabilities")).get("thinking")).get("types")
+    )
     findings = (
+        (
+            "adaptive_thinking",
+            True if as_object(thinking.get("adaptive")).get("supported") else None,
+        ),
         ("window", listed_size(entry, WINDOW_KEYS)),
         ("output_limit", listed_size(entry, output_keys)),
         ("sees_images", supports("vision", "image_input", "supports_vision")),
@@ -5480,7 +5490,9 @@ def error_response(result: Json, reply: Reply) -> Any:
     from starlette.responses import StreamingResponse
 
     if not reply.request.http.url.path.endswith("/chat/completions"):
-        return result  # its other routes would translate a response as if it were a stream
+        # Its Anthropic route would take a response for a stream, and keeps only a message's text.
+        message = {"role": "assistant", "content": result["error"]["message"]}
+        return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], **result}
     body = dump_json(result)
     response = StreamingResponse([body], reply.status, media_type="application/json")
     response.body = body  # where the host looks for the words that it logs
@@ -7717,10 +7729,14 @@ class Session:
 
     async def first_request(self) -> ModelWanted:
         """What the runtime would ask a model: its tools' definitions, and its headers."""
-        await self._call(lambda handle: handle.send("."))
-        while not isinstance(event := await self.events.get(), ModelWanted):
-            if isinstance(event, SessionFailed):
-                raise event.failure
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):  # it may be waiting for GitHub
+                await self._call(lambda handle: handle.send("."))
+                while not isinstance(event := await self.events.get(), ModelWanted):
+                    if isinstance(event, SessionFailed):
+                        raise event.failure
+        except TimeoutError:
+            raise PipeError(Say.runtime_error, detail="no answer").with_status(504) from None
         return event
 
     async def run_tool(self, name: str, arguments: object) -> ToolOutput:
@@ -11258,6 +11274,8 @@ class Worker:
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
         self.sandboxes = SandboxFinder()
+        self.errands = TaskSet()
+        self._has_translated = False
         self._is_unloaded = is_unloaded
         self._http: aiohttp.ClientSession | None = None
         self._janitor: SharedTask[None] = SharedTask()
@@ -11265,6 +11283,11 @@ class Worker:
         self._replies: dict[asyncio.Timeout, str] = {}  # each one's way to end it, and its user
         self._state_dir: Path | None = None
         self._ledgers: dict[Path, Ledger] = {}
+
+    def translate_valves_once(self) -> None:
+        if not self._has_translated:
+            self._has_translated = True
+            self.errands.add(host_store_valve_texts())
 
     def ledger(self, settings: Settings) -> Ledger:
         if settings.state_dir not in self._ledgers:
@@ -11401,6 +11424,7 @@ def is_host_model_offered(settings: Settings, host_id: str) -> bool:
 
 
 async def build_menu(worker: Worker, settings: Settings) -> Menu:
+    worker.translate_valves_once()
     menu = Menu(language=await host_default_language())
     sections = {CopilotAccount.label: official_section(worker, settings)}
     for name in ("", *settings.named_entries):
@@ -11440,7 +11464,10 @@ async def official_section(worker: Worker, settings: Settings) -> dict[str, str]
     for model_id, label in names.items():  # sharing a model made the host store its label
         shown = stored.names.get(model_id, label)
         if shown != label and is_official_label(shown, official_name(model_id)):
-            await host_rename_model(model_id, label)
+            # Waited for briefly, so that this listing shows it unless the database is busy.
+            await asyncio.wait(
+                [worker.errands.add(host_rename_model(model_id, label))], timeout=0.2
+            )
     # The host runs a workspace model only if its base is listed, under whatever prefix.
     for base in sorted(stored.bases):
         if base.startswith(OFFICIAL_PREFIXES[1:]) and official_name(base) in labels:
@@ -12972,7 +12999,6 @@ class Pipe:
             require_recent_host()
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
-        await host_store_valve_texts()
         return (await build_menu(self._worker, Settings(self.valves, host_data_dir()))).entries()
 
     async def pipe(

@@ -11,6 +11,7 @@ def installers(host_versions):
     return {
         "tests/runtime": RUNTIME,
         "tests/servers": (*RUNTIME, *OLLAMA, install.llama_cpp, install.litellm),
+        "tests/servers/test_host_ollama.py": (install.open_webui,),
         # The tool servers run on the newest host's Python, whichever host is tested.
         "tests/host": (*RUNTIME, *hosts, install.open_webui, install.chromium),
         "tests/host/test_upgrade.py": (install.upstream_sdk,),

@@ -112,6 +112,7 @@ class Provider:
         self.listing_key = ""  # without one, the list is public
         self.quirks = set()
         self.output_limit = None
+        self.is_strict = True
         self.extra_fields = set()  # accepted beyond the wire format's own
         self.emitted_fields = set()  # its own additions to a reply, which it takes back
         self.signed_calls = set()
@@ -236,7 +237,8 @@ class Provider:
         seen = Seen(number, wire, request.path_qs, headers, json.loads(raw), len(raw) // 4)
         self.requests.append(seen)
         try:
-            self._check(seen)
+            if self.is_strict:
+                self._check(seen)
         except Refusal as refusal:
             seen.refusal = str(refusal)
             return web.json_response(refusal.body(wire), status=refusal.status)

@@ -23,7 +23,6 @@ from copilot_pipe.core.json_values import Json
 from copilot_pipe.openwebui.delivery import deliver
 from copilot_pipe.openwebui.history import read_visible_chat
 from copilot_pipe.openwebui.host import host_data_dir, host_unloaded, require_recent_host
-from copilot_pipe.openwebui.localisation import host_store_valve_texts
 from copilot_pipe.openwebui.model_rows import load_settings
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest, HostCallback
@@ -43,7 +42,6 @@ class Pipe:
             require_recent_host()
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
-        await host_store_valve_texts()
         return (await build_menu(self._worker, Settings(self.valves, host_data_dir()))).entries()
 
     async def pipe(

@@ -129,7 +129,7 @@ def test_sign_in_works_while_the_runtime_is_frozen(host, admin, ann, provider, v
     assert ann.chat().say("hi").results
     admin.set_valves(**valves, TIMEOUT=6)
     chats = [ann.chat() for _ in range(8)]
-    provider.answer = call("create", path="note", file_text="x" * 100_000)
+    provider.answer = call("edit", path="note", old_str="x" * 100_000, new_str="")
     (frozen,) = wait_until(lambda: len(found := host.runtimes()) == 1 and found)
     frozen.suspend()
     try:
@@ -168,7 +168,7 @@ def test_problems_are_readable_in_the_menu_and_in_doctor(admin, provider, valves
         tab.sees(words)
     tab.screenshot("doctor")
     tab.page.locator("button[id^=model-selector]").first.click()
-    for words in ("GH_TOKEN refused", "lab: unreachable", "send /doctor"):
+    for words in ("token refused", "lab: unreachable", "send /doctor"):
         tab.sees(words)
     assert not provider.requests
     fits = "e => e.scrollWidth <= e.clientWidth && e.scrollHeight <= e.clientHeight + 2"

@@ -56,7 +56,7 @@ def complete(completions, stream, **request):
         return events.get_final_completion()
 
 
-def ask(messages, stream, **request):
+def ask(messages, stream, /, **request):
     request = {"model": MODEL, "messages": HI, "max_tokens": 500, **request}
     if not stream:
         return messages.create(**request)

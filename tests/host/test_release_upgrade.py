@@ -155,6 +155,7 @@ def upgraded(version, tmp_path_factory, shared_provider):
         admin = host.sign_up()
         old = SimpleNamespace(admin=admin, ann=admin.add_user("ann"), bob=admin.add_user("bob"))
         offer_models(shared_provider)
+        shared_provider.is_strict = False  # that release sent what strict providers refuse
         admin.save_function(content=released_file())
         configure(old, shared_provider)
         make_chats(old, shared_provider)

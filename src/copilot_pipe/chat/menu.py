@@ -71,6 +71,7 @@ def is_host_model_offered(settings: Settings, host_id: str) -> bool:
 
 
 async def build_menu(worker: Worker, settings: Settings) -> Menu:
+    worker.translate_valves_once()
     menu = Menu(language=await host_default_language())
     sections = {CopilotAccount.label: official_section(worker, settings)}
     for name in ("", *settings.named_entries):
@@ -110,7 +111,10 @@ async def official_section(worker: Worker, settings: Settings) -> dict[str, str]
     for model_id, label in names.items():  # sharing a model made the host store its label
         shown = stored.names.get(model_id, label)
         if shown != label and is_official_label(shown, official_name(model_id)):
-            await host_rename_model(model_id, label)
+            # Waited for briefly, so that this listing shows it unless the database is busy.
+            await asyncio.wait(
+                [worker.errands.add(host_rename_model(model_id, label))], timeout=0.2
+            )
     # The host runs a workspace model only if its base is listed, under whatever prefix.
     for base in sorted(stored.bases):
         if base.startswith(OFFICIAL_PREFIXES[1:]) and official_name(base) in labels:

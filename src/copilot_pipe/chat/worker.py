@@ -15,11 +15,12 @@ import aiohttp
 
 from copilot_pipe.chat.model_lists import ModelLists
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.concurrency import SharedTask, in_thread
+from copilot_pipe.core.concurrency import SharedTask, TaskSet, in_thread
 from copilot_pipe.core.errors import PipeError, log
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.database import host_groups
 from copilot_pipe.openwebui.host import host_switched_off, host_tls
+from copilot_pipe.openwebui.localisation import host_store_valve_texts
 from copilot_pipe.providers.http import new_http_session
 from copilot_pipe.runtime.manager import RuntimeManager
 from copilot_pipe.spend.meter import Meter
@@ -40,6 +41,8 @@ class Worker:
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
         self.sandboxes = SandboxFinder()
+        self.errands = TaskSet()
+        self._has_translated = False
         self._is_unloaded = is_unloaded
         self._http: aiohttp.ClientSession | None = None
         self._janitor: SharedTask[None] = SharedTask()
@@ -47,6 +50,11 @@ class Worker:
         self._replies: dict[asyncio.Timeout, str] = {}  # each one's way to end it, and its user
         self._state_dir: Path | None = None
         self._ledgers: dict[Path, Ledger] = {}
+
+    def translate_valves_once(self) -> None:
+        if not self._has_translated:
+            self._has_translated = True
+            self.errands.add(host_store_valve_texts())
 
     def ledger(self, settings: Settings) -> Ledger:
         if settings.state_dir not in self._ledgers:

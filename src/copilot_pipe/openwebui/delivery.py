@@ -116,7 +116,9 @@ def error_response(result: Json, reply: Reply) -> Any:
     from starlette.responses import StreamingResponse
 
     if not reply.request.http.url.path.endswith("/chat/completions"):
-        return result  # its other routes would translate a response as if it were a stream
+        # Its Anthropic route would take a response for a stream, and keeps only a message's text.
+        message = {"role": "assistant", "content": result["error"]["message"]}
+        return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], **result}
     body = dump_json(result)
     response = StreamingResponse([body], reply.status, media_type="application/json")
     response.body = body  # where the host looks for the words that it logs

@@ -94,7 +94,14 @@ def listed_abilities(entry: Json, endpoint: Endpoint) -> Json:
 
     inputs = as_object(entry.get("architecture")).get("input_modalities")
     output_keys = ("max_tokens", *OUTPUT_KEYS) if endpoint.wire == "anthropic" else OUTPUT_KEYS
+    thinking = as_object(
+        as_object(as_object(entry.get("capabilities")).get("thinking")).get("types")
+    )
     findings = (
+        (
+            "adaptive_thinking",
+            True if as_object(thinking.get("adaptive")).get("supported") else None,
+        ),
         ("window", listed_size(entry, WINDOW_KEYS)),
         ("output_limit", listed_size(entry, output_keys)),
         ("sees_images", supports("vision", "image_input", "supports_vision")),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from copilot_pipe.config.parsing import parameter_name
 from copilot_pipe.core.json_values import Json, as_count
 from copilot_pipe.providers.routes import Route
@@ -29,6 +31,9 @@ def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
     }
     if isinstance(parameters.get("stop"), str):
         parameters["stop"] = [parameters["stop"]]
+    if isinstance(biases := parameters.get("logit_bias"), str):  # the host's field: `15:-100, 7:5`
+        pairs = re.findall(r"(\d{1,9}) ?: ?(-?\d{1,9})", biases)
+        parameters["logit_bias"] = {token: max(-100, min(int(bias), 100)) for token, bias in pairs}
     if "reasoning_effort" in parameters:
         parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
     if route.is_byok_model:

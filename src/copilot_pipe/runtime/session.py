@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from copilot_pipe.core.concurrency import Result, SharedTask, TaskSet, in_thread
 from copilot_pipe.core.errors import PipeError, log
 from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
+from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import INTERRUPTED, Call, ToolOutput, call_arguments, split_image
 from copilot_pipe.runtime.events import ModelWanted, SessionFailed, TurnEvent, read_sdk_event
 from copilot_pipe.runtime.gateway import STAND_IN_MODEL
@@ -81,10 +82,14 @@ class Session:
 
     async def first_request(self) -> ModelWanted:
         """What the runtime would ask a model: its tools' definitions, and its headers."""
-        await self._call(lambda handle: handle.send("."))
-        while not isinstance(event := await self.events.get(), ModelWanted):
-            if isinstance(event, SessionFailed):
-                raise event.failure
+        try:
+            async with asyncio.timeout(ANSWER_SECONDS):  # it may be waiting for GitHub
+                await self._call(lambda handle: handle.send("."))
+                while not isinstance(event := await self.events.get(), ModelWanted):
+                    if isinstance(event, SessionFailed):
+                        raise event.failure
+        except TimeoutError:
+            raise PipeError(Say.runtime_error, detail="no answer").with_status(504) from None
         return event
 
     async def run_tool(self, name: str, arguments: object) -> ToolOutput:
