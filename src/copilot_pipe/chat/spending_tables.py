@@ -37,7 +37,9 @@ def shown_cost(reply: Reply, counts: Counter[str]) -> str:
     return reply.render(cost_text(counts)).replace("$", r"\$")
 
 
-def spending_table(reply: Reply, subject: Text, rows: Sequence[tuple[str, Counter[str]]]) -> str:
+def spending_table(
+    reply: Reply, subject: Text, rows: Sequence[tuple[str, Counter[str]]], *, with_note: bool = True
+) -> str:
     total = sum((counts for _, counts in rows), Counter[str]())
     shown = list(rows[:MOST_TABLE_ROWS])
     if rest := rows[MOST_TABLE_ROWS:]:
@@ -47,6 +49,6 @@ def spending_table(reply: Reply, subject: Text, rows: Sequence[tuple[str, Counte
     for label, counts in (*shown, (reply.render(Text(Say.spent_total)), total)):
         numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
         lines.append(f"| {label} | {numbers} | {shown_cost(reply, counts)} |")
-    if total["tokens_estimated"]:
+    if with_note and total["tokens_estimated"]:
         lines += ["", reply.render(Text(Say.tokens_estimated, count=total["tokens_estimated"]))]
     return "\n\n" + "\n".join(lines) + "\n\n"

@@ -26,7 +26,7 @@ from copilot_pipe.openwebui.host import host_env
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.sources import Payer
 from copilot_pipe.spend.budgets import EVERYONE, DailyCounts
-from copilot_pipe.spend.pricing import cost_text
+from copilot_pipe.spend.pricing import cost_text, is_cost_unknown
 from copilot_pipe.spend.usage import USAGE_FIELDS, Usage
 from copilot_pipe.storage.ledger import BUSY_SECONDS, Ledger
 from copilot_pipe.storage.ledger_tables import Tally
@@ -103,7 +103,8 @@ async def show_everyones_usage(
             (Say.by_kind, lambda tally: reply.render(Text(SPENT_LABELS[tally.kind]))),
         )
         tables = (
-            spending_table(reply, Text(key), summed_by(shared, label)) for key, label in groupings
+            spending_table(reply, Text(key), summed_by(shared, label), with_note=key is Say.by_kind)
+            for key, label in groupings
         )
         return "".join(tables) + daily_chart(reply, daily)
 
@@ -175,7 +176,7 @@ def usage_csv(tallies: Iterable[Tally], names: Mapping[str, str]) -> str:
                 tally.kind,
             ),
         )
-        cost = f"{counts['nano_usd'] / 1e9:.6f}" if counts["priced"] else ""
+        cost = "" if is_cost_unknown(counts) else f"{counts['nano_usd'] / 1e9:.9f}"
         credits = counts["nano_credits"] / 1e9 or ""
         unknown = counts["requests"] - counts["priced"]
         writer.writerow(

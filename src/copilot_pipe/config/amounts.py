@@ -22,6 +22,10 @@ BUDGET_PATTERN = re.compile(
     r"(?P<after>\$|usd|dollars?|tokens?|(?:ai )?credits?)? ?(?:/|per|a|each|every)? ?"
     r"(?P<period>day|daily|week|weekly|month|monthly|mo)\.?"
 )
+# A comma between thousands, or in a group's quoted name, does not end an item.
+ITEM_PATTERN = re.compile(r'(?:"[^"=:\n]{1,200}" *[=:]|(?<=\d),(?=\d{3}(?!\d))|[^,;、\t\r\n])+')
+THOUSANDS_PATTERN = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:[,_ '’]\d{3}){1,4}(?!\d)")
+QUOTES = " \"'“”‘’"
 UNITS: dict[str, Unit] = {"t": "tokens", "c": "credits", "a": "credits"}  # by first letter
 PERIODS: dict[str, Period] = {"d": "day", "w": "week", "m": "month"}
 
@@ -43,12 +47,14 @@ class Prices(BaseModel, frozen=True):
 
 
 def amount_items(text: str) -> list[str]:
-    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?!\d))", "", tidy(text))
-    return [" ".join(item.split()) for item in read_list(ungrouped)]
+    """Repeated items stay, as two groups can have the same budget. Only a blank has none."""
+    items = (" ".join(item.split()).strip(QUOTES) for item in ITEM_PATTERN.findall(tidy(text)))
+    return list(filter(None, items)) or list(filter(None, [tidy(text)]))
 
 
 def read_budget(name: str, item: str) -> Budget:
-    found = BUDGET_PATTERN.fullmatch(item.lower())
+    ungrouped = THOUSANDS_PATTERN.sub(lambda number: re.sub(r"\D", "", number[0]), item)
+    found = BUDGET_PATTERN.fullmatch(ungrouped.lower())
     unit = found and (found["after"] or found["before"])
     # In much of the world "1.000" is a thousand.
     is_unclear = found and not found["factor"] and re.fullmatch(r"[1-9]\d*\.\d{3}", found["number"])
@@ -66,14 +72,18 @@ def read_budgets(name: str, text: str) -> list[Budget]:
     return [read_budget(name, part) for part in parts if part.lower() != "unlimited"]
 
 
+def group_key(name: str) -> str:
+    return " ".join(tidy(name).casefold().split()).strip(QUOTES)
+
+
 def read_group_budgets(text: str) -> dict[str, list[Budget]]:
-    """By the group's name in lower case. An item without a name belongs to the group before it."""
+    """By `group_key`. An item without a name belongs to the group before it."""
     groups: dict[str, list[Budget]] = {}
     group = ""
     for item in amount_items(text):
         cut = max(item.rfind("="), item.rfind(":"))
-        group = item[:cut].strip(" \"'").casefold() if cut >= 0 else group
-        if not group or not item[cut + 1 :].strip(" \"'"):
+        group = group_key(item[:cut]) if cut >= 0 else group
+        if not group or not item[cut + 1 :].strip(QUOTES):
             raise PipeError(Say.bad_group_budget, value=item[:200])
         groups.setdefault(group, []).extend(read_budgets("GROUP_BUDGETS", item[cut + 1 :]))
     return groups
@@ -81,18 +91,20 @@ def read_group_budgets(text: str) -> dict[str, list[Budget]]:
 
 def read_prices(text: str) -> dict[str, Prices]:
     """`model=in/out`, or `model=in/out/cached`, by the model's id or pattern in lower case."""
-    prices = {}
+    prices: dict[str, Prices] = {}
     for item in read_list(text):
         cut = max(item.rfind("="), item.rfind(":"))
-        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].lower()
-        numbers = [part.replace("usd", "").strip(" $") for part in written.split("/")]
+        model, written = item[: max(cut, 0)].strip(QUOTES).lower(), item[cut + 1 :].lower()
+        numbers = [part.replace("usd", "").strip(QUOTES + "$") for part in written.split("/")]
         if (
             not model
             or len(numbers) not in (2, 3)
             or not all(re.fullmatch(NUMBER, n) for n in numbers)
         ):
             raise PipeError(Say.bad_prices, value=item[:200])
-        prices[model] = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
+        stated = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
+        if "=" in model or prices.setdefault(model, stated) != stated:  # no comma, or two prices
+            raise PipeError(Say.bad_prices, value=item[:200])
     return prices
 
 
@@ -124,7 +136,7 @@ def read_span(text: str, today: date) -> tuple[date, date]:
         return today - timedelta(int(found[1]) - 1), today
     ends = [
         re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", end)
-        for end in re.split(r" ?\.\. ?| to | - | ", words)
+        for end in re.split(r" ?(?:\.\.|[\u2013\u2014]) ?| to | - | ", words)
     ]
     with contextlib.suppress(ValueError, OverflowError):  # no such day
         if len(ends) <= 2 and (start := ends[0]) and (end := ends[-1]):

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from copilot_pipe.config.parsing import tidy
+from copilot_pipe.config.amounts import group_key
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.openwebui.host import host_abilities, host_env, host_query
 
@@ -36,7 +36,7 @@ def host_table(name: str) -> str:
 
 @host_query
 async def host_groups(user_id: str) -> dict[str, bool]:
-    """Each group's name in lower case, and whether the user is a member."""
+    """Each group's `group_key`, and whether the user is a member."""
     if not host_env():
         return {}
     from open_webui.models.groups import Groups
@@ -46,7 +46,7 @@ async def host_groups(user_id: str) -> dict[str, bool]:
     groups = itertools.chain(
         ((g, False) for g in await Groups.get_all_groups()), ((g, True) for g in theirs)
     )
-    return {" ".join(tidy(group.name).casefold().split()): is_member for group, is_member in groups}
+    return {group_key(group.name): is_member for group, is_member in groups}
 
 
 @host_query

@@ -134,8 +134,5 @@ class Meter:
 
     async def _require_price(self, standing: Standing, route: Route) -> None:
         trial = await in_thread(priced_charge, self.settings, route, Tokens(1, 1))
-        is_known = trial.usd == 0 or (
-            trial.credits if standing.budget.unit == "credits" else trial.usd
-        )
-        if not is_known:
+        if trial.usd is None:
             raise PipeError(Say.budget_needs_price, valve=standing.valve, model=route.model.id)

@@ -120,8 +120,7 @@ def priced_charge(
         usd = cost_at(prices, tokens) if prices else 0.0
     elif (guess := library_cost(route, tokens)) is not None:
         return Charge(tokens, guess, None, is_estimate, cost_estimated=True)
-    bills_credits = not route.is_byok_model and route.model.prices and usd is not None
-    credits = (usd or 0) / USD_PER_CREDIT if bills_credits else None
+    credits = usd / USD_PER_CREDIT if usd and not route.is_byok_model else None
     return Charge(tokens, usd, credits, is_estimate, is_estimate and bool(usd))
 
 
@@ -149,8 +148,13 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{digits}f}"
 
 
+def is_cost_unknown(counts: Counter[str]) -> bool:
+    """A refused request is known to be free, which says nothing of those beside it."""
+    return counts["priced"] < counts["requests"] and not counts["nano_usd"]
+
+
 def cost_text(counts: Counter[str]) -> Text:
-    if counts["requests"] and not counts["priced"]:
+    if is_cost_unknown(counts):
         return Text(Say.cost_unknown)
     amount: object = ("≈" if counts["cost_estimated"] else "") + dollars(counts["nano_usd"] / 1e9)
     if counts["nano_credits"]:

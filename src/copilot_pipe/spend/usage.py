@@ -89,4 +89,6 @@ def added_usage(earlier: Json, later: Json) -> Json:
             whole[name] = round(sum(values), 9)
         elif None in values:
             whole[name] = None
+    if whole.get("cost", 0) is None:
+        whole["cost_note"] = "Unknown"
     return whole

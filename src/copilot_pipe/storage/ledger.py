@@ -7,9 +7,10 @@ and loses no row, and a budget counts a request from the moment that it ends.
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,20 @@ from copilot_pipe.storage.ledger_tables import LedgerTables
 BUSY_SECONDS = 0.5  # how long a budget waits for the database before it uses its last reading
 LONGEST_WAIT = 20
 MOST_UNSURE_ROWS = 500
+MOST_ROWS_ON_A_READING = 10_000
+
+
+@dataclass
+class Reading:
+    """The database's sums at one moment, and the rows that this worker has seen since."""
+
+    spent: DailyCounts
+    counted: set[str]  # the ids of the rows in `spent` that may still be in the spool
+
+    def count(self, row: LedgerRow) -> None:
+        if row.id not in self.counted:
+            self.counted.add(row.id)
+            self.spent.setdefault(row.day, Counter()).update(row.counts)
 
 
 class Ledger:
@@ -35,10 +50,15 @@ class Ledger:
         self._storing: SharedTask[None] = SharedTask()
         self._has_news = False
         self._readers = ThreadPoolExecutor(2, thread_name_prefix="copilot-ledger")
-        self._readings: dict[tuple[str, Payer], tuple[DailyCounts, set[str]]] = {}
+        self._readings: dict[tuple[str, str], Reading] = {}
 
     async def add(self, row: LedgerRow) -> None:
         await in_thread(write_record, self._spool / f"{row.id}.json", row)
+        for key in ((row.user_id, row.payer), (EVERYONE, row.payer)):
+            if reading := self._readings.get(key):
+                reading.count(row)
+                if len(reading.counted) > MOST_ROWS_ON_A_READING:
+                    del self._readings[key]
         self.store_spooled()
 
     def store_spooled(self) -> asyncio.Task[None]:
@@ -53,21 +73,17 @@ class Ledger:
             for row in await in_thread(self._spooled)
             if row.payer == payer.value and user_id in (EVERYONE, row.user_id)
         ]
-        key, ids = (user_id, payer), [row.id for row in rows[:MOST_UNSURE_ROWS]]
-        reading = partial(self.tables.daily, user_id, payer.value, (since, date.max), ids)
+        key, ids = (user_id, payer.value), [row.id for row in rows[:MOST_UNSURE_ROWS]]
+        query = partial(self.tables.daily, user_id, payer.value, (since, date.max), ids)
         try:
-            self._readings[key] = await self.read(
-                reading, BUSY_SECONDS if key in self._readings else LONGEST_WAIT
-            )
+            seconds = BUSY_SECONDS if key in self._readings else LONGEST_WAIT
+            self._readings[key] = Reading(*await self.read(query, seconds))
         except PipeError:
             if key not in self._readings:
                 raise
-        stored, included = self._readings[key]
-        spent = defaultdict(Counter[str], {day: Counter(counts) for day, counts in stored.items()})
         for row in rows:
-            if row.id not in included:
-                spent[row.day].update(row.counts)
-        return spent
+            self._readings[key].count(row)
+        return self._readings[key].spent
 
     async def read(self, query: Callable[[], Result], seconds: float = LONGEST_WAIT) -> Result:
         """On threads of its own, so that a busy database holds two connections and no more."""
@@ -91,12 +107,16 @@ class Ledger:
         return list(filter(None, (read_record(path, LedgerRow) for path in paths)))
 
     async def _store(self) -> None:
+        tries: Counter[str] = Counter()
         failures = 0
         while self._has_news:
             self._has_news = False
             try:
-                for row in await in_thread(self._spooled):
+                # A row that the database refuses goes last, so that it holds up no other.
+                for row in sorted(await in_thread(self._spooled), key=lambda row: tries[row.id]):
+                    tries[row.id] += 1
                     await in_thread(self.tables.insert, row)
+                    del tries[row.id]
                     await in_thread((self._spool / f"{row.id}.json").unlink, missing_ok=True)
             except Exception as error:
                 log.warning("The ledger will be written later: %s", repr(error)[:300])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import sqlite3
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from copilot_pipe.core.errors import log
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.openwebui.database import Query, host_table, host_transaction
 from copilot_pipe.openwebui.host import host_env, host_function_id
@@ -50,13 +52,18 @@ class LedgerTables:
         self.requests = host_table("copilot_pipe_request_v1")
         self.days = host_table("copilot_pipe_day_v1")
         self._exist = False
+        self._creating = threading.Lock()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Query]:
-        if not self._exist:
-            with self._connection() as query:
-                self._create(query)
-            self._exist = True
+        with self._creating:
+            if not self._exist:
+                try:
+                    self._create()
+                except Exception as error:  # of two workers that create them at once, one fails
+                    log.info("The ledger's tables are tried again: %s", repr(error)[:300])
+                    self._create()
+                self._exist = True
         with self._connection() as query:
             yield query
 
@@ -68,19 +75,18 @@ class LedgerTables:
             return
         self._file.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(self._file)) as database, database:
-            database.execute("PRAGMA journal_mode=WAL")
             yield lambda statement, values: database.execute(statement, values).fetchall()
 
-    def _create(self, query: Query) -> None:
+    def _create(self) -> None:
         columns = [f"{name} TEXT NOT NULL" for name in GROUPING]
         common = ", ".join([*columns, *(f"{name} BIGINT NOT NULL" for name in COUNTS)])
         own = "id TEXT PRIMARY KEY, created_at DOUBLE PRECISION NOT NULL, outcome TEXT NOT NULL"
-        query(f"CREATE TABLE IF NOT EXISTS {self.requests} ({own}, {common})", {})
-        query(
-            f"CREATE TABLE IF NOT EXISTS {self.days} ({common}, PRIMARY "
-            f"KEY ({', '.join(GROUPING)}))",
-            {},
-        )
+        key = f"PRIMARY KEY ({', '.join(GROUPING)})"
+        with self._connection() as query:
+            if not host_env():  # our own file, where a writer then holds up no reader
+                query("PRAGMA journal_mode=WAL", {})
+            query(f"CREATE TABLE IF NOT EXISTS {self.requests} ({own}, {common})", {})
+            query(f"CREATE TABLE IF NOT EXISTS {self.days} ({common}, {key})", {})
 
     def insert(self, row: LedgerRow) -> None:
         """Once, however often and by however many workers it is tried."""

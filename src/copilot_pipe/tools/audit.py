@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import log
@@ -35,13 +36,14 @@ AUDITED_ARGUMENTS = (
     "skill_name",
 )
 LIKE_A_SECRET = re.compile(
-    r"(?i)((?:key|token|secret|password|passwd|authorization)[\"']? ?[=: ] "
-    r"?[\"']?(?:bearer |basic )?|bearer )[^\s\"']+"
+    r"(?i)((?:key|token|secret|password|passwd|authorization)[\"']? ?[=: ] ?"
+    r"|bearer |(?:-u|--user) [\"']?[^\s:]{1,100}:)"
+    r"""(?:"[^"]*"|'[^']*'|["']?(?:bearer |basic |token )?[^\s"']+)"""
     r"|\b(?:sk-|gh[pousr]_|github_pat_)[\w-]{8,}|(://[^\s/:@]{1,100}:)[^\s/@]{1,200}(?=@)"
 )
 
 
-def audit(settings: Settings, request: ChatRequest, entry: Json) -> None:
+def audit(settings: Settings, request: ChatRequest, entry: Json, keys: Sequence[str] = ()) -> None:
     if not settings.admin.AUDIT_LOG:
         return
     typed = " ".join(
@@ -49,7 +51,7 @@ def audit(settings: Settings, request: ChatRequest, entry: Json) -> None:
         for valves in (settings.admin, settings.user)
         for name in SECRET_VALVES
     )
-    secrets = re.split(r"[\s\"',{}\[\]]+", typed)
+    secrets = [*keys, *re.split(r"[\s\"',{}\[\]]+", typed)]
 
     def masked(value: object) -> object:
         if not isinstance(value, str | list):
@@ -71,4 +73,5 @@ def audit_call(context: ToolContext, call: Call) -> None:
     arguments = {
         name: str(call.arguments[name]) for name in AUDITED_ARGUMENTS if name in call.arguments
     }
-    audit(context.settings, context.request, {"tool": call.name, **arguments})
+    entry = {"tool": call.name, **arguments}
+    audit(context.settings, context.request, entry, context.reply.secrets)
