@@ -1,6 +1,7 @@
 """What each part of the tests runs on. It is installed before they lose the network."""
 
 from harness import install
+from harness.postgres import postgres_programs
 
 RUNTIME = (install.runtime, install.sandbox_programs)
 OLLAMA = (install.ollama, install.model_weights)
@@ -16,6 +17,7 @@ def installers(host_versions):
         "tests/host/test_upgrade.py": (install.upstream_sdk,),
         "tests/deployment": (*RUNTIME, install.wheelhouse),
         "tests/deployment/test_deployments.py": (install.open_webui, install.redis),
+        "tests/deployment/test_postgres.py": (install.open_webui, install.redis, postgres_programs),
         "tests/deployment/test_first_use.py": (*OLLAMA, install.bare_open_webui, install.chromium),
     }
 
