@@ -210,8 +210,9 @@ async def test_a_budget_starts_again_with_its_period(make_pipe, provider, module
 )
 async def test_a_wrong_setting_is_named_and_spends_nothing(make_pipe, provider, valves, words):
     pipe = make_pipe(**valves)
-    assert await pipe.pipes()
+    assert "my-llama" in [model["id"] for model in await pipe.pipes()]
     assert words in (await DirectChat(pipe).say("hi")).error
+    assert "Who pays" in (await DirectChat(pipe).say("/context")).text
     assert provider.requests == []
 
 

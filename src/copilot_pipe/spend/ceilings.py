@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
@@ -15,10 +17,13 @@ def objection(settings: Settings, source: Source, model: Model) -> PipeError | N
     if (model.multiplier or 0) > settings.max_multiplier:
         ceiling = settings.max_multiplier
         return PipeError(Say.too_costly, model=model.id, cost=model.multiplier, ceiling=ceiling)
-    prices = stated_prices(settings, source, model)
-    price = max(prices.input, prices.output) if prices else None
     is_token_priced = isinstance(source, CopilotAccount) and model.multiplier is None
-    if is_token_priced and settings.max_multiplier <= 0 and price != 0:
+    must_be_free = is_token_priced and settings.max_multiplier <= 0
+    # Read only where they matter, so that a typo in the prices does not empty the menu.
+    has_ceiling = must_be_free or settings.max_price < math.inf
+    prices = stated_prices(settings, source, model) if has_ceiling else None
+    price = max(prices.input, prices.output) if prices else None
+    if must_be_free and price != 0:
         return PipeError(Say.not_free, model=model.id)
     if price is not None and price > settings.max_price:
         return PipeError(Say.too_dear, model=model.id, price=price, ceiling=settings.max_price)

@@ -31,7 +31,7 @@ from copilot_pipe.spend.budgets import (
     most_generous,
     standings,
 )
-from copilot_pipe.spend.pricing import Charge, priced_charge
+from copilot_pipe.spend.pricing import Charge, priced_charge, stated_prices
 from copilot_pipe.spend.usage import RequestKind, Usage
 
 
@@ -73,6 +73,7 @@ class Meter:
     async def admit(self, kind: RequestKind, route: Route) -> None:
         if kind == "compaction" and not self.may_summarise:
             raise PipeError(Say.no_summary)
+        stated_prices(self.settings, route.source, route.model)  # fails before paying, not after
         for standing in await self.standings(route.payer, route):
             if standing.budget.unit != "tokens":
                 await self._require_price(standing, route)
