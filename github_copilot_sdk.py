@@ -118,6 +118,7 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+import threading
 import time
 import unicodedata
 import urllib.request
@@ -312,7 +313,9 @@ class AdminValves(ForgivingValves):
         1.0, "Hide and refuse official models with a higher multiplier. 0 leaves only free ones."
     )
     MAX_PRICE: float | None = valve(
-        None, "Hide and refuse models dearer than this, in US dollars per million output tokens."
+        None,
+        "Hide and refuse models dearer than this, in US dollars per million tokens, "
+        "input or output.",
     )
     MAX_REQUESTS_PER_TURN: int = valve(
         200, "Model requests that one message may cause before the agent is paused. 0: no limit."
@@ -898,7 +901,7 @@ class Say(Enum):
     in_credits = "{amount} credits"
     cost_unknown = "unknown"
     cost_known = "{cost}"
-    cost_with_credits = "{cost} ({credits:,g} credits)"
+    cost_with_credits = "{cost} ({credits:,.12g} credits)"
     cost_partly_unknown = "{cost} + {count:,} unknown"
     summary_cost = "Cost: {cost}."
     summary_paid_before = "It had been paid for already."
@@ -1612,6 +1615,10 @@ BUDGET_PATTERN = re.compile(
     r"(?P<after>\$|usd|dollars?|tokens?|(?:ai )?credits?)? ?(?:/|per|a|each|every)? ?"
     r"(?P<period>day|daily|week|weekly|month|monthly|mo)\.?"
 )
+# A comma between thousands, or in a group's quoted name, does not end an item.
+ITEM_PATTERN = re.compile(r'(?:"[^"=:\n]{1,200}" *[=:]|(?<=\d),(?=\d{3}(?!\d))|[^,;、\t\r\n])+')
+THOUSANDS_PATTERN = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:[,_ '’]\d{3}){1,4}(?!\d)")
+QUOTES = " \"'“”‘’"
 UNITS: dict[str, Unit] = {"t": "tokens", "c": "credits", "a": "credits"}  # by first letter
 PERIODS: dict[str, Period] = {"d": "day", "w": "week", "m": "month"}
 
@@ -1633,12 +1640,14 @@ class Prices(BaseModel, frozen=True):
 
 
 def amount_items(text: str) -> list[str]:
-    ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?!\d))", "", tidy(text))
-    return [" ".join(item.split()) for item in read_list(ungrouped)]
+    """Repeated items stay, as two groups can have the same budget. Only a blank has none."""
+    items = (" ".join(item.split()).strip(QUOTES) for item in ITEM_PATTERN.findall(tidy(text)))
+    return list(filter(None, items)) or list(filter(None, [tidy(text)]))
 
 
 def read_budget(name: str, item: str) -> Budget:
-    found = BUDGET_PATTERN.fullmatch(item.lower())
+    ungrouped = THOUSANDS_PATTERN.sub(lambda number: re.sub(r"\D", "", number[0]), item)
+    found = BUDGET_PATTERN.fullmatch(ungrouped.lower())
     unit = found and (found["after"] or found["before"])
     # In much of the world "1.000" is a thousand.
     is_unclear = found and not found["factor"] and re.fullmatch(r"[1-9]\d*\.\d{3}", found["number"])
@@ -1656,14 +1665,18 @@ def read_budgets(name: str, text: str) -> list[Budget]:
     return [read_budget(name, part) for part in parts if part.lower() != "unlimited"]
 
 
+def group_key(name: str) -> str:
+    return " ".join(tidy(name).casefold().split()).strip(QUOTES)
+
+
 def read_group_budgets(text: str) -> dict[str, list[Budget]]:
-    """By the group's name in lower case. An item without a name belongs to the group before it."""
+    """By `group_key`. An item without a name belongs to the group before it."""
     groups: dict[str, list[Budget]] = {}
     group = ""
     for item in amount_items(text):
         cut = max(item.rfind("="), item.rfind(":"))
-        group = item[:cut].strip(" \"'").casefold() if cut >= 0 else group
-        if not group or not item[cut + 1 :].strip(" \"'"):
+        group = group_key(item[:cut]) if cut >= 0 else group
+        if not group or not item[cut + 1 :].strip(QUOTES):
             raise PipeError(Say.bad_group_budget, value=item[:200])
         groups.setdefault(group, []).extend(read_budgets("GROUP_BUDGETS", item[cut + 1 :]))
     return groups
@@ -1671,18 +1684,20 @@ def read_group_budgets(text: str) -> dict[str, list[Budget]]:
 
 def read_prices(text: str) -> dict[str, Prices]:
     """`model=in/out`, or `model=in/out/cached`, by the model's id or pattern in lower case."""
-    prices = {}
+    prices: dict[str, Prices] = {}
     for item in read_list(text):
         cut = max(item.rfind("="), item.rfind(":"))
-        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].lower()
-        numbers = [part.replace("usd", "").strip(" $") for part in written.split("/")]
+        model, written = item[: max(cut, 0)].strip(QUOTES).lower(), item[cut + 1 :].lower()
+        numbers = [part.replace("usd", "").strip(QUOTES + "$") for part in written.split("/")]
         if (
             not model
             or len(numbers) not in (2, 3)
             or not all(re.fullmatch(NUMBER, n) for n in numbers)
         ):
             raise PipeError(Say.bad_prices, value=item[:200])
-        prices[model] = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
+        stated = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
+        if "=" in model or prices.setdefault(model, stated) != stated:  # no comma, or two prices
+            raise PipeError(Say.bad_prices, value=item[:200])
     return prices
 
 
@@ -1714,7 +1729,7 @@ def read_span(text: str, today: date) -> tuple[date, date]:
         return today - timedelta(int(found[1]) - 1), today
     ends = [
         re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", end)
-        for end in re.split(r" ?\.\. ?| to | - | ", words)
+        for end in re.split(r" ?(?:\.\.|[\u2013\u2014]) ?| to | - | ", words)
     ]
     with contextlib.suppress(ValueError, OverflowError):  # no such day
         if len(ends) <= 2 and (start := ends[0]) and (end := ends[-1]):
@@ -3950,8 +3965,7 @@ def priced_charge(
         usd = cost_at(prices, tokens) if prices else 0.0
     elif (guess := library_cost(route, tokens)) is not None:
         return Charge(tokens, guess, None, is_estimate, cost_estimated=True)
-    bills_credits = not route.is_byok_model and route.model.prices and usd is not None
-    credits = (usd or 0) / USD_PER_CREDIT if bills_credits else None
+    credits = usd / USD_PER_CREDIT if usd and not route.is_byok_model else None
     return Charge(tokens, usd, credits, is_estimate, is_estimate and bool(usd))
 
 
@@ -3979,8 +3993,13 @@ def dollars(amount: float) -> str:
     return f"${amount:,.{digits}f}"
 
 
+def is_cost_unknown(counts: Counter[str]) -> bool:
+    """A refused request is known to be free, which says nothing of those beside it."""
+    return counts["priced"] < counts["requests"] and not counts["nano_usd"]
+
+
 def cost_text(counts: Counter[str]) -> Text:
-    if counts["requests"] and not counts["priced"]:
+    if is_cost_unknown(counts):
         return Text(Say.cost_unknown)
     amount: object = ("≈" if counts["cost_estimated"] else "") + dollars(counts["nano_usd"] / 1e9)
     if counts["nano_credits"]:
@@ -4099,10 +4118,13 @@ def objection(settings: Settings, source: Source, model: Model) -> PipeError | N
     if (model.multiplier or 0) > settings.max_multiplier:
         ceiling = settings.max_multiplier
         return PipeError(Say.too_costly, model=model.id, cost=model.multiplier, ceiling=ceiling)
-    prices = stated_prices(settings, source, model)
-    price = max(prices.input, prices.output) if prices else None
     is_token_priced = isinstance(source, CopilotAccount) and model.multiplier is None
-    if is_token_priced and settings.max_multiplier <= 0 and price != 0:
+    must_be_free = is_token_priced and settings.max_multiplier <= 0
+    # Read only where they matter, so that a typo in the prices does not empty the menu.
+    has_ceiling = must_be_free or settings.max_price < math.inf
+    prices = stated_prices(settings, source, model) if has_ceiling else None
+    price = max(prices.input, prices.output) if prices else None
+    if must_be_free and price != 0:
         return PipeError(Say.not_free, model=model.id)
     if price is not None and price > settings.max_price:
         return PipeError(Say.too_dear, model=model.id, price=price, ceiling=settings.max_price)
@@ -4246,6 +4268,8 @@ def added_usage(earlier: Json, later: Json) -> Json:
             whole[name] = round(sum(values), 9)
         elif None in values:
             whole[name] = None
+    if whole.get("cost", 0) is None:
+        whole["cost_note"] = "Unknown"
     return whole
 
 
@@ -4293,6 +4317,7 @@ class Meter:
     async def admit(self, kind: RequestKind, route: Route) -> None:
         if kind == "compaction" and not self.may_summarise:
             raise PipeError(Say.no_summary)
+        stated_prices(self.settings, route.source, route.model)  # fails before paying, not after
         for standing in await self.standings(route.payer, route):
             if standing.budget.unit != "tokens":
                 await self._require_price(standing, route)
@@ -4354,10 +4379,7 @@ class Meter:
 
     async def _require_price(self, standing: Standing, route: Route) -> None:
         trial = await in_thread(priced_charge, self.settings, route, Tokens(1, 1))
-        is_known = trial.usd == 0 or (
-            trial.credits if standing.budget.unit == "credits" else trial.usd
-        )
-        if not is_known:
+        if trial.usd is None:
             raise PipeError(Say.budget_needs_price, valve=standing.valve, model=route.model.id)
 
 
@@ -4878,8 +4900,10 @@ async def host_stored_reply(request: ChatRequest) -> Json:
         return {}
     from open_webui.models.chats import Chats
 
-    place = (request.chat_id, request.metadata["message_id"])
-    return as_object(await Chats.get_message_by_id_and_message_id(*place))
+    # Not the message's own row, to whose usage the host adds the whole sum at every save.
+    stored = await Chats.get_chat_by_id(request.chat_id)
+    history = as_object(as_object(stored.chat if stored else None).get("history"))
+    return as_object(as_object(history.get("messages")).get(request.metadata["message_id"]))
 
 
 async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
@@ -5050,7 +5074,7 @@ def host_table(name: str) -> str:
 
 @host_query
 async def host_groups(user_id: str) -> dict[str, bool]:
-    """Each group's name in lower case, and whether the user is a member."""
+    """Each group's `group_key`, and whether the user is a member."""
     if not host_env():
         return {}
     from open_webui.models.groups import Groups
@@ -5060,7 +5084,7 @@ async def host_groups(user_id: str) -> dict[str, bool]:
     groups = itertools.chain(
         ((g, False) for g in await Groups.get_all_groups()), ((g, True) for g in theirs)
     )
-    return {" ".join(tidy(group.name).casefold().split()): is_member for group, is_member in groups}
+    return {group_key(group.name): is_member for group, is_member in groups}
 
 
 @host_query
@@ -5090,7 +5114,7 @@ class Command(Enum):
     DOCTOR = ("doctor", "(deep)?")
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
-    USAGE = ("usage", r"(all(\s.*)?|(this |last )?(\d.*|today|yesterday|day|week|month))?")
+    USAGE = ("usage", r"(all(\s.*)?|(this\s+|last\s+)?(\d.*|\S+))?")
     FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
@@ -5206,13 +5230,14 @@ class Reply:
         self._earlier = await host_stored_reply(self.request)
         self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
+        # The host adds the files that we send at the end to those that it has.
+        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
+        # Only now: an older host stores a status unlocked, and the update would overwrite it.
         self.event("status", HIDDEN_STATUS)
         if self._earlier.get("error"):  # the one event with which the page lets an error go
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             self.event("chat:outlet", {"messages": [cleared]})
         self.show_thinking = False  # a block of it would split the text that is carried on
-        # The host adds the files that we send at the end to those that it has.
-        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))
@@ -6804,13 +6829,18 @@ class LedgerTables:
         self.requests = host_table("copilot_pipe_request_v1")
         self.days = host_table("copilot_pipe_day_v1")
         self._exist = False
+        self._creating = threading.Lock()
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Query]:
-        if not self._exist:
-            with self._connection() as query:
-                self._create(query)
-            self._exist = True
+        with self._creating:
+            if not self._exist:
+                try:
+                    self._create()
+                except Exception as error:  # of two workers that create them at once, one fails
+                    log.info("The ledger's tables are tried again: %s", repr(error)[:300])
+                    self._create()
+                self._exist = True
         with self._connection() as query:
             yield query
 
@@ -6822,19 +6852,18 @@ class LedgerTables:
             return
         self._file.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(self._file)) as database, database:
-            database.execute("PRAGMA journal_mode=WAL")
             yield lambda statement, values: database.execute(statement, values).fetchall()
 
-    def _create(self, query: Query) -> None:
+    def _create(self) -> None:
         columns = [f"{name} TEXT NOT NULL" for name in GROUPING]
         common = ", ".join([*columns, *(f"{name} BIGINT NOT NULL" for name in COUNTS)])
         own = "id TEXT PRIMARY KEY, created_at DOUBLE PRECISION NOT NULL, outcome TEXT NOT NULL"
-        query(f"CREATE TABLE IF NOT EXISTS {self.requests} ({own}, {common})", {})
-        query(
-            f"CREATE TABLE IF NOT EXISTS {self.days} ({common}, PRIMARY "
-            f"KEY ({', '.join(GROUPING)}))",
-            {},
-        )
+        key = f"PRIMARY KEY ({', '.join(GROUPING)})"
+        with self._connection() as query:
+            if not host_env():  # our own file, where a writer then holds up no reader
+                query("PRAGMA journal_mode=WAL", {})
+            query(f"CREATE TABLE IF NOT EXISTS {self.requests} ({own}, {common})", {})
+            query(f"CREATE TABLE IF NOT EXISTS {self.days} ({common}, {key})", {})
 
     def insert(self, row: LedgerRow) -> None:
         """Once, however often and by however many workers it is tried."""
@@ -6902,6 +6931,20 @@ class LedgerTables:
 BUSY_SECONDS = 0.5  # how long a budget waits for the database before it uses its last reading
 LONGEST_WAIT = 20
 MOST_UNSURE_ROWS = 500
+MOST_ROWS_ON_A_READING = 10_000
+
+
+@dataclass
+class Reading:
+    """The database's sums at one moment, and the rows that this worker has seen since."""
+
+    spent: DailyCounts
+    counted: set[str]  # the ids of the rows in `spent` that may still be in the spool
+
+    def count(self, row: LedgerRow) -> None:
+        if row.id not in self.counted:
+            self.counted.add(row.id)
+            self.spent.setdefault(row.day, Counter()).update(row.counts)
 
 
 class Ledger:
@@ -6911,10 +6954,15 @@ class Ledger:
         self._storing: SharedTask[None] = SharedTask()
         self._has_news = False
         self._readers = ThreadPoolExecutor(2, thread_name_prefix="copilot-ledger")
-        self._readings: dict[tuple[str, Payer], tuple[DailyCounts, set[str]]] = {}
+        self._readings: dict[tuple[str, str], Reading] = {}
 
     async def add(self, row: LedgerRow) -> None:
         await in_thread(write_record, self._spool / f"{row.id}.json", row)
+        for key in ((row.user_id, row.payer), (EVERYONE, row.payer)):
+            if reading := self._readings.get(key):
+                reading.count(row)
+                if len(reading.counted) > MOST_ROWS_ON_A_READING:
+                    del self._readings[key]
         self.store_spooled()
 
     def store_spooled(self) -> asyncio.Task[None]:
@@ -6929,21 +6977,17 @@ class Ledger:
             for row in await in_thread(self._spooled)
             if row.payer == payer.value and user_id in (EVERYONE, row.user_id)
         ]
-        key, ids = (user_id, payer), [row.id for row in rows[:MOST_UNSURE_ROWS]]
-        reading = partial(self.tables.daily, user_id, payer.value, (since, date.max), ids)
+        key, ids = (user_id, payer.value), [row.id for row in rows[:MOST_UNSURE_ROWS]]
+        query = partial(self.tables.daily, user_id, payer.value, (since, date.max), ids)
         try:
-            self._readings[key] = await self.read(
-                reading, BUSY_SECONDS if key in self._readings else LONGEST_WAIT
-            )
+            seconds = BUSY_SECONDS if key in self._readings else LONGEST_WAIT
+            self._readings[key] = Reading(*await self.read(query, seconds))
         except PipeError:
             if key not in self._readings:
                 raise
-        stored, included = self._readings[key]
-        spent = defaultdict(Counter[str], {day: Counter(counts) for day, counts in stored.items()})
         for row in rows:
-            if row.id not in included:
-                spent[row.day].update(row.counts)
-        return spent
+            self._readings[key].count(row)
+        return self._readings[key].spent
 
     async def read(self, query: Callable[[], Result], seconds: float = LONGEST_WAIT) -> Result:
         """On threads of its own, so that a busy database holds two connections and no more."""
@@ -6967,12 +7011,16 @@ class Ledger:
         return list(filter(None, (read_record(path, LedgerRow) for path in paths)))
 
     async def _store(self) -> None:
+        tries: Counter[str] = Counter()
         failures = 0
         while self._has_news:
             self._has_news = False
             try:
-                for row in await in_thread(self._spooled):
+                # A row that the database refuses goes last, so that it holds up no other.
+                for row in sorted(await in_thread(self._spooled), key=lambda row: tries[row.id]):
+                    tries[row.id] += 1
                     await in_thread(self.tables.insert, row)
+                    del tries[row.id]
                     await in_thread((self._spool / f"{row.id}.json").unlink, missing_ok=True)
             except Exception as error:
                 log.warning("The ledger will be written later: %s", repr(error)[:300])
@@ -8445,13 +8493,14 @@ AUDITED_ARGUMENTS = (
     "skill_name",
 )
 LIKE_A_SECRET = re.compile(
-    r"(?i)((?:key|token|secret|password|passwd|authorization)[\"']? ?[=: ] "
-    r"?[\"']?(?:bearer |basic )?|bearer )[^\s\"']+"
+    r"(?i)((?:key|token|secret|password|passwd|authorization)[\"']? ?[=: ] ?"
+    r"|bearer |(?:-u|--user) [\"']?[^\s:]{1,100}:)"
+    r"""(?:"[^"]*"|'[^']*'|["']?(?:bearer |basic |token )?[^\s"']+)"""
     r"|\b(?:sk-|gh[pousr]_|github_pat_)[\w-]{8,}|(://[^\s/:@]{1,100}:)[^\s/@]{1,200}(?=@)"
 )
 
 
-def audit(settings: Settings, request: ChatRequest, entry: Json) -> None:
+def audit(settings: Settings, request: ChatRequest, entry: Json, keys: Sequence[str] = ()) -> None:
     if not settings.admin.AUDIT_LOG:
         return
     typed = " ".join(
@@ -8459,7 +8508,7 @@ def audit(settings: Settings, request: ChatRequest, entry: Json) -> None:
         for valves in (settings.admin, settings.user)
         for name in SECRET_VALVES
     )
-    secrets = re.split(r"[\s\"',{}\[\]]+", typed)
+    secrets = [*keys, *re.split(r"[\s\"',{}\[\]]+", typed)]
 
     def masked(value: object) -> object:
         if not isinstance(value, str | list):
@@ -8481,7 +8530,8 @@ def audit_call(context: ToolContext, call: Call) -> None:
     arguments = {
         name: str(call.arguments[name]) for name in AUDITED_ARGUMENTS if name in call.arguments
     }
-    audit(context.settings, context.request, {"tool": call.name, **arguments})
+    entry = {"tool": call.name, **arguments}
+    audit(context.settings, context.request, entry, context.reply.secrets)
 
 
 # ==================================================================================================
@@ -11891,6 +11941,7 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
 # ==================================================================================================
 
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
+SUBAGENT_UNPAID = "I had to stop, because no more can be spent. This is what I had done:"
 HELPER = Subagent(
     "helper",
     "Does one self-contained task with your tools.",
@@ -11989,6 +12040,12 @@ class SubagentRun:
             answer = await self._chat.client.ask(asked, "subagents", spender=self._member.name)
         except TooLongError:
             return Message("assistant", SUBAGENT_FULL)
+        except PipeError as failure:
+            if failure.status != 402:
+                raise
+            # The work was paid for, so it goes into the chat, whose next request then pauses.
+            steps = [told_in_words(message).text for message in messages if message.role != "user"]
+            return Message("assistant", "\n\n".join([SUBAGENT_UNPAID, *steps]))
         self._traces |= {call.id: answer.message.trace for call in answer.message.calls[:1]}
         calls = tuple(
             call if call.name != "task" else replace(call, name="no_task")
@@ -12084,7 +12141,9 @@ def shown_cost(reply: Reply, counts: Counter[str]) -> str:
     return reply.render(cost_text(counts)).replace("$", r"\$")
 
 
-def spending_table(reply: Reply, subject: Text, rows: Sequence[tuple[str, Counter[str]]]) -> str:
+def spending_table(
+    reply: Reply, subject: Text, rows: Sequence[tuple[str, Counter[str]]], *, with_note: bool = True
+) -> str:
     total = sum((counts for _, counts in rows), Counter[str]())
     shown = list(rows[:MOST_TABLE_ROWS])
     if rest := rows[MOST_TABLE_ROWS:]:
@@ -12094,7 +12153,7 @@ def spending_table(reply: Reply, subject: Text, rows: Sequence[tuple[str, Counte
     for label, counts in (*shown, (reply.render(Text(Say.spent_total)), total)):
         numbers = " | ".join(f"{counts[name]:,}" for name in ("requests", *USAGE_FIELDS))
         lines.append(f"| {label} | {numbers} | {shown_cost(reply, counts)} |")
-    if total["tokens_estimated"]:
+    if with_note and total["tokens_estimated"]:
         lines += ["", reply.render(Text(Say.tokens_estimated, count=total["tokens_estimated"]))]
     return "\n\n" + "\n".join(lines) + "\n\n"
 
@@ -12247,6 +12306,8 @@ class Turn:
 
     async def _report_outlook(self) -> None:
         chat, policy, room = self._chat, self._chat.policy, self._chat.room
+        if standing := await chat.client.meter.nearest_budget(chat.route):
+            self._reply.notice(standing.text(Say.budget_warning))  # first: a long line is cut
         threshold, size = room.limit * policy.start_at, room.size
         if chat.route.profile.window and not policy.enabled and size >= threshold:
             warning = Text(Say.near_window, size=size, window=chat.route.window, valve=policy.valve)
@@ -12266,8 +12327,7 @@ class Turn:
                         cost=cost_text(counts),
                     )
                 )
-        if standing := await chat.client.meter.nearest_budget(chat.route):
-            self._reply.notice(standing.text(Say.budget_warning))
+
         if "left" in self._reply.usage.premium:
             self._reply.notice(Text(Say.premium, **self._reply.usage.premium))
 
@@ -12821,7 +12881,8 @@ async def show_everyones_usage(
             (Say.by_kind, lambda tally: reply.render(Text(SPENT_LABELS[tally.kind]))),
         )
         tables = (
-            spending_table(reply, Text(key), summed_by(shared, label)) for key, label in groupings
+            spending_table(reply, Text(key), summed_by(shared, label), with_note=key is Say.by_kind)
+            for key, label in groupings
         )
         return "".join(tables) + daily_chart(reply, daily)
 
@@ -12893,7 +12954,7 @@ def usage_csv(tallies: Iterable[Tally], names: Mapping[str, str]) -> str:
                 tally.kind,
             ),
         )
-        cost = f"{counts['nano_usd'] / 1e9:.6f}" if counts["priced"] else ""
+        cost = "" if is_cost_unknown(counts) else f"{counts['nano_usd'] / 1e9:.9f}"
         credits = counts["nano_credits"] / 1e9 or ""
         unknown = counts["requests"] - counts["priced"]
         writer.writerow(
@@ -13423,7 +13484,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.in_credits: "{amount} 积分",
     Say.cost_unknown: "未知",
     Say.cost_known: "{cost}",
-    Say.cost_with_credits: "{cost}（{credits:,g} 积分）",
+    Say.cost_with_credits: "{cost}（{credits:,.12g} 积分）",
     Say.cost_partly_unknown: "{cost} + {count:,} 次未知",
     Say.summary_cost: "费用：{cost}。",
     Say.summary_paid_before: "此摘要之前已付费。",
@@ -13935,7 +13996,7 @@ CHINESE_ADMIN_VALVES = {
         "每百万 token 的美元价格：`模型=输入/输出` 或 `模型=输入/输出/缓存`，用逗号分隔。"
     ),
     "MAX_MULTIPLIER": "隐藏并拒绝倍率更高的官方模型。0 表示只保留免费模型。",
-    "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万输出 token 的美元数。",
+    "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万 token（输入或输出）的美元数。",
     "MAX_REQUESTS_PER_TURN": "一条消息最多可触发多少次模型请求，之后智能体暂停。0 表示不限。",
     "INFINITE_SESSION": "压缩官方模型上的长对话。",
     "INFINITE_SESSION_BYOK": "压缩 BYOK 模型上的长对话。每次摘要都是使用该密钥的一次请求。",

@@ -13,6 +13,7 @@ import psutil
 
 from bench.caches import caches
 from bench.growth import SIZE, growth_rows
+from bench.ledger import ledger
 from bench.rig import NATIVE, PIPE, RELAY, Rig, history
 from bench.soak import soak_rows
 from bench.tables import row, table
@@ -219,7 +220,8 @@ def on_one_host(parts, idle_seconds):
 
 
 def main():
-    rigged = {part.__name__: part for part in (speed, tools, prompts, caches, load, scale, stalls)}
+    parts = (speed, tools, prompts, caches, load, scale, stalls, ledger)
+    rigged = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
     parser.add_argument(
         "--only",
@@ -246,8 +248,8 @@ def main():
         network.enter_loopback_only()
     memory = psutil.virtual_memory().total / 2**30
     print(f"{platform.machine()}, {os.cpu_count()} cores, {memory:.0f} GiB")
-    if parts := [rigged[name] for name in names if name in rigged]:
-        on_one_host(parts, options.idle)
+    if chosen := [rigged[name] for name in names if name in rigged]:
+        on_one_host(chosen, options.idle)
     if "growth" in names:
         growth()
     if "soak" in names:

@@ -179,6 +179,15 @@ async def test_a_warning_then_a_pause_that_keeps_the_work(make_pipe, provider):
     assert [role for role, _ in provider.last.chat].count("tool") == 2
 
 
+async def test_a_pause_inside_a_sub_agent_keeps_its_work(make_pipe, provider):
+    chat = DirectChat(make_pipe(USER_BUDGET="5 USD/day", BYOK_PRICES=PRICES))
+    task = [("task", {"agent_type": "helper", "prompt": "look"})]
+    provider.say(billed("", cost=1, calls=task), billed("found a heron", cost=4, calls=LOOKUP))
+    answer = await chat.say("go")
+    assert "used up" in answer.error and len(provider.requests) == 2
+    assert "found a heron" in answer.results[0]
+
+
 async def test_each_budget_binds_its_own_people_and_key(make_pipe, provider):
     pipe = make_pipe(USER_BUDGET="$2/day", TOTAL_BUDGET="$3/week", BYOK_PRICES=PRICES)
     provider.answer = billed()

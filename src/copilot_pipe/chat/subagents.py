@@ -28,6 +28,7 @@ from copilot_pipe.tools.runner import UNANSWERED, ToolRunner
 from copilot_pipe.tools.tool import AgentTool, typed_tool
 
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
+SUBAGENT_UNPAID = "I had to stop, because no more can be spent. This is what I had done:"
 HELPER = Subagent(
     "helper",
     "Does one self-contained task with your tools.",
@@ -126,6 +127,12 @@ class SubagentRun:
             answer = await self._chat.client.ask(asked, "subagents", spender=self._member.name)
         except TooLongError:
             return Message("assistant", SUBAGENT_FULL)
+        except PipeError as failure:
+            if failure.status != 402:
+                raise
+            # The work was paid for, so it goes into the chat, whose next request then pauses.
+            steps = [told_in_words(message).text for message in messages if message.role != "user"]
+            return Message("assistant", "\n\n".join([SUBAGENT_UNPAID, *steps]))
         self._traces |= {call.id: answer.message.trace for call in answer.message.calls[:1]}
         calls = tuple(
             call if call.name != "task" else replace(call, name="no_task")

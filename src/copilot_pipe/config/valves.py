@@ -133,7 +133,9 @@ class AdminValves(ForgivingValves):
         1.0, "Hide and refuse official models with a higher multiplier. 0 leaves only free ones."
     )
     MAX_PRICE: float | None = valve(
-        None, "Hide and refuse models dearer than this, in US dollars per million output tokens."
+        None,
+        "Hide and refuse models dearer than this, in US dollars per million tokens, "
+        "input or output.",
     )
     MAX_REQUESTS_PER_TURN: int = valve(
         200, "Model requests that one message may cause before the agent is paused. 0: no limit."

@@ -47,8 +47,10 @@ async def host_stored_reply(request: ChatRequest) -> Json:
         return {}
     from open_webui.models.chats import Chats
 
-    place = (request.chat_id, request.metadata["message_id"])
-    return as_object(await Chats.get_message_by_id_and_message_id(*place))
+    # Not the message's own row, to whose usage the host adds the whole sum at every save.
+    stored = await Chats.get_chat_by_id(request.chat_id)
+    history = as_object(as_object(stored.chat if stored else None).get("history"))
+    return as_object(as_object(history.get("messages")).get(request.metadata["message_id"]))
 
 
 async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:

@@ -25,7 +25,7 @@ class Command(Enum):
     DOCTOR = ("doctor", "(deep)?")
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
-    USAGE = ("usage", r"(all(\s.*)?|(this |last )?(\d.*|today|yesterday|day|week|month))?")
+    USAGE = ("usage", r"(all(\s.*)?|(this\s+|last\s+)?(\d.*|\S+))?")
     FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 

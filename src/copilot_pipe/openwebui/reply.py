@@ -72,13 +72,14 @@ class Reply:
         self._earlier = await host_stored_reply(self.request)
         self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
+        # The host adds the files that we send at the end to those that it has.
+        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
+        # Only now: an older host stores a status unlocked, and the update would overwrite it.
         self.event("status", HIDDEN_STATUS)
         if self._earlier.get("error"):  # the one event with which the page lets an error go
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             self.event("chat:outlet", {"messages": [cleared]})
         self.show_thinking = False  # a block of it would split the text that is carried on
-        # The host adds the files that we send at the end to those that it has.
-        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))

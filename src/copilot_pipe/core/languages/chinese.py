@@ -367,7 +367,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.in_credits: "{amount} 积分",
     Say.cost_unknown: "未知",
     Say.cost_known: "{cost}",
-    Say.cost_with_credits: "{cost}（{credits:,g} 积分）",
+    Say.cost_with_credits: "{cost}（{credits:,.12g} 积分）",
     Say.cost_partly_unknown: "{cost} + {count:,} 次未知",
     Say.summary_cost: "费用：{cost}。",
     Say.summary_paid_before: "此摘要之前已付费。",

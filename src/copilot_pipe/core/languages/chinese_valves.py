@@ -44,7 +44,7 @@ CHINESE_ADMIN_VALVES = {
         "每百万 token 的美元价格：`模型=输入/输出` 或 `模型=输入/输出/缓存`，用逗号分隔。"
     ),
     "MAX_MULTIPLIER": "隐藏并拒绝倍率更高的官方模型。0 表示只保留免费模型。",
-    "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万输出 token 的美元数。",
+    "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万 token（输入或输出）的美元数。",
     "MAX_REQUESTS_PER_TURN": "一条消息最多可触发多少次模型请求，之后智能体暂停。0 表示不限。",
     "INFINITE_SESSION": "压缩官方模型上的长对话。",
     "INFINITE_SESSION_BYOK": "压缩 BYOK 模型上的长对话。每次摘要都是使用该密钥的一次请求。",

@@ -467,7 +467,7 @@ class Say(Enum):
     in_credits = "{amount} credits"
     cost_unknown = "unknown"
     cost_known = "{cost}"
-    cost_with_credits = "{cost} ({credits:,g} credits)"
+    cost_with_credits = "{cost} ({credits:,.12g} credits)"
     cost_partly_unknown = "{cost} + {count:,} unknown"
     summary_cost = "Cost: {cost}."
     summary_paid_before = "It had been paid for already."
