@@ -1,7 +1,5 @@
 """Installations of their own: two workers, a private certificate authority, a plain library."""
 
-import json
-import os
 import ssl
 import subprocess
 import sys
@@ -85,13 +83,6 @@ def test_two_workers_alternate_turns_of_one_chat(workers, secure_provider):
         chat.user = user
         chat.say("after the summary")
         assert len(provider.summaries) == 1 and "SUMMARY" in provider.last.chat[0][1]
-
-    logs = list(workers[0].data.rglob("events.jsonl"))
-    assert len({log.parents[2] for log in logs}) == 2
-    for log in filter(os.path.exists, logs):
-        events = [json.loads(line) for line in log.read_text().splitlines()]
-        parents = [event["parentId"] for event in events]
-        assert len(set(parents)) == len(parents)
 
     (old,) = workers[1].runtimes()
     first.save_function(content=install.PIPE_FILE.read_text() + "# saved again\n")

@@ -180,8 +180,9 @@ async def test_a_warning_then_a_pause_that_keeps_the_work(make_pipe, provider):
 
 
 async def test_a_pause_inside_a_sub_agent_keeps_its_work(make_pipe, provider):
-    chat = DirectChat(make_pipe(USER_BUDGET="5 USD/day", BYOK_PRICES=PRICES))
-    task = [("task", {"agent_type": "helper", "prompt": "look"})]
+    pipe = make_pipe(ENABLE_AGENT_TOOLS=True, USER_BUDGET="5 USD/day", BYOK_PRICES=PRICES)
+    chat = DirectChat(pipe)
+    task = call("task", agent_type="helper", prompt="look").calls
     provider.say(billed("", cost=1, calls=task), billed("found a heron", cost=4, calls=LOOKUP))
     answer = await chat.say("go")
     assert "used up" in answer.error and len(provider.requests) == 2

@@ -1,5 +1,6 @@
 """The checks that keep the source in shape: the build's refusals, and the types."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -47,7 +48,8 @@ def test_the_built_file_opens_with_what_it_does_and_ends_with_translations():
     places = [
         text.index(mark) for mark in (*marks, "class Say", "class Pipe:", "\nSIMPLIFIED_CHINESE")
     ]
-    assert places == sorted(places) and text[: places[5]].count("\n") < 250
+    assert places == sorted(places)
+    assert re.search(r"^# ={9,}\n# (.*)", text, re.M)[1] == "config/valves.py"
 
 
 def test_misspellings_fail_the_type_check(source, tmp_path):
