@@ -98,8 +98,11 @@ class RemoteTerminal:
             await self._fetch(
                 self._request("GET", "files/view", params={"path": str(whole)}), file, limit
             )
-        except ToolError:
-            await self.names(whole)  # raises unless it is a folder
+        except ToolError as not_a_file:
+            try:
+                await self.names(whole)
+            except ToolError:
+                raise not_a_file from None
             await self._fetch(
                 self._request("POST", "files/archive", json={"paths": [str(whole)]}), file, limit
             )

@@ -19,7 +19,7 @@ DOCUMENT_SUFFIXES = (".pdf", ".docx", ".xlsx", ".xlsm", ".xls", ".pptx", ".zip")
 DOCUMENT_SECONDS = 60
 # It reads the file from its input, and is told the suffix.
 DOCUMENT_READER = """
-import csv, io, resource, sys, zipfile
+import csv, importlib.util, resource, sys, zipfile
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000_000, 20_000_000))
 suffix, file, rows = sys.argv[1], sys.stdin.buffer, csv.writer(sys.stdout, lineterminator="\\n")
@@ -27,6 +27,9 @@ if suffix == ".pdf":
     import pypdf
     for number, page in enumerate(pypdf.PdfReader(file).pages, 1):
         print(f"## Page {number}\\n{page.extract_text()}")
+elif suffix == ".docx" and not importlib.util.find_spec("docx"):  # older hosts
+    import docx2txt
+    print(docx2txt.process(file))
 elif suffix == ".docx":
     import docx
     for part in docx.Document(file).iter_inner_content():

@@ -80,7 +80,8 @@ async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) ->
         async with contextlib.aclosing(
             ReplyShell(sandbox.confine, settings, ChatRequest({}, {"id": folder.name}))
         ) as shell:
-            output = (await shell.read(await shell.start(workspace, command), PROBE_SECONDS)).text
+            probe = await shell.start(workspace, command, is_probe=True)
+            output = (await shell.read(probe, PROBE_SECONDS)).text
     except OSError as error:
         return str(error)
     if "planted" in output or (await in_thread(canary.stat)).st_mode & 0o111:

@@ -52,7 +52,8 @@ def bash_tools(context: ToolContext, shell: ReplyShell, access: Shell) -> list[A
 
     title = Say.confirm_sandboxed if access == "sandboxed" else Say.confirm_command
     description = (
-        "Run a Bash command in the workspace. Mode async leaves it running until your reply ends."
+        "Run a Bash command in the workspace. What it starts with & ends with it; mode async "
+        "leaves it running until your reply ends."
     )
     run = replace(
         typed_tool("bash", description, Bash, bash),

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import select
 import shutil
 import subprocess
 import tempfile
+from pathlib import Path
 
 from copilot_pipe.tools.shell.launcher import Cell, Confinement, Launch
 from copilot_pipe.tools.shell.visible_paths import VisiblePaths
 
 SLIRP_RESOLVER = "nameserver 10.0.2.3\n"
 NETWORK_SECONDS = 10
+TEMPORARY_FOLDERS = (Path("/tmp"), Path("/dev/shm"))
 
 
 class Bubblewrap(Confinement):
@@ -20,52 +23,51 @@ class Bubblewrap(Confinement):
         self._visible, self._path, self._network = visible, path, network
 
     def open(self) -> Launch:
-        cell = self.cell
-        line: list[object] = [
-            self._program("bwrap"),
-            "--unshare-all",
-            "--die-with-parent",
-            "--cap-drop",
-            "ALL",
-        ]
-        line += ["--proc", "/proc", "--dev", "/dev"]
-        for folder in ("/tmp", "/dev/shm"):
-            line += ["--bind", cell.scratch, folder]
+        line: list[object] = [*self._protect_devices()] if os.geteuid() == 0 else []
+        line += [self._program("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+        line += ["--setenv", "TMPDIR", "/tmp", "--chdir", self.cell.workspace, *self._mounts()]
+        if self._network:
+            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
+            resolver.write(SLIRP_RESOLVER)
+            line += ["--share-net", "--ro-bind", resolver.name, "/etc/resolv.conf"]
+            line = [*self._enter_network(), *line]
+        # What is not bound lies in memory, where no limit would count it.
+        for folder in (*self._frames(), "/proc", "/dev", "/"):
+            line += ["--remount-ro", folder]
+        return Launch(list(map(str, line)))
+
+    def _mounts(self) -> list[object]:
+        line: list[object] = ["--proc", "/proc", "--dev", "/dev"]
+        for folder in TEMPORARY_FOLDERS:
+            line += ["--bind", self.cell.scratch, folder]
+        for folder in self._frames():
+            line += ["--tmpfs", folder]
         for link, target in self._visible.links.items():
             line += ["--symlink", target, link]
         for path in self._visible.paths:
             line += ["--ro-bind", path, path]
-        for path in filter(None, (cell.workspace, cell.packages)):
+        for path in filter(None, (self.cell.workspace, self.cell.packages)):
             line += ["--bind", path, path]
-        if self._network:
-            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
-            resolver.write(SLIRP_RESOLVER)
-            line = [
-                *self._enter_network(),
-                *line,
-                "--share-net",
-                "--ro-bind",
-                resolver.name,
-                "/etc/resolv.conf",
-            ]
-        # What is not bound lies in memory, where no limit would count it.
-        line += [
-            "--remount-ro",
-            "/dev",
-            "--remount-ro",
-            "/",
-            "--setenv",
-            "TMPDIR",
-            "/tmp",
-            "--chdir",
-            cell.workspace,
-        ]
-        return Launch(list(map(str, line)))
+        return line
+
+    def _frames(self) -> set[Path]:
+        """The tops of the ways through a command's own /tmp to something that is bound there.
+
+        Left writable, one could become a link that the next command's mounts would follow.
+        """
+        bound = filter(None, (self.cell.workspace, self.cell.packages, *self._visible.paths))
+        return {top for path in bound for top in path.parents if top.parent in TEMPORARY_FOLDERS}
 
     def _program(self, name: str) -> str:
         if not (found := shutil.which(name, path=self._path)):
             raise OSError(f"{name} is not installed")
         return found
+
+    def _protect_devices(self) -> list[object]:
+        """Bubblewrap lends the server's own /dev/null and the like, whose mode root can change."""
+        script = '"$0" -n -o remount,bind,ro /dev && exec "$@"'
+        unshare, shell, mount = map(self._program, ("unshare", "sh", "mount"))
+        return [unshare, "-Urm", shell, "-c", script, mount]
 
     def _start(self, *line: object) -> subprocess.Popen[bytes]:
         """A helper that ends when its input closes, and so also if the server dies."""

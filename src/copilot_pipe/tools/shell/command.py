@@ -38,15 +38,21 @@ class Limits:
     workspace_mb: int
     seconds: int | None
 
-    def for_launcher(self, launch: Launch) -> dict[str, int]:
+    def disk_excess(self, cell: Cell) -> int:
+        """Bytes above the limit. Blocks."""
+        if self.workspace_mb <= 0:
+            return 0
+        return max(disk_use(*cell.folders) - (self.workspace_mb << 20), 0)
+
+    def for_launcher(self, launch: Launch, *, is_full: bool) -> dict[str, int]:
         """What the kernel enforces at once. The watch below is for the sum of a command's parts."""
         sizes = {"DATA": self.memory_mb << 20, "FSIZE": self.workspace_mb << 20}
         uid = launch.plan.get("uid", os.getuid())
         # The kernel counts all of a user's threads, the host's among them, and none of root's.
         others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
-        return {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES} | {
-            k: v for k, v in sizes.items() if v > 0
-        }
+        limits = {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES}
+        limits |= {name: size for name, size in sizes.items() if size > 0}
+        return limits | ({"FSIZE": 0} if is_full else {})  # which leaves reading and deleting
 
     @property
     def memory_reached(self) -> str:
@@ -64,8 +70,11 @@ PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads
 
 
 class ShellCommand:
-    def __init__(self, process: subprocess.Popen[bytes], limits: Limits, cell: Cell) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], limits: Limits, cell: Cell, disk_excess: int
+    ) -> None:
         self._process, self._limits, self._cell = process, limits, cell
+        self._earlier_excess = disk_excess
         self._output, self._received = bytearray(), 0
         self._stirred = asyncio.Event()
         self.verdict = ""  # why it was ended, or which limit it ran into
@@ -94,7 +103,7 @@ class ShellCommand:
             loop.remove_reader(pipe.fileno())
             self._read(pipe.fileno())
             pipe.close()
-        self.verdict = self.verdict or self._limit_met()
+        self.verdict = self.verdict or self._limit_met() or await in_thread(self._overfilled)
 
     def _end(self) -> None:
         end_family(self._process.pid)
@@ -111,7 +120,6 @@ class ShellCommand:
 
     async def _wait_within_limits(self) -> None:
         started = weighed = time.monotonic()
-        allowed_disk = self._limits.workspace_mb << 20
         while not self.verdict and self._process.poll() is None:
             if self._stirred.is_set():  # its output has closed, so it is probably just ending
                 await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
@@ -121,13 +129,14 @@ class ShellCommand:
             if time.monotonic() - started < WATCH_SECONDS:
                 continue
             self.verdict = await in_thread(self._excess, time.monotonic() - started)
-            if allowed_disk > 0 and time.monotonic() - weighed > DISK_SECONDS:
-                if (
-                    await in_thread(disk_use, self._cell.workspace, self._cell.scratch)
-                    > allowed_disk
-                ):
-                    self.verdict = self.verdict or self._limits.disk_reached
+            if time.monotonic() - weighed > DISK_SECONDS:
+                self.verdict = self.verdict or await in_thread(self._overfilled)
                 weighed = time.monotonic()
+
+    def _overfilled(self) -> str:
+        """A command that found the workspace too full may still clear it."""
+        has_grown = self._limits.disk_excess(self._cell) > self._earlier_excess
+        return self._limits.disk_reached if has_grown else ""
 
     def _excess(self, seconds: float) -> str:
         limits, family = self._limits, family_of(self._process.pid)

@@ -88,6 +88,10 @@ class Cell:
     scratch: Path  # their temporary files
     packages: Path | None = None
 
+    @property
+    def folders(self) -> list[Path]:
+        return list(filter(None, (self.workspace, self.scratch, self.packages)))
+
 
 class Confinement:
     """No sandbox. The kinds of sandbox override this. Every method blocks."""

@@ -76,11 +76,13 @@ def memory_of(family: list[ProcessFacts], limit: int) -> int:
 def end_family(root: int) -> None:
     """Returns when none is left, so that the workspace is then safe to touch."""
     for _ in range(500):
-        if not (family := family_of(root)):
-            return
+        family = family_of(root)
+        # The group also if it looks empty: a listing can miss a process that has just forked.
         for target in (-root, *(member.pid for member in family)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(target, signal.SIGKILL)
+        if not family:
+            return
         time.sleep(0.01)
     raise OSError("a command could not be ended")
 

@@ -46,6 +46,7 @@ def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) ->
     variables: dict[str, object] = {
         "HOME": cell.workspace / HOME_FOLDER,
         "TMPDIR": cell.scratch,
+        "USER": "agent",  # a sandbox's user id has no account to take a name from
         "MPLBACKEND": "Agg",
         **{f"GIT_{who}_NAME": name for who in ("AUTHOR", "COMMITTER")},
         "EMAIL": request.user.get("email") or "agent@localhost",
@@ -97,14 +98,14 @@ class ReplyShell:
     def is_running(self) -> bool:
         return any(not watching.done() for _, watching in self._commands.values())
 
-    async def start(self, workspace: Path, command: str) -> str:
-        """Gives the command's id."""
+    async def start(self, workspace: Path, command: str, *, is_probe: bool = False) -> str:
+        """Gives the command's id. A probe runs also on a full server, or replies would fail."""
         user = self._request.user_id
         if len(command.encode(errors="replace")) > LONGEST_COMMAND_LINE:
             raise ToolError(
                 f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file."
             )
-        if (
+        if not is_probe and (
             RUNNING_COMMANDS[user] >= MAX_COMMANDS_PER_USER
             or RUNNING_COMMANDS.total() >= MAX_COMMANDS
         ):
@@ -184,8 +185,9 @@ class ReplyShell:
         environment = shell_environment(
             agent_environment(self._settings), confinement.cell, self._request
         )
+        excess = self._limits.disk_excess(confinement.cell)
         process = subprocess.Popen(
-            launch.command_line(command, self._limits.for_launcher(launch)),
+            launch.command_line(command, self._limits.for_launcher(launch, is_full=excess > 0)),
             cwd=workspace,
             env=environment | {COMMAND_MARK: self._mark},
             stdin=subprocess.DEVNULL,
@@ -194,7 +196,7 @@ class ReplyShell:
             pass_fds=launch.descriptors,
             start_new_session=True,
         )
-        return ShellCommand(process, self._limits, confinement.cell)
+        return ShellCommand(process, self._limits, confinement.cell, excess)
 
     def _tidy_up(self, confinement: Confinement) -> None:
         end_marked(self._mark)

@@ -45,7 +45,7 @@ NEW_CALLS = range(451, 512)
 FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR
 NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))
 SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
-NOT_EQUAL, MASKED_EQUAL = 1, 7
+NOT_EQUAL, EQUAL, MASKED_EQUAL = 1, 4, 7
 
 
 class Comparison(ctypes.Structure):
@@ -74,17 +74,26 @@ def call_filter(ignored: tuple[str, ...]) -> bytes:
 
     answers: tuple[tuple[Iterable[str | int], int], ...] = (
         (REFUSED_CALLS, errno.EPERM),
-        (ATTRIBUTE_CALLS, errno.ENOTSUP),
+        # fallocate would fill a disk faster than it is weighed.
+        ((*ATTRIBUTE_CALLS, "fallocate"), errno.ENOTSUP),
         (("clone3", "memfd_create", *NEW_CALLS), errno.ENOSYS),
-        ((*SESSION_CALLS, *ignored), 0),
+        ([call for call in (*SESSION_CALLS, *ignored) if call != "utimensat"], 0),
     )
     try:
         for calls, code in answers:
             for call in calls:
                 answer(call, code)
+        if "utimensat" in ignored:
+            # `touch` takes a path whose time it could set to now for a file that exists.
+            to_now = Comparison(2, EQUAL, 0)
+            answer("utimensat", errno.EPERM, Comparison(1, NOT_EQUAL, 0), to_now)
+            answer("utimensat", 0, Comparison(1, EQUAL, 0), to_now)
+            answer("utimensat", 0, Comparison(2, NOT_EQUAL, 0))
         for call in (*ONLY_FOR_ITSELF, "setpriority"):
             answer(call, errno.EPERM, Comparison(0, NOT_EQUAL, 0))
         answer("setpriority", errno.EPERM, Comparison(1, NOT_EQUAL, 0))
+        # `timeout` signals the group that it believes it has made, which is the whole command.
+        answer("kill", 0, Comparison(0, MASKED_EQUAL, 0xFFFFFFFF, 0))
         # A pair of datagram sockets can still send to a path.
         answer("socketpair", errno.EPERM, Comparison(1, MASKED_EQUAL, 2, 2))
         for request in FILE_FLAG_REQUESTS:
