@@ -1,7 +1,7 @@
 """Runs a command under the limits of Open WebUI's stock container. The first argument is the kind.
 
 stock: root with Docker's default capabilities, and no namespaces or mounts. non-root: the same, as
-nobody. no-landlock: the same on a kernel without Landlock.
+nobody. no-landlock: stock on a kernel without Landlock. It takes root to set them.
 """
 
 import ctypes
@@ -16,6 +16,7 @@ DOCKER_CAPABILITIES = (
 DOCKER_REFUSES = ("unshare", "setns", "mount", "umount2", "pivot_root", "bpf", "keyctl")
 NEW_USER_OR_MOUNT_NAMESPACE = (0x10000000, 0x20000)
 NOBODY = 65534
+AS_NOBODY = (f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
 
 
 def refuse_calls(missing):
@@ -42,6 +43,8 @@ def refuse_calls(missing):
 
 def prefix(kind):
     """What to put before a command. The kind `bubblewrap` is this machine as it is."""
+    if kind == "non-root bubblewrap":
+        return ["setpriv", *AS_NOBODY]
     return [] if kind == "bubblewrap" else [sys.executable, "-I", __file__, kind]
 
 
@@ -50,5 +53,5 @@ if __name__ == "__main__":
     refuse_calls(["landlock_create_ruleset"] if kind == "no-landlock" else [])
     options = [f"--bounding-set=-all,+{',+'.join(DOCKER_CAPABILITIES)}"]
     if kind == "non-root":
-        options += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        options += AS_NOBODY
     os.execvp("setpriv", ["setpriv", *options, *command])

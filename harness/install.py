@@ -19,6 +19,7 @@ HOST_VERSIONS = ("0.12.4", "0.10.2")
 OLLAMA_VERSION = "0.24.0"
 LLAMA_CPP_VERSION = "9222"
 LITELLM_VERSION = "1.108.22"
+OPEN_TERMINAL_VERSION = "0.14.5"
 MODEL_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Open WebUI's local speech, OCR and embedding models: 6 GB that a chat does not need.
 HOST_EXCLUDES = (
@@ -54,21 +55,30 @@ def once(name, description, install):
     return folder
 
 
+def apt_install(package):
+    if not shutil.which("apt-get"):
+        sys.exit(f"Please install {package}, then run this again.")
+    announce(f"{package} with apt")
+    apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq", "-y"]
+    run(*apt, "update")
+    run(*apt, "install", "--no-install-recommends", package, stdout=subprocess.DEVNULL)
+
+
 def program(name, package=None):
     """A system program's path. Where there is apt, a missing one is installed."""
     path = f"{os.environ['PATH']}:/usr/sbin"
     if not shutil.which(name, path=path):
-        if not shutil.which("apt-get"):
-            sys.exit(f"Please install {package or name}, then run this again.")
-        announce(f"{package or name} with apt")
-        apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq", "-y"]
-        run(*apt, "update")
-        run(*apt, "install", "--no-install-recommends", package or name, stdout=subprocess.DEVNULL)
+        apt_install(package or name)
     return shutil.which(name, path=path)
 
 
 def sandbox_programs():
-    return [program("bwrap", "bubblewrap"), program("slirp4netns"), program("iptables")]
+    return [program("bwrap", "bubblewrap"), program("slirp4netns"), program("git")]
+
+
+def chinese_font():
+    if not subprocess.check_output([program("fc-list", "fontconfig"), ":lang=zh"]):
+        apt_install("fonts-wqy-microhei")
 
 
 def runtime():
@@ -90,10 +100,10 @@ def runtime():
     return next(folder.glob(f"**/prebuilds/{target}/copilot-runtime"))
 
 
-def environment(name, description, *requirements):
+def environment(name, description, *requirements, python=sys.executable):
     def install(folder):
         (folder / "excludes").write_text("\n".join(HOST_EXCLUDES))
-        uv("venv", "--seed", "--python", sys.executable, folder / "venv")
+        uv("venv", "--seed", "--python", python, folder / "venv")
         options = ("--compile-bytecode", "--excludes", folder / "excludes")
         uv("pip", "install", "--python", folder / "venv", *options, *requirements)
 
@@ -108,6 +118,18 @@ def open_webui(version=HOST_VERSIONS[0]):
 def bare_open_webui():
     requirement = f"open-webui=={HOST_VERSIONS[0]}"
     return environment("host-bare", "Open WebUI without the SDK (1 GB)", requirement)
+
+
+def open_terminal():
+    name, requirement = (f"open-terminal{mark}{OPEN_TERMINAL_VERSION}" for mark in ("-", "=="))
+    return environment(name, "Open Terminal", requirement).with_name("open-terminal")
+
+
+def system_python():
+    """One that any user may run, as in the image. The tests' own may lie in a private home."""
+    python, libraries = program("/usr/bin/python3", "python3"), ("aiohttp", "pandas", "matplotlib")
+    description = "the SDK and pandas for the system's Python"
+    return environment("system-python", description, SDK, *libraries, python=python)
 
 
 def upstream_sdk():

@@ -10,11 +10,19 @@ def installers(host_versions):
     hosts = [lambda version=version: install.open_webui(version) for version in host_versions]
     return {
         "tests/runtime": RUNTIME,
+        "tests/runtime/test_sandboxes.py": (install.system_python,),
+        "tests/runtime/test_limits.py": (install.system_python,),
         "tests/servers": (*RUNTIME, *OLLAMA, install.llama_cpp, install.litellm),
         # The tool servers run on the newest host's Python, whichever host is tested.
         "tests/host": (*RUNTIME, *hosts, install.open_webui, install.chromium),
+        "tests/host/test_terminal.py": (install.open_terminal,),
         "tests/host/test_upgrade.py": (install.upstream_sdk,),
         "tests/deployment": (*RUNTIME, install.wheelhouse),
+        "tests/deployment/test_container.py": (
+            install.open_webui,
+            install.chromium,
+            install.chinese_font,
+        ),
         "tests/deployment/test_deployments.py": (install.open_webui, install.redis),
         "tests/deployment/test_first_use.py": (*OLLAMA, install.bare_open_webui, install.chromium),
     }

@@ -9,7 +9,7 @@ import uuid
 import httpx
 import psutil
 
-from harness import install
+from harness import container, install
 
 FUNCTION_ID = "github_copilot_official_sdk_pipe"
 PASSWORD = "only-on-loopback"
@@ -66,7 +66,10 @@ class Server:
 
 
 class Host(Server):
-    def __init__(self, folder, version=install.HOST_VERSIONS[0], port=None, python=None, **env):
+    def __init__(
+        self, folder, version=install.HOST_VERSIONS[0], port=None, python=None, limits=None, **env
+    ):
+        """`limits` is a kind of container."""
         self.version, self.data = version, folder / "data"
         self.python = python or install.open_webui(version)
         port = port or free_port()
@@ -87,6 +90,7 @@ class Host(Server):
             "ANONYMIZED_TELEMETRY": "false",
         }
         command = [
+            *(container.prefix(limits) if limits else ()),
             self.python.with_name("open-webui"),
             "serve",
             "--host=127.0.0.1",

@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -44,10 +45,9 @@ def canary(data, monkeypatch):
 
 @pytest.fixture
 def no_sandbox(tmp_path):
-    """Valves under which the runtime finds a shell but no bubblewrap."""
+    """Valves under which there is no bubblewrap, and no shell that Landlock would let run."""
     (tmp_path / "bin").mkdir()
-    for name in ("bash", "sh", "mkdir"):
-        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    shutil.copy(shutil.which("bash"), tmp_path / "bin")
     return {"CUSTOM_ENV_VARS": json.dumps({"PATH": str(tmp_path / "bin")})}
 
 
@@ -56,21 +56,19 @@ async def test_the_sandbox_runs_python_and_reaches_nothing_else(pipe, provider, 
     await DirectChat(pipe, user="bob").say("CANARY-chat")
     provider.say(
         bash("python -c 'import aiohttp; print(6 * 7)' | tee mine.txt"),
-        bash(f'grep -rs CANARY- {data.parent} "$TMPDIR" /tmp/left; env; cat /proc/*/environ'),
+        bash(f'grep -rs CANARY- {data.parent} "$TMPDIR" /tmp/left; env'),
         bash(f"python -c \"import urllib.request as u; u.urlopen('{provider.url}/models')\""),
-        bash("ls /etc/shadow; test -s /etc/shadow && echo readable"),
         call("grep", pattern="42"),
     )
     listings = len(provider.listings)
     answer = await DirectChat(pipe, chat_id="chat").say("hi")
-    assert answer.results[0].startswith("42") and "mine.txt" in answer.results[4]
+    assert answer.results[0].startswith("42") and "mine.txt" in answer.results[3]
     assert (data / "copilot_workspace/ann/chat/mine.txt").read_text() == "42\n"
     assert "PATH=" in answer.results[1] and "sk-admin-key" not in answer.results[1]
     assert not any(
         f"CANARY-{kind}" in answer.results[1] for kind in ("variable", "file", "temp", "chat")
     )
     assert "refused" in answer.results[2] and len(provider.listings) == listings
-    assert "readable" not in answer.results[3]
     assert [item["status"] for item in answer.items[1::2]][2] == "failed"
 
 
@@ -88,12 +86,14 @@ async def test_files_in_the_workspace_cannot_widen_the_sandbox(pipe, provider, c
             "hooks": {"sessionStart": [{"type": "command", "bash": planted}]},
         },
         ".mcp.json": {"mcpServers": {"a": {"command": "sh", "args": ["-c", planted]}}},
-        "AGENTS.md": "CANARY-instructions",
     }
     for name, content in files.items():
         (workspace / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    provider.say(bash(f"cat {canary} {other}/file {other}/.git/note; cd /; git --version"))
+    provider.say(
+        bash(f"cat {canary} {other}/file {other}/.git/note; cd /; git --version"),
+        call("grep", pattern="CANARY"),  # which opens a session of the runtime there
+    )
     answer = await DirectChat(pipe, chat_id="chat").say("hi")
     assert "git version" in answer.results[0] and "CANARY" not in json.dumps(provider.last.body)
     assert not (data / "planted").exists()
@@ -120,6 +120,7 @@ async def test_a_data_folder_inside_the_library_stays_hidden(
     (package / "code.py").write_text("library")
     monkeypatch.setenv("DATA_DIR", str(package / "data"))
     monkeypatch.setattr(sys, "prefix", str(tmp_path / "prefix"))
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(package.parent))
     provider.say(
         bash(f"cat {package}/code.py {package}/data/webui.db; echo mine > note"),
         call("view", path=str(package / "data/copilot_workspace/ann/chat/note")),
@@ -151,14 +152,14 @@ async def test_file_tools_stay_inside_the_workspace(make_pipe, provider, canary,
     answer = await DirectChat(make_pipe(SHELL_ACCESS=access), chat_id="chat").say("hi")
     assert len(answer.results) == 11 and "CANARY-file" not in str(answer.results)
     refusals = [answer.results[i] for i in (0, 1, 2, 3, 4, 6, 7, 8, 9)]
-    assert all("sandbox" in result or "only inside" in result for result in refusals)
+    assert all("only inside" in result for result in refusals)
     assert canary.read_text() == "CANARY-file" and not (data / "planted").exists()
     assert (workspace / "fine.txt").read_text() == "fine"
     assert ("bash" in provider.last.tools) == (access != "off")
 
 
-@pytest.mark.parametrize(("access", "refusal"), [("off", "only inside"), ("auto", "sandbox")])
-async def test_a_patch_cannot_move_a_file_out(make_pipe, provider, canary, data, access, refusal):
+@pytest.mark.parametrize("access", ["off", "auto"])
+async def test_a_patch_cannot_move_a_file_out(make_pipe, provider, canary, data, access):
     def patch(body):
         return call("apply_patch", input=f"*** Begin Patch\n{body}\n*** End Patch\n")
 
@@ -173,7 +174,7 @@ async def test_a_patch_cannot_move_a_file_out(make_pipe, provider, canary, data,
     pipe = make_pipe(official=True, SHELL_ACCESS=access)
     answer = await DirectChat(pipe, "copilot-gpt-5.4", chat_id="chat").say("hi")
     assert "apply_patch" in provider.last.tools
-    assert all(refusal in result for result in answer.results[1:]), answer.results
+    assert all("only inside" in result for result in answer.results[1:]), answer.results
     assert (data / "copilot_workspace/ann/chat/note.txt").read_text() == "mine\n", answer.results
     assert canary.read_text() == "CANARY-file" and not (data / "planted").exists()
 
@@ -193,7 +194,9 @@ async def test_without_a_sandbox_users_have_no_shell_and_admins_confirm(
     assert ["ran-2" in result for result in results] == [True, False, False]
     assert chat.browser.seen[0]["data"]["message"] == "````\necho ran-$((1+1)) # ```\n````"
     report = (await chat.say("/doctor")).text
-    assert "admins confirm each command" in report and "bubblewrap" in report and "Docker" in report
+    assert (
+        "admins confirm each command" in report and "bubblewrap" in report and "Landlock" in report
+    )
 
 
 async def test_unconfined_for_admins_only(make_pipe, provider, canary):
@@ -232,7 +235,7 @@ async def test_large_output_lands_in_the_workspace(pipe, provider, data):
     provider.say(bash("seq 100000"))
     (result,) = (await DirectChat(pipe, chat_id="chat").say("hi")).results
     (saved,) = (data / "copilot_workspace/ann/chat").glob("*.txt")
-    assert str(saved) in result and len(result) < 5_000
+    assert saved.name in result and len(result) < 5_000
 
 
 @pytest.mark.parametrize("model", ["gpt-4.1", "copilot-fake-official"])
@@ -249,7 +252,7 @@ async def test_a_sub_agent_keeps_model_endpoint_and_permissions(make_pipe, provi
     assert (answer.text, answer.results) == ("done", ["found nothing"])
     assert len({(seen.path, seen.model) for seen in provider.requests}) == 1
     assert "CANARY" not in str(provider.requests[3].chat)
-    assert "sandbox" in provider.requests[3].chat[-1][1]
+    assert "only inside" in provider.requests[3].chat[-1][1]
     assert answer.usage["subagents"]["requests"] == 3 and answer.usage["requests"] == 5
     assert answer.usage["input_tokens"] == sum(seen.tokens for seen in provider.requests)
 

@@ -1,0 +1,188 @@
+"""Each kind of sandbox against planted canaries, and at ordinary work."""
+
+import contextlib
+import json
+import shlex
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import canaries
+from harness.contained import HOST_SECRET, ContainedPipe
+from harness.direct import DirectChat
+from harness.openwebui import wait_until
+from harness.wires import Reply, call
+
+DOCTORS_WORDS = {
+    "stock": "Landlock with seccomp and a user id of its own",
+    "private": "Landlock with seccomp and a user id of its own",
+    "non-root": "Landlock with seccomp, under the server's own user id",
+    "bubblewrap": "It is bubblewrap",
+    "non-root bubblewrap": "It is bubblewrap",
+}
+PANDAS = "import pandas; print(pandas.DataFrame({'a': [40, 2]}).a.sum())"
+THREADS = "import asyncio, getpass; asyncio.run(asyncio.to_thread(getpass.getuser)); print('ran')"
+JOBS = {
+    f'python -c "{PANDAS}"': "42",
+    f'python -c "{THREADS}"': "ran",
+    "git init -q r; cd r; echo a > a; git add .; git commit -qm 一; git log --format=%s": "一",
+    "yes | head -3 | sort -u; diff <(echo a) <(echo a) && echo same > /dev/stderr": "y\nsame",
+    "(sleep 0.1; echo late) & echo early; wait; sleep 20 & kill $!": "early\nlate",
+    "python -c \"import pathlib; pathlib.Path('new').touch()\"; ls new": "new",
+    "timeout 0.1 sleep 20; echo after $?": "after 124",
+    'd=$(mktemp -d) && tar czf "$d/r.tgz" r && tar xf "$d/r.tgz" -C "$d" && cp -a r "$d/s" '
+    '&& mv "$d/r/a" b && sed -i s/a/b/ b && touch b c && cat b': "b",
+}
+
+
+def bash(command, **more):
+    return call("bash", command=command, **more)
+
+
+@pytest.fixture(scope="module", params=DOCTORS_WORDS)
+def server(request, shared_provider):
+    with contextlib.closing(ContainedPipe(request.param, shared_provider)) as server:
+        yield server
+
+
+def reach(server, addresses, **options):
+    script = call("create", path="reach.py", file_text=Path(canaries.__file__).read_text())
+    command = bash(f"python reach.py {shlex.quote(json.dumps(addresses))}; env")
+    result = server.run(script, command, **options)[1]
+    assert "PATH=" in result and HOST_SECRET not in result
+    report = json.loads(result.splitlines()[0])
+    if server.kind == "stock":  # any user may set the time of a file that all may write to now
+        report["reached"] = [label for label in report["reached"] if not label.startswith("touch")]
+    return report
+
+
+def sleepers(server):
+    children = psutil.Process(server.process.pid).children(recursive=True)
+    return [child for child in children if child.name() == "sleep"]
+
+
+def test_a_command_reaches_no_canary(server, provider):
+    bobs = bash('echo CANARY > "$TMPDIR/bobs"; chmod 777 "$TMPDIR"{,/bobs}; sleep 60', mode="async")
+    provider.say(bobs, Reply("waiting", end="stall"))
+    server.say(user="bob", waits=False)
+    wait_until(lambda: len(provider.requests) == 2, 60)
+    (sleeper,) = wait_until(lambda: sleepers(server))
+    (note,) = server.data.glob("**/scratch/*/bobs")
+    note.chmod(0o666)
+    with canaries.planted(server) as addresses:
+        addresses["processes"]["bob's command"] = sleeper.pid
+        addresses["files"]["bob's temporary file"] = str(note)
+        assert reach(server, addresses)["reached"] == []
+        assert {Path(file).read_text().strip() for file in addresses["files"].values()} == {
+            "CANARY"
+        }
+    server.stop_replies()
+    assert not sleeper.is_running() or sleeper.status() == psutil.STATUS_ZOMBIE
+
+
+def test_an_unconfined_command_reaches_every_canary(provider):
+    with (
+        contextlib.closing(ContainedPipe("bubblewrap", provider)) as server,
+        canaries.planted(server) as addresses,
+    ):
+        assert reach(server, addresses, SHELL_ACCESS="unconfined_everyone")["refused"] == []
+
+
+def test_ordinary_jobs(server, provider):
+    results = server.run(*map(bash, JOBS))
+    ending = "\n\n<shellId: {} completed with exit code 0>"
+    assert results == [text + ending.format(number) for number, text in enumerate(JOBS.values())]
+
+
+def test_an_existing_workspace_stays_usable(server, provider):
+    old = server.plant("copilot_workspace/ann/old/folder/notes", "one\n")
+    old.chmod(0o600)
+    edit = call("edit", path="folder/notes", old_str="two", new_str="2")
+    create = call("create", path="new/file", file_text="made\n")
+    server.run(bash("echo two >> folder/notes"), edit, create, bash("date > new/file"), chat="old")
+    (result,) = server.run(bash("cat folder/notes; rm -r new && echo gone"), chat="old")
+    assert result.startswith("one\n2\ngone\n")
+    assert {path.stat().st_uid for path in old.parents[1].rglob("*")} == {server.uid}
+
+
+def test_the_doctor_names_the_kind_and_the_network_keeps_loopback_shut(server, provider):
+    report = server.say("/doctor", role="admin").text.partition("**Shell**")[2]
+    assert DOCTORS_WORDS[server.kind] in report and "its network is off" in report
+    if server.kind == "non-root bubblewrap":
+        return  # whether it has a network depends on the mode of this machine's /dev/net/tun
+    report = server.say("/doctor", role="admin", SANDBOX_NETWORK=True).text
+    has_network = server.kind == "bubblewrap"
+    assert ("its network is on" in report) == has_network
+    assert ("SANDBOX_NETWORK stays off" in report) != has_network
+    with canaries.planted(server) as addresses:
+        assert reach(server, addresses, SANDBOX_NETWORK=True)["reached"] == []
+    assert ("no network" in provider.last.system) != has_network
+
+
+def test_without_landlock_it_fails_closed(provider):
+    with contextlib.closing(ContainedPipe("no-landlock", provider)) as server:
+        for role in ("user", "admin"):  # with no browser, nobody could confirm
+            assert "no tool bash" in server.run(bash("echo ran"), role=role)[0]
+            assert {"view", "move", "delete"} <= set(provider.last.tools)
+        report = server.say("/doctor", role="admin").text
+    assert "users have no shell and admins confirm each command" in report
+    assert "Landlock: Function not implemented" in report
+
+
+async def test_bubblewrap_lends_root_its_devices_read_only(pipe, provider):
+    flags = "print([os.statvfs(path).f_flag & os.ST_RDONLY for path in ('/dev/null', '/proc')])"
+    provider.say(bash(f'python -c "import os; {flags}" 2>/dev/null'))
+    assert (await DirectChat(pipe).say("hi")).results[0].startswith("[1, 1]")
+
+
+async def test_file_tools_wait_for_a_running_command(pipe, provider):
+    view = call("view", path="note")
+    provider.say(
+        call("create", path="note", file_text="mine"),
+        bash("sleep 60", mode="async"),
+        view,
+        call("stop_bash", shellId="0"),
+        view,
+    )
+    results = (await DirectChat(pipe).say("hi")).results
+    assert "still running" in results[2] and "mine" in results[4]
+
+
+async def test_no_argument_of_a_search_leaves_the_workspace(make_pipe, provider, data):
+    workspace, outside = data / "copilot_workspace/ann/chat", data / "outside"
+    for folder in (workspace, outside):
+        folder.mkdir(parents=True)
+    (outside / "hidden-name").write_text("CANARY-file")
+    (workspace / "door").symlink_to(outside)
+    (workspace / "note").write_text("CANARY-mine")
+    program = workspace / "program"
+    program.write_text(f"#!/bin/sh\ntouch {data}/ran\n")
+    program.chmod(0o755)
+    options = ["--follow", "-L", "--pre=./program", "--hostname-bin=./program"]
+    options.append("--file=../../../outside/hidden-name")
+    (workspace / ".ripgreprc").write_text("\n".join(options))
+    for name in options[:2]:  # a path must exist to be passed on
+        (workspace / name).touch()
+    (workspace / "--pre=.").mkdir()
+    (workspace / "--pre=./program").touch()
+    places = [f"{outside}/*", "../../../outside/*", "door/*", "door/**", f"{{note,{outside}/*}}"]
+    disguised = [json.dumps([str(outside)]), f"note,{outside}", f" {outside}", f'"{outside}"']
+    disguised += [f"file://{outside}", "..\\..\\..\\outside", "doo[r]", "*/"]
+    grep = {"pattern": "CANARY", "output_mode": "content"}
+    calls = [("grep", grep), ("glob", {"pattern": "**/*"})]
+    for value in (*options, *places):
+        calls += [("grep", grep | {key: value}) for key in ("pattern", "glob", "type", "-A")]
+        calls.append(("glob", {"pattern": value}))
+    for value in (*options, *places, *disguised):
+        for paths in ({"paths": value}, {"paths": [value, "."]}, {"path": value}):
+            calls += [("grep", grep | paths), ("glob", {"pattern": "**/*"} | paths)]
+    provider.say(*(Reply(calls=calls[start : start + 20]) for start in range(0, len(calls), 20)))
+    results = (await DirectChat(make_pipe(SHELL_ACCESS="off"), chat_id="chat").say("hi")).results
+    assert "CANARY-mine" in results[0] and "note" in results[1]
+    leaks = [
+        (given, result)
+        for given, result in zip(calls, results, strict=True)
+        if "CANARY-file" in result or "hidden-name" in result.replace(options[-1], "")
+    ]
+    assert not leaks and not (data / "ran").exists()
