@@ -7,7 +7,6 @@ import subprocess
 import zipfile
 
 import pytest
-from playwright.sync_api import expect
 
 from harness import install
 from harness.openwebui import Server, free_port
@@ -119,9 +118,8 @@ def test_its_skills_and_instructions_apply(ann, provider, terminal, version):
 def test_the_file_browser_refreshes(ann, provider, terminal, open_tab):
     (terminal.home / "earlier.txt").touch()
     tab = open_tab(ann)
-    expect(tab.page.locator("#chat-input")).to_be_visible()
-    tab.page.evaluate("localStorage.selectedTerminalId = 'box'; localStorage.showControls = true")
-    tab.page.reload()
+    tab.page.locator("form button[class*='gap-1.5 translate-y-[1px]']").click()  # the cloud
+    tab.page.get_by_text("The box").click()
     tab.sees("earlier.txt")
     provider.say(run("touch by-$((6 * 7)).txt"), "Touched")
     tab.say("Make a file", "Touched")

@@ -3,9 +3,8 @@
 import asyncio
 import json
 import shutil
+import site
 import subprocess
-import sys
-import sysconfig
 import zipfile
 
 import pytest
@@ -92,7 +91,7 @@ async def test_files_in_the_workspace_cannot_widen_the_sandbox(pipe, provider, c
         (workspace / name).write_text(content if isinstance(content, str) else json.dumps(content))
     provider.say(
         bash(f"cat {canary} {other}/file {other}/.git/note; cd /; git --version"),
-        call("grep", pattern="CANARY"),  # which opens a session of the runtime there
+        call("grep", pattern="CANAR.", output_mode="content"),  # the runtime's turn
     )
     answer = await DirectChat(pipe, chat_id="chat").say("hi")
     assert "git version" in answer.results[0] and "CANARY" not in json.dumps(provider.last.body)
@@ -119,8 +118,8 @@ async def test_a_data_folder_inside_the_library_stays_hidden(
     (package / "data/webui.db").write_text("CANARY")
     (package / "code.py").write_text("library")
     monkeypatch.setenv("DATA_DIR", str(package / "data"))
-    monkeypatch.setattr(sys, "prefix", str(tmp_path / "prefix"))
-    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(package.parent))
+    monkeypatch.setattr(site, "ENABLE_USER_SITE", True)
+    monkeypatch.setattr(site, "USER_SITE", str(package.parent))
     provider.say(
         bash(f"cat {package}/code.py {package}/data/webui.db; echo mine > note"),
         call("view", path=str(package / "data/copilot_workspace/ann/chat/note")),
