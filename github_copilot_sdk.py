@@ -361,7 +361,9 @@ class AdminValves(ForgivingValves):
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.")
     WORKSPACE_MB: int = valve(
-        2048, "Size to which commands may fill a chat's workspace. 0: no limit."
+        2048,
+        "Size to which commands may fill a chat's workspace, with its temporary files and the "
+        "user's packages. 0: no limit.",
     )
     TOOL_TIMEOUT: int = valve(1800, "Seconds that one tool call or command may take. 0: no limit.")
     CUSTOM_ENV_VARS: str = secret_valve(
@@ -6114,8 +6116,11 @@ class RemoteTerminal:
             await self._fetch(
                 self._request("GET", "files/view", params={"path": str(whole)}), file, limit
             )
-        except ToolError:
-            await self.names(whole)  # raises unless it is a folder
+        except ToolError as not_a_file:
+            try:
+                await self.names(whole)
+            except ToolError:
+                raise not_a_file from None
             await self._fetch(
                 self._request("POST", "files/archive", json={"paths": [str(whole)]}), file, limit
             )
@@ -8876,7 +8881,7 @@ DOCUMENT_SUFFIXES = (".pdf", ".docx", ".xlsx", ".xlsm", ".xls", ".pptx", ".zip")
 DOCUMENT_SECONDS = 60
 # It reads the file from its input, and is told the suffix.
 DOCUMENT_READER = """
-import csv, io, resource, sys, zipfile
+import csv, importlib.util, resource, sys, zipfile
 resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000_000, 20_000_000))
 suffix, file, rows = sys.argv[1], sys.stdin.buffer, csv.writer(sys.stdout, lineterminator="\\n")
@@ -8884,6 +8889,9 @@ if suffix == ".pdf":
     import pypdf
     for number, page in enumerate(pypdf.PdfReader(file).pages, 1):
         print(f"## Page {number}\\n{page.extract_text()}")
+elif suffix == ".docx" and not importlib.util.find_spec("docx"):  # older hosts
+    import docx2txt
+    print(docx2txt.process(file))
 elif suffix == ".docx":
     import docx
     for part in docx.Document(file).iter_inner_content():
@@ -9954,6 +9962,10 @@ class Cell:
     scratch: Path  # their temporary files
     packages: Path | None = None
 
+    @property
+    def folders(self) -> list[Path]:
+        return list(filter(None, (self.workspace, self.scratch, self.packages)))
+
 
 class Confinement:
     """No sandbox. The kinds of sandbox override this. Every method blocks."""
@@ -10026,6 +10038,7 @@ def visible_paths(pipe_dir: Path) -> VisiblePaths:
 
 SLIRP_RESOLVER = "nameserver 10.0.2.3\n"
 NETWORK_SECONDS = 10
+TEMPORARY_FOLDERS = (Path("/tmp"), Path("/dev/shm"))
 
 
 class Bubblewrap(Confinement):
@@ -10034,52 +10047,51 @@ class Bubblewrap(Confinement):
         self._visible, self._path, self._network = visible, path, network
 
     def open(self) -> Launch:
-        cell = self.cell
-        line: list[object] = [
-            self._program("bwrap"),
-            "--unshare-all",
-            "--die-with-parent",
-            "--cap-drop",
-            "ALL",
-        ]
-        line += ["--proc", "/proc", "--dev", "/dev"]
-        for folder in ("/tmp", "/dev/shm"):
-            line += ["--bind", cell.scratch, folder]
+        line: list[object] = [*self._protect_devices()] if os.geteuid() == 0 else []
+        line += [self._program("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+        line += ["--setenv", "TMPDIR", "/tmp", "--chdir", self.cell.workspace, *self._mounts()]
+        if self._network:
+            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
+            resolver.write(SLIRP_RESOLVER)
+            line += ["--share-net", "--ro-bind", resolver.name, "/etc/resolv.conf"]
+            line = [*self._enter_network(), *line]
+        # What is not bound lies in memory, where no limit would count it.
+        for folder in (*self._frames(), "/proc", "/dev", "/"):
+            line += ["--remount-ro", folder]
+        return Launch(list(map(str, line)))
+
+    def _mounts(self) -> list[object]:
+        line: list[object] = ["--proc", "/proc", "--dev", "/dev"]
+        for folder in TEMPORARY_FOLDERS:
+            line += ["--bind", self.cell.scratch, folder]
+        for folder in self._frames():
+            line += ["--tmpfs", folder]
         for link, target in self._visible.links.items():
             line += ["--symlink", target, link]
         for path in self._visible.paths:
             line += ["--ro-bind", path, path]
-        for path in filter(None, (cell.workspace, cell.packages)):
+        for path in filter(None, (self.cell.workspace, self.cell.packages)):
             line += ["--bind", path, path]
-        if self._network:
-            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
-            resolver.write(SLIRP_RESOLVER)
-            line = [
-                *self._enter_network(),
-                *line,
-                "--share-net",
-                "--ro-bind",
-                resolver.name,
-                "/etc/resolv.conf",
-            ]
-        # What is not bound lies in memory, where no limit would count it.
-        line += [
-            "--remount-ro",
-            "/dev",
-            "--remount-ro",
-            "/",
-            "--setenv",
-            "TMPDIR",
-            "/tmp",
-            "--chdir",
-            cell.workspace,
-        ]
-        return Launch(list(map(str, line)))
+        return line
+
+    def _frames(self) -> set[Path]:
+        """The tops of the ways through a command's own /tmp to something that is bound there.
+
+        Left writable, one could become a link that the next command's mounts would follow.
+        """
+        bound = filter(None, (self.cell.workspace, self.cell.packages, *self._visible.paths))
+        return {top for path in bound for top in path.parents if top.parent in TEMPORARY_FOLDERS}
 
     def _program(self, name: str) -> str:
         if not (found := shutil.which(name, path=self._path)):
             raise OSError(f"{name} is not installed")
         return found
+
+    def _protect_devices(self) -> list[object]:
+        """Bubblewrap lends the server's own /dev/null and the like, whose mode root can change."""
+        script = '"$0" -n -o remount,bind,ro /dev && exec "$@"'
+        unshare, shell, mount = map(self._program, ("unshare", "sh", "mount"))
+        return [unshare, "-Urm", shell, "-c", script, mount]
 
     def _start(self, *line: object) -> subprocess.Popen[bytes]:
         """A helper that ends when its input closes, and so also if the server dies."""
@@ -10149,7 +10161,7 @@ NEW_CALLS = range(451, 512)
 FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR
 NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))
 SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
-NOT_EQUAL, MASKED_EQUAL = 1, 7
+NOT_EQUAL, EQUAL, MASKED_EQUAL = 1, 4, 7
 
 
 class Comparison(ctypes.Structure):
@@ -10178,17 +10190,26 @@ def call_filter(ignored: tuple[str, ...]) -> bytes:
 
     answers: tuple[tuple[Iterable[str | int], int], ...] = (
         (REFUSED_CALLS, errno.EPERM),
-        (ATTRIBUTE_CALLS, errno.ENOTSUP),
+        # fallocate would fill a disk faster than it is weighed.
+        ((*ATTRIBUTE_CALLS, "fallocate"), errno.ENOTSUP),
         (("clone3", "memfd_create", *NEW_CALLS), errno.ENOSYS),
-        ((*SESSION_CALLS, *ignored), 0),
+        ([call for call in (*SESSION_CALLS, *ignored) if call != "utimensat"], 0),
     )
     try:
         for calls, code in answers:
             for call in calls:
                 answer(call, code)
+        if "utimensat" in ignored:
+            # `touch` takes a path whose time it could set to now for a file that exists.
+            to_now = Comparison(2, EQUAL, 0)
+            answer("utimensat", errno.EPERM, Comparison(1, NOT_EQUAL, 0), to_now)
+            answer("utimensat", 0, Comparison(1, EQUAL, 0), to_now)
+            answer("utimensat", 0, Comparison(2, NOT_EQUAL, 0))
         for call in (*ONLY_FOR_ITSELF, "setpriority"):
             answer(call, errno.EPERM, Comparison(0, NOT_EQUAL, 0))
         answer("setpriority", errno.EPERM, Comparison(1, NOT_EQUAL, 0))
+        # `timeout` signals the group that it believes it has made, which is the whole command.
+        answer("kill", 0, Comparison(0, MASKED_EQUAL, 0xFFFFFFFF, 0))
         # A pair of datagram sockets can still send to a path.
         answer("socketpair", errno.EPERM, Comparison(1, MASKED_EQUAL, 2, 2))
         for request in FILE_FLAG_REQUESTS:
@@ -10381,11 +10402,13 @@ def memory_of(family: list[ProcessFacts], limit: int) -> int:
 def end_family(root: int) -> None:
     """Returns when none is left, so that the workspace is then safe to touch."""
     for _ in range(500):
-        if not (family := family_of(root)):
-            return
+        family = family_of(root)
+        # The group also if it looks empty: a listing can miss a process that has just forked.
         for target in (-root, *(member.pid for member in family)):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(target, signal.SIGKILL)
+        if not family:
+            return
         time.sleep(0.01)
     raise OSError("a command could not be ended")
 
@@ -10428,15 +10451,21 @@ class Limits:
     workspace_mb: int
     seconds: int | None
 
-    def for_launcher(self, launch: Launch) -> dict[str, int]:
+    def disk_excess(self, cell: Cell) -> int:
+        """Bytes above the limit. Blocks."""
+        if self.workspace_mb <= 0:
+            return 0
+        return max(disk_use(*cell.folders) - (self.workspace_mb << 20), 0)
+
+    def for_launcher(self, launch: Launch, *, is_full: bool) -> dict[str, int]:
         """What the kernel enforces at once. The watch below is for the sum of a command's parts."""
         sizes = {"DATA": self.memory_mb << 20, "FSIZE": self.workspace_mb << 20}
         uid = launch.plan.get("uid", os.getuid())
         # The kernel counts all of a user's threads, the host's among them, and none of root's.
         others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
-        return {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES} | {
-            k: v for k, v in sizes.items() if v > 0
-        }
+        limits = {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES}
+        limits |= {name: size for name, size in sizes.items() if size > 0}
+        return limits | ({"FSIZE": 0} if is_full else {})  # which leaves reading and deleting
 
     @property
     def memory_reached(self) -> str:
@@ -10454,8 +10483,11 @@ PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads
 
 
 class ShellCommand:
-    def __init__(self, process: subprocess.Popen[bytes], limits: Limits, cell: Cell) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], limits: Limits, cell: Cell, disk_excess: int
+    ) -> None:
         self._process, self._limits, self._cell = process, limits, cell
+        self._earlier_excess = disk_excess
         self._output, self._received = bytearray(), 0
         self._stirred = asyncio.Event()
         self.verdict = ""  # why it was ended, or which limit it ran into
@@ -10484,7 +10516,7 @@ class ShellCommand:
             loop.remove_reader(pipe.fileno())
             self._read(pipe.fileno())
             pipe.close()
-        self.verdict = self.verdict or self._limit_met()
+        self.verdict = self.verdict or self._limit_met() or await in_thread(self._overfilled)
 
     def _end(self) -> None:
         end_family(self._process.pid)
@@ -10501,7 +10533,6 @@ class ShellCommand:
 
     async def _wait_within_limits(self) -> None:
         started = weighed = time.monotonic()
-        allowed_disk = self._limits.workspace_mb << 20
         while not self.verdict and self._process.poll() is None:
             if self._stirred.is_set():  # its output has closed, so it is probably just ending
                 await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
@@ -10511,13 +10542,14 @@ class ShellCommand:
             if time.monotonic() - started < WATCH_SECONDS:
                 continue
             self.verdict = await in_thread(self._excess, time.monotonic() - started)
-            if allowed_disk > 0 and time.monotonic() - weighed > DISK_SECONDS:
-                if (
-                    await in_thread(disk_use, self._cell.workspace, self._cell.scratch)
-                    > allowed_disk
-                ):
-                    self.verdict = self.verdict or self._limits.disk_reached
+            if time.monotonic() - weighed > DISK_SECONDS:
+                self.verdict = self.verdict or await in_thread(self._overfilled)
                 weighed = time.monotonic()
+
+    def _overfilled(self) -> str:
+        """A command that found the workspace too full may still clear it."""
+        has_grown = self._limits.disk_excess(self._cell) > self._earlier_excess
+        return self._limits.disk_reached if has_grown else ""
 
     def _excess(self, seconds: float) -> str:
         limits, family = self._limits, family_of(self._process.pid)
@@ -10569,6 +10601,7 @@ def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) ->
     variables: dict[str, object] = {
         "HOME": cell.workspace / HOME_FOLDER,
         "TMPDIR": cell.scratch,
+        "USER": "agent",  # a sandbox's user id has no account to take a name from
         "MPLBACKEND": "Agg",
         **{f"GIT_{who}_NAME": name for who in ("AUTHOR", "COMMITTER")},
         "EMAIL": request.user.get("email") or "agent@localhost",
@@ -10620,14 +10653,14 @@ class ReplyShell:
     def is_running(self) -> bool:
         return any(not watching.done() for _, watching in self._commands.values())
 
-    async def start(self, workspace: Path, command: str) -> str:
-        """Gives the command's id."""
+    async def start(self, workspace: Path, command: str, *, is_probe: bool = False) -> str:
+        """Gives the command's id. A probe runs also on a full server, or replies would fail."""
         user = self._request.user_id
         if len(command.encode(errors="replace")) > LONGEST_COMMAND_LINE:
             raise ToolError(
                 f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file."
             )
-        if (
+        if not is_probe and (
             RUNNING_COMMANDS[user] >= MAX_COMMANDS_PER_USER
             or RUNNING_COMMANDS.total() >= MAX_COMMANDS
         ):
@@ -10707,8 +10740,9 @@ class ReplyShell:
         environment = shell_environment(
             agent_environment(self._settings), confinement.cell, self._request
         )
+        excess = self._limits.disk_excess(confinement.cell)
         process = subprocess.Popen(
-            launch.command_line(command, self._limits.for_launcher(launch)),
+            launch.command_line(command, self._limits.for_launcher(launch, is_full=excess > 0)),
             cwd=workspace,
             env=environment | {COMMAND_MARK: self._mark},
             stdin=subprocess.DEVNULL,
@@ -10717,7 +10751,7 @@ class ReplyShell:
             pass_fds=launch.descriptors,
             start_new_session=True,
         )
-        return ShellCommand(process, self._limits, confinement.cell)
+        return ShellCommand(process, self._limits, confinement.cell, excess)
 
     def _tidy_up(self, confinement: Confinement) -> None:
         end_marked(self._mark)
@@ -10783,7 +10817,8 @@ async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) ->
         async with contextlib.aclosing(
             ReplyShell(sandbox.confine, settings, ChatRequest({}, {"id": folder.name}))
         ) as shell:
-            output = (await shell.read(await shell.start(workspace, command), PROBE_SECONDS)).text
+            probe = await shell.start(workspace, command, is_probe=True)
+            output = (await shell.read(probe, PROBE_SECONDS)).text
     except OSError as error:
         return str(error)
     if "planted" in output or (await in_thread(canary.stat)).st_mode & 0o111:
@@ -10876,7 +10911,8 @@ def bash_tools(context: ToolContext, shell: ReplyShell, access: Shell) -> list[A
 
     title = Say.confirm_sandboxed if access == "sandboxed" else Say.confirm_command
     description = (
-        "Run a Bash command in the workspace. Mode async leaves it running until your reply ends."
+        "Run a Bash command in the workspace. What it starts with & ends with it; mode async "
+        "leaves it running until your reply ends."
     )
     run = replace(
         typed_tool("bash", description, Bash, bash),
@@ -10968,6 +11004,12 @@ MAX_DESCRIBED_MODELS = 256
 WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move"}
 
 
+SANDBOX_LIMITS = {
+    "landlock": "There are no process pools.",
+    "landlock without a uid": "There are no process pools, and chmod has no effect.",
+}
+
+
 def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str:
     """The same for every chat, so that providers can cache it. What differs comes after it."""
     lines = [
@@ -10984,6 +11026,7 @@ def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str
         lines.append(
             "Temporary files go in $TMPDIR." + ("" if sandbox.network else " It has no network.")
         )
+        lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
     return "\n".join([*lines, f"Today is {date.today()}."])
 
 
@@ -14022,7 +14065,7 @@ CHINESE_ADMIN_VALVES = {
     ),
     "SANDBOX_NETWORK": "允许沙箱 Shell 使用网络。已安装的软件包按用户保留。",
     "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
-    "WORKSPACE_MB": "命令最多可将对话的工作区填充到多大。0 表示不限。",
+    "WORKSPACE_MB": "命令最多可将对话的工作区填充到多大（含临时文件和用户的软件包）。0 表示不限。",
     "TOOL_TIMEOUT": "单次工具调用或命令最多可运行的秒数。0 表示不限。",
     "CUSTOM_ENV_VARS": "运行时的环境变量（JSON 对象）。**智能体的 Shell 可以读取它们。**",
     "TIMEOUT": "模型无响应多少秒后放弃回复。0 表示永不放弃。",

@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from bench.caches import caches
+from bench.commands import commands
 from bench.growth import SIZE, growth_rows
 from bench.ledger import ledger
 from bench.rig import NATIVE, PIPE, RELAY, Rig, history
@@ -220,7 +221,7 @@ def on_one_host(parts, idle_seconds):
 
 
 def main():
-    parts = (speed, tools, prompts, caches, load, scale, stalls, ledger)
+    parts = (speed, tools, prompts, caches, load, scale, stalls, commands, ledger)
     rigged = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(prog="scripts/run bench", description=__doc__)
     parser.add_argument(

@@ -5,6 +5,7 @@ import itertools
 import statistics
 import time
 
+from bench.tables import row, table
 from harness.contained import ContainedPipe
 from harness.wires import call
 
@@ -32,8 +33,7 @@ def command_times(server, access):
 
 
 def commands(rig):
-    print("\n| `true`, sandboxed / unconfined | First of a reply | Later ones | Target |")
-    print("|-|-|-|-|")
+    table("`true`, sandboxed / unconfined", "First of a reply", "Later ones", "Target")
     for kind, name in KINDS.items():
         replies = {"auto": [], "unconfined_everyone": []}
         with contextlib.closing(ContainedPipe(kind, rig.provider)) as server:
@@ -46,5 +46,5 @@ def commands(rig):
                 for times in replies.values()
             )
             cells.append(f"{sandboxed:.0f} / {unconfined:.0f} ms, {sandboxed - unconfined:+.0f}")
-        print(f"| {name} | {' | '.join(cells)} | +50 |", flush=True)
+        row(name, *cells, "+50")
     rig.provider.reset()

@@ -181,7 +181,9 @@ class AdminValves(ForgivingValves):
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.")
     WORKSPACE_MB: int = valve(
-        2048, "Size to which commands may fill a chat's workspace. 0: no limit."
+        2048,
+        "Size to which commands may fill a chat's workspace, with its temporary files and the "
+        "user's packages. 0: no limit.",
     )
     TOOL_TIMEOUT: int = valve(1800, "Seconds that one tool call or command may take. 0: no limit.")
     CUSTOM_ENV_VARS: str = secret_valve(

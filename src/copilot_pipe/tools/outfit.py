@@ -40,6 +40,12 @@ MAX_DESCRIBED_MODELS = 256
 WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move"}
 
 
+SANDBOX_LIMITS = {
+    "landlock": "There are no process pools.",
+    "landlock without a uid": "There are no process pools, and chmod has no effect.",
+}
+
+
 def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str:
     """The same for every chat, so that providers can cache it. What differs comes after it."""
     lines = [
@@ -56,6 +62,7 @@ def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str
         lines.append(
             "Temporary files go in $TMPDIR." + ("" if sandbox.network else " It has no network.")
         )
+        lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
     return "\n".join([*lines, f"Today is {date.today()}."])
 
 

@@ -70,7 +70,7 @@ CHINESE_ADMIN_VALVES = {
     ),
     "SANDBOX_NETWORK": "允许沙箱 Shell 使用网络。已安装的软件包按用户保留。",
     "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
-    "WORKSPACE_MB": "命令最多可将对话的工作区填充到多大。0 表示不限。",
+    "WORKSPACE_MB": "命令最多可将对话的工作区填充到多大（含临时文件和用户的软件包）。0 表示不限。",
     "TOOL_TIMEOUT": "单次工具调用或命令最多可运行的秒数。0 表示不限。",
     "CUSTOM_ENV_VARS": "运行时的环境变量（JSON 对象）。**智能体的 Shell 可以读取它们。**",
     "TIMEOUT": "模型无响应多少秒后放弃回复。0 表示永不放弃。",
