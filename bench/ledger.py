@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 
 from bench.rig import PIPE
+from bench.tables import row, table
 from harness.openwebui import FUNCTION_ID, wait_until
 
 ROWS, USERS, DAYS, MODELS = 1_000_000, 500, 30, 5
@@ -73,7 +74,7 @@ def ledger(rig):
             answer = rig.ask(PIPE, text)
             times.append(1000 * (time.perf_counter() - started))
             assert expected in answer, answer
-        print(f"| {name} | {statistics.median(times):.0f} ms | {max(times):.0f} ms | {target} |")
+        row(name, f"{statistics.median(times):.0f} ms", f"{max(times):.0f} ms", target)
 
     rig.ask(PIPE, "/usage")  # makes the tables
     wait_until(lambda: not list(rig.host.data.rglob("ledger-spool/*.json")))
@@ -82,7 +83,7 @@ def ledger(rig):
         # The admin takes over one user's rows, so that their own budget has some to add up.
         mine = f"SET user_id = '{rig.admin.id}' WHERE user_id = printf('%036d', 0)"
         database.executescript(f"UPDATE copilot_pipe_day_v1 {mine}")
-        print(f"\n| {ROWS:,} requests of {USERS} users | Median | Slowest | Target |\n|-|-|-|-|")
+        table(f"{ROWS:,} requests of {USERS} users", "Median", "Slowest", "Target")
         report("`/usage all 30 days`", "/usage all 30 days", f"**Total** | {ROWS:,} |", 5, "2 s")
         report("`/usage`", "/usage", "model-4", 5)
         common = {"ENABLE_AGENT_TOOLS": False, "BYOK_PRICES": "my-llama=1/1"}
