@@ -374,7 +374,7 @@ class AdminValves(ForgivingValves):
         300, "Seconds of a model's silence after which a reply is given up. 0: never."
     )
     AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
-    DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
+    DEBUG: bool = valve(False, "Log each message's route, summary decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
     COPILOT_CLI_PATH: str = valve(
         "", "The runtime's executable. Blank: the variable of this name, else a download."
@@ -432,7 +432,7 @@ class PersonalValves(ForgivingValves):
     AGENT_TEAM_MODEL_IDS: str = valve("", "Your own team: workspace models' ids, comma-separated.")
     AGENT_TEAM_LEADER: str = valve("", "The member that coordinates your team. Blank: the first.")
 
-    DEBUG: bool = valve(False, "Log your messages' route, gate decision and timings.")
+    DEBUG: bool = valve(False, "Log your messages' route, summary decision and timings.")
 
 
 # ==================================================================================================
@@ -444,8 +444,10 @@ class PersonalValves(ForgivingValves):
 @unique
 class Say(Enum):
     # Setting up
-    no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
-    no_models = "MAX_MULTIPLIER or filters hide all"
+    no_credentials = (
+        "Copilot: set GH_TOKEN, BYOK_BASE_URL or HOST_MODELS in this function's valves."
+    )
+    no_models = "No model is offered: send /doctor"
     warming_up = "Copilot is loading; reload the page"
     own_model = "My own model"
     no_own_model = (
@@ -758,9 +760,6 @@ class Say(Enum):
     needs_own_key = " (your own “on” counts only on your own key)"
     check_compaction = "Compaction"
     compaction_states = "{official} for official models, {byok} for BYOK."
-    unknown_window_model = (
-        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling."
-    )
     on = "on"
     off = "off"
     spent_agent = "Replies"
@@ -810,9 +809,7 @@ class Say(Enum):
         "{count}."
     )
     nothing_offered = "none of the models of {source} is offered."
-    unknown_named_model = (
-        "BYOK_MODELS names {model}, which {source} does not list. Check its spelling."
-    )
+    unknown_named_model = "{valve} names {model}, which {source} does not list. Check its spelling."
     unknown_host_pattern = "{pattern} in HOST_MODELS matches no model."
     host_models_offered = "HOST_MODELS offers {count}."
     proved = "{model} at {source} answered and called a tool."
@@ -843,6 +840,10 @@ class Say(Enum):
     no_sandbox_network = (
         "SANDBOX_NETWORK stays off, because only bubblewrap with slirp4netns can keep this "
         "server's loopback shut: {detail}"
+    )
+    nothing_listed = "{source} lists no chat model."
+    unknown_summary_model = (
+        "COMPACTION_MODEL names {model}, which is not offered. Check its spelling."
     )
 
     # The menu, where a name has about 35 characters
@@ -952,7 +953,7 @@ class Text:
 
 
 def translations(language: str) -> dict[Say, str]:
-    """For a tag such as zh-TW, or an Accept-Language header. What is missing stays English."""
+    """For a tag such as zh-TW, or an Accept-Language header."""
     base, *regions = re.split(r"[-_]", re.split(r"[,;]", language[:50].strip().lower())[0])
     if base == "zh" and {"tw", "hk", "mo", "hant"} & set(regions):
         return SIMPLIFIED_CHINESE | TRADITIONAL_CHINESE
@@ -1520,7 +1521,8 @@ def tidy(text: str) -> str:
 
 
 def read_list(text: str) -> tuple[str, ...]:
-    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", tidy(text)))
+    listed = re.sub(r"(?s)\A\[\s*([\"'].*)\]\Z", r"\1", tidy(text))  # as copied from JSON
+    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", listed))
     return tuple(dict.fromkeys(item for item in items if item))
 
 
@@ -1600,7 +1602,8 @@ def read_base_url(name: str, text: str) -> URL:
         raise PipeError(Say.bad_url, name=name) from None
     if url.scheme not in ("http", "https") or not host or url.user or url.password:
         raise PipeError(Say.bad_url, name=name)
-    root = re.sub(r"/(chat/completions|responses|messages|models)$", "", url.path.rstrip("/"))
+    path = re.sub(r"^/api/(chat|generate|tags)$", "/v1", url.path.rstrip("/"))  # Ollama's own
+    root = re.sub(r"(/chat)?/completions$|/(responses|messages|models)$", "", path)
     return url.with_path(root).with_query(url.query)
 
 
@@ -2202,6 +2205,10 @@ NO_CREDIT = re.compile(
     r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded",
     re.I,
 )
+WRONG_KEY = re.compile(
+    r"api[_ -]?key (is )?(not valid|invalid|expired)|invalid[_ ]api[_ ]key", re.I
+)
+MODERATED = re.compile(r"moderation|flagged", re.I)
 RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
 TOO_LONG = re.compile(
     r"(exceed|maximum|longer|larger|greater|too long|overflow|fit).{0,80}context[ "
@@ -2239,10 +2246,12 @@ class Refusal(Exception):
         """An error that came with status 200, given the status that it would have had."""
         fields = as_object(error)
         numbers = (as_count(fields.get(key)) for key in ("code", "status", "status_code"))
-        names = " ".join(as_text(fields.get(key)) for key in ("code", "type", "status")).lower()
+        text = dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace")
+        named = (as_text(fields.get(key)) for key in ("code", "type", "status"))
+        names = "_".join((" ".join(named).strip() or provider_words(text)).lower().split())
         by_name = next((status for name, status in ERROR_STATUSES.items() if name in names), 400)
         status = next((number for number in numbers if 400 <= number < 600), by_name)
-        return cls(status, dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace"))
+        return cls(status, text)
 
     @property
     def kind(self) -> Say:
@@ -2250,7 +2259,9 @@ class Refusal(Exception):
             return Say.refused_quota
         if self.status == 429 or RATE_LIMITED.search(self.evidence):
             return Say.refused_rate
-        if self.status in (401, 403):
+        if self.status == 403 and MODERATED.search(self.evidence):
+            return Say.refused_request
+        if self.status in (401, 403, 407) or WRONG_KEY.search(self.evidence):
             return Say.refused_key
         if self.status == 413 or (self.status <= 500 and TOO_LONG.search(self.evidence)):
             window, size = self.stated_sizes
@@ -2304,7 +2315,7 @@ def inner_error(found: Json | list[Any]) -> object:
             if "msg" in item and isinstance(item.get("loc", []), list)
         ]
         return "; ".join(findings) or (found[0] if found else None)
-    return found.get("message") or found.get("error") or found.get("detail")
+    return next(filter(None, map(found.get, ("message", "error", "detail", "msg", "errors"))), None)
 
 
 def page_words(page: str) -> str:
@@ -2367,6 +2378,7 @@ class EventSplitter:
         self._json_lines = json_lines
         self._unfinished = bytearray()
         self._after_return = False
+        self._is_error = False  # by the name of the event that is being read
         self._data = bytearray()  # of an event that is spread over several lines
         self.other_text = bytearray()  # what was no event: a whole JSON body, or a proxy's page
 
@@ -2404,17 +2416,28 @@ class EventSplitter:
             and not self._data
             and isinstance(event := parse_event(data), dict)
         ):
-            yield {"error": event} if line.startswith(b"error:") else event
+            yield as_error(event) if self._is_error or line.startswith(b"error:") else event
         elif is_data:
             self._data += data
         elif not line or line.startswith(b"event:"):
             yield from self._flush()
+            self._is_error = line.partition(b":")[2].strip() == b"error"
         elif not line.startswith(STREAM_FIELDS):
             self.other_text += line + b" "
 
     def _flush(self) -> Iterator[Json]:
-        yield from as_objects([parse_event(bytes(self._data))] if self._data else [])
+        if data := bytes(self._data):
+            event = parse_event(data)
+            if self._is_error:
+                event = as_error(event or data.decode(errors="replace"))
+            yield from as_objects([event])
         self._data.clear()
+
+
+def as_error(event: object) -> Json:
+    """The event in the shape that most providers give an error, unless it has it."""
+    fields = as_object(event)
+    return fields if fields.get("error") else fields | {"error": event}
 
 
 def parse_event(data: bytes) -> Any:
@@ -3744,7 +3767,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
         root=root,
         headers=headers | {header.lower(): value for header, value in extra.items()},
         payer=payer,
-        models=read_list(entry.models),
+        models=() if tidy(entry.models) == "*" else read_list(entry.models),
         windows=read_windows(label("context_window"), entry.context_window),
         azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), entry.infinite_session),
@@ -4322,7 +4345,7 @@ class Meter:
         stated_prices(self.settings, route.source, route.model)  # fails before paying, not after
         for standing in await self.standings(route.payer, route):
             if standing.budget.unit != "tokens":
-                await self._require_price(standing, route)
+                await in_thread(require_prices, self.settings, [route], standing.valve)
             if standing.share >= 1:
                 advice = Text(
                     Say.raise_own_budget if route.payer is Payer.USER else Say.own_key_would_work
@@ -4379,10 +4402,12 @@ class Meter:
             )
         return sorted(found, key=lambda standing: standing.resets, reverse=True)
 
-    async def _require_price(self, standing: Standing, route: Route) -> None:
-        trial = await in_thread(priced_charge, self.settings, route, Tokens(1, 1))
-        if trial.usd is None:
-            raise PipeError(Say.budget_needs_price, valve=standing.valve, model=route.model.id)
+
+def require_prices(settings: Settings, routes: Iterable[Route], valve: str) -> None:
+    """A budget in money cannot hold a model whose price is unknown. Blocks."""
+    for route in routes:
+        if priced_charge(settings, route, Tokens(1, 1)).usd is None:
+            raise PipeError(Say.budget_needs_price, valve=valve, model=route.model.id)
 
 
 # ==================================================================================================
@@ -5113,10 +5138,10 @@ class Command(Enum):
 
     HELP = ("help", "")
     CONTEXT = ("context", "")
-    DOCTOR = ("doctor", "(deep)?")
+    DOCTOR = ("doctor", "(-*deep)?")
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
-    USAGE = ("usage", r"(all(\s.*)?|(this\s+|last\s+)?(\d.*|\S+))?")
+    USAGE = ("usage", r"((all|this|last)\s.*|\d.*|\S*)")
     FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
@@ -5128,7 +5153,9 @@ def match_command(text: str) -> tuple[Command, str] | None:
     word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
     for command in Command:
         name, pattern = command.value
-        if word.lower() == name and re.fullmatch(pattern, argument, re.I | re.S):
+        if word.lower().rstrip(".?!。？！") == name and re.fullmatch(
+            pattern, argument, re.I | re.S
+        ):
             return command, argument
     return None
 
@@ -11504,9 +11531,9 @@ class Menu:
         for number, (source, failure) in enumerate(self.problems.items()):
             cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render(self.language)
             source = str(failure.text.values.get("name", source))
-            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[
-                : MENU_WIDTH - len(f"⚠ : {cause}")
-            ]
+            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")
+            room = MENU_WIDTH - len(f"⚠ : {cause}")
+            label = label if len(label) <= room else f"{label[: room - 1].rstrip()}…"
             names[problem_id(number)] = f"⚠ {label}: {cause}"
         return [{"id": model_id, "name": name} for model_id, name in names.items()]
 
@@ -11684,7 +11711,9 @@ class Router:
     async def _placeholder(self, model_id: str) -> Route:
         if is_notice(model_id):
             menu = await build_menu(self.worker, self.settings.shared)
-            raise PipeError(Say.not_a_model, detail=" ".join(map(str, menu.problems.values())))
+            reasons = " ".join(map(str, menu.problems.values()))
+            is_empty = "none" in menu.names
+            raise PipeError(Say.not_a_model, detail=Text(Say.nothing_left) if is_empty else reasons)
         endpoint = main_endpoint(self.settings)
         if (
             endpoint
@@ -12311,6 +12340,8 @@ class Turn:
         if is_window_known and overhead > max(room.limit * policy.start_at, room.size / 2):
             raise PipeError(Say.tools_fill_window, detail=error.detail)
         if plan_cut(room, policy, occasion) is None:
+            if overhead > 0.95 * room.size:  # no shorter message would help
+                raise PipeError(Say.tools_fill_window, detail=error.detail)
             key = (
                 Say.too_long_reply
                 if room.messages[-1].role == "assistant"
@@ -12618,6 +12649,7 @@ class Doctor:
         self._router = replace(router, settings=router.settings.shared)
         self._worker, self._settings = router.worker, self._router.settings
         self._reply, self._is_deep = reply, is_deep
+        self._offered: list[Route] = []  # as the checks of the sources find them
 
     async def examine(self) -> None:
         if not self._router.request.is_admin:
@@ -12668,11 +12700,17 @@ class Doctor:
             offered := [m for m in models.values() if not objection(self._settings, account, m)]
         ):
             raise PipeError(Say.nothing_left)
+        self._offered += (Route.to(model, account) for model in offered)
         if self._is_deep:
             return await self._prove(Route.to(min(offered, key=official_cost), account))
         return Finding("✅", Text(Say.source_works, source=account.label, count=len(offered)))
 
     async def _named_endpoint(self, name: str) -> Finding:
+        admin = self._settings.admin
+        if not tidy(
+            admin.GH_TOKEN + admin.BYOK_BASE_URL + admin.BYOK_ENDPOINTS + admin.HOST_MODELS
+        ):
+            raise PipeError(Say.no_credentials)
         if not (endpoint := find_endpoint(self._settings, name)):
             return Finding("⚪", Text(Say.check_endpoint_unset))
         return await self._endpoint(endpoint)
@@ -12683,16 +12721,17 @@ class Doctor:
         if listed is not None:
             self._check_spelling(endpoint, listed)
         prefix = endpoint.connection.prefix if endpoint.connection else None
+        models = {n: (listed or {}).get(n) or Model(id=n) for n in endpoint.models or listed or ()}
         offered = [
             name
-            for name in endpoint.models or listed or ()
-            if not objection(self._settings, endpoint, (listed or {}).get(name) or Model(id=name))
+            for name, model in models.items()
+            if not objection(self._settings, endpoint, model)
             and (prefix is None or is_host_model_offered(self._settings, prefix + name))
         ]
         if not offered:
-            return Finding(
-                "⚪" if endpoint.connection else "❌", Text(Say.nothing_offered, source=source)
-            )
+            cause = Say.nothing_offered if models else Say.nothing_listed
+            return Finding("⚪" if endpoint.connection else "❌", Text(cause, source=source))
+        self._offered += (Route.to(models[name], endpoint) for name in offered)
         if self._is_deep:
             return await self._prove(await self._router.at_endpoint(endpoint, offered[0]))
         if listed is None:
@@ -12721,16 +12760,20 @@ class Doctor:
     @staticmethod
     def _check_spelling(endpoint: Endpoint, listed: Models) -> None:
         known = {*listed, *(name.removesuffix(":latest") for name in listed)}
-        if unknown := [
-            name for name in endpoint.models if name not in known and is_for_chat({}, name)
-        ]:
-            raise PipeError(
-                Say.unknown_named_model, model=code_span(unknown[0]), source=endpoint.label
-            )
-        if unsized := endpoint.windows.keys() - {"", *(name.lower() for name in known)}:
-            raise PipeError(
-                Say.unknown_window_model, model=code_span(min(unsized)), source=endpoint.label
-            )
+        unknown = {
+            "models": {n for n in endpoint.models if n not in known and is_for_chat({}, n)},
+            "context_window": endpoint.windows.keys() - {"", *(name.lower() for name in known)},
+        }
+        for key, names in unknown.items():
+            if names:
+                raise PipeError(
+                    Say.unknown_named_model,
+                    valve=EndpointEntry(name="" if endpoint.connection else endpoint.name).label(
+                        key
+                    ),
+                    model=code_span(min(names)),
+                    source=endpoint.label,
+                )
 
     async def _prove(self, route: Route) -> Finding:
         meter = self._worker.meter(self._settings, self._router.request.user_id, self._reply.usage)
@@ -12754,13 +12797,20 @@ class Doctor:
     async def _compaction(self) -> Finding:
         read_thresholds(self._settings)
         admin = self._settings.admin
+        name, ids = tidy(admin.COMPACTION_MODEL), [r.model.id.lower() for r in self._offered]
+        if name and not name.lower().endswith(tuple(ids)):  # with or without an id's prefix
+            raise PipeError(Say.unknown_summary_model, model=code_span(name))
         official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
         return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
 
     async def _budgets(self) -> Finding:
         admin, ledger = self._settings.admin, self._worker.ledger(self._settings)
         read_prices(admin.BYOK_PRICES)
-        allowances(self._settings, Payer.ADMIN, await host_groups(self._router.request.user_id))
+        groups = await host_groups(self._router.request.user_id)
+        for options in allowances(self._settings, Payer.ADMIN, groups):
+            for option in options:
+                if any(budget.unit == "USD" for budget in option.budgets):
+                    await in_thread(require_prices, self._settings, self._offered, option.valve)
         await ledger.daily(EVERYONE, Payer.ADMIN, utc_today())
         is_set = tidy(admin.USER_BUDGET + admin.GROUP_BUDGETS + admin.TOTAL_BUDGET)
         return (
@@ -13132,7 +13182,7 @@ class Pipe:
         return await deliver(reply, self._respond(self.valves, request, reply))
 
     async def _respond(self, valves: AdminValves, request: ChatRequest, reply: Reply) -> None:
-        """request -> settings -> route -> compaction policy -> SessionConfig -> session -> reply"""
+        """request -> settings -> command or route -> compaction policy -> open chat -> answer"""
         started = time.monotonic()
         require_recent_host()
         settings = await load_settings(valves, request)
@@ -13165,8 +13215,10 @@ class Pipe:
 # ==================================================================================================
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
-    Say.no_credentials: "Copilot：请在此函数的配置项中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
+    Say.no_credentials: (
+        "Copilot：请在此函数的配置项中设置 GH_TOKEN、BYOK_BASE_URL 或 HOST_MODELS。"
+    ),
+    Say.no_models: "没有可用的模型：请发送 /doctor",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -13407,9 +13459,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.needs_own_key: "（仅在使用自己的密钥时才能开启）",
     Say.check_compaction: "压缩",
     Say.compaction_states: "官方模型：{official}；BYOK：{byok}。",
-    Say.unknown_window_model: (
-        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。"
-    ),
     Say.on: "开启",
     Say.off: "关闭",
     Say.spent_agent: "回复",
@@ -13448,7 +13497,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",
     Say.key_unchecked: "{source} 向任何人列出模型，因此无法检查密钥。可用模型：{count} 个。",
     Say.nothing_offered: "{source} 的模型均未提供。",
-    Say.unknown_named_model: "BYOK_MODELS 中的 {model} 不在 {source} 的列表中，请检查拼写。",
+    Say.unknown_named_model: "{valve} 中的 {model} 不在 {source} 的列表中，请检查拼写。",
     Say.unknown_host_pattern: "HOST_MODELS 中的 {pattern} 未匹配任何模型。",
     Say.host_models_offered: "HOST_MODELS 提供 {count} 个模型。",
     Say.proved: "{source} 的 {model} 已回答并调用了工具。",
@@ -13478,6 +13527,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
         "{detail}"
     ),
+    Say.nothing_listed: "{source} 没有列出任何对话模型。",
+    Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
     Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",
     Say.menu_key: "密钥被拒绝",

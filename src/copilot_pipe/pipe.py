@@ -71,7 +71,7 @@ class Pipe:
         return await deliver(reply, self._respond(self.valves, request, reply))
 
     async def _respond(self, valves: AdminValves, request: ChatRequest, reply: Reply) -> None:
-        """request -> settings -> route -> compaction policy -> SessionConfig -> session -> reply"""
+        """request -> settings -> command or route -> compaction policy -> open chat -> answer"""
         started = time.monotonic()
         require_recent_host()
         settings = await load_settings(valves, request)

@@ -226,6 +226,21 @@ async def test_a_wrong_setting_is_named_and_spends_nothing(make_pipe, provider, 
     assert provider.requests == []
 
 
+@pytest.mark.parametrize(
+    ("valves", "words"),
+    [
+        ({"USER_BUDGET": "5 USD/day"}, "the price of my-llama is not known"),
+        ({"COMPACTION_MODEL": "my-lama"}, "COMPACTION_MODEL names `my-lama`"),
+        ({"GH_TOKEN": "", "BYOK_BASE_URL": ""}, "or HOST_MODELS"),
+    ],
+)
+async def test_doctor_finds_what_a_message_would_run_into(make_pipe, valves, words):
+    chat = DirectChat(make_pipe(SHELL_ACCESS="off", **valves))
+    chat.user["role"] = "admin"
+    report = (await chat.say("/doctor.")).text
+    assert [words in line for line in report.splitlines() if "❌" in line] == [True]
+
+
 async def test_stop_is_no_way_around_a_budget(make_pipe, provider):
     chat = DirectChat(make_pipe(USER_BUDGET="1k tokens/day"))
     provider.answer = Reply("the " * 600, end="stall")

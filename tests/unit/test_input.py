@@ -14,6 +14,7 @@ from copilot_pipe.core.languages.chinese_valves import CHINESE_ADMIN_VALVES, CHI
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import translations
 from copilot_pipe.providers.credentials import build_endpoint
+from copilot_pipe.providers.event_stream import EventSplitter
 from copilot_pipe.providers.refusals import Refusal
 
 LANGUAGES = "zh-CN zh-HK zh-TW ja-JP ko-KR fr-FR de-DE it-IT es-ES vi-VN id-ID ru-RU"
@@ -105,6 +106,40 @@ def test_stored_valves_are_read_kindly(tmp_path):
 )
 def test_overflow_is_recognised(words, window):
     assert Refusal(400, words).error("host").window == window
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind"),
+    [
+        (400, '{"error": {"message": "API key not valid."}}', Say.refused_key),
+        (403, "The input was flagged by moderation", Say.refused_request),
+        (407, "Proxy Authentication Required", Say.refused_key),
+    ],
+)
+def test_the_words_outweigh_the_status(status, body, kind):
+    assert Refusal(status, body).kind is kind
+
+
+@pytest.mark.parametrize(
+    ("data", "kind"),
+    [
+        ('{"message": "Insufficient credits"}', Say.refused_quota),
+        ('{"error": {"message": "The server is overloaded"}}', Say.refused_other),
+        ('{"detail": "Internal server error"}', Say.refused_other),
+        ("Invalid API key", Say.refused_key),
+    ],
+)
+def test_an_event_that_is_an_error_by_its_name_alone(data, kind):
+    stream = f"event: error\ndata: {data}\n\ndata: {{}}\n\n".encode()
+    error, following = EventSplitter().feed(stream)
+    assert Refusal.in_reply(error["error"]).kind is kind and following == {}
+
+
+@pytest.mark.parametrize(("typed", "models"), [('["a", "b[1m]"]', ("a", "b[1m]")), (" * ", ())])
+@pytest.mark.parametrize("path", ["api/chat", "v1/completions/", "v1/chat/completions"])
+def test_an_endpoint_as_it_is_copied_from_elsewhere(typed, models, path):
+    endpoint = build_endpoint(EndpointEntry(base_url=f"http://a.example/{path}", models=typed))
+    assert (str(endpoint.root), endpoint.models) == ("http://a.example/v1", models)
 
 
 @pytest.mark.parametrize("language", LANGUAGES.split())

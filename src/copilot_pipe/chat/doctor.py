@@ -11,6 +11,7 @@ from copilot_pipe.chat.menu import host_section, is_host_model_offered
 from copilot_pipe.chat.open_chat import connect
 from copilot_pipe.chat.routing import Router
 from copilot_pipe.config.amounts import read_prices, utc_today
+from copilot_pipe.config.endpoint_entries import EndpointEntry
 from copilot_pipe.config.parsing import read_list, tidy
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import PipeError
@@ -31,6 +32,7 @@ from copilot_pipe.runtime.install import SDK_VERSION
 from copilot_pipe.spend.budgets import EVERYONE, allowances
 from copilot_pipe.spend.ceilings import objection
 from copilot_pipe.spend.compaction import read_thresholds
+from copilot_pipe.spend.meter import require_prices
 from copilot_pipe.storage.lessons import forget_lessons
 from copilot_pipe.tools.shell.access import wants_sandbox
 
@@ -62,6 +64,7 @@ class Doctor:
         self._router = replace(router, settings=router.settings.shared)
         self._worker, self._settings = router.worker, self._router.settings
         self._reply, self._is_deep = reply, is_deep
+        self._offered: list[Route] = []  # as the checks of the sources find them
 
     async def examine(self) -> None:
         if not self._router.request.is_admin:
@@ -112,11 +115,17 @@ class Doctor:
             offered := [m for m in models.values() if not objection(self._settings, account, m)]
         ):
             raise PipeError(Say.nothing_left)
+        self._offered += (Route.to(model, account) for model in offered)
         if self._is_deep:
             return await self._prove(Route.to(min(offered, key=official_cost), account))
         return Finding("✅", Text(Say.source_works, source=account.label, count=len(offered)))
 
     async def _named_endpoint(self, name: str) -> Finding:
+        admin = self._settings.admin
+        if not tidy(
+            admin.GH_TOKEN + admin.BYOK_BASE_URL + admin.BYOK_ENDPOINTS + admin.HOST_MODELS
+        ):
+            raise PipeError(Say.no_credentials)
         if not (endpoint := find_endpoint(self._settings, name)):
             return Finding("⚪", Text(Say.check_endpoint_unset))
         return await self._endpoint(endpoint)
@@ -127,16 +136,17 @@ class Doctor:
         if listed is not None:
             self._check_spelling(endpoint, listed)
         prefix = endpoint.connection.prefix if endpoint.connection else None
+        models = {n: (listed or {}).get(n) or Model(id=n) for n in endpoint.models or listed or ()}
         offered = [
             name
-            for name in endpoint.models or listed or ()
-            if not objection(self._settings, endpoint, (listed or {}).get(name) or Model(id=name))
+            for name, model in models.items()
+            if not objection(self._settings, endpoint, model)
             and (prefix is None or is_host_model_offered(self._settings, prefix + name))
         ]
         if not offered:
-            return Finding(
-                "⚪" if endpoint.connection else "❌", Text(Say.nothing_offered, source=source)
-            )
+            cause = Say.nothing_offered if models else Say.nothing_listed
+            return Finding("⚪" if endpoint.connection else "❌", Text(cause, source=source))
+        self._offered += (Route.to(models[name], endpoint) for name in offered)
         if self._is_deep:
             return await self._prove(await self._router.at_endpoint(endpoint, offered[0]))
         if listed is None:
@@ -165,16 +175,20 @@ class Doctor:
     @staticmethod
     def _check_spelling(endpoint: Endpoint, listed: Models) -> None:
         known = {*listed, *(name.removesuffix(":latest") for name in listed)}
-        if unknown := [
-            name for name in endpoint.models if name not in known and is_for_chat({}, name)
-        ]:
-            raise PipeError(
-                Say.unknown_named_model, model=code_span(unknown[0]), source=endpoint.label
-            )
-        if unsized := endpoint.windows.keys() - {"", *(name.lower() for name in known)}:
-            raise PipeError(
-                Say.unknown_window_model, model=code_span(min(unsized)), source=endpoint.label
-            )
+        unknown = {
+            "models": {n for n in endpoint.models if n not in known and is_for_chat({}, n)},
+            "context_window": endpoint.windows.keys() - {"", *(name.lower() for name in known)},
+        }
+        for key, names in unknown.items():
+            if names:
+                raise PipeError(
+                    Say.unknown_named_model,
+                    valve=EndpointEntry(name="" if endpoint.connection else endpoint.name).label(
+                        key
+                    ),
+                    model=code_span(min(names)),
+                    source=endpoint.label,
+                )
 
     async def _prove(self, route: Route) -> Finding:
         meter = self._worker.meter(self._settings, self._router.request.user_id, self._reply.usage)
@@ -198,13 +212,20 @@ class Doctor:
     async def _compaction(self) -> Finding:
         read_thresholds(self._settings)
         admin = self._settings.admin
+        name, ids = tidy(admin.COMPACTION_MODEL), [r.model.id.lower() for r in self._offered]
+        if name and not name.lower().endswith(tuple(ids)):  # with or without an id's prefix
+            raise PipeError(Say.unknown_summary_model, model=code_span(name))
         official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
         return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
 
     async def _budgets(self) -> Finding:
         admin, ledger = self._settings.admin, self._worker.ledger(self._settings)
         read_prices(admin.BYOK_PRICES)
-        allowances(self._settings, Payer.ADMIN, await host_groups(self._router.request.user_id))
+        groups = await host_groups(self._router.request.user_id)
+        for options in allowances(self._settings, Payer.ADMIN, groups):
+            for option in options:
+                if any(budget.unit == "USD" for budget in option.budgets):
+                    await in_thread(require_prices, self._settings, self._offered, option.valve)
         await ledger.daily(EVERYONE, Payer.ADMIN, utc_today())
         is_set = tidy(admin.USER_BUDGET + admin.GROUP_BUDGETS + admin.TOTAL_BUDGET)
         return (

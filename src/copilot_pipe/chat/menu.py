@@ -58,9 +58,9 @@ class Menu:
         for number, (source, failure) in enumerate(self.problems.items()):
             cause = Text(PROBLEM_LABELS.get(failure.text.key, Say.menu_other)).render(self.language)
             source = str(failure.text.values.get("name", source))
-            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")[
-                : MENU_WIDTH - len(f"⚠ : {cause}")
-            ]
+            label = source.removeprefix("BYOK_ENDPOINTS (").removesuffix(")")
+            room = MENU_WIDTH - len(f"⚠ : {cause}")
+            label = label if len(label) <= room else f"{label[: room - 1].rstrip()}…"
             names[problem_id(number)] = f"⚠ {label}: {cause}"
         return [{"id": model_id, "name": name} for model_id, name in names.items()]
 

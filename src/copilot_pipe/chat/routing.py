@@ -11,6 +11,7 @@ from copilot_pipe.config.parsing import read_list
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import PipeError, log
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.connections import host_endpoints
 from copilot_pipe.openwebui.model_rows import host_hides_prompt
 from copilot_pipe.openwebui.request import ChatRequest
@@ -110,7 +111,9 @@ class Router:
     async def _placeholder(self, model_id: str) -> Route:
         if is_notice(model_id):
             menu = await build_menu(self.worker, self.settings.shared)
-            raise PipeError(Say.not_a_model, detail=" ".join(map(str, menu.problems.values())))
+            reasons = " ".join(map(str, menu.problems.values()))
+            is_empty = "none" in menu.names
+            raise PipeError(Say.not_a_model, detail=Text(Say.nothing_left) if is_empty else reasons)
         endpoint = main_endpoint(self.settings)
         if (
             endpoint

@@ -128,6 +128,8 @@ class Turn:
         if is_window_known and overhead > max(room.limit * policy.start_at, room.size / 2):
             raise PipeError(Say.tools_fill_window, detail=error.detail)
         if plan_cut(room, policy, occasion) is None:
+            if overhead > 0.95 * room.size:  # no shorter message would help
+                raise PipeError(Say.tools_fill_window, detail=error.detail)
             key = (
                 Say.too_long_reply
                 if room.messages[-1].role == "assistant"

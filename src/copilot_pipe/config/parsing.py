@@ -27,7 +27,8 @@ def tidy(text: str) -> str:
 
 
 def read_list(text: str) -> tuple[str, ...]:
-    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", tidy(text)))
+    listed = re.sub(r"(?s)\A\[\s*([\"'].*)\]\Z", r"\1", tidy(text))  # as copied from JSON
+    items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", listed))
     return tuple(dict.fromkeys(item for item in items if item))
 
 
@@ -107,5 +108,6 @@ def read_base_url(name: str, text: str) -> URL:
         raise PipeError(Say.bad_url, name=name) from None
     if url.scheme not in ("http", "https") or not host or url.user or url.password:
         raise PipeError(Say.bad_url, name=name)
-    root = re.sub(r"/(chat/completions|responses|messages|models)$", "", url.path.rstrip("/"))
+    path = re.sub(r"^/api/(chat|generate|tags)$", "/v1", url.path.rstrip("/"))  # Ollama's own
+    root = re.sub(r"(/chat)?/completions$|/(responses|messages|models)$", "", path)
     return url.with_path(root).with_query(url.query)

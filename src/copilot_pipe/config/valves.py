@@ -194,7 +194,7 @@ class AdminValves(ForgivingValves):
         300, "Seconds of a model's silence after which a reply is given up. 0: never."
     )
     AUDIT_LOG: bool = valve(False, "Log each tool call and command as one line of JSON.")
-    DEBUG: bool = valve(False, "Log each message's route, gate decision and timings.")
+    DEBUG: bool = valve(False, "Log each message's route, summary decision and timings.")
     LOG_LEVEL: str = valve("error", "The runtime's own: none, error, warning, info, debug or all.")
     COPILOT_CLI_PATH: str = valve(
         "", "The runtime's executable. Blank: the variable of this name, else a download."
@@ -252,4 +252,4 @@ class PersonalValves(ForgivingValves):
     AGENT_TEAM_MODEL_IDS: str = valve("", "Your own team: workspace models' ids, comma-separated.")
     AGENT_TEAM_LEADER: str = valve("", "The member that coordinates your team. Blank: the first.")
 
-    DEBUG: bool = valve(False, "Log your messages' route, gate decision and timings.")
+    DEBUG: bool = valve(False, "Log your messages' route, summary decision and timings.")

@@ -32,7 +32,7 @@ class Text:
 
 
 def translations(language: str) -> dict[Say, str]:
-    """For a tag such as zh-TW, or an Accept-Language header. What is missing stays English."""
+    """For a tag such as zh-TW, or an Accept-Language header."""
     base, *regions = re.split(r"[-_]", re.split(r"[,;]", language[:50].strip().lower())[0])
     if base == "zh" and {"tw", "hk", "mo", "hant"} & set(regions):
         return SIMPLIFIED_CHINESE | TRADITIONAL_CHINESE

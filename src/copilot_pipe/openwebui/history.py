@@ -22,10 +22,10 @@ class Command(Enum):
 
     HELP = ("help", "")
     CONTEXT = ("context", "")
-    DOCTOR = ("doctor", "(deep)?")
+    DOCTOR = ("doctor", "(-*deep)?")
     COMPACT = ("compact", ".*")
     SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
-    USAGE = ("usage", r"(all(\s.*)?|(this\s+|last\s+)?(\d.*|\S+))?")
+    USAGE = ("usage", r"((all|this|last)\s.*|\d.*|\S*)")
     FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
@@ -37,7 +37,9 @@ def match_command(text: str) -> tuple[Command, str] | None:
     word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
     for command in Command:
         name, pattern = command.value
-        if word.lower() == name and re.fullmatch(pattern, argument, re.I | re.S):
+        if word.lower().rstrip(".?!。？！") == name and re.fullmatch(
+            pattern, argument, re.I | re.S
+        ):
             return command, argument
     return None
 

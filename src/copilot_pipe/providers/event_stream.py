@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from copilot_pipe.core.json_values import Json, as_objects, parse_json
+from copilot_pipe.core.json_values import Json, as_object, as_objects, parse_json
 
 MAX_EVENT_BYTES = 32_000_000
 STREAM_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
@@ -16,6 +16,7 @@ class EventSplitter:
         self._json_lines = json_lines
         self._unfinished = bytearray()
         self._after_return = False
+        self._is_error = False  # by the name of the event that is being read
         self._data = bytearray()  # of an event that is spread over several lines
         self.other_text = bytearray()  # what was no event: a whole JSON body, or a proxy's page
 
@@ -53,17 +54,28 @@ class EventSplitter:
             and not self._data
             and isinstance(event := parse_event(data), dict)
         ):
-            yield {"error": event} if line.startswith(b"error:") else event
+            yield as_error(event) if self._is_error or line.startswith(b"error:") else event
         elif is_data:
             self._data += data
         elif not line or line.startswith(b"event:"):
             yield from self._flush()
+            self._is_error = line.partition(b":")[2].strip() == b"error"
         elif not line.startswith(STREAM_FIELDS):
             self.other_text += line + b" "
 
     def _flush(self) -> Iterator[Json]:
-        yield from as_objects([parse_event(bytes(self._data))] if self._data else [])
+        if data := bytes(self._data):
+            event = parse_event(data)
+            if self._is_error:
+                event = as_error(event or data.decode(errors="replace"))
+            yield from as_objects([event])
         self._data.clear()
+
+
+def as_error(event: object) -> Json:
+    """The event in the shape that most providers give an error, unless it has it."""
+    fields = as_object(event)
+    return fields if fields.get("error") else fields | {"error": event}
 
 
 def parse_event(data: bytes) -> Any:

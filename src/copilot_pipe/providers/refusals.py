@@ -46,6 +46,10 @@ NO_CREDIT = re.compile(
     r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded",
     re.I,
 )
+WRONG_KEY = re.compile(
+    r"api[_ -]?key (is )?(not valid|invalid|expired)|invalid[_ ]api[_ ]key", re.I
+)
+MODERATED = re.compile(r"moderation|flagged", re.I)
 RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
 TOO_LONG = re.compile(
     r"(exceed|maximum|longer|larger|greater|too long|overflow|fit).{0,80}context[ "
@@ -83,10 +87,12 @@ class Refusal(Exception):
         """An error that came with status 200, given the status that it would have had."""
         fields = as_object(error)
         numbers = (as_count(fields.get(key)) for key in ("code", "status", "status_code"))
-        names = " ".join(as_text(fields.get(key)) for key in ("code", "type", "status")).lower()
+        text = dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace")
+        named = (as_text(fields.get(key)) for key in ("code", "type", "status"))
+        names = "_".join((" ".join(named).strip() or provider_words(text)).lower().split())
         by_name = next((status for name, status in ERROR_STATUSES.items() if name in names), 400)
         status = next((number for number in numbers if 400 <= number < 600), by_name)
-        return cls(status, dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace"))
+        return cls(status, text)
 
     @property
     def kind(self) -> Say:
@@ -94,7 +100,9 @@ class Refusal(Exception):
             return Say.refused_quota
         if self.status == 429 or RATE_LIMITED.search(self.evidence):
             return Say.refused_rate
-        if self.status in (401, 403):
+        if self.status == 403 and MODERATED.search(self.evidence):
+            return Say.refused_request
+        if self.status in (401, 403, 407) or WRONG_KEY.search(self.evidence):
             return Say.refused_key
         if self.status == 413 or (self.status <= 500 and TOO_LONG.search(self.evidence)):
             window, size = self.stated_sizes
@@ -148,7 +156,7 @@ def inner_error(found: Json | list[Any]) -> object:
             if "msg" in item and isinstance(item.get("loc", []), list)
         ]
         return "; ".join(findings) or (found[0] if found else None)
-    return found.get("message") or found.get("error") or found.get("detail")
+    return next(filter(None, map(found.get, ("message", "error", "detail", "msg", "errors"))), None)
 
 
 def page_words(page: str) -> str:

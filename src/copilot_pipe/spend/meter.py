@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Protocol
@@ -76,7 +76,7 @@ class Meter:
         stated_prices(self.settings, route.source, route.model)  # fails before paying, not after
         for standing in await self.standings(route.payer, route):
             if standing.budget.unit != "tokens":
-                await self._require_price(standing, route)
+                await in_thread(require_prices, self.settings, [route], standing.valve)
             if standing.share >= 1:
                 advice = Text(
                     Say.raise_own_budget if route.payer is Payer.USER else Say.own_key_would_work
@@ -133,7 +133,9 @@ class Meter:
             )
         return sorted(found, key=lambda standing: standing.resets, reverse=True)
 
-    async def _require_price(self, standing: Standing, route: Route) -> None:
-        trial = await in_thread(priced_charge, self.settings, route, Tokens(1, 1))
-        if trial.usd is None:
-            raise PipeError(Say.budget_needs_price, valve=standing.valve, model=route.model.id)
+
+def require_prices(settings: Settings, routes: Iterable[Route], valve: str) -> None:
+    """A budget in money cannot hold a model whose price is unknown. Blocks."""
+    for route in routes:
+        if priced_charge(settings, route, Tokens(1, 1)).usd is None:
+            raise PipeError(Say.budget_needs_price, valve=valve, model=route.model.id)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from copilot_pipe.core.languages.english import Say
 
 SIMPLIFIED_CHINESE: dict[Say, str] = {
-    Say.no_credentials: "Copilot：请在此函数的配置项中设置 GH_TOKEN 或 BYOK_BASE_URL。",
-    Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
+    Say.no_credentials: (
+        "Copilot：请在此函数的配置项中设置 GH_TOKEN、BYOK_BASE_URL 或 HOST_MODELS。"
+    ),
+    Say.no_models: "没有可用的模型：请发送 /doctor",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -247,9 +249,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.needs_own_key: "（仅在使用自己的密钥时才能开启）",
     Say.check_compaction: "压缩",
     Say.compaction_states: "官方模型：{official}；BYOK：{byok}。",
-    Say.unknown_window_model: (
-        "BYOK_CONTEXT_WINDOW 中的 {model} 不在 {source} 的列表中，请检查拼写。"
-    ),
     Say.on: "开启",
     Say.off: "关闭",
     Say.spent_agent: "回复",
@@ -288,7 +287,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",
     Say.key_unchecked: "{source} 向任何人列出模型，因此无法检查密钥。可用模型：{count} 个。",
     Say.nothing_offered: "{source} 的模型均未提供。",
-    Say.unknown_named_model: "BYOK_MODELS 中的 {model} 不在 {source} 的列表中，请检查拼写。",
+    Say.unknown_named_model: "{valve} 中的 {model} 不在 {source} 的列表中，请检查拼写。",
     Say.unknown_host_pattern: "HOST_MODELS 中的 {pattern} 未匹配任何模型。",
     Say.host_models_offered: "HOST_MODELS 提供 {count} 个模型。",
     Say.proved: "{source} 的 {model} 已回答并调用了工具。",
@@ -318,6 +317,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
         "{detail}"
     ),
+    Say.nothing_listed: "{source} 没有列出任何对话模型。",
+    Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
     Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",
     Say.menu_key: "密钥被拒绝",

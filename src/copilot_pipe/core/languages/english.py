@@ -8,8 +8,10 @@ from enum import Enum, unique
 @unique
 class Say(Enum):
     # Setting up
-    no_credentials = "Copilot: set GH_TOKEN or BYOK_BASE_URL in this function's valves."
-    no_models = "MAX_MULTIPLIER or filters hide all"
+    no_credentials = (
+        "Copilot: set GH_TOKEN, BYOK_BASE_URL or HOST_MODELS in this function's valves."
+    )
+    no_models = "No model is offered: send /doctor"
     warming_up = "Copilot is loading; reload the page"
     own_model = "My own model"
     no_own_model = (
@@ -322,9 +324,6 @@ class Say(Enum):
     needs_own_key = " (your own “on” counts only on your own key)"
     check_compaction = "Compaction"
     compaction_states = "{official} for official models, {byok} for BYOK."
-    unknown_window_model = (
-        "BYOK_CONTEXT_WINDOW names {model}, which {source} does not list. Check its spelling."
-    )
     on = "on"
     off = "off"
     spent_agent = "Replies"
@@ -374,9 +373,7 @@ class Say(Enum):
         "{count}."
     )
     nothing_offered = "none of the models of {source} is offered."
-    unknown_named_model = (
-        "BYOK_MODELS names {model}, which {source} does not list. Check its spelling."
-    )
+    unknown_named_model = "{valve} names {model}, which {source} does not list. Check its spelling."
     unknown_host_pattern = "{pattern} in HOST_MODELS matches no model."
     host_models_offered = "HOST_MODELS offers {count}."
     proved = "{model} at {source} answered and called a tool."
@@ -407,6 +404,10 @@ class Say(Enum):
     no_sandbox_network = (
         "SANDBOX_NETWORK stays off, because only bubblewrap with slirp4netns can keep this "
         "server's loopback shut: {detail}"
+    )
+    nothing_listed = "{source} lists no chat model."
+    unknown_summary_model = (
+        "COMPACTION_MODEL names {model}, which is not offered. Check its spelling."
     )
 
     # The menu, where a name has about 35 characters
