@@ -131,7 +131,7 @@ def test_publishing(ann, bob, provider, host):
     assert [ann.http.get(r["download_url"]).text for r in (first, second)] == ["one\n", "two\n"]
     assert not bob.http.get(second["download_url"]).is_success
     assert [file["id"] for file in reply.message["files"]] == [second["file_id"], page["file_id"]]
-    assert page["view_url"].endswith("/html") and "```html\n<p>hi" in reply.text
+    assert ann.http.get(page["view_url"]).text == "<p>hi\n" and "```html\n<p>hi" in reply.text
     assert [list(result) for result in refused] == [["error"]] * 4
 
 
@@ -190,5 +190,5 @@ def test_only_admins_install_skills_and_only_admins_change_them(admin, ann, prov
     admin.post(f"/api/v1/skills/id/{skill['id']}/access/update", {"access_grants": EVERYONE})
     provider.say(call("skill", skill="tidy"), manage("edit", skill_name="tidy", content="mine"))
     results = ann.chat().say("hi").results
-    assert "Tidy up." in results[0] and "401" in results[1]
+    assert "Tidy up." in results[0] and "needs write access" in results[1]
     admin.request("DELETE", f"/api/v1/skills/id/{skill['id']}/delete")

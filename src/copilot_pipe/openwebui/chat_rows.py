@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+from typing import Any
 
 from copilot_pipe.core.json_values import Json, as_object, as_objects
 from copilot_pipe.core.messages import INTERRUPTED, ToolOutput
@@ -51,14 +52,27 @@ async def host_stored_reply(request: ChatRequest) -> Json:
     return as_object(await Chats.get_message_by_id_and_message_id(*place))
 
 
-async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
-    """The page replaces a reply's files with each event, while the host would store them all."""
+async def host_emit_unstored(request: ChatRequest, event: Json) -> None:
+    emit = request.emit
     if host_env():
         from open_webui.socket.main import get_event_emitter
 
         emit = await get_event_emitter(request.metadata, update_db=False)
-        for event in events if emit else ():
-            await emit(event)
+    if emit:
+        await emit(event)
+
+
+async def host_show_attachments(
+    request: ChatRequest, attachments: dict[str, list[Any]], shown: dict[str, list[Any]]
+) -> None:
+    """The page replaces a reply's list with each event, while the host would store them all."""
+    for kind, items in attachments.items():
+        if items == shown[kind]:
+            continue
+        await host_update_reply(request, {kind: items})
+        page_adds = kind == "files" and request.chat_id.startswith("temporary:")
+        sent = [item for item in items if not (page_adds and item in shown[kind])]
+        await host_emit_unstored(request, {"type": kind, "data": {kind: sent}})
 
 
 def result_item(call_id: str, result: ToolOutput) -> Json:
@@ -91,4 +105,4 @@ async def host_mark_interrupted(request: ChatRequest) -> None:
         result_item(item["call_id"], interrupted) for item in itertools.compress(items, is_open)
     ]
     await host_update_reply(request, {"output": output})
-    await host_emit_unstored(request, [{"type": "chat:completion", "data": {"output": output}}])
+    await host_emit_unstored(request, {"type": "chat:completion", "data": {"output": output}})

@@ -7,10 +7,9 @@ tools, and takes no question without two or three short choices.
 from __future__ import annotations
 
 import asyncio
-import itertools
-from typing import Any
+from typing import Any, Literal
 
-from copilot_pipe.core.concurrency import cancel_all
+from copilot_pipe.core.concurrency import cancel_all, in_thread
 from copilot_pipe.core.json_values import Json, as_object, as_text, well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
@@ -19,13 +18,22 @@ from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
 
 DIALOG_SECONDS = 12 * 3_600
-LOOK_SECONDS = 1.5
-# The page's dialog does not scroll, so a long one would push its buttons off the screen.
+LOOK_SECONDS = 1
+TAB_ANSWER_SECONDS = 2
+# The page's dialogs do not scroll, so a long one would push its buttons off the screen.
 PAGE_PROBE = """
 if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTML("beforeend",
-  `<style id="copilot-dialogs">.z-99999999 .text-gray-500.flex-1 { flex: none; max-height: 62dvh;
-  overflow: auto } .z-99999999 pre { white-space: pre-wrap; overflow-wrap: anywhere }</style>`);
-return location.pathname;"""
+  `<style id="copilot-dialogs">
+  .z-99999999 .text-gray-500.flex-1 { flex: none; max-height: 62dvh; overflow: auto }
+  .z-99999999 pre { white-space: pre-wrap; overflow-wrap: anywhere; color: #333 }
+  .dark .z-99999999 pre { color: #ddd }
+  .z-99999999 li { list-style: disc inside }
+  form section.rounded-2xl { max-height: 55dvh; overflow: auto; overflow-wrap: anywhere }
+  form section.rounded-2xl .leading-relaxed { white-space: pre-line }
+  </style>`);
+return { path: location.pathname, covered: !!document.querySelector(".z-99999999") };"""
+QUESTION_CARD = "request:user_input"  # it sits above the input; other dialogs cover the page
+Sight = Literal["elsewhere", "covered", "free"]  # a tab: not on the chat, or with a dialog, or not
 
 
 class NoAnswer(Exception):
@@ -38,30 +46,10 @@ async def call_browser(reply: Reply, kind: str, data: Json, seconds: float | Non
     if not request.has_browser or not request.call:
         return None
     try:
-        return await asyncio.wait_for(request.call({"type": kind, "data": data}), seconds)
+        async with asyncio.timeout(seconds):
+            return await request.call({"type": kind, "data": data})
     except TimeoutError:
         return None
-
-
-async def tab_showing_chat(request: ChatRequest) -> str | None:
-    """The socket of a tab of this user that has the chat open. Only such a tab answers."""
-    from open_webui.socket.main import get_session_ids_from_room
-
-    async def answers(socket: str) -> bool:
-        probe = {"type": "execute", "data": {"code": PAGE_PROBE}}
-        try:
-            path = await asyncio.wait_for(call_tab(request, socket, probe), LOOK_SECONDS)
-        except TimeoutError:
-            return False
-        return isinstance(path, str) and (request.chat_id in path or not path.startswith("/c/"))
-
-    sockets = [
-        request.metadata["session_id"],
-        *get_session_ids_from_room(f"user:{request.user_id}"),
-    ]
-    sockets = list(dict.fromkeys(sockets if request.is_saved else sockets[:1]))
-    found = await asyncio.gather(*map(answers, sockets))
-    return next(itertools.compress(sockets, found), None)
 
 
 async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
@@ -71,33 +59,90 @@ async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
     return await call(event)
 
 
-async def show_until_answered(request: ChatRequest, event: Json) -> Any:
-    """Show the dialog, and show it again whenever the user comes back to the chat."""
-    # Naming a socket keeps the host from showing it again by itself.
-    event = event | {"data": event["data"] | {"session_id": None}}
-    tab = await tab_showing_chat(request)
-    showing = asyncio.create_task(call_tab(request, tab or request.metadata["session_id"], event))
+def connected_tabs(request: ChatRequest) -> list[str]:
+    """The sockets, on any worker, that could be showing the chat. Blocks."""
+    from open_webui.socket.main import SESSION_POOL
+
+    return [
+        socket
+        for socket, user in list(SESSION_POOL.items())
+        if user.get("id") == request.user_id
+        and (request.is_saved or socket == request.metadata["session_id"])
+    ]
+
+
+async def look_at_tab(request: ChatRequest, socket: str) -> Sight:
+    """A tab that shows another chat does not answer."""
+    probe = {"type": "execute", "data": {"code": PAGE_PROBE}}
     try:
-        while True:
-            await (
-                asyncio.sleep(LOOK_SECONDS)
-                if showing.done()
-                else asyncio.wait([showing], timeout=LOOK_SECONDS)
-            )
-            answer = showing.result() if showing.done() else None
-            is_cancelled = as_object(answer).get("status") == "cancelled"
-            is_lost = "error" in as_object(answer)
-            if showing.done() and not is_lost and not is_cancelled:
+        async with asyncio.timeout(TAB_ANSWER_SECONDS):  # wait_for can lose a cancellation
+            seen = as_object(await call_tab(request, socket, probe))
+    except TimeoutError:
+        return "elsewhere"
+    path = as_text(seen.get("path"))
+    is_leaving = path.startswith("/c/") and request.chat_id not in path
+    if not path or is_leaving:
+        return "elsewhere"
+    return "covered" if seen.get("covered") else "free"
+
+
+async def answer_in_tab(request: ChatRequest, socket: str, event: Json) -> Any:
+    """Keep the dialog in one tab whenever that has the chat open, until it is answered there."""
+    # The sender's tab is asked unseen, as a page's security policy may forbid the probe.
+    is_due = await look_at_tab(request, socket) == "free" or (
+        socket == request.metadata["session_id"]
+    )
+    while True:
+        if is_due:
+            answer = await show_once(request, socket, event)
+            if as_object(answer).get("status") == "cancelled":
+                await asyncio.sleep(LOOK_SECONDS)  # leaving the chat cancels it too
+                if await look_at_tab(request, socket) != "elsewhere":
+                    return answer
+            elif answer is not None and "error" not in as_object(answer):
                 return answer
-            await asyncio.sleep(0.5 if is_cancelled else 0)  # leaving the chat cancels it too
-            earlier, tab = tab, await tab_showing_chat(request)
-            if is_cancelled and tab and tab == earlier:
-                return answer
-            if tab and (tab != earlier or is_lost) and (answer is not None or not showing.done()):
-                await cancel_all([showing])
-                showing = asyncio.create_task(call_tab(request, tab, event))
+        await asyncio.sleep(LOOK_SECONDS)
+        is_due = await look_at_tab(request, socket) == "free"
+
+
+async def show_once(request: ChatRequest, socket: str, event: Json) -> Any:
+    """None if the page dropped the dialog, as it does without a word for all but a card."""
+    showing = asyncio.create_task(call_tab(request, socket, event))
+    is_dropped = False
+    try:
+        # It waits once more after a look, for an answer that was on its way.
+        while not (await asyncio.wait([showing], timeout=LOOK_SECONDS))[0]:
+            if is_dropped:
+                return None
+            if event["type"] != QUESTION_CARD:
+                is_dropped = await look_at_tab(request, socket) == "free"
+        return showing.result()
     finally:
         await cancel_all([showing])
+
+
+async def show_until_answered(request: ChatRequest, event: Json) -> Any:
+    """The first answer from any tab of the user, also one that is opened later."""
+    # Naming a socket keeps the host from showing it again by itself.
+    event = event | {"data": event["data"] | {"session_id": None}}
+    tabs: dict[str, asyncio.Task[Any]] = {}
+    try:
+        # An unsaved chat ends with its tab.
+        while (sockets := await in_thread(connected_tabs, request)) or request.is_saved:
+            await cancel_all([tabs.pop(closed) for closed in tabs.keys() - sockets])
+            for socket in sockets - tabs.keys():
+                tabs[socket] = asyncio.create_task(answer_in_tab(request, socket, event))
+            if not tabs:
+                await asyncio.sleep(LOOK_SECONDS)
+                continue
+            answered, _ = await asyncio.wait(
+                tabs.values(), timeout=LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
+            if answered:
+                return answered.pop().result()
+        return None
+    finally:
+        await cancel_all(list(tabs.values()))
 
 
 async def show_dialog(reply: Reply, kind: str, data: Json) -> Any:
@@ -130,14 +175,14 @@ async def confirm(reply: Reply, title: Text, markdown: str) -> bool:
 
 async def ask_question(reply: Reply, question: str, choices: list[str]) -> str:
     title = reply.render(Text(Say.question))
-    if choices and host_abilities().asks_with_choices:
+    if host_abilities().asks_with_choices:
         options = [{"label": choice, "description": ""} for choice in choices]
         asked = {"id": "q", "header": title, "question": question, "options": options}
         dialog = {
             "questions": [{**asked, "allow_other": True}],
             "timeout_ms": DIALOG_SECONDS * 1000,
         }
-        result = as_object(await show_dialog(reply, "request:user_input", dialog))
+        result = as_object(await show_dialog(reply, QUESTION_CARD, dialog))
         chosen = as_object(as_object(result.get("answers")).get("q"))
         answer = chosen.get("label") or chosen.get("text")
     else:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from copilot_pipe.core.concurrency import in_thread
-from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.json_values import Json, as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.host import host_query, host_user
@@ -90,10 +90,15 @@ async def host_tool_result(
     return text or "", files, embeds
 
 
-def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Json]:
+def host_sources(
+    request: ChatRequest, name: str, tool: Json, arguments: Json, result: str
+) -> list[Json]:
     """What the host would cite for the result of one of its knowledge and web tools."""
     from open_webui.utils import middleware
 
+    info = as_object(as_object(request.metadata.get("model")).get("info"))
+    if not as_object(as_object(info.get("meta")).get("capabilities")).get("citations", True):
+        return []
     if name not in getattr(middleware, "CITATION_TOOL_NAMES", CITED_TOOLS) or not result:
         return []
     cite = middleware.get_citation_source_from_tool_result

@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Sequence
 from typing import Any, Literal
 
 from copilot_pipe.core.chat_format import chat_call
@@ -18,8 +18,8 @@ from copilot_pipe.core.markup import redact
 from copilot_pipe.core.messages import INTERRUPTED, Call, ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.chat_rows import (
-    host_emit_unstored,
     host_mark_interrupted,
+    host_show_attachments,
     host_stored_reply,
     host_update_reply,
     result_item,
@@ -32,7 +32,7 @@ from copilot_pipe.spend.usage import Usage, added_usage
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
 AFTER_STOP = TaskSet()  # work that must wait until the host has stored a stopped reply
 PartKind = Literal[
-    "content", "reasoning_content", "tool_calls", "item", "event", "preview", "usage", "error"
+    "content", "reasoning_content", "tool_calls", "item", "event", "attachments", "usage", "error"
 ]
 
 
@@ -55,6 +55,7 @@ class Reply:
         self.embeds: dict[str, str] = {}
         self.closing_texts: dict[str, str] = {}
         self._earlier: Json = {}  # the stored reply that this one continues
+        self._shown = self._attachments()
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
@@ -72,13 +73,13 @@ class Reply:
         self._earlier = await host_stored_reply(self.request)
         self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
+        self._shown = self._attachments()
         self.event("status", HIDDEN_STATUS)
         if self._earlier.get("error"):  # the one event with which the page lets an error go
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             self.event("chat:outlet", {"messages": [cleared]})
         self.show_thinking = False  # a block of it would split the text that is carried on
-        # The host adds the files that we send at the end to those that it has.
-        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
+        await host_update_reply(self.request, {"error": None})
 
     def render(self, text: Text) -> str:
         return well_formed(redact(text.render(self.request.language), self.secrets))
@@ -106,15 +107,20 @@ class Reply:
             self._put("event", {"type": kind, "data": data})
 
     def show_attachments(self) -> None:
-        """Show the files and embeds so far. They are stored when the reply ends."""
-        if self.request.emit and self.request.is_displayed:
-            self._put("preview", [*self._attachment_events()])
+        """Show and store the files and embeds so far."""
+        if self.request.is_displayed and (self.files or self.embeds):
+            self._put("attachments", None)
 
-    def _attachment_events(self) -> Iterator[Json]:
-        if self.files:
-            yield {"type": "files", "data": {"files": list(self.files.values())}}
-        if self.embeds:
-            yield {"type": "embeds", "data": {"embeds": list(self.embeds.values())}}
+    def _attachments(self) -> dict[str, list[Any]]:
+        return {"files": list(self.files.values()), "embeds": list(self.embeds.values())}
+
+    async def _emit(self, kind: PartKind, value: Any) -> None:
+        if kind == "attachments":
+            attachments = self._attachments()
+            await host_show_attachments(self.request, attachments, self._shown)
+            self._shown = attachments
+        elif self.request.emit:
+            await self.request.emit(value)
 
     def progress(self, text: Text) -> None:
         """A status that goes away when the wait is over."""
@@ -184,10 +190,8 @@ class Reply:
                     while self._pending and self._pending[0][0] == kind:
                         texts.append(self._pending.popleft()[1])
                     value = "".join(texts)
-                if kind == "event" and self.request.emit:
-                    await self.request.emit(value)
-                elif kind == "preview":
-                    await host_emit_unstored(self.request, value)
+                if kind in ("event", "attachments"):
+                    await self._emit(kind, value)
                 else:
                     yield kind, value
         finally:
@@ -204,8 +208,8 @@ class Reply:
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
-            if kind == "event" and self.request.emit:
-                await self.request.emit(value)
+            if kind in ("event", "attachments"):
+                await self._emit(kind, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
         """The one boundary where exceptions become words. The host would lose the partial reply."""
@@ -235,8 +239,7 @@ class Reply:
             self.close_card(call_id, ToolOutput(INTERRUPTED, failed=True))
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
-        for event in self._attachment_events():
-            self.event(event["type"], event["data"])
+        self.show_attachments()
         if self._notices:
             self._busy = False
             self.event("status", {"description": " ".join(self._notices), "done": True})

@@ -139,7 +139,7 @@ async def run_host_tool(
     if not host_env():
         return ToolOutput(result if isinstance(result, str) else json.dumps(result, default=str))
     text, files, embeds = await host_tool_result(context.request, name, tool, result)
-    for source in host_sources(name, tool, arguments, text):
+    for source in host_sources(context.request, name, tool, arguments, text):
         context.reply.event("source", source)
     if is_terminal_tool(tool):
         await announce_terminal_change(context.reply, name, arguments, text)
