@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import asyncio
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from copilot_pipe.core.concurrency import cancel_all, in_thread
 from copilot_pipe.core.json_values import Json, as_object, as_text, well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
-from copilot_pipe.openwebui.host import host_abilities, host_env
+from copilot_pipe.openwebui.chat_rows import host_emit_unstored
+from copilot_pipe.openwebui.host import host_abilities, host_env, host_version
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
 
 DIALOG_SECONDS = 12 * 3_600
 LOOK_SECONDS = 1
 TAB_ANSWER_SECONDS = 2
+RENEW_SECONDS = 4
+MOST_OPEN_CALLS = 6  # an answer to an earlier one may be on its way
 # The page's dialogs do not scroll, so a long one would push its buttons off the screen.
 PAGE_PROBE = """
 if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTML("beforeend",
@@ -32,8 +36,12 @@ if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTM
   form section.rounded-2xl .leading-relaxed { white-space: pre-line }
   </style>`);
 return { path: location.pathname, covered: !!document.querySelector(".z-99999999") };"""
+PROBE_EVENT = {"type": "execute", "data": {"code": PAGE_PROBE}}
+CLOSE_DIALOG = """
+document.querySelector(".z-99999999")?.dispatchEvent(new Event("mousedown", { bubbles: true }));"""
 QUESTION_CARD = "request:user_input"  # it sits above the input; other dialogs cover the page
 Sight = Literal["elsewhere", "covered", "free"]  # a tab: not on the chat, or with a dialog, or not
+DIALOG_TURNS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
 
 class NoAnswer(Exception):
@@ -50,6 +58,10 @@ async def call_browser(reply: Reply, kind: str, data: Json, seconds: float | Non
             return await request.call({"type": kind, "data": data})
     except TimeoutError:
         return None
+
+
+def has_older_page() -> bool:
+    return host_version() < (0, 12)
 
 
 async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
@@ -73,10 +85,9 @@ def connected_tabs(request: ChatRequest) -> list[str]:
 
 async def look_at_tab(request: ChatRequest, socket: str) -> Sight:
     """A tab that shows another chat does not answer."""
-    probe = {"type": "execute", "data": {"code": PAGE_PROBE}}
     try:
         async with asyncio.timeout(TAB_ANSWER_SECONDS):  # wait_for can lose a cancellation
-            seen = as_object(await call_tab(request, socket, probe))
+            seen = as_object(await call_tab(request, socket, PROBE_EVENT))
     except TimeoutError:
         return "elsewhere"
     path = as_text(seen.get("path"))
@@ -88,21 +99,25 @@ async def look_at_tab(request: ChatRequest, socket: str) -> Sight:
 
 async def answer_in_tab(request: ChatRequest, socket: str, event: Json) -> Any:
     """Keep the dialog in one tab whenever that has the chat open, until it is answered there."""
+    if has_older_page():
+        return await answer_in_older_tab(request, socket, event)
     # The sender's tab is asked unseen, as a page's security policy may forbid the probe.
-    is_due = await look_at_tab(request, socket) == "free" or (
-        socket == request.metadata["session_id"]
-    )
+    asks_unseen = socket == request.metadata["session_id"]
     while True:
-        if is_due:
+        if await look_at_tab(request, socket) == "free" or asks_unseen:
+            asks_unseen = False
             answer = await show_once(request, socket, event)
             if as_object(answer).get("status") == "cancelled":
                 await asyncio.sleep(LOOK_SECONDS)  # leaving the chat cancels it too
                 if await look_at_tab(request, socket) != "elsewhere":
                     return answer
-            elif answer is not None and "error" not in as_object(answer):
+            elif is_answer(answer):
                 return answer
         await asyncio.sleep(LOOK_SECONDS)
-        is_due = await look_at_tab(request, socket) == "free"
+
+
+def is_answer(result: object) -> bool:
+    return result is not None and "error" not in as_object(result)
 
 
 async def show_once(request: ChatRequest, socket: str, event: Json) -> Any:
@@ -119,6 +134,31 @@ async def show_once(request: ChatRequest, socket: str, event: Json) -> Any:
         return showing.result()
     finally:
         await cancel_all([showing])
+
+
+async def answer_in_older_tab(request: ChatRequest, socket: str, event: Json) -> Any:
+    """It is sent the dialog again and again, which changes nothing where that is open.
+
+    Its page gives the answer to whatever called last, so no probe may follow a dialog. One goes
+    ahead of it for its styles, until one has been answered.
+    """
+    calls: list[asyncio.Task[Any]] = []
+    is_styled = False
+    try:
+        while True:
+            if not is_styled:
+                calls.append(probing := asyncio.create_task(call_tab(request, socket, PROBE_EVENT)))
+            calls.append(asyncio.create_task(call_tab(request, socket, event)))
+            await asyncio.wait(calls[-1:], timeout=RENEW_SECONDS)
+            results = [call.result() for call in calls if call.done()]
+            if answers := [result for result in results if isinstance(result, bool | str)]:
+                return answers[0]
+            is_styled = probing.done()
+            await asyncio.sleep(LOOK_SECONDS if calls[-1].done() else 0)
+            await cancel_all(calls[:-MOST_OPEN_CALLS])
+            del calls[:-MOST_OPEN_CALLS]
+    finally:
+        await cancel_all(calls)
 
 
 async def show_until_answered(request: ChatRequest, event: Json) -> Any:
@@ -143,19 +183,25 @@ async def show_until_answered(request: ChatRequest, event: Json) -> Any:
         return None
     finally:
         await cancel_all(list(tabs.values()))
+        if has_older_page():  # a newer host closes it by itself
+            await host_emit_unstored(request, {"type": "execute", "data": {"code": CLOSE_DIALOG}})
 
 
 async def show_dialog(reply: Reply, kind: str, data: Json) -> Any:
     """None when nobody answers. The browser shows one dialog at a time, so they queue."""
+    request = reply.request
+    # Replies side by side answer one message, and share the queue.
+    question = as_text(as_object(request.metadata.get("user_message")).get("id")) or str(id(reply))
+    turn = DIALOG_TURNS.setdefault((request.user_id, question), asyncio.Lock())
     reply.open_dialogs += 1
     try:
-        async with reply.dialog_lock, asyncio.timeout(DIALOG_SECONDS):
-            if reply.is_over or not reply.request.has_browser:
+        async with turn, asyncio.timeout(DIALOG_SECONDS):
+            if reply.is_over or not request.has_browser:
                 return None
             reply.progress(Text(Say.waiting_for_answer))
             if not host_env():
                 return await call_browser(reply, kind, data, None)
-            return await show_until_answered(reply.request, {"type": kind, "data": data})
+            return await show_until_answered(request, {"type": kind, "data": data})
     except TimeoutError:
         return None
     finally:

@@ -49,7 +49,6 @@ class Reply:
         self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
-        self.dialog_lock = asyncio.Lock()
         self.first_text_at: float | None = None
         self.files: dict[str, Json] = {}
         self.embeds: dict[str, str] = {}

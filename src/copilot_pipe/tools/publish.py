@@ -137,7 +137,9 @@ async def publish(context: ToolContext, given: Publish) -> ToolOutput:
             text = (await in_thread(file.read)).decode("utf-8-sig", "replace")
             page, missing = await with_images_inside(context, text, PurePosixPath(path).parent)
             file.seek(0)
-            content = file if page == text else io.BytesIO(page.encode())
+            if page != text:
+                content = io.BytesIO(whole := page.encode())
+                size = len(whole)
         file_id = await host_store_file(context.request, name, content)
 
     url = f"/api/v1/files/{file_id}/content"
