@@ -5,13 +5,14 @@ from playwright.sync_api import expect
 from harness import install
 
 expect.set_options(timeout=30_000)
+SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 390, "height": 750}}
 
 
 def launch(playwright):
     path = install.chromium()
     # The pages ask other sites for fonts and news; tests stay on loopback.
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    return playwright.chromium.launch(executable_path=path, args=[loopback_only])
+    return playwright.chromium.launch(executable_path=path, args=[loopback_only, "--disable-gpu"])
 
 
 class Tab:
@@ -22,7 +23,7 @@ class Tab:
             {"ui": {"showChangelog": False, "toolServers": [], **dict(settings)}},
         )
         token = user.account["token"]
-        self.context = browser.new_context(viewport={"width": 1200, "height": 1000}, **options)
+        self.context = browser.new_context(**{"viewport": SCREENS["desktop"], **options})
         self.context.add_cookies([{"name": "token", "value": token, "url": user.host.url}])
         self.context.add_init_script(f"if (window === top) localStorage.token = {token!r}")
         self.page = self.context.new_page()
@@ -30,14 +31,15 @@ class Tab:
         self.stop_button = self.page.locator(
             "button[aria-label=Stop], form button.bg-white.rounded-full"
         )
-        self.page.goto(user.host.url + path)
+        if path:
+            self.load(path)
 
     def send(self, text):
         self.page.locator("#chat-input").fill(text)
         self.page.locator("#send-message-button").click()
 
     def sees(self, text):
-        expect(self.page.get_by_text(text).first).to_be_visible()
+        expect(self.page.get_by_text(text).filter(visible=True).first).to_be_visible()
 
     def settled(self):
         expect(self.stop_button).to_have_count(0)
@@ -51,8 +53,56 @@ class Tab:
         """Buttons beside a message show only under the pointer."""
         self.page.locator(f"button[aria-label='{label}']").nth(index).dispatch_event("click")
 
-    def screenshot(self, name):
-        self.page.wait_for_timeout(700)  # transitions
-        self.page.screenshot(
-            path=install.CACHE / "screenshots" / f"{name}-{self.user.host.version}.png"
+    def button(self, name):
+        return self.page.get_by_role("button", name=name).last
+
+    @property
+    def chat_id(self):
+        self.page.wait_for_url("**/c/*")
+        return self.page.url.rpartition("/")[2]
+
+    def load(self, path):
+        self.page.goto(self.user.host.url + path)
+
+    def follow(self, path):
+        """As by a link in the sidebar: the page and its socket stay."""
+        self.page.evaluate(
+            """href => {
+              const link = document.body.appendChild(document.createElement("a"));
+              Object.assign(link, { href }).click();
+              link.remove();
+            }""",
+            path,
         )
+
+    def attach(self, name, text):
+        expect(self.page.locator("#chat-input")).to_be_visible()
+        file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+        self.page.locator("input[type=file][multiple]").first.set_input_files(file)
+        expect(self.page.locator("form").get_by_text(name)).to_be_visible()
+        expect(self.page.locator("form .spinner_ajPY")).to_have_count(0)
+
+    def download(self, command, name):
+        """Send a message, and click the link in its reply. Gives the file's path."""
+        self.send(command)
+        link = self.page.get_by_role("link", name=name)
+        expect(link).to_be_visible()
+        self.settled()
+        with self.page.expect_download() as started:
+            link.click()
+        return started.value.path()
+
+    def screenshot(self, name):
+        path = install.CACHE / "screenshots" / f"{name}-{self.user.host.version}.png"
+        self.page.screenshot(path=path, animations="disabled")
+
+    def screenshots(self, name, *reachable):
+        """In both themes on both screens, on each of which these elements must be in view."""
+        for screen in ("phone", "desktop"):
+            self.page.set_viewport_size(SCREENS[screen])
+            for element in reachable:
+                expect(element).to_be_in_viewport(ratio=0.9)
+            for theme in ("dark", "light"):
+                self.page.emulate_media(color_scheme=theme)
+                expect(self.page.locator("html")).to_contain_class(theme)
+                self.screenshot(f"{name}-{screen}-{theme}")
