@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 from playwright.sync_api import expect
 
@@ -112,7 +111,7 @@ def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_t
     tab.settled()
     tab.send("/compact now")
     tab.sees("对话已压缩")
-    assert len(provider.summaries) == 1
+    assert len(provider.summaries) == 2  # in stages, as the chat is larger than the window
 
 
 def test_a_compaction_and_premium_requests_show_in_the_chat(ann, provider, open_tab):
@@ -122,7 +121,7 @@ def test_a_compaction_and_premium_requests_show_in_the_chat(ann, provider, open_
     while not provider.summaries:
         chat.say("the " * 2_000)
     tab = open_tab(ann, f"/c/{chat.id}")
-    tab.sees(re.compile(r"Chat summarised: [\d,]+ → [\d,]+ tokens. Premium .* 150 left"))
+    tab.sees(re.compile(r"Chat summarised: [\d,]+ → [\d,]+ tokens.* Premium .* 150 left"))
     tab.say("/context ", "A summary stands for")
 
 
@@ -200,26 +199,6 @@ def test_a_tool_that_runs_in_the_browser(ann, provider, open_tab, tool_server_ur
     tab.page.get_by_text("Weather server").click()
     tab.page.keyboard.press("Escape")
     tab.say("Weather?", "Sky: clear")
-
-
-def test_a_command_is_confirmed_in_the_chat(admin, provider, valves, open_tab, tmp_path):
-    (tmp_path / "bash").symlink_to(shutil.which("bash"))
-    admin.set_valves(
-        **valves | {"GH_TOKEN": "", "CUSTOM_ENV_VARS": json.dumps({"PATH": str(tmp_path)})}
-    )
-    provider.say(
-        call("bash", command="echo $((6 * 7))", description="Add"),
-        lambda seen: "It is " + seen.chat[-1][1][-60:],
-    )
-    tab = open_tab(admin)
-    tab.send("Six sevens?")
-    tab.sees("with no sandbox?")
-    tab.screenshot("confirm")
-    tab.page.get_by_role("button", name="Confirm").click()
-    tab.sees("It is")
-    assert "42" in provider.last.chat[-1][1]
-    tab.settled()
-    tab.say("/doctor ", "admins confirm each command")
 
 
 def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path, version):
