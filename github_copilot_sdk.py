@@ -8,7 +8,8 @@ requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4
 
 What it executes. One Copilot runtime process per worker, downloaded once from GitHub's releases
 unless COPILOT_CLI_PATH names one. The agent's commands, as SHELL_ACCESS allows. The Open WebUI
-tools that a chat has selected. The system's rm and chmod, to delete its own folders.
+tools that a chat has selected. The system's rm and chmod, to delete its own folders. A short
+script in the user's tab, which styles a dialog and tells whether the chat is open and its theme.
 
 What it contacts. GitHub, if a GH_TOKEN is set. The endpoints in the admin's and the users' valves,
 and with HOST_MODELS those of Open WebUI's own connections. An address from which an admin asks to
@@ -160,6 +161,7 @@ from typing import (
     TypeVar,
 )
 from urllib.parse import quote, unquote
+from weakref import WeakValueDictionary
 
 import aiohttp
 from pydantic import (
@@ -845,6 +847,7 @@ class Say(Enum):
     unknown_summary_model = (
         "COMPACTION_MODEL names {model}, which is not offered. Check its spelling."
     )
+    download_link = "[Download]({url}) {name}"
 
     # The menu, where a name has about 35 characters
     menu_unset = "Set GH_TOKEN or BYOK_BASE_URL"
@@ -4795,6 +4798,7 @@ class HostAbilities:
     bundles_skill_files: bool
     nests_groups: bool
     translates_valves: bool
+    has_older_dialogs: bool  # any later call takes over an open one, and none closes by itself
     blocks_after_bare_error: bool  # its page refuses further messages after an error without text
 
 
@@ -4815,6 +4819,7 @@ def host_abilities() -> HostAbilities:
         bundles_skill_files=is_new,
         nests_groups=is_new,
         translates_valves=is_new,
+        has_older_dialogs=not is_new,
         blocks_after_bare_error=bool(host_env()) and not is_new,
     )
 
@@ -4933,14 +4938,27 @@ async def host_stored_reply(request: ChatRequest) -> Json:
     return as_object(as_object(history.get("messages")).get(request.metadata["message_id"]))
 
 
-async def host_emit_unstored(request: ChatRequest, events: list[Json]) -> None:
-    """The page replaces a reply's files with each event, while the host would store them all."""
+async def host_emit_unstored(request: ChatRequest, event: Json) -> None:
+    emit = request.emit
     if host_env():
         from open_webui.socket.main import get_event_emitter
 
         emit = await get_event_emitter(request.metadata, update_db=False)
-        for event in events if emit else ():
-            await emit(event)
+    if emit:
+        await emit(event)
+
+
+async def host_show_attachments(
+    request: ChatRequest, attachments: dict[str, list[Any]], shown: dict[str, list[Any]]
+) -> None:
+    """The page replaces a reply's list with each event, while the host would store them all."""
+    for kind, items in attachments.items():
+        if items == shown[kind]:
+            continue
+        await host_update_reply(request, {kind: items})
+        page_adds = kind == "files" and request.chat_id.startswith("temporary:")
+        sent = [item for item in items if not (page_adds and item in shown[kind])]
+        await host_emit_unstored(request, {"type": kind, "data": {kind: sent}})
 
 
 def result_item(call_id: str, result: ToolOutput) -> Json:
@@ -4973,7 +4991,7 @@ async def host_mark_interrupted(request: ChatRequest) -> None:
         result_item(item["call_id"], interrupted) for item in itertools.compress(items, is_open)
     ]
     await host_update_reply(request, {"output": output})
-    await host_emit_unstored(request, [{"type": "chat:completion", "data": {"output": output}}])
+    await host_emit_unstored(request, {"type": "chat:completion", "data": {"output": output}})
 
 
 # ==================================================================================================
@@ -5219,7 +5237,7 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
 AFTER_STOP = TaskSet()  # work that must wait until the host has stored a stopped reply
 PartKind = Literal[
-    "content", "reasoning_content", "tool_calls", "item", "event", "preview", "usage", "error"
+    "content", "reasoning_content", "tool_calls", "item", "event", "attachments", "usage", "error"
 ]
 
 
@@ -5236,12 +5254,12 @@ class Reply:
         self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
-        self.dialog_lock = asyncio.Lock()
         self.first_text_at: float | None = None
         self.files: dict[str, Json] = {}
         self.embeds: dict[str, str] = {}
         self.closing_texts: dict[str, str] = {}
         self._earlier: Json = {}  # the stored reply that this one continues
+        self._shown = self._attachments()
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
@@ -5259,8 +5277,8 @@ class Reply:
         self._earlier = await host_stored_reply(self.request)
         self.files = {str(file.get("url")): file for file in as_objects(self._earlier.get("files"))}
         self.embeds = {embed: embed for embed in self._earlier.get("embeds") or ()}
-        # The host adds the files that we send at the end to those that it has.
-        await host_update_reply(self.request, {"error": None, "files": [], "embeds": []})
+        self._shown = self._attachments()
+        await host_update_reply(self.request, {"error": None})
         # Only now: an older host stores a status unlocked, and the update would overwrite it.
         self.event("status", HIDDEN_STATUS)
         if self._earlier.get("error"):  # the one event with which the page lets an error go
@@ -5294,15 +5312,20 @@ class Reply:
             self._put("event", {"type": kind, "data": data})
 
     def show_attachments(self) -> None:
-        """Show the files and embeds so far. They are stored when the reply ends."""
-        if self.request.emit and self.request.is_displayed:
-            self._put("preview", [*self._attachment_events()])
+        """Show and store the files and embeds so far."""
+        if self.request.is_displayed and (self.files or self.embeds):
+            self._put("attachments", None)
 
-    def _attachment_events(self) -> Iterator[Json]:
-        if self.files:
-            yield {"type": "files", "data": {"files": list(self.files.values())}}
-        if self.embeds:
-            yield {"type": "embeds", "data": {"embeds": list(self.embeds.values())}}
+    def _attachments(self) -> dict[str, list[Any]]:
+        return {"files": list(self.files.values()), "embeds": list(self.embeds.values())}
+
+    async def _emit(self, kind: PartKind, value: Any) -> None:
+        if kind == "attachments":
+            attachments = self._attachments()
+            await host_show_attachments(self.request, attachments, self._shown)
+            self._shown = attachments
+        elif self.request.emit:
+            await self.request.emit(value)
 
     def progress(self, text: Text) -> None:
         """A status that goes away when the wait is over."""
@@ -5372,10 +5395,8 @@ class Reply:
                     while self._pending and self._pending[0][0] == kind:
                         texts.append(self._pending.popleft()[1])
                     value = "".join(texts)
-                if kind == "event" and self.request.emit:
-                    await self.request.emit(value)
-                elif kind == "preview":
-                    await host_emit_unstored(self.request, value)
+                if kind in ("event", "attachments"):
+                    await self._emit(kind, value)
                 else:
                     yield kind, value
         finally:
@@ -5392,8 +5413,8 @@ class Reply:
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
-            if kind == "event" and self.request.emit:
-                await self.request.emit(value)
+            if kind in ("event", "attachments"):
+                await self._emit(kind, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
         """The one boundary where exceptions become words. The host would lose the partial reply."""
@@ -5423,8 +5444,7 @@ class Reply:
             self.close_card(call_id, ToolOutput(INTERRUPTED, failed=True))
         for text in self.closing_texts.values():
             self.text(f"\n\n{text}")
-        for event in self._attachment_events():
-            self.event(event["type"], event["data"])
+        self.show_attachments()
         if self._notices:
             self._busy = False
             self.event("status", {"description": " ".join(self._notices), "done": True})
@@ -5562,13 +5582,28 @@ def error_response(result: Json, reply: Reply) -> Any:
 # ==================================================================================================
 
 DIALOG_SECONDS = 12 * 3_600
-LOOK_SECONDS = 1.5
-# The page's dialog does not scroll, so a long one would push its buttons off the screen.
+LOOK_SECONDS = 1
+TAB_ANSWER_SECONDS = 2
+RENEW_SECONDS = 4
+MOST_OPEN_CALLS = 6  # an answer to an earlier one may be on its way
+# The page's dialogs do not scroll, so a long one would push its buttons off the screen.
 PAGE_PROBE = """
 if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTML("beforeend",
-  `<style id="copilot-dialogs">.z-99999999 .text-gray-500.flex-1 { flex: none; max-height: 62dvh;
-  overflow: auto } .z-99999999 pre { white-space: pre-wrap; overflow-wrap: anywhere }</style>`);
-return location.pathname;"""
+  `<style id="copilot-dialogs">
+  .z-99999999 .text-gray-500.flex-1 { flex: none; max-height: 62dvh; overflow: auto }
+  .z-99999999 pre { white-space: pre-wrap; overflow-wrap: anywhere; color: #333 }
+  .dark .z-99999999 pre { color: #ddd }
+  .z-99999999 li { list-style: disc inside }
+  form section.rounded-2xl { max-height: 55dvh; overflow: auto; overflow-wrap: anywhere }
+  form section.rounded-2xl .leading-relaxed { white-space: pre-line }
+  </style>`);
+return { path: location.pathname, covered: !!document.querySelector(".z-99999999") };"""
+PROBE_EVENT = {"type": "execute", "data": {"code": PAGE_PROBE}}
+CLOSE_DIALOG = """
+document.querySelector(".z-99999999")?.dispatchEvent(new Event("mousedown", { bubbles: true }));"""
+QUESTION_CARD = "request:user_input"  # it sits above the input; other dialogs cover the page
+Sight = Literal["elsewhere", "covered", "free"]  # a tab: not on the chat, or with a dialog, or not
+DIALOG_TURNS: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
 
 class NoAnswer(Exception):
@@ -5581,30 +5616,10 @@ async def call_browser(reply: Reply, kind: str, data: Json, seconds: float | Non
     if not request.has_browser or not request.call:
         return None
     try:
-        return await asyncio.wait_for(request.call({"type": kind, "data": data}), seconds)
+        async with asyncio.timeout(seconds):
+            return await request.call({"type": kind, "data": data})
     except TimeoutError:
         return None
-
-
-async def tab_showing_chat(request: ChatRequest) -> str | None:
-    """The socket of a tab of this user that has the chat open. Only such a tab answers."""
-    from open_webui.socket.main import get_session_ids_from_room
-
-    async def answers(socket: str) -> bool:
-        probe = {"type": "execute", "data": {"code": PAGE_PROBE}}
-        try:
-            path = await asyncio.wait_for(call_tab(request, socket, probe), LOOK_SECONDS)
-        except TimeoutError:
-            return False
-        return isinstance(path, str) and (request.chat_id in path or not path.startswith("/c/"))
-
-    sockets = [
-        request.metadata["session_id"],
-        *get_session_ids_from_room(f"user:{request.user_id}"),
-    ]
-    sockets = list(dict.fromkeys(sockets if request.is_saved else sockets[:1]))
-    found = await asyncio.gather(*map(answers, sockets))
-    return next(itertools.compress(sockets, found), None)
 
 
 async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
@@ -5614,46 +5629,137 @@ async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
     return await call(event)
 
 
-async def show_until_answered(request: ChatRequest, event: Json) -> Any:
-    """Show the dialog, and show it again whenever the user comes back to the chat."""
-    # Naming a socket keeps the host from showing it again by itself.
-    event = event | {"data": event["data"] | {"session_id": None}}
-    tab = await tab_showing_chat(request)
-    showing = asyncio.create_task(call_tab(request, tab or request.metadata["session_id"], event))
+def connected_tabs(request: ChatRequest) -> list[str]:
+    """The sockets, on any worker, that could be showing the chat. Blocks."""
+    from open_webui.socket.main import SESSION_POOL
+
+    return [
+        socket
+        for socket, user in list(SESSION_POOL.items())
+        if user.get("id") == request.user_id
+        and (request.is_saved or socket == request.metadata["session_id"])
+    ]
+
+
+async def look_at_tab(request: ChatRequest, socket: str) -> Sight:
+    """A tab that shows another chat does not answer."""
     try:
-        while True:
-            await (
-                asyncio.sleep(LOOK_SECONDS)
-                if showing.done()
-                else asyncio.wait([showing], timeout=LOOK_SECONDS)
-            )
-            answer = showing.result() if showing.done() else None
-            is_cancelled = as_object(answer).get("status") == "cancelled"
-            is_lost = "error" in as_object(answer)
-            if showing.done() and not is_lost and not is_cancelled:
+        async with asyncio.timeout(TAB_ANSWER_SECONDS):  # wait_for can lose a cancellation
+            seen = as_object(await call_tab(request, socket, PROBE_EVENT))
+    except TimeoutError:
+        return "elsewhere"
+    path = as_text(seen.get("path"))
+    is_leaving = path.startswith("/c/") and request.chat_id not in path
+    if not path or is_leaving:
+        return "elsewhere"
+    return "covered" if seen.get("covered") else "free"
+
+
+async def answer_in_tab(request: ChatRequest, socket: str, event: Json) -> Any:
+    """Keep the dialog in one tab whenever that has the chat open, until it is answered there."""
+    if host_abilities().has_older_dialogs:
+        return await answer_in_older_tab(request, socket, event)
+    # The sender's tab is asked unseen, as a page's security policy may forbid the probe.
+    asks_unseen = socket == request.metadata["session_id"]
+    while True:
+        if await look_at_tab(request, socket) == "free" or asks_unseen:
+            asks_unseen = False
+            answer = await show_once(request, socket, event)
+            if as_object(answer).get("status") == "cancelled":
+                await asyncio.sleep(LOOK_SECONDS)  # leaving the chat cancels it too
+                if await look_at_tab(request, socket) != "elsewhere":
+                    return answer
+            elif is_answer(answer):
                 return answer
-            await asyncio.sleep(0.5 if is_cancelled else 0)  # leaving the chat cancels it too
-            earlier, tab = tab, await tab_showing_chat(request)
-            if is_cancelled and tab and tab == earlier:
-                return answer
-            if tab and (tab != earlier or is_lost) and (answer is not None or not showing.done()):
-                await cancel_all([showing])
-                showing = asyncio.create_task(call_tab(request, tab, event))
+        await asyncio.sleep(LOOK_SECONDS)
+
+
+def is_answer(result: object) -> bool:
+    return result is not None and "error" not in as_object(result)
+
+
+async def show_once(request: ChatRequest, socket: str, event: Json) -> Any:
+    """None if the page dropped the dialog, as it does without a word for all but a card."""
+    showing = asyncio.create_task(call_tab(request, socket, event))
+    is_dropped = False
+    try:
+        # It waits once more after a look, for an answer that was on its way.
+        while not (await asyncio.wait([showing], timeout=LOOK_SECONDS))[0]:
+            if is_dropped:
+                return None
+            if event["type"] != QUESTION_CARD:
+                is_dropped = await look_at_tab(request, socket) == "free"
+        return showing.result()
     finally:
         await cancel_all([showing])
 
 
+async def answer_in_older_tab(request: ChatRequest, socket: str, event: Json) -> Any:
+    """It is sent the dialog again and again, which changes nothing where that is open.
+
+    Its page gives the answer to whatever called last, so no probe may follow a dialog. One goes
+    ahead of it for its styles, until one has been answered.
+    """
+    calls: list[asyncio.Task[Any]] = []
+    is_styled = False
+    try:
+        while True:
+            if not is_styled:
+                calls.append(probing := asyncio.create_task(call_tab(request, socket, PROBE_EVENT)))
+            calls.append(asyncio.create_task(call_tab(request, socket, event)))
+            await asyncio.wait(calls[-1:], timeout=RENEW_SECONDS)
+            results = [call.result() for call in calls if call.done()]
+            if answers := [result for result in results if isinstance(result, bool | str)]:
+                return answers[0]
+            is_styled = probing.done()
+            await asyncio.sleep(LOOK_SECONDS if calls[-1].done() else 0)
+            await cancel_all(calls[:-MOST_OPEN_CALLS])
+            del calls[:-MOST_OPEN_CALLS]
+    finally:
+        await cancel_all(calls)
+
+
+async def show_until_answered(request: ChatRequest, event: Json) -> Any:
+    """The first answer from any tab of the user, also one that is opened later."""
+    # Naming a socket keeps the host from showing it again by itself.
+    event = event | {"data": event["data"] | {"session_id": None}}
+    tabs: dict[str, asyncio.Task[Any]] = {}
+    try:
+        # An unsaved chat ends with its tab.
+        while (sockets := await in_thread(connected_tabs, request)) or request.is_saved:
+            await cancel_all([tabs.pop(closed) for closed in tabs.keys() - sockets])
+            for socket in sockets - tabs.keys():
+                tabs[socket] = asyncio.create_task(answer_in_tab(request, socket, event))
+            if not tabs:
+                await asyncio.sleep(LOOK_SECONDS)
+                continue
+            answered, _ = await asyncio.wait(
+                tabs.values(), timeout=LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
+            if answered:
+                return answered.pop().result()
+        return None
+    finally:
+        await cancel_all(list(tabs.values()))
+        if host_abilities().has_older_dialogs:  # a newer host closes it by itself
+            await host_emit_unstored(request, {"type": "execute", "data": {"code": CLOSE_DIALOG}})
+
+
 async def show_dialog(reply: Reply, kind: str, data: Json) -> Any:
     """None when nobody answers. The browser shows one dialog at a time, so they queue."""
+    request = reply.request
+    # Replies side by side answer one message, and share the queue.
+    question = as_text(as_object(request.metadata.get("user_message")).get("id")) or str(id(reply))
+    turn = DIALOG_TURNS.setdefault((request.user_id, question), asyncio.Lock())
     reply.open_dialogs += 1
     try:
-        async with reply.dialog_lock, asyncio.timeout(DIALOG_SECONDS):
-            if reply.is_over or not reply.request.has_browser:
+        async with turn, asyncio.timeout(DIALOG_SECONDS):
+            if reply.is_over or not request.has_browser:
                 return None
             reply.progress(Text(Say.waiting_for_answer))
             if not host_env():
                 return await call_browser(reply, kind, data, None)
-            return await show_until_answered(reply.request, {"type": kind, "data": data})
+            return await show_until_answered(request, {"type": kind, "data": data})
     except TimeoutError:
         return None
     finally:
@@ -5673,14 +5779,14 @@ async def confirm(reply: Reply, title: Text, markdown: str) -> bool:
 
 async def ask_question(reply: Reply, question: str, choices: list[str]) -> str:
     title = reply.render(Text(Say.question))
-    if choices and host_abilities().asks_with_choices:
+    if host_abilities().asks_with_choices:
         options = [{"label": choice, "description": ""} for choice in choices]
         asked = {"id": "q", "header": title, "question": question, "options": options}
         dialog = {
             "questions": [{**asked, "allow_other": True}],
             "timeout_ms": DIALOG_SECONDS * 1000,
         }
-        result = as_object(await show_dialog(reply, "request:user_input", dialog))
+        result = as_object(await show_dialog(reply, QUESTION_CARD, dialog))
         chosen = as_object(as_object(result.get("answers")).get("q"))
         answer = chosen.get("label") or chosen.get("text")
     else:
@@ -5773,10 +5879,15 @@ async def host_tool_result(
     return text or "", files, embeds
 
 
-def host_sources(name: str, tool: Json, arguments: Json, result: str) -> list[Json]:
+def host_sources(
+    request: ChatRequest, name: str, tool: Json, arguments: Json, result: str
+) -> list[Json]:
     """What the host would cite for the result of one of its knowledge and web tools."""
     from open_webui.utils import middleware
 
+    info = as_object(as_object(request.metadata.get("model")).get("info"))
+    if not as_object(as_object(info.get("meta")).get("capabilities")).get("citations", True):
+        return []
     if name not in getattr(middleware, "CITATION_TOOL_NAMES", CITED_TOOLS) or not result:
         return []
     cite = middleware.get_citation_source_from_tool_result
@@ -8689,7 +8800,7 @@ async def run_host_tool(
     if not host_env():
         return ToolOutput(result if isinstance(result, str) else json.dumps(result, default=str))
     text, files, embeds = await host_tool_result(context.request, name, tool, result)
-    for source in host_sources(name, tool, arguments, text):
+    for source in host_sources(context.request, name, tool, arguments, text):
         context.reply.event("source", source)
     if is_terminal_tool(tool):
         await announce_terminal_change(context.reply, name, arguments, text)
@@ -8748,6 +8859,11 @@ PROGRESS_SECONDS = 10
 
 
 @dataclass(repr=False)
+def readable_argument(name: str, value: object) -> str:
+    """With real line breaks, so that a file's text can be read before it is approved."""
+    return f"{name}:\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+
+
 class ToolRunner:
     context: ToolContext
     tools: dict[str, AgentTool] = field(default_factory=dict)
@@ -8812,7 +8928,9 @@ class ToolRunner:
             tool.effect != "none" and context.request.params.get("tool_approval_mode") == "ask"
         )
         if asks or (tool.effect == "changes" and "interactive" in context.settings.session_modes):
-            shown = fenced(json.dumps(call.arguments, ensure_ascii=False, indent=2))
+            shown = fenced(
+                "\n\n".join(itertools.starmap(readable_argument, call.arguments.items()))
+            )
             question = (
                 tool.question(call.arguments)
                 if tool.question
@@ -9663,6 +9781,17 @@ def attached_files(request: ChatRequest) -> dict[str, str]:
     return found
 
 
+def attached_texts(request: ChatRequest) -> dict[str, tuple[str, bytes]]:
+    """In a temporary chat the browser uploads nothing, and sends the text that it extracted."""
+    found = {}
+    for entry in request.files:
+        if entry.get("type") == "text" and entry.get("id") and as_text(entry.get("content")):
+            name = as_text(entry.get("name"))
+            name += ".txt" if name.lower().endswith((".pdf", ".docx")) else ""
+            found[str(entry["id"])] = name, entry["content"].encode(errors="replace")
+    return found
+
+
 def safe_name(name: str) -> tuple[str, str]:
     """Stem and suffix of a name that stays in its folder and fits the file system."""
     last = re.sub(r"[\x00-\x1f\x7f]", "_", re.split(r"[/\\]", name)[-1]).strip()
@@ -9678,11 +9807,14 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return next(n for n in names if n not in taken and n not in (HOME_FOLDER, ".skills"))
 
 
-def copy_upload(workspace: Path, name: str, source: Path, outdated: Collection[str] = ()) -> str:
+def copy_upload(
+    workspace: Path, name: str, source: Path | bytes, outdated: Collection[str] = ()
+) -> str:
     """Gives the name that it got. It takes the place of an upload that has left the chat."""
     name = unused_name(name, set(os.listdir(workspace)) - set(outdated))
     remove_folder(workspace / name)
-    with source.open("rb") as original, write_inside(workspace, name, replace=False) as copy:
+    original = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+    with original, write_inside(workspace, name, replace=False) as copy:
         shutil.copyfileobj(original, copy, 1 << 20)
     return name
 
@@ -9707,6 +9839,8 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     attached = attached_files(context.request) if host_env() else {}
     if uses_terminal(context):
         return await upload_to_terminal(context, store, attached)
+    texts = attached_texts(context.request)
+    attached |= {file_id: name for file_id, (name, _) in texts.items()}
     workspace = context.workspace
     if workspace.has_old_files:
         await workspace.path()
@@ -9714,10 +9848,12 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     for file_id in [file_id for file_id in attached if file_id not in uploads]:
         if earlier := await in_thread(store.read, f"upload-{short_digest(file_id)}", UploadRecord):
             uploads[file_id] = earlier.name  # release 1.0 copied it
-        elif upload := await usable_upload(context, file_id, attached[file_id]):
+        elif upload := texts.get(file_id) or await usable_upload(
+            context, file_id, attached[file_id]
+        ):
             outdated = [name for known, name in uploads.items() if known not in attached]
             name = await finish_despite_stop(
-                in_thread(copy_upload, await workspace.path(), *upload, outdated)
+                in_thread(copy_upload, await workspace.path(), upload[0], upload[1], outdated)
             )
             uploads = {known: held for known, held in uploads.items() if held != name} | {
                 file_id: name
@@ -9860,7 +9996,9 @@ async def publish(context: ToolContext, given: Publish) -> ToolOutput:
             text = (await in_thread(file.read)).decode("utf-8-sig", "replace")
             page, missing = await with_images_inside(context, text, PurePosixPath(path).parent)
             file.seek(0)
-            content = file if page == text else io.BytesIO(page.encode())
+            if page != text:
+                content = io.BytesIO(whole := page.encode())
+                size = len(whole)
         file_id = await host_store_file(context.request, name, content)
 
     url = f"/api/v1/files/{file_id}/content"
@@ -12892,9 +13030,8 @@ async def offer_download(context: ToolContext, path: str) -> None:
     except (ToolError, OSError) as error:
         detail = error.strerror if isinstance(error, OSError) else error
         raise PipeError(Say.no_download, name=path, detail=detail) from None
-    context.reply.text(
-        f"[{code_span(result['filename'])}]({result['download_url']}?attachment=true)"
-    )
+    url, name = f"{result['download_url']}?attachment=true", code_span(result["filename"])
+    context.reply.text(context.reply.render(Text(Say.download_link, url=url, name=name)))
 
 
 # ==================================================================================================
@@ -13529,6 +13666,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.nothing_listed: "{source} 没有列出任何对话模型。",
     Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
+    Say.download_link: "[下载]({url}) {name}",
     Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",
     Say.menu_key: "密钥被拒绝",

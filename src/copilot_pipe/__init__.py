@@ -8,7 +8,8 @@ requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4
 
 What it executes. One Copilot runtime process per worker, downloaded once from GitHub's releases
 unless COPILOT_CLI_PATH names one. The agent's commands, as SHELL_ACCESS allows. The Open WebUI
-tools that a chat has selected. The system's rm and chmod, to delete its own folders.
+tools that a chat has selected. The system's rm and chmod, to delete its own folders. A short
+script in the user's tab, which styles a dialog and tells whether the chat is open and its theme.
 
 What it contacts. GitHub, if a GH_TOKEN is set. The endpoints in the admin's and the users' valves,
 and with HOST_MODELS those of Open WebUI's own connections. An address from which an admin asks to

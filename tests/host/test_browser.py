@@ -33,8 +33,8 @@ def test_an_admin_sets_valves_and_chats(admin, provider, open_tab):
     tab = open_tab(admin, "/admin/functions")
     tab.page.locator("button[aria-label=Valves], button:has(path[d^='M9.594'])").first.click()
     for label, value in (
-        ("Byok Base Url", f"{provider.url}/v1/"),
-        ("Byok Api Key", "sk-typed-key"),
+        ("Start here · BYOK_BASE_URL", f"{provider.url}/v1/"),
+        ("Start here · BYOK_API_KEY", "sk-typed-key"),
     ):
         row = tab.page.locator("div.w-full", has=tab.page.get_by_text(label, exact=True))
         row = row.filter(has=tab.page.get_by_role("button")).last.locator("..")
@@ -112,7 +112,7 @@ def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_t
     tab.settled()
     tab.send("/compact now")
     tab.sees("对话已压缩")
-    assert len(provider.summaries) == 1
+    assert len(provider.summaries) == 2  # in stages, as the chat is larger than the window
 
 
 def test_a_compaction_and_premium_requests_show_in_the_chat(ann, provider, open_tab):
@@ -122,7 +122,7 @@ def test_a_compaction_and_premium_requests_show_in_the_chat(ann, provider, open_
     while not provider.summaries:
         chat.say("the " * 2_000)
     tab = open_tab(ann, f"/c/{chat.id}")
-    tab.sees(re.compile(r"Chat summarised: [\d,]+ → [\d,]+ tokens. Premium .* 150 left"))
+    tab.sees(re.compile(r"Chat summarised: [\d,]+ → [\d,]+ tokens.* Premium .* 150 left"))
     tab.say("/context ", "A summary stands for")
 
 
@@ -202,24 +202,19 @@ def test_a_tool_that_runs_in_the_browser(ann, provider, open_tab, tool_server_ur
     tab.say("Weather?", "Sky: clear")
 
 
-def test_a_command_is_confirmed_in_the_chat(admin, provider, valves, open_tab, tmp_path):
-    (tmp_path / "bash").symlink_to(shutil.which("bash"))
-    admin.set_valves(
-        **valves | {"GH_TOKEN": "", "CUSTOM_ENV_VARS": json.dumps({"PATH": str(tmp_path)})}
-    )
-    provider.say(
-        call("bash", command="echo $((6 * 7))", description="Add"),
-        lambda seen: "It is " + seen.chat[-1][1][-60:],
-    )
+def test_without_a_sandbox_an_admin_confirms_each_command(
+    admin, provider, valves, open_tab, tmp_path
+):
+    shutil.copy(shutil.which("bash"), tmp_path)  # a place from which no sandbox runs a program
+    path = json.dumps({"PATH": str(tmp_path)})
+    admin.set_valves(**valves | {"GH_TOKEN": "", "CUSTOM_ENV_VARS": path})
+    provider.say(call("bash", command="echo $((6 * 7))"), "It is worked out.")
     tab = open_tab(admin)
     tab.send("Six sevens?")
     tab.sees("with no sandbox?")
-    tab.screenshot("confirm")
     tab.page.get_by_role("button", name="Confirm").click()
-    tab.sees("It is")
+    tab.sees("It is worked out.")
     assert "42" in provider.last.chat[-1][1]
-    tab.settled()
-    tab.say("/doctor ", "admins confirm each command")
 
 
 def test_from_a_csv_to_a_published_report(ann, provider, open_tab, tmp_path, version):

@@ -63,6 +63,5 @@ async def offer_download(context: ToolContext, path: str) -> None:
     except (ToolError, OSError) as error:
         detail = error.strerror if isinstance(error, OSError) else error
         raise PipeError(Say.no_download, name=path, detail=detail) from None
-    context.reply.text(
-        f"[{code_span(result['filename'])}]({result['download_url']}?attachment=true)"
-    )
+    url, name = f"{result['download_url']}?attachment=true", code_span(result["filename"])
+    context.reply.text(context.reply.render(Text(Say.download_link, url=url, name=name)))

@@ -34,6 +34,7 @@ class HostAbilities:
     bundles_skill_files: bool
     nests_groups: bool
     translates_valves: bool
+    has_older_dialogs: bool  # any later call takes over an open one, and none closes by itself
     blocks_after_bare_error: bool  # its page refuses further messages after an error without text
 
 
@@ -54,6 +55,7 @@ def host_abilities() -> HostAbilities:
         bundles_skill_files=is_new,
         nests_groups=is_new,
         translates_valves=is_new,
+        has_older_dialogs=not is_new,
         blocks_after_bare_error=bool(host_env()) and not is_new,
     )
 

@@ -34,6 +34,11 @@ PROGRESS_SECONDS = 10
 
 
 @dataclass(repr=False)
+def readable_argument(name: str, value: object) -> str:
+    """With real line breaks, so that a file's text can be read before it is approved."""
+    return f"{name}:\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+
+
 class ToolRunner:
     context: ToolContext
     tools: dict[str, AgentTool] = field(default_factory=dict)
@@ -98,7 +103,9 @@ class ToolRunner:
             tool.effect != "none" and context.request.params.get("tool_approval_mode") == "ask"
         )
         if asks or (tool.effect == "changes" and "interactive" in context.settings.session_modes):
-            shown = fenced(json.dumps(call.arguments, ensure_ascii=False, indent=2))
+            shown = fenced(
+                "\n\n".join(itertools.starmap(readable_argument, call.arguments.items()))
+            )
             question = (
                 tool.question(call.arguments)
                 if tool.question

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import os
 import re
@@ -14,7 +15,7 @@ from pydantic import BaseModel
 
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
 from copilot_pipe.core.errors import ToolError
-from copilot_pipe.core.json_values import digest_of
+from copilot_pipe.core.json_values import as_text, digest_of
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.files import host_upload
@@ -47,6 +48,17 @@ def attached_files(request: ChatRequest) -> dict[str, str]:
     return found
 
 
+def attached_texts(request: ChatRequest) -> dict[str, tuple[str, bytes]]:
+    """In a temporary chat the browser uploads nothing, and sends the text that it extracted."""
+    found = {}
+    for entry in request.files:
+        if entry.get("type") == "text" and entry.get("id") and as_text(entry.get("content")):
+            name = as_text(entry.get("name"))
+            name += ".txt" if name.lower().endswith((".pdf", ".docx")) else ""
+            found[str(entry["id"])] = name, entry["content"].encode(errors="replace")
+    return found
+
+
 def safe_name(name: str) -> tuple[str, str]:
     """Stem and suffix of a name that stays in its folder and fits the file system."""
     last = re.sub(r"[\x00-\x1f\x7f]", "_", re.split(r"[/\\]", name)[-1]).strip()
@@ -62,11 +74,14 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return next(n for n in names if n not in taken and n not in (HOME_FOLDER, ".skills"))
 
 
-def copy_upload(workspace: Path, name: str, source: Path, outdated: Collection[str] = ()) -> str:
+def copy_upload(
+    workspace: Path, name: str, source: Path | bytes, outdated: Collection[str] = ()
+) -> str:
     """Gives the name that it got. It takes the place of an upload that has left the chat."""
     name = unused_name(name, set(os.listdir(workspace)) - set(outdated))
     remove_folder(workspace / name)
-    with source.open("rb") as original, write_inside(workspace, name, replace=False) as copy:
+    original = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+    with original, write_inside(workspace, name, replace=False) as copy:
         shutil.copyfileobj(original, copy, 1 << 20)
     return name
 
@@ -91,6 +106,8 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     attached = attached_files(context.request) if host_env() else {}
     if uses_terminal(context):
         return await upload_to_terminal(context, store, attached)
+    texts = attached_texts(context.request)
+    attached |= {file_id: name for file_id, (name, _) in texts.items()}
     workspace = context.workspace
     if workspace.has_old_files:
         await workspace.path()
@@ -98,10 +115,12 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     for file_id in [file_id for file_id in attached if file_id not in uploads]:
         if earlier := await in_thread(store.read, f"upload-{short_digest(file_id)}", UploadRecord):
             uploads[file_id] = earlier.name  # release 1.0 copied it
-        elif upload := await usable_upload(context, file_id, attached[file_id]):
+        elif upload := texts.get(file_id) or await usable_upload(
+            context, file_id, attached[file_id]
+        ):
             outdated = [name for known, name in uploads.items() if known not in attached]
             name = await finish_despite_stop(
-                in_thread(copy_upload, await workspace.path(), *upload, outdated)
+                in_thread(copy_upload, await workspace.path(), upload[0], upload[1], outdated)
             )
             uploads = {known: held for known, held in uploads.items() if held != name} | {
                 file_id: name

@@ -319,6 +319,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.nothing_listed: "{source} 没有列出任何对话模型。",
     Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
+    Say.download_link: "[下载]({url}) {name}",
     Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
     Say.menu_unreachable: "无法连接",
     Say.menu_key: "密钥被拒绝",

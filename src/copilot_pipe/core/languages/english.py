@@ -409,6 +409,7 @@ class Say(Enum):
     unknown_summary_model = (
         "COMPACTION_MODEL names {model}, which is not offered. Check its spelling."
     )
+    download_link = "[Download]({url}) {name}"
 
     # The menu, where a name has about 35 characters
     menu_unset = "Set GH_TOKEN or BYOK_BASE_URL"
