@@ -85,7 +85,7 @@ class Tab:
     def download(self, command, name):
         """Send a message, and click the link in its reply. Gives the file's path."""
         self.send(command)
-        link = self.page.get_by_role("link", name=name)
+        link = self.page.locator("p", has_text=name).get_by_role("link", name="Download")
         expect(link).to_be_visible()
         self.settled()
         with self.page.expect_download() as started:

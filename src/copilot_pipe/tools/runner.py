@@ -33,12 +33,12 @@ RESULT_PREVIEW = 2_000
 PROGRESS_SECONDS = 10
 
 
-@dataclass(repr=False)
 def readable_argument(name: str, value: object) -> str:
     """With real line breaks, so that a file's text can be read before it is approved."""
     return f"{name}:\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
 
 
+@dataclass(repr=False)
 class ToolRunner:
     context: ToolContext
     tools: dict[str, AgentTool] = field(default_factory=dict)
