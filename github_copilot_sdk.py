@@ -5499,6 +5499,8 @@ async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[J
             elif kind == "error":
                 if usage:
                     yield chunk({}) | {"usage": usage}
+                if is_anthropic_route(request):
+                    yield chunk({**role, "content": value["message"]})
                 yield {"error": value}
                 return
             else:
@@ -5559,12 +5561,17 @@ def event_stream_response(chunks: AsyncGenerator[Json, None]) -> Any:
     return StreamingResponse(lines(), media_type="text/event-stream")
 
 
+def is_anthropic_route(request: ChatRequest) -> bool:
+    """There the host may pass on nothing but a message's text, so an error has to be one too."""
+    return bool(host_env() and request.http and request.http.url.path.endswith("/messages"))
+
+
 def error_response(result: Json, reply: Reply) -> Any:
     """The one kind of response in which the host lets a pipe set a status."""
     from starlette.responses import StreamingResponse
 
-    if not reply.request.http.url.path.endswith("/chat/completions"):
-        # Its Anthropic route would take a response for a stream, and keeps only a message's text.
+    if is_anthropic_route(reply.request):
+        # That route would take a response for a stream.
         message = {"role": "assistant", "content": result["error"]["message"]}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], **result}
     body = dump_json(result)

@@ -5,7 +5,6 @@ import itertools
 import json
 import random
 import re
-import subprocess
 import threading
 import time
 from collections import Counter
@@ -16,7 +15,7 @@ import httpx
 import psutil
 
 from harness import install
-from harness.openwebui import FUNCTION_ID, Host, User, free_port, is_taken, wait_until
+from harness.openwebui import FUNCTION_ID, User, two_workers, wait_until
 from harness.provider import GITHUB_TOKEN, Provider
 from harness.wires import Reply, call
 
@@ -59,17 +58,8 @@ class Soak:
         self.faults, self.waits, self.over = Counter(), {}, threading.Event()
         self.provider = stack.enter_context(contextlib.closing(Provider()))
         self.provider.answer = self.answer
-        port = free_port()
-        command = [install.redis(), "--bind", "127.0.0.1", "--port", str(port)]
-        redis = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        stack.callback(redis.wait)
-        stack.callback(redis.terminate)
-        wait_until(lambda: is_taken(port))
-        env = {"REDIS_URL": f"redis://127.0.0.1:{port}/0", "WEBSOCKET_MANAGER": "redis"}
-        self.hosts, self.frozen = [], []
-        for _ in range(2):
-            self.hosts.append(Host(folder, DATABASE_SQLITE_PRAGMA_BUSY_TIMEOUT="60000", **env))
-            stack.callback(self.hosts[-1].stop)
+        workers = two_workers(folder, DATABASE_SQLITE_PRAGMA_BUSY_TIMEOUT="60000")
+        self.hosts, self.frozen = stack.enter_context(workers), []
         stack.callback(lambda: [runtime.kill() for runtime in self.still_frozen()])
         admin = self.hosts[0].sign_up()
         self.users = [admin, User(self.hosts[1], admin.account)]

@@ -1,5 +1,6 @@
 """A real Open WebUI on loopback, and a user of its API."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -13,6 +14,7 @@ from harness import container, install
 
 FUNCTION_ID = "github_copilot_official_sdk_pipe"
 PASSWORD = "only-on-loopback"
+EVERYONE = [{"principal_type": "user", "principal_id": "*", "permission": "read"}]
 
 
 def free_port():
@@ -158,9 +160,8 @@ class User:
 
     def add_model(self, id, base, **custom_params):
         form = {"id": id, "name": id, "base_model_id": f"{FUNCTION_ID}.{base}", "meta": {}}
-        everyone = {"principal_type": "user", "principal_id": "*", "permission": "read"}
         params = {"system": "You are a pirate.", "custom_params": custom_params}
-        self.post("/api/v1/models/create", {**form, "params": params, "access_grants": [everyone]})
+        self.post("/api/v1/models/create", {**form, "params": params, "access_grants": EVERYONE})
         self.models()
         return id
 
@@ -221,3 +222,21 @@ class StoredReply:
 
     def items(self, kind):
         return [item for item in self.output if item["type"] == kind]
+
+
+@contextlib.contextmanager
+def two_workers(folder, **env):
+    """Two hosts on one data folder, joined by Redis."""
+    port = free_port()
+    command = [install.redis(), "--bind", "127.0.0.1", "--port", str(port)]
+    env |= {"REDIS_URL": f"redis://127.0.0.1:{port}/0", "WEBSOCKET_MANAGER": "redis"}
+    with contextlib.ExitStack() as stack:
+        redis = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        stack.callback(redis.wait)
+        stack.callback(redis.terminate)
+        wait_until(lambda: is_taken(port))
+        hosts = []
+        for _ in range(2):
+            hosts.append(Host(folder, **env))
+            stack.callback(hosts[-1].stop)
+        yield hosts

@@ -8,7 +8,7 @@ import pytest
 import trustme
 
 from harness import install
-from harness.openwebui import Host, User, free_port, wait_until
+from harness.openwebui import User, two_workers, wait_until
 from harness.provider import Provider
 from harness.wires import call
 
@@ -38,21 +38,10 @@ def secure_provider(tmp_path):
 
 
 @pytest.fixture
-def workers(tmp_path, secure_provider, request):
-    port = free_port()
-    command = [install.redis(), "--bind", "127.0.0.1", "--port", str(port)]
-    redis = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
-    request.addfinalizer(lambda: (redis.terminate(), redis.wait()))
-    env = {
-        "REDIS_URL": f"redis://127.0.0.1:{port}/0",
-        "WEBSOCKET_MANAGER": "redis",
-        "AIOHTTP_CLIENT_SSL_CERT_FILE": str(tmp_path / "authority.pem"),
-    }
-    hosts = []
-    for _ in range(2):
-        hosts.append(Host(tmp_path, **env))
-        request.addfinalizer(hosts[-1].stop)
-    return hosts
+def workers(tmp_path, secure_provider):
+    authority = str(tmp_path / "authority.pem")
+    with two_workers(tmp_path, AIOHTTP_CLIENT_SSL_CERT_FILE=authority) as hosts:
+        yield hosts
 
 
 def test_two_workers_alternate_turns_of_one_chat(workers, secure_provider):

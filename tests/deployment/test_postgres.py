@@ -1,13 +1,11 @@
 """The ledger and the budgets on PostgreSQL, with two workers."""
 
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import install
 from harness.billing import billed
-from harness.openwebui import FUNCTION_ID, Host, User, free_port, wait_until
+from harness.openwebui import FUNCTION_ID, User, two_workers, wait_until
 from harness.postgres import running_postgres
 
 
@@ -18,22 +16,10 @@ def database():
 
 
 @pytest.fixture
-def workers(tmp_path, database, request):
-    port = free_port()
-    command = [install.redis(), "--bind", "127.0.0.1", "--port", str(port)]
-    redis = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL)
-    request.addfinalizer(lambda: (redis.terminate(), redis.wait()))
-    env = {
-        "DATABASE_URL": database.url,
-        "REDIS_URL": f"redis://127.0.0.1:{port}/0",
-        "WEBSOCKET_MANAGER": "redis",
-        "BYPASS_MODEL_ACCESS_CONTROL": "true",
-    }
-    hosts = []
-    for _ in range(2):
-        hosts.append(Host(tmp_path, **env))
-        request.addfinalizer(hosts[-1].stop)
-    return hosts
+def workers(tmp_path, database):
+    env = {"DATABASE_URL": database.url, "BYPASS_MODEL_ACCESS_CONTROL": "true"}
+    with two_workers(tmp_path, **env) as hosts:
+        yield hosts
 
 
 def ask(user, text="hi"):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness import install
-from harness.openwebui import Host, Server, free_port
+from harness.openwebui import EVERYONE, Host, Server, free_port
 from harness.provider import GITHUB_TOKEN
 
 QUIET_TASKS = ("TITLE", "TAGS", "FOLLOW_UP", "RETRIEVAL_QUERY", "AUTOCOMPLETE")
@@ -76,6 +76,19 @@ def tool_server_url(tmp_path):
     server = Server(command, port, tmp_path / "tool-servers.log")
     yield server.url
     server.stop()
+
+
+@pytest.fixture
+def tool_servers(admin, tool_server_url):
+    common = {"auth_type": "none", "key": "", "config": {"enable": True, "access_grants": EVERYONE}}
+    connections = [
+        {"type": "openapi", "url": tool_server_url, "path": "openapi.json", "info": {"id": "api"}},
+        {"type": "mcp", "url": f"{tool_server_url}/mcp", "path": "", "info": {"id": "maths"}},
+    ]
+    form = {"TOOL_SERVER_CONNECTIONS": [common | connection for connection in connections]}
+    admin.post("/api/v1/configs/tool_servers", form)
+    yield ["server:api", "server:mcp:maths"]
+    admin.post("/api/v1/configs/tool_servers", {"TOOL_SERVER_CONNECTIONS": []})
 
 
 @pytest.fixture(scope="module")

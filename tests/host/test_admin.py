@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.openwebui import FUNCTION_ID, PASSWORD, User, free_port, wait_until
+from harness.openwebui import EVERYONE, FUNCTION_ID, PASSWORD, User, free_port, wait_until
 from harness.provider import official_model
 from harness.wires import Reply, call
 
 MODEL = f"{FUNCTION_ID}.my-llama"
-EVERYONE = [{"principal_type": "user", "principal_id": "*", "permission": "read"}]
 
 
 @pytest.fixture

@@ -9,11 +9,10 @@ import pytest
 from PIL import Image
 
 from harness import install
-from harness.openwebui import FUNCTION_ID, Host
+from harness.openwebui import EVERYONE, FUNCTION_ID, Host, wait_until
 from harness.wires import WIRE_VALVES, Reply, call
 
 ON_HOST = f"{FUNCTION_ID}.byok:@host/"
-EVERYONE = [{"principal_type": "user", "principal_id": "*", "permission": "read"}]
 TEMPLATES = {"X-Who": "{{USER_EMAIL}} as {{USER_ROLE}}", "X-Chat": "{{CHAT_ID}}"}
 LONG = "the " * 4_000
 PAINTER = '''
@@ -59,6 +58,7 @@ def model(owner, provider):
     name = f"llama-{uuid.uuid4().hex[:8]}"
     provider.models = [{"id": name}]
     offer(owner)
+    wait_until(lambda: name in owner.models())  # the older host keeps its own list for a second
     return name
 
 
@@ -269,19 +269,11 @@ def test_the_hosts_vision_setting_withholds_images(owner, provider, model, prefi
 
 
 @pytest.fixture
-def picture_tools(admin, tool_server_url):
-    common = {"auth_type": "none", "key": "", "config": {"enable": True, "access_grants": EVERYONE}}
-    connections = [
-        {"type": "openapi", "url": tool_server_url, "path": "openapi.json", "info": {"id": "api"}},
-        {"type": "mcp", "url": f"{tool_server_url}/mcp", "path": "", "info": {"id": "maths"}},
-    ]
-    form = {"TOOL_SERVER_CONNECTIONS": [common | connection for connection in connections]}
-    admin.post("/api/v1/configs/tool_servers", form)
+def picture_tools(admin, tool_servers):
     tool = {"id": "painter", "name": "painter", "content": PAINTER, "meta": {}}
     admin.post("/api/v1/tools/create", {**tool, "access_grants": EVERYONE})
-    yield ["painter", "server:api", "server:mcp:maths"]
+    yield ["painter", *tool_servers]
     admin.request("DELETE", "/api/v1/tools/id/painter/delete")
-    admin.post("/api/v1/configs/tool_servers", {"TOOL_SERVER_CONNECTIONS": []})
 
 
 @pytest.mark.parametrize("wire", WIRE_VALVES)

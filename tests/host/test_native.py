@@ -12,12 +12,11 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from harness.openwebui import FUNCTION_ID, wait_until
+from harness.openwebui import EVERYONE, FUNCTION_ID, wait_until
 from harness.wires import WIRE_VALVES, Reply, call
 
 OURS = f"{FUNCTION_ID}.my-llama"
 MODELS = {"native": "my-llama", "ours": OURS}
-EVERYONE = [{"principal_type": "user", "principal_id": "*", "permission": "read"}]
 LONG_FILE = "".join(f"line {number} of the file\n" for number in range(1, 46))
 TOOLS = '''
 import asyncio, base64, io

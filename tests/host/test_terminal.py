@@ -9,10 +9,9 @@ import zipfile
 import pytest
 
 from harness import install
-from harness.openwebui import Server, free_port
+from harness.openwebui import EVERYONE, Server, free_port
 from harness.wires import call
 
-EVERYONE = [{"principal_type": "user", "principal_id": "*", "permission": "read"}]
 SELECTED = {"terminal_id": "box", "session_id": "a-socket"}
 SKILL = "---\nname: brewing\ndescription: How to brew tea\n---\nSteep it for four minutes.\n"
 MAKE_DOCUMENTS = """

@@ -6,8 +6,7 @@ import json
 import threading
 import zipfile
 
-import pytest
-
+from harness.openwebui import EVERYONE
 from harness.wires import call
 
 PYTHON_TOOL = '''
@@ -19,7 +18,6 @@ class Tools:
         Tools.runs += 1
         return f"{text}by {__user__['name']}, run {Tools.runs}"
 '''
-EVERYONE = [{"principal_type": "user", "principal_id": "*", "permission": "read"}]
 
 
 def bash(command):
@@ -32,19 +30,6 @@ def manage(action, **arguments):
 
 def publish(name, **more):
     return call("publish_file_from_workspace", filename=name, **more)
-
-
-@pytest.fixture
-def tool_servers(admin, tool_server_url):
-    common = {"auth_type": "none", "key": "", "config": {"enable": True, "access_grants": EVERYONE}}
-    connections = [
-        {"type": "openapi", "url": tool_server_url, "path": "openapi.json", "info": {"id": "api"}},
-        {"type": "mcp", "url": f"{tool_server_url}/mcp", "path": "", "info": {"id": "maths"}},
-    ]
-    form = {"TOOL_SERVER_CONNECTIONS": [common | connection for connection in connections]}
-    admin.post("/api/v1/configs/tool_servers", form)
-    yield ["server:api", "server:mcp:maths"]
-    admin.post("/api/v1/configs/tool_servers", {"TOOL_SERVER_CONNECTIONS": []})
 
 
 def test_python_openapi_and_mcp_tools(admin, ann, provider, tool_servers):
