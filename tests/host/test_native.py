@@ -310,6 +310,7 @@ def test_stopped_work_reads_as_stopped(native, ann, provider, open_tab, version)
         tab.load(f"/?model={model}&tools=oven")
         provider.say(*[todos] * (side == "ours"), call("bake"))
         tab.send("Go")
+        wait_until(lambda: not provider.script)  # the word may be in a suggestion on the page too
         tab.sees("bake")
         if side == "ours":
             tab.sees("Watch the oven")
