@@ -449,7 +449,7 @@ class Say(Enum):
     no_credentials = (
         "Copilot: set GH_TOKEN, BYOK_BASE_URL or HOST_MODELS in this function's valves."
     )
-    no_models = "No model is offered: send /doctor"
+    no_models = "MAX_MULTIPLIER or filters hide all"
     warming_up = "Copilot is loading; reload the page"
     own_model = "My own model"
     no_own_model = (
@@ -860,6 +860,7 @@ class Say(Enum):
     nothing_left = (
         "No model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS, BYOK_MODELS and HOST_MODELS."
     )
+    menu_empty = "No model is offered: send /doctor"
 
     # Spending
     bad_budget = (
@@ -11711,7 +11712,8 @@ async def build_menu(worker: Worker, settings: Settings) -> Menu:
     if not menu.entries():
         admin = settings.admin
         is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
-        model_id, key = ("none", Say.no_models) if is_set_up else ("no_credentials", Say.menu_unset)
+        cause = Say.no_models if tidy(admin.GH_TOKEN) else Say.menu_empty
+        model_id, key = ("none", cause) if is_set_up else ("no_credentials", Say.menu_unset)
         menu.names[model_id] = Text(key).render(menu.language)
     return menu
 
@@ -13362,7 +13364,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_credentials: (
         "Copilot：请在此函数的配置项中设置 GH_TOKEN、BYOK_BASE_URL 或 HOST_MODELS。"
     ),
-    Say.no_models: "没有可用的模型：请发送 /doctor",
+    Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -13684,6 +13686,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.nothing_left: (
         "没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS、BYOK_MODELS 和 HOST_MODELS。"
     ),
+    Say.menu_empty: "没有可用的模型：请发送 /doctor",
     Say.bad_budget: (
         "{name} 无法使用“{value}”。请按 5 USD/day、$20/month、10k tokens/day 或 500 credits/month "
         "的格式填写。"

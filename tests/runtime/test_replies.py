@@ -141,7 +141,7 @@ async def test_an_error_in_a_summarys_stream_is_shown(chat_on, provider, wire):
     provider.summary = failing(wire, "event", *error_of(wire, "no credit"), text="<overview>Half")
     assert "no credit" in (await chat.say("/compact now")).error and len(provider.summaries) == 1
     await chat.say("two")
-    assert provider.last.chat[0] == ("user", "one")
+    assert provider.last.chat[0] == ("user", "one " * 1_000)
 
 
 async def test_an_error_in_a_stream_hides_the_key(pipe, provider):
@@ -226,7 +226,8 @@ async def test_an_overflow_behind_openrouter_is_recognised(pipe, provider):
     raw = json.dumps(overflow("anthropic", 9_000, 8_000))
     provider.answer = Reply(body=via_openrouter(raw), status=400)
     chat = DirectChat(pipe)
-    chat.messages = [{"role": "user", "content": "one"}, {"role": "assistant", "content": "Yes."}]
+    long = {"role": "user", "content": "one " * 7_000}
+    chat.messages = [long, {"role": "assistant", "content": "Yes."}]
     assert "INFINITE_SESSION_BYOK" in (await chat.say("two")).error
 
 

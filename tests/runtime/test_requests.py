@@ -100,6 +100,8 @@ def chat_on(make_pipe):
 )
 async def test_a_whole_chat_breaks_no_rule(chat_on, provider, wire, model):
     chat = chat_on(wire, model)
+    if "claude" in model:  # as the gateways that serve it do
+        provider.extra_fields.add("cache_control")
     provider.say(LOOK, "same", "same")
     for text in (with_image(png(20)), "two", "three", "/compact now", "four"):
         await answered(chat.say(text))

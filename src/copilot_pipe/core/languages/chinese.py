@@ -8,7 +8,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_credentials: (
         "Copilot：请在此函数的配置项中设置 GH_TOKEN、BYOK_BASE_URL 或 HOST_MODELS。"
     ),
-    Say.no_models: "没有可用的模型：请发送 /doctor",
+    Say.no_models: "模型均被 MAX_MULTIPLIER 等过滤",
     Say.warming_up: "Copilot：仍在加载，请刷新页面",
     Say.own_model: "我自己的模型",
     Say.no_own_model: (
@@ -330,6 +330,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.nothing_left: (
         "没有可用的模型。请检查 MAX_MULTIPLIER、EXCLUDE_KEYWORDS、BYOK_MODELS 和 HOST_MODELS。"
     ),
+    Say.menu_empty: "没有可用的模型：请发送 /doctor",
     Say.bad_budget: (
         "{name} 无法使用“{value}”。请按 5 USD/day、$20/month、10k tokens/day 或 500 credits/month "
         "的格式填写。"

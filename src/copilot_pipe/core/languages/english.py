@@ -11,7 +11,7 @@ class Say(Enum):
     no_credentials = (
         "Copilot: set GH_TOKEN, BYOK_BASE_URL or HOST_MODELS in this function's valves."
     )
-    no_models = "No model is offered: send /doctor"
+    no_models = "MAX_MULTIPLIER or filters hide all"
     warming_up = "Copilot is loading; reload the page"
     own_model = "My own model"
     no_own_model = (
@@ -422,6 +422,7 @@ class Say(Enum):
     nothing_left = (
         "No model is left. Check MAX_MULTIPLIER, EXCLUDE_KEYWORDS, BYOK_MODELS and HOST_MODELS."
     )
+    menu_empty = "No model is offered: send /doctor"
 
     # Spending
     bad_budget = (
