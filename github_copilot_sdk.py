@@ -6598,8 +6598,19 @@ Tree = dict[str, str]
 @dataclass
 class Scan:
     tree: Tree = field(default_factory=dict)
-    stamps: dict[str, str] = field(default_factory=dict)  # what shows that a file is unchanged
+    stamps: dict[str, int] = field(default_factory=dict)  # what shows that a file is unchanged
     beyond: list[str] = field(default_factory=list)  # paths that are not versioned
+
+
+@contextlib.contextmanager
+def open_entries(folder: Path) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """By descriptor, so that the kernel need not follow the whole path for each entry."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
 
 
 def walk_folder(
@@ -6608,13 +6619,10 @@ def walk_folder(
     waiting, count = [""], 0
     while waiting:
         parent = waiting.pop()
-        with os.scandir(root / parent) as entries:
+        with open_entries(root / parent) as entries:
             for entry in entries:
-                path, facts, count = (
-                    parent + entry.name,
-                    entry.stat(follow_symlinks=False),
-                    count + 1,
-                )
+                count += 1
+                path, facts = parent + entry.name, entry.stat(follow_symlinks=False)
                 is_folder = stat.S_ISDIR(facts.st_mode)
                 if path == HOME_FOLDER:
                     continue
@@ -6625,7 +6633,8 @@ def walk_folder(
                 ):
                     beyond.append(path)
                     continue
-                waiting += [f"{path}/"] if is_folder else []
+                if is_folder:
+                    waiting.append(f"{path}/")
                 yield path, facts
 
 
@@ -6651,6 +6660,10 @@ class TreeStore:
         """The folder as it is, with each new content stored."""
         found, added = Scan(), 0
         for path, facts in walk_folder(root, found.beyond):
+            stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_mode))
+            if known.stamps.get(path) == stamp and path in known.tree:
+                found.tree[path], found.stamps[path] = known.tree[path], stamp
+                continue
             needed = stat.S_IRWXU if stat.S_ISDIR(facts.st_mode) else stat.S_IRUSR
             if facts.st_mode & needed != needed:  # the agent can lock out a server that is not root
                 os.chmod(root / path, facts.st_mode | needed)
@@ -6659,15 +6672,10 @@ class TreeStore:
             elif stat.S_ISLNK(facts.st_mode):
                 found.tree[path] = f"link {os.readlink(root / path)}"
             elif stat.S_ISREG(facts.st_mode):
-                stamp = found.stamps[path] = f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns}"
-                if known.stamps.get(path) == stamp and path in known.tree:
-                    digest = known.tree[path].rpartition(" ")[2]
-                else:
-                    digest, added = (
-                        self._store(root / path, sync=added < MOST_SINGLE_SYNCS),
-                        added + 1,
-                    )
+                digest = self._store(root / path, sync=added < MOST_SINGLE_SYNCS)
                 found.tree[path] = f"file {facts.st_mode & 0o777} {digest}"
+                found.stamps[path] = stamp
+                added += 1
         if added > MOST_SINGLE_SYNCS:
             os.sync()
         return found
@@ -6830,10 +6838,9 @@ class BranchWorkspace:
             return
         before, scan = self.tree(), self._scan(self._path)
         changed = (
-            p
-            for p in scan.tree.keys() | before.keys()
-            if scan.tree.get(p) != before.get(p)
-            and "folder" not in (scan.tree.get(p), before.get(p))
+            path
+            for path in dict(scan.tree.items() ^ before.items())
+            if "folder" not in (scan.tree.get(path), before.get(path))
         )
         changes = {
             well_formed(path): "deleted"
@@ -10612,6 +10619,7 @@ MAX_OUTPUT_BYTES = 50_000_000
 KEPT_OUTPUT_BYTES = 4_000_000
 WATCH_SECONDS = 0.1
 DISK_SECONDS = 1.0
+AMPLE_ROOM = 1 << 30  # bytes; more than a command writes within WATCH_SECONDS
 OUT_OF_MEMORY = re.compile(rb"MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
 OUT_OF_PROCESSES = re.compile(
     rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread"
@@ -10625,10 +10633,10 @@ class Limits:
     seconds: int | None
 
     def disk_excess(self, cell: Cell) -> int:
-        """Bytes above the limit. Blocks."""
+        """Bytes above the limit; negative while there is room. Blocks."""
         if self.workspace_mb <= 0:
             return 0
-        return max(disk_use(*cell.folders) - (self.workspace_mb << 20), 0)
+        return disk_use(*cell.folders) - (self.workspace_mb << 20)
 
     def for_launcher(self, launch: Launch, *, is_full: bool) -> dict[str, int]:
         """What the kernel enforces at once. The watch below is for the sum of a command's parts."""
@@ -10680,6 +10688,7 @@ class ShellCommand:
         """Until it has ended, and all that it started."""
         assert self._process.stdout
         pipe, loop = self._process.stdout, asyncio.get_running_loop()
+        started = time.monotonic()
         os.set_blocking(pipe.fileno(), False)
         loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
         try:
@@ -10689,7 +10698,10 @@ class ShellCommand:
             loop.remove_reader(pipe.fileno())
             self._read(pipe.fileno())
             pipe.close()
-        self.verdict = self.verdict or self._limit_met() or await in_thread(self._overfilled)
+        self.verdict = self.verdict or self._limit_met()
+        # Weighing is slow with many files, and is done before the next command in any case.
+        if time.monotonic() - started > WATCH_SECONDS or self._earlier_excess > -AMPLE_ROOM:
+            self.verdict = self.verdict or await in_thread(self._overfilled)
 
     def _end(self) -> None:
         end_family(self._process.pid)
@@ -10721,7 +10733,7 @@ class ShellCommand:
 
     def _overfilled(self) -> str:
         """A command that found the workspace too full may still clear it."""
-        has_grown = self._limits.disk_excess(self._cell) > self._earlier_excess
+        has_grown = self._limits.disk_excess(self._cell) > max(self._earlier_excess, 0)
         return self._limits.disk_reached if has_grown else ""
 
     def _excess(self, seconds: float) -> str:

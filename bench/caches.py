@@ -14,8 +14,11 @@ from harness.openwebui import FUNCTION_ID
 def first_tokens_on_llama_cpp(rig, folder):
     """Milliseconds for two new chats, one after the other."""
     ollama = Ollama(folder, 4_096)
-    ollama.stop()  # it has converted the model
-    server = LlamaCpp(folder, 8_192, 2, ollama.model_file)
+    try:
+        converted = ollama.model_file
+    finally:
+        ollama.stop()
+    server = LlamaCpp(folder, 8_192, 2, converted)
     try:
         rig.set_valves(BYOK_BASE_URL=f"{server.url}/v1")
         chats = [rig.admin.chat(f"{FUNCTION_ID}.{MODEL}") for _ in range(3)]

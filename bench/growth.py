@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from functools import partial
+from types import SimpleNamespace
 
 from harness.direct import load_pipe_module
 
@@ -92,7 +93,8 @@ def chat_cases(pipe, route):
     yield "Message: an image's address", pipe.IMAGE_URL.match, repeated("x", "data:image/")
     yield "History: calls with one id", shape, repeated("x")
     yield "Parameter's name: accents", pipe.is_gate_parameter, accents
-    skills = partial(pipe.without_host_skills, settings=settings)
+    context = SimpleNamespace(settings=settings, request=pipe.ChatRequest({}, {}))
+    skills = partial(pipe.without_host_skills, context=context)
     yield "System prompt: open skills", skills, repeated('<available_skills><skill name="')
     yield "Code block: backticks", pipe.fenced, repeated("` ``")
     yield "Shortening to tokens", lambda text: pipe.shorten_to_tokens(text, 99), repeated("汉 a")
@@ -103,7 +105,7 @@ def chat_cases(pipe, route):
 
 def tool_cases(pipe, route):
     def recall(text):
-        pipe.best_passages([pipe.Message("user", text)], text)
+        pipe.recalled_passages([pipe.Message("user", text)], text)
 
     skill = partial(pipe.parse_skill, fallback_name="skill")
     yield "Patch: stars", lambda text: pipe.named_paths({"patch": text}), repeated("***      ")

@@ -123,10 +123,9 @@ class BranchWorkspace:
             return
         before, scan = self.tree(), self._scan(self._path)
         changed = (
-            p
-            for p in scan.tree.keys() | before.keys()
-            if scan.tree.get(p) != before.get(p)
-            and "folder" not in (scan.tree.get(p), before.get(p))
+            path
+            for path in dict(scan.tree.items() ^ before.items())
+            if "folder" not in (scan.tree.get(path), before.get(path))
         )
         changes = {
             well_formed(path): "deleted"

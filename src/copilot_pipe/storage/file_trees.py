@@ -5,6 +5,7 @@ All of it blocks, and is for when no command is running in the folder.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -31,8 +32,19 @@ Tree = dict[str, str]
 @dataclass
 class Scan:
     tree: Tree = field(default_factory=dict)
-    stamps: dict[str, str] = field(default_factory=dict)  # what shows that a file is unchanged
+    stamps: dict[str, int] = field(default_factory=dict)  # what shows that a file is unchanged
     beyond: list[str] = field(default_factory=list)  # paths that are not versioned
+
+
+@contextlib.contextmanager
+def open_entries(folder: Path) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """By descriptor, so that the kernel need not follow the whole path for each entry."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(descriptor) as entries:
+            yield entries
+    finally:
+        os.close(descriptor)
 
 
 def walk_folder(
@@ -41,13 +53,10 @@ def walk_folder(
     waiting, count = [""], 0
     while waiting:
         parent = waiting.pop()
-        with os.scandir(root / parent) as entries:
+        with open_entries(root / parent) as entries:
             for entry in entries:
-                path, facts, count = (
-                    parent + entry.name,
-                    entry.stat(follow_symlinks=False),
-                    count + 1,
-                )
+                count += 1
+                path, facts = parent + entry.name, entry.stat(follow_symlinks=False)
                 is_folder = stat.S_ISDIR(facts.st_mode)
                 if path == HOME_FOLDER:
                     continue
@@ -58,7 +67,8 @@ def walk_folder(
                 ):
                     beyond.append(path)
                     continue
-                waiting += [f"{path}/"] if is_folder else []
+                if is_folder:
+                    waiting.append(f"{path}/")
                 yield path, facts
 
 
@@ -84,6 +94,10 @@ class TreeStore:
         """The folder as it is, with each new content stored."""
         found, added = Scan(), 0
         for path, facts in walk_folder(root, found.beyond):
+            stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_mode))
+            if known.stamps.get(path) == stamp and path in known.tree:
+                found.tree[path], found.stamps[path] = known.tree[path], stamp
+                continue
             needed = stat.S_IRWXU if stat.S_ISDIR(facts.st_mode) else stat.S_IRUSR
             if facts.st_mode & needed != needed:  # the agent can lock out a server that is not root
                 os.chmod(root / path, facts.st_mode | needed)
@@ -92,15 +106,10 @@ class TreeStore:
             elif stat.S_ISLNK(facts.st_mode):
                 found.tree[path] = f"link {os.readlink(root / path)}"
             elif stat.S_ISREG(facts.st_mode):
-                stamp = found.stamps[path] = f"{facts.st_ino} {facts.st_size} {facts.st_mtime_ns}"
-                if known.stamps.get(path) == stamp and path in known.tree:
-                    digest = known.tree[path].rpartition(" ")[2]
-                else:
-                    digest, added = (
-                        self._store(root / path, sync=added < MOST_SINGLE_SYNCS),
-                        added + 1,
-                    )
+                digest = self._store(root / path, sync=added < MOST_SINGLE_SYNCS)
                 found.tree[path] = f"file {facts.st_mode & 0o777} {digest}"
+                found.stamps[path] = stamp
+                added += 1
         if added > MOST_SINGLE_SYNCS:
             os.sync()
         return found

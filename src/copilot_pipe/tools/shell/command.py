@@ -26,6 +26,7 @@ MAX_OUTPUT_BYTES = 50_000_000
 KEPT_OUTPUT_BYTES = 4_000_000
 WATCH_SECONDS = 0.1
 DISK_SECONDS = 1.0
+AMPLE_ROOM = 1 << 30  # bytes; more than a command writes within WATCH_SECONDS
 OUT_OF_MEMORY = re.compile(rb"MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
 OUT_OF_PROCESSES = re.compile(
     rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread"
@@ -39,10 +40,10 @@ class Limits:
     seconds: int | None
 
     def disk_excess(self, cell: Cell) -> int:
-        """Bytes above the limit. Blocks."""
+        """Bytes above the limit; negative while there is room. Blocks."""
         if self.workspace_mb <= 0:
             return 0
-        return max(disk_use(*cell.folders) - (self.workspace_mb << 20), 0)
+        return disk_use(*cell.folders) - (self.workspace_mb << 20)
 
     def for_launcher(self, launch: Launch, *, is_full: bool) -> dict[str, int]:
         """What the kernel enforces at once. The watch below is for the sum of a command's parts."""
@@ -94,6 +95,7 @@ class ShellCommand:
         """Until it has ended, and all that it started."""
         assert self._process.stdout
         pipe, loop = self._process.stdout, asyncio.get_running_loop()
+        started = time.monotonic()
         os.set_blocking(pipe.fileno(), False)
         loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
         try:
@@ -103,7 +105,10 @@ class ShellCommand:
             loop.remove_reader(pipe.fileno())
             self._read(pipe.fileno())
             pipe.close()
-        self.verdict = self.verdict or self._limit_met() or await in_thread(self._overfilled)
+        self.verdict = self.verdict or self._limit_met()
+        # Weighing is slow with many files, and is done before the next command in any case.
+        if time.monotonic() - started > WATCH_SECONDS or self._earlier_excess > -AMPLE_ROOM:
+            self.verdict = self.verdict or await in_thread(self._overfilled)
 
     def _end(self) -> None:
         end_family(self._process.pid)
@@ -135,7 +140,7 @@ class ShellCommand:
 
     def _overfilled(self) -> str:
         """A command that found the workspace too full may still clear it."""
-        has_grown = self._limits.disk_excess(self._cell) > self._earlier_excess
+        has_grown = self._limits.disk_excess(self._cell) > max(self._earlier_excess, 0)
         return self._limits.disk_reached if has_grown else ""
 
     def _excess(self, seconds: float) -> str:
