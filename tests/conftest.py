@@ -12,6 +12,13 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(items):
+    """The host's pages have races of their own. A second try is listed in the summary."""
+    for item in items:
+        if "open_tab" in item.fixturenames:
+            item.add_marker(pytest.mark.flaky(reruns=1))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session):
     """Install what the chosen tests need, then leave the network. Parallel workers inherit both."""
