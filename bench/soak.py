@@ -55,6 +55,7 @@ class Soak:
     def __init__(self, folder, stack):
         install.sandbox_programs()
         self.questions, self.numbers, self.unasked = {}, itertools.count(), []
+        self.failed_reads = 0
         self.faults, self.waits, self.over = Counter(), {}, threading.Event()
         self.provider = stack.enter_context(contextlib.closing(Provider()))
         self.provider.answer = self.answer
@@ -102,7 +103,7 @@ class Soak:
             question.ended_at = time.monotonic()
         while time.monotonic() - started < LONGEST_REPLY:
             if not chat.user.get(f"/api/tasks/chat/{chat.id}")["task_ids"]:
-                reply = chat.finished_reply()
+                reply = self.stored_reply(chat)
                 if stop_after is not None:
                     question.outcome = "stopped"
                 elif reply:
@@ -113,6 +114,14 @@ class Soak:
         question.ended_at = question.ended_at or time.monotonic()
         question.seconds = time.monotonic() - started
         return question.outcome
+
+    def stored_reply(self, chat):
+        """The host answers any error of its database with "not found", so it is asked again."""
+        try:
+            return chat.finished_reply()
+        except RuntimeError:
+            self.failed_reads += 1
+            return None
 
     def talk(self, seed):
         chance = random.Random(seed)
@@ -209,6 +218,7 @@ def soak_rows(folder, minutes):
         yield "Unasked requests", counted(soak.unasked), "0"
         for path, seconds in soak.waits.items():
             yield f"Longest wait for `{path}`", f"{1000 * seconds:.0f} ms", ""
+        yield "Reads of a chat that the host failed", soak.failed_reads, ""
         yield "Frozen runtimes left", len(soak.still_frozen()), "0"
         for name in before:
             yield f"{name}, before and after", f"{before[name]}, {after[name]}", "about the same"
