@@ -20,10 +20,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_sessionstart(session):
-    """Install what the chosen tests need, then leave the network. Parallel workers inherit both."""
-    config = session.config
-    if not hasattr(config, "workerinput") and not config.option.collectonly:
+def pytest_configure(config):
+    """Install what the chosen tests need, then leave the network. Parallel workers inherit both.
+
+    It comes first, because other plugins open sockets for those workers.
+    """
+    if not (hasattr(config, "workerinput") or config.option.collectonly or config.option.help):
         paths = [(config.invocation_params.dir / a.split("::")[0]).resolve() for a in config.args]
         needs.install_for(paths, config.getoption("--host") or install.HOST_VERSIONS)
         if reason := network.refusal():
