@@ -251,7 +251,8 @@ def test_the_settings_of_the_model_behind_apply(owner, provider, model):
     for id in (model, ON_HOST + model):
         say(owner.chat(id), "hi", params={"top_p": 0.9})
     control, ours = map(parameters_in, provider.requests)
-    assert ours == control and control["temperature"] == 0.3
+    # The chat's own value wins, although on the older host's connection the model's does.
+    assert ours == control | {"top_p": 0.9} and control["temperature"] == 0.3
 
 
 @pytest.mark.parametrize("prefix", [ON_HOST, f"{FUNCTION_ID}."], ids=["the host's", "our own"])
