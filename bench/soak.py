@@ -55,7 +55,7 @@ class Soak:
     def __init__(self, folder, stack):
         install.sandbox_programs()
         self.questions, self.numbers, self.unasked = {}, itertools.count(), []
-        self.failed_reads = 0
+        self.host_failures = 0
         self.faults, self.waits, self.over = Counter(), {}, threading.Event()
         self.provider = stack.enter_context(contextlib.closing(Provider()))
         self.provider.answer = self.answer
@@ -103,7 +103,7 @@ class Soak:
             question.ended_at = time.monotonic()
         while time.monotonic() - started < LONGEST_REPLY:
             if not chat.user.get(f"/api/tasks/chat/{chat.id}")["task_ids"]:
-                reply = self.stored_reply(chat)
+                reply = self.retried(chat.finished_reply)
                 if stop_after is not None:
                     question.outcome = "stopped"
                 elif reply:
@@ -115,19 +115,20 @@ class Soak:
         question.seconds = time.monotonic() - started
         return question.outcome
 
-    def stored_reply(self, chat):
-        """The host answers any error of its database with "not found", so it is asked again."""
+    def retried(self, request):
+        """A request that the host itself fails is counted, and made once more."""
         try:
-            return chat.finished_reply()
+            return request()
         except RuntimeError:
-            self.failed_reads += 1
-            return None
+            self.host_failures += 1
+            time.sleep(0.5)
+            return request()
 
     def talk(self, seed):
         chance = random.Random(seed)
         for number in itertools.takewhile(lambda _: not self.over.is_set(), itertools.count()):
             if number % MESSAGES_PER_CHAT == 0:
-                chat = self.users[0].chat()
+                chat = self.retried(self.users[0].chat)
             chat.user = chance.choice(self.users)
             chat.model = f"{FUNCTION_ID}.{chance.choice(MODELS)}"
             stop_after = chance.uniform(0, 2) if chance.random() < 0.2 else None
@@ -218,7 +219,7 @@ def soak_rows(folder, minutes):
         yield "Unasked requests", counted(soak.unasked), "0"
         for path, seconds in soak.waits.items():
             yield f"Longest wait for `{path}`", f"{1000 * seconds:.0f} ms", ""
-        yield "Reads of a chat that the host failed", soak.failed_reads, ""
+        yield "Chats that the host failed to read or create", soak.host_failures, ""
         yield "Frozen runtimes left", len(soak.still_frozen()), "0"
         for name in before:
             yield f"{name}, before and after", f"{before[name]}, {after[name]}", "about the same"
