@@ -2005,6 +2005,11 @@ class Endpoint:
     connection: HostConnection | None = None
 
     @property
+    def host_prefix(self) -> str:
+        """What the host puts before the ids of this connection's models."""
+        return self.connection.prefix if self.connection else ""
+
+    @property
     def label(self) -> str:
         return self.name or self.root.host_port_subcomponent or ""
 
@@ -11775,7 +11780,7 @@ async def host_section(worker: Worker, settings: Settings) -> dict[str, str] | N
     results = await asyncio.gather(*lists, return_exceptions=True)
     names = {}
     for endpoint, ids in zip(endpoints, results, strict=True):
-        prefix = endpoint.connection.prefix if endpoint.connection else ""
+        prefix = endpoint.host_prefix
         # A connection that is down is the host's to report.
         for host_id in (prefix + name for name in (ids if isinstance(ids, list) else ())):
             if host_id not in disabled and is_host_model_offered(settings, host_id):
@@ -11862,7 +11867,7 @@ class Router:
             e for e in offered if e.connection and host_id.startswith(e.connection.prefix)
         ]
         for endpoint in candidates:
-            name = host_id.removeprefix(endpoint.connection.prefix if endpoint.connection else "")
+            name = host_id.removeprefix(endpoint.host_prefix)
             if name in (endpoint.models or await self.listed(endpoint)):
                 return await self.at_endpoint(endpoint, name)
         raise PipeError(Say.no_host_model, model=host_id).with_status(404)
@@ -12081,7 +12086,7 @@ async def summary_model_id(chat: OpenChat, name: str) -> str:
         if name in listed:
             return OFFICIAL_PREFIXES[0] + name
     for source in filter(None, (endpoint, main_endpoint(chat.settings))):
-        prefix = source.connection.prefix if source.connection else ""
+        prefix = source.host_prefix
         offered = source.models or await chat.router.listed(source) or [name]
         if found := next(
             (m for m in offered if name.lower() in (m.lower(), (prefix + m).lower())), None

@@ -144,7 +144,7 @@ async def host_section(worker: Worker, settings: Settings) -> dict[str, str] | N
     results = await asyncio.gather(*lists, return_exceptions=True)
     names = {}
     for endpoint, ids in zip(endpoints, results, strict=True):
-        prefix = endpoint.connection.prefix if endpoint.connection else ""
+        prefix = endpoint.host_prefix
         # A connection that is down is the host's to report.
         for host_id in (prefix + name for name in (ids if isinstance(ids, list) else ())):
             if host_id not in disabled and is_host_model_offered(settings, host_id):

@@ -103,7 +103,7 @@ class Router:
             e for e in offered if e.connection and host_id.startswith(e.connection.prefix)
         ]
         for endpoint in candidates:
-            name = host_id.removeprefix(endpoint.connection.prefix if endpoint.connection else "")
+            name = host_id.removeprefix(endpoint.host_prefix)
             if name in (endpoint.models or await self.listed(endpoint)):
                 return await self.at_endpoint(endpoint, name)
         raise PipeError(Say.no_host_model, model=host_id).with_status(404)

@@ -92,7 +92,7 @@ async def summary_model_id(chat: OpenChat, name: str) -> str:
         if name in listed:
             return OFFICIAL_PREFIXES[0] + name
     for source in filter(None, (endpoint, main_endpoint(chat.settings))):
-        prefix = source.connection.prefix if source.connection else ""
+        prefix = source.host_prefix
         offered = source.models or await chat.router.listed(source) or [name]
         if found := next(
             (m for m in offered if name.lower() in (m.lower(), (prefix + m).lower())), None

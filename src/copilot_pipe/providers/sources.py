@@ -67,6 +67,11 @@ class Endpoint:
     connection: HostConnection | None = None
 
     @property
+    def host_prefix(self) -> str:
+        """What the host puts before the ids of this connection's models."""
+        return self.connection.prefix if self.connection else ""
+
+    @property
     def label(self) -> str:
         return self.name or self.root.host_port_subcomponent or ""
 
