@@ -4791,6 +4791,7 @@ def abilities_in_settings(meta: Json) -> Json:
 # Its own modules are imported inside functions, because the pipe also runs as a plain library.
 # ==================================================================================================
 
+AsyncFunction = Callable[Parameters, Coroutine[Any, Any, Result]]
 OLDEST_HOST = (0, 10, 2)
 HOST_QUERIES = asyncio.Semaphore(4)  # the host's pool has few connections, and everyone needs them
 
@@ -4836,15 +4837,27 @@ def require_recent_host() -> None:
         raise PipeError(Say.old_host, found=host_env().VERSION, needed=needed)
 
 
-def host_query(
-    query: Callable[Parameters, Awaitable[Result]],
-) -> Callable[Parameters, Coroutine[Any, Any, Result]]:
-    """Marks a function that uses the host's database. It must call no other that is marked."""
+def uninterrupted(work: AsyncFunction[Parameters, Result]) -> AsyncFunction[Parameters, Result]:
+    """Marks a function that reaches the host's database, so that Stop waits for it.
+
+    On SQLite, Open WebUI 0.12 puts the connection of a cancelled query back into its pool with
+    the read still open. Whoever gets it next sees old data, and cannot write.
+    """
+
+    @wraps(work)
+    async def to_its_end(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        return await finish_despite_stop(work(*arguments, **options))
+
+    return to_its_end
+
+
+def host_query(query: AsyncFunction[Parameters, Result]) -> AsyncFunction[Parameters, Result]:
+    """Marks a function that only queries the host's database. It must call no other such."""
 
     @wraps(query)
     async def in_turn(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         async with HOST_QUERIES:
-            return await query(*arguments, **options)
+            return await uninterrupted(query)(*arguments, **options)
 
     return in_turn
 
@@ -5080,6 +5093,7 @@ async def host_headers(request: ChatRequest, endpoint: Endpoint) -> dict[str, st
     return endpoint.headers | headers
 
 
+@host_query
 async def with_row_settings(request: ChatRequest, row: Any) -> ChatRequest:
     """The request with the parameters and system prompt that a host model has in the host."""
     from open_webui.utils.payload import (
@@ -5273,6 +5287,7 @@ class Reply:
 
         self._pending: deque[tuple[PartKind, Any]] = deque()
         self._wake = asyncio.Event()
+        self._emitting = TaskSet()
 
     async def take_over(self) -> None:
         """On Continue: keep the reply's usage and files, and take away what said that it
@@ -5402,7 +5417,9 @@ class Reply:
                         texts.append(self._pending.popleft()[1])
                     value = "".join(texts)
                 if kind in ("event", "attachments"):
-                    await self._emit(kind, value)
+                    # The host stores events. Stop must neither cut that off nor wait for it
+                    # before it ends the work.
+                    await asyncio.shield(self._emitting.add(self._emit(kind, value)))
                 else:
                     yield kind, value
         finally:
@@ -5412,6 +5429,7 @@ class Reply:
 
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
+        await self._emitting.finish()
         if self.usage.parts:
             await host_update_reply(self.request, {"usage": self._shown_usage()})
         if self._open_cards:
@@ -5851,6 +5869,7 @@ async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | 
     return (file.meta or {}).get("name") or file.filename, Path(path)
 
 
+@uninterrupted
 async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
     from fastapi import UploadFile
     from open_webui.models.chats import Chats
@@ -5879,6 +5898,7 @@ async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) ->
     return str(stored.id)
 
 
+@uninterrupted
 async def host_tool_result(
     request: ChatRequest, name: str, tool: Json, result: object
 ) -> tuple[str, list[Json], list[str]]:

@@ -19,6 +19,7 @@ from bench.rig import NATIVE, PIPE, RELAY, Rig, history
 from bench.soak import soak_rows
 from bench.tables import row, table
 from harness import install, network
+from harness.postgres import postgres_programs
 from harness.wires import Reply, call
 
 DELTAS = [f"w{number} " for number in range(5_000)]
@@ -201,10 +202,10 @@ def growth():
         row(*cells)
 
 
-def soak(minutes):
-    table(f"Soak of {minutes:g} min on two workers", "Measured", "Target")
+def soak(minutes, database):
+    table(f"Soak of {minutes:g} min on two workers and {database}", "Measured", "Target")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        for cells in soak_rows(Path(folder), minutes):
+        for cells in soak_rows(Path(folder), minutes, database):
             row(*cells)
 
 
@@ -232,6 +233,7 @@ def main():
     )
     parser.add_argument("--idle", type=int, default=10, help="seconds to wait after the 500 chats")
     parser.add_argument("--minutes", type=float, default=10, help="length of the soak")
+    parser.add_argument("--sqlite", action="store_true", help="soak on it instead of PostgreSQL")
     options = parser.parse_args()
     names = options.only or [*rigged, "growth"]
     servers = (
@@ -243,6 +245,7 @@ def main():
         install.open_webui,
         install.redis,
         *servers,
+        *([postgres_programs] if "soak" in names else ()),
     ):
         need()
     if not network.refusal():
@@ -254,7 +257,7 @@ def main():
     if "growth" in names:
         growth()
     if "soak" in names:
-        soak(options.minutes)
+        soak(options.minutes, "SQLite" if options.sqlite else "PostgreSQL")
 
 
 main()

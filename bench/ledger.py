@@ -71,12 +71,12 @@ def ledger(rig):
         times = []
         for _ in range(rounds):
             started = time.perf_counter()
-            answer = rig.ask(PIPE, text)
+            answer = rig.admin.ask(PIPE, text)
             times.append(1000 * (time.perf_counter() - started))
             assert expected in answer, answer
         row(name, f"{statistics.median(times):.0f} ms", f"{max(times):.0f} ms", target)
 
-    rig.ask(PIPE, "/usage")  # makes the tables
+    rig.admin.ask(PIPE, "/usage")  # makes the tables
     wait_until(lambda: not list(rig.host.data.rglob("ledger-spool/*.json")))
     with contextlib.closing(sqlite3.connect(rig.host.data / "webui.db", timeout=60)) as database:
         fill(database)

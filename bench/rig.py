@@ -123,13 +123,9 @@ class Rig:
             done.set()
             watcher.join()
 
-    def ask(self, model, text):
-        body = {"model": model, "messages": [{"role": "user", "content": text}]}
-        return self.admin.post("/api/chat/completions", body)["choices"][0]["message"]["content"]
-
     @contextlib.contextmanager
     def stalls(self):
         longest = {}
-        self.ask("stall_watch", "start")
+        self.admin.ask("stall_watch", "start")
         yield longest
-        longest.update(json.loads(self.ask("stall_watch", "stop")))
+        longest.update(json.loads(self.admin.ask("stall_watch", "stop")))

@@ -8,14 +8,15 @@ import re
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 import httpx
 import psutil
 
 from harness import install
-from harness.openwebui import FUNCTION_ID, User, two_workers, wait_until
+from harness.openwebui import FUNCTION_ID, QueryWatch, User, two_workers, wait_until
+from harness.postgres import running_postgres
 from harness.provider import GITHUB_TOKEN, Provider
 from harness.wires import Reply, call
 
@@ -51,19 +52,37 @@ class Question:
     outcome: str = "never ended"
 
 
+class PatientUser(User):
+    """Notes a request that the host fails, and makes it again, as a person would."""
+
+    def __init__(self, host, account, failures):
+        super().__init__(host, account)
+        self.failures = failures
+
+    def request(self, method, path, **options):
+        for _ in range(5):
+            try:
+                return super().request(method, path, **options)
+            except RuntimeError as failure:
+                self.failures.append(failure)
+                time.sleep(0.5)
+        raise self.failures[-1]
+
+
 class Soak:
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, database):
         install.sandbox_programs()
         self.questions, self.numbers, self.unasked = {}, itertools.count(), []
-        self.host_failures = 0
+        self.host_failures = []
         self.faults, self.waits, self.over = Counter(), {}, threading.Event()
         self.provider = stack.enter_context(contextlib.closing(Provider()))
         self.provider.answer = self.answer
-        workers = two_workers(folder, DATABASE_SQLITE_PRAGMA_BUSY_TIMEOUT="60000")
-        self.hosts, self.frozen = stack.enter_context(workers), []
+        is_postgres = database == "PostgreSQL"
+        env = {"DATABASE_URL": stack.enter_context(running_postgres()).url} if is_postgres else {}
+        self.hosts, self.frozen = stack.enter_context(two_workers(folder, **env)), []
         stack.callback(lambda: [runtime.kill() for runtime in self.still_frozen()])
         admin = self.hosts[0].sign_up()
-        self.users = [admin, User(self.hosts[1], admin.account)]
+        self.users = [PatientUser(host, admin.account, self.host_failures) for host in self.hosts]
         admin.save_function()
         url = self.provider.url
         admin.set_valves(
@@ -76,6 +95,11 @@ class Soak:
         )
         ids = {f"{FUNCTION_ID}.{model}" for model in MODELS}
         wait_until(lambda: all(ids <= user.models().keys() for user in self.users), 120)
+        self.query_watches = [QueryWatch(user) for user in self.users]
+        self.cut_queries()  # starts them
+
+    def cut_queries(self):
+        return [asker for watch in self.query_watches for asker in watch.report()["cut"]]
 
     def answer(self, seen):
         marks = re.findall(r"question-\d+", " ".join(t for role, t in seen.chat if role == "user"))
@@ -96,14 +120,14 @@ class Soak:
     def ask(self, chat, kind, stop_after=None):
         mark, started = f"question-{next(self.numbers)}", time.monotonic()
         question = self.questions[mark] = Question(kind)
-        chat.user.post("/api/chat/completions", chat.form(mark, session_id="tab"))
+        chat.start(mark)
         if stop_after is not None:
             time.sleep(stop_after)
-            chat.user.post(f"/api/tasks/chat/{chat.id}/stop")
+            chat.stop()
             question.ended_at = time.monotonic()
         while time.monotonic() - started < LONGEST_REPLY:
-            if not chat.user.get(f"/api/tasks/chat/{chat.id}")["task_ids"]:
-                reply = self.retried(chat.finished_reply)
+            if not chat.is_running:
+                reply = chat.finished_reply()
                 if stop_after is not None:
                     question.outcome = "stopped"
                 elif reply:
@@ -115,20 +139,11 @@ class Soak:
         question.seconds = time.monotonic() - started
         return question.outcome
 
-    def retried(self, request):
-        """A request that the host itself fails is counted, and made once more."""
-        try:
-            return request()
-        except RuntimeError:
-            self.host_failures += 1
-            time.sleep(0.5)
-            return request()
-
     def talk(self, seed):
         chance = random.Random(seed)
         for number in itertools.takewhile(lambda _: not self.over.is_set(), itertools.count()):
             if number % MESSAGES_PER_CHAT == 0:
-                chat = self.retried(self.users[0].chat)
+                chat = self.users[0].chat()
             chat.user = chance.choice(self.users)
             chat.model = f"{FUNCTION_ID}.{chance.choice(MODELS)}"
             stop_after = chance.uniform(0, 2) if chance.random() < 0.2 else None
@@ -185,7 +200,7 @@ class Soak:
             jobs.append(pool.submit(self.watch, "/health", 0.2))
             jobs.append(pool.submit(self.watch, "/api/models", 3))
             try:
-                time.sleep(60 * minutes)
+                wait(jobs, 60 * minutes, FIRST_EXCEPTION)
             finally:
                 self.over.set()
         for job in jobs:
@@ -202,9 +217,9 @@ def counted(things):
     return ", ".join(f"{count} {name}" for name, count in Counter(things).most_common()) or "0"
 
 
-def soak_rows(folder, minutes):
+def soak_rows(folder, minutes, database):
     with contextlib.ExitStack() as stack:
-        soak = Soak(folder, stack)
+        soak = Soak(folder, stack, database)
         before = soak.settled_footprint()
         warming = len(soak.questions)
         soak.run(minutes)
@@ -219,7 +234,8 @@ def soak_rows(folder, minutes):
         yield "Unasked requests", counted(soak.unasked), "0"
         for path, seconds in soak.waits.items():
             yield f"Longest wait for `{path}`", f"{1000 * seconds:.0f} ms", ""
-        yield "Chats that the host failed to read or create", soak.host_failures, ""
+        yield "Queries cut off, by who asked", counted(soak.cut_queries()), "none of the pipe's"
+        yield "Requests that the host failed", len(soak.host_failures), ""
         yield "Frozen runtimes left", len(soak.still_frozen()), "0"
         for name in before:
             yield f"{name}, before and after", f"{before[name]}, {after[name]}", "about the same"

@@ -1,6 +1,7 @@
 """A real Open WebUI on loopback, and a user of its API."""
 
 import contextlib
+import json
 import os
 import socket
 import subprocess
@@ -154,6 +155,11 @@ class User:
             model["id"]: model["name"] for model in self.get("/api/models?refresh=true")["data"]
         }
 
+    def ask(self, model, text):
+        """An API call. Gives the reply's text."""
+        body = {"model": model, "messages": [{"role": "user", "content": text}]}
+        return self.post("/api/chat/completions", body)["choices"][0]["message"]["content"]
+
     def upload(self, name, content):
         file = self.request("POST", "/api/v1/files/?process=false", files={"file": (name, content)})
         return {"type": "file", "id": file["id"], "url": file["id"], "name": name}
@@ -200,6 +206,17 @@ class SavedChat:
         self.user.post("/api/chat/completions", self.form(text, files, **extra))
         return wait_until(self.finished_reply, 120)
 
+    def start(self, text):
+        """As from a tab, for which the host answers in a task that Stop can end."""
+        self.user.post("/api/chat/completions", self.form(text, session_id="tab"))
+
+    def stop(self):
+        self.user.post(f"/api/tasks/chat/{self.id}/stop")
+
+    @property
+    def is_running(self):
+        return bool(self.user.get(f"/api/tasks/chat/{self.id}")["task_ids"])
+
     def stored(self):
         return self.user.get(f"/api/v1/chats/{self.id}")
 
@@ -222,6 +239,23 @@ class StoredReply:
 
     def items(self, kind):
         return [item for item in self.output if item["type"] == kind]
+
+
+class QueryWatch:
+    """The pipe in query_watch.py, on the worker that this admin talks to."""
+
+    ID = "query_watch"
+
+    def __init__(self, admin):
+        self.admin = admin
+        admin.save_function(self.ID, (install.ROOT / f"harness/{self.ID}.py").read_text(), self.ID)
+        admin.models()
+
+    def report(self, stop_in=""):
+        return json.loads(self.admin.ask(self.ID, stop_in))
+
+    def remove(self):
+        self.admin.request("DELETE", f"/api/v1/functions/id/{self.ID}/delete")
 
 
 @contextlib.contextmanager

@@ -56,7 +56,7 @@ def switched_off(admin):
 def test_off_ends_replies_and_the_runtime_and_spends_nothing(host, admin, ann, provider):
     chat = ann.chat()
     provider.say(call("glob", pattern="*"), Reply("half of it", end="stall"))
-    ann.post("/api/chat/completions", chat.form("hi", session_id="tab"))  # returns at once
+    chat.start("hi")
     wait_until(lambda: len(provider.requests) == 2, 60)
     assert host.runtimes()
     body = {"model": MODEL, "messages": [{"role": "user", "content": "hi"}]}

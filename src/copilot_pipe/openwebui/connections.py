@@ -88,6 +88,7 @@ async def host_headers(request: ChatRequest, endpoint: Endpoint) -> dict[str, st
     return endpoint.headers | headers
 
 
+@host_query
 async def with_row_settings(request: ChatRequest, row: Any) -> ChatRequest:
     """The request with the parameters and system prompt that a host model has in the host."""
     from open_webui.utils.payload import (

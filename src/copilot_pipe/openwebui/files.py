@@ -10,7 +10,7 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.json_values import Json, as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
-from copilot_pipe.openwebui.host import host_query, host_user
+from copilot_pipe.openwebui.host import host_query, host_user, uninterrupted
 from copilot_pipe.openwebui.request import ChatRequest
 
 # For a host that keeps this list inside a function.
@@ -49,6 +49,7 @@ async def host_upload(request: ChatRequest, file_id: str) -> tuple[str, Path] | 
     return (file.meta or {}).get("name") or file.filename, Path(path)
 
 
+@uninterrupted
 async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) -> str:
     from fastapi import UploadFile
     from open_webui.models.chats import Chats
@@ -77,6 +78,7 @@ async def host_store_file(request: ChatRequest, name: str, content: BinaryIO) ->
     return str(stored.id)
 
 
+@uninterrupted
 async def host_tool_result(
     request: ChatRequest, name: str, tool: Json, result: object
 ) -> tuple[str, list[Json], list[str]]:

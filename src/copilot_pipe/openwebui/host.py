@@ -10,17 +10,18 @@ import os
 import re
 import ssl
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from copilot_pipe.core.concurrency import Parameters, Result
+from copilot_pipe.core.concurrency import Parameters, Result, finish_despite_stop
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.request import ChatRequest
 
+AsyncFunction = Callable[Parameters, Coroutine[Any, Any, Result]]
 OLDEST_HOST = (0, 10, 2)
 HOST_QUERIES = asyncio.Semaphore(4)  # the host's pool has few connections, and everyone needs them
 
@@ -66,15 +67,27 @@ def require_recent_host() -> None:
         raise PipeError(Say.old_host, found=host_env().VERSION, needed=needed)
 
 
-def host_query(
-    query: Callable[Parameters, Awaitable[Result]],
-) -> Callable[Parameters, Coroutine[Any, Any, Result]]:
-    """Marks a function that uses the host's database. It must call no other that is marked."""
+def uninterrupted(work: AsyncFunction[Parameters, Result]) -> AsyncFunction[Parameters, Result]:
+    """Marks a function that reaches the host's database, so that Stop waits for it.
+
+    On SQLite, Open WebUI 0.12 puts the connection of a cancelled query back into its pool with
+    the read still open. Whoever gets it next sees old data, and cannot write.
+    """
+
+    @wraps(work)
+    async def to_its_end(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        return await finish_despite_stop(work(*arguments, **options))
+
+    return to_its_end
+
+
+def host_query(query: AsyncFunction[Parameters, Result]) -> AsyncFunction[Parameters, Result]:
+    """Marks a function that only queries the host's database. It must call no other such."""
 
     @wraps(query)
     async def in_turn(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         async with HOST_QUERIES:
-            return await query(*arguments, **options)
+            return await uninterrupted(query)(*arguments, **options)
 
     return in_turn
 

@@ -62,6 +62,7 @@ class Reply:
 
         self._pending: deque[tuple[PartKind, Any]] = deque()
         self._wake = asyncio.Event()
+        self._emitting = TaskSet()
 
     async def take_over(self) -> None:
         """On Continue: keep the reply's usage and files, and take away what said that it
@@ -191,7 +192,9 @@ class Reply:
                         texts.append(self._pending.popleft()[1])
                     value = "".join(texts)
                 if kind in ("event", "attachments"):
-                    await self._emit(kind, value)
+                    # The host stores events. Stop must neither cut that off nor wait for it
+                    # before it ends the work.
+                    await asyncio.shield(self._emitting.add(self._emit(kind, value)))
                 else:
                     yield kind, value
         finally:
@@ -201,6 +204,7 @@ class Reply:
 
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
+        await self._emitting.finish()
         if self.usage.parts:
             await host_update_reply(self.request, {"usage": self._shown_usage()})
         if self._open_cards:
