@@ -1872,6 +1872,13 @@ class Settings:
         return read_named_entries(self.admin.BYOK_ENDPOINTS)
 
     @property
+    def has_source(self) -> bool:
+        """Whether the admin has named anywhere to get models from."""
+        admin = self.admin
+        valves = (admin.GH_TOKEN, admin.BYOK_BASE_URL, admin.HOST_MODELS)
+        return bool(self.named_entries) or any(map(tidy, valves))
+
+    @property
     def max_multiplier(self) -> float:
         ceilings = (self.admin.MAX_MULTIPLIER, self.user.MAX_MULTIPLIER)
         return min(ceiling for ceiling in ceilings if ceiling is not None)
@@ -7503,11 +7510,24 @@ class CopilotListing:
     fetched_at: float
 
 
+async def fetch_copilot_list(
+    http: aiohttp.ClientSession, url: URL, headers: dict[str, str]
+) -> list[Json]:
+    source = CopilotAccount.label
+    try:
+        return listed_entries(await fetch_json(http, url, headers, source), source)
+    except PipeError as failure:
+        if failure.text.key is Say.refused_key:
+            raise PipeError(Say.bad_token).with_status(401) from None
+        raise
+
+
 class Gateway:
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
         self.listeners: dict[str, Callable[[ModelWanted], None]] = {}  # by session id
         self.listings: dict[str, CopilotListing] = {}  # by GitHub token
+        self.listing_failures: dict[str, PipeError] = {}  # the latest, by GitHub token
 
     def handler(self) -> CopilotRequestHandler:
         from copilot.copilot_request_handler import CopilotRequestHandler
@@ -7544,11 +7564,12 @@ class Gateway:
     async def _list_copilot_models(self, url: URL, headers: dict[str, str]) -> httpx.Response:
         import httpx
 
-        async with self._http.get(url, headers=headers, allow_redirects=False) as response:
-            if response.status != 200:
-                return httpx.Response(response.status, content=await response.read())
-            entries = listed_entries(await response.json(content_type=None), CopilotAccount.label)
         token = headers.get("authorization", "").split(" ")[-1]
+        try:
+            entries = await fetch_copilot_list(self._http, url, headers)
+        except PipeError as failure:
+            self.listing_failures[token] = failure
+            return refuse("There is no list.")
         self.listings[token] = CopilotListing(url, headers, entries, time.monotonic())
         return httpx.Response(
             200, json={"data": list(map(entry_for_runtime, [*entries, STAND_IN_MODEL]))}
@@ -7802,9 +7823,19 @@ class Runtime:
 
         if token not in self._model_ids:
             request = ModelsListRequest.from_dict({"gitHubToken": token})
-            known = await self.client.rpc.models.list(request, timeout=ANSWER_SECONDS)
+            try:
+                known = await self.client.rpc.models.list(request, timeout=ANSWER_SECONDS)
+            except Exception as error:
+                raise self._explain_listing(error, token) from None
             self._model_ids[token] = {model.id for model in known.models}
         return self._model_ids[token]
+
+    def _explain_listing(self, error: Exception, token: str) -> PipeError:
+        failure = self.explain(error, token)
+        if failure.text.key is not Say.runtime_error:
+            return failure
+        unexplained = PipeError(Say.copilot_listing, **failure.text.values).with_status(502)
+        return self.gateway.listing_failures.get(token, unexplained)
 
     async def stop(self) -> None:
         """No need to be gentle: its sessions hold nothing, and are deleted with it."""
@@ -8104,20 +8135,12 @@ async def list_copilot(runtime: Runtime, http: aiohttp.ClientSession, token: str
     if token.startswith("ghp_"):
         raise PipeError(Say.bad_token).with_status(401)
     asked_at = time.monotonic()
-    try:
-        await runtime.model_ids(token)
-    except Exception as error:
-        failure = runtime.explain(error, token)
-        if failure.text.key is Say.runtime_error:
-            failure = PipeError(Say.copilot_listing, **failure.text.values).with_status(502)
-        raise failure from None
+    await runtime.model_ids(token)
     if not (listing := runtime.gateway.listings.get(token)):
         raise PipeError(Say.bad_token).with_status(401)
-    entries, source = listing.entries, CopilotAccount.label
+    entries = listing.entries
     if listing.fetched_at < asked_at:
-        entries = listed_entries(
-            await fetch_json(http, listing.url, listing.headers, source), source
-        )
+        entries = await fetch_copilot_list(http, listing.url, listing.headers)
     if not (models := {model.id: model for model in map(official_model, entries) if model}):
         raise PipeError(Say.only_auto)
     return models
@@ -11747,10 +11770,10 @@ async def build_menu(worker: Worker, settings: Settings) -> Menu:
     if settings.admin.LIST_OWN_MODEL:
         menu.names["own_model"] = Text(Say.own_model).render(menu.language)
     if not menu.entries():
-        admin = settings.admin
-        is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
-        cause = Say.no_models if tidy(admin.GH_TOKEN) else Say.menu_empty
-        model_id, key = ("none", cause) if is_set_up else ("no_credentials", Say.menu_unset)
+        cause = Say.no_models if tidy(settings.admin.GH_TOKEN) else Say.menu_empty
+        model_id, key = (
+            ("none", cause) if settings.has_source else ("no_credentials", Say.menu_unset)
+        )
         menu.names[model_id] = Text(key).render(menu.language)
     return menu
 
@@ -12890,10 +12913,7 @@ class Doctor:
         return Finding("✅", Text(Say.source_works, source=account.label, count=len(offered)))
 
     async def _named_endpoint(self, name: str) -> Finding:
-        admin = self._settings.admin
-        if not tidy(
-            admin.GH_TOKEN + admin.BYOK_BASE_URL + admin.BYOK_ENDPOINTS + admin.HOST_MODELS
-        ):
+        if not self._settings.has_source:
             raise PipeError(Say.no_credentials)
         if not (endpoint := find_endpoint(self._settings, name)):
             return Finding("⚪", Text(Say.check_endpoint_unset))
@@ -12904,13 +12924,15 @@ class Doctor:
         source, listed = code_span(endpoint.label), await self._listing(endpoint)
         if listed is not None:
             self._check_spelling(endpoint, listed)
-        prefix = endpoint.connection.prefix if endpoint.connection else None
         models = {n: (listed or {}).get(n) or Model(id=n) for n in endpoint.models or listed or ()}
         offered = [
             name
             for name, model in models.items()
             if not objection(self._settings, endpoint, model)
-            and (prefix is None or is_host_model_offered(self._settings, prefix + name))
+            and (
+                not endpoint.connection
+                or is_host_model_offered(self._settings, endpoint.host_prefix + name)
+            )
         ]
         if not offered:
             cause = Say.nothing_offered if models else Say.nothing_listed

@@ -60,6 +60,30 @@ async def test_a_hung_source_keeps_its_models_also_after_a_restart(make_plain, p
     assert "sk-admin-key" not in stored and GITHUB_TOKEN not in stored
 
 
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"listing_hangs": True}, "GitHub Copilot could not be reached"),
+        ({"listing_status": 503}, "GitHub Copilot answered 503"),
+        ({"listing_status": 401}, "fine-grained"),
+    ],
+    ids=["hung", "down", "refused"],
+)
+async def test_a_new_runtime_without_copilots_list_names_the_cause_and_recovers(
+    make_plain, provider, data, fault, cause
+):
+    await loaded_menu(make_plain(official=True))
+    await eventually(lambda: len(list(data.glob(".copilot/pipe/v1/lists/*.json"))) == 2)
+    vars(provider).update(fault)
+    module = load_pipe_module()
+    module.LISTING_SECONDS = 2
+    chat = DirectChat(make_plain(official=True, module=module), OFFICIAL)
+    assert cause in (await chat.say("hi")).error
+    provider.reset()
+    module.LISTING_SECONDS = 15
+    assert (await chat.say("hi")).text == "reply 1"
+
+
 async def test_a_source_that_never_answered_holds_up_no_other(make_plain, other_provider):
     other_provider.listing_hangs = True
     pipe = make_plain(BYOK_ENDPOINTS=json.dumps([{"name": "lab", "base_url": other_provider.url}]))

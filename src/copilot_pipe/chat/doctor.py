@@ -121,10 +121,7 @@ class Doctor:
         return Finding("✅", Text(Say.source_works, source=account.label, count=len(offered)))
 
     async def _named_endpoint(self, name: str) -> Finding:
-        admin = self._settings.admin
-        if not tidy(
-            admin.GH_TOKEN + admin.BYOK_BASE_URL + admin.BYOK_ENDPOINTS + admin.HOST_MODELS
-        ):
+        if not self._settings.has_source:
             raise PipeError(Say.no_credentials)
         if not (endpoint := find_endpoint(self._settings, name)):
             return Finding("⚪", Text(Say.check_endpoint_unset))
@@ -135,13 +132,15 @@ class Doctor:
         source, listed = code_span(endpoint.label), await self._listing(endpoint)
         if listed is not None:
             self._check_spelling(endpoint, listed)
-        prefix = endpoint.connection.prefix if endpoint.connection else None
         models = {n: (listed or {}).get(n) or Model(id=n) for n in endpoint.models or listed or ()}
         offered = [
             name
             for name, model in models.items()
             if not objection(self._settings, endpoint, model)
-            and (prefix is None or is_host_model_offered(self._settings, prefix + name))
+            and (
+                not endpoint.connection
+                or is_host_model_offered(self._settings, endpoint.host_prefix + name)
+            )
         ]
         if not offered:
             cause = Say.nothing_offered if models else Say.nothing_listed

@@ -91,10 +91,10 @@ async def build_menu(worker: Worker, settings: Settings) -> Menu:
     if settings.admin.LIST_OWN_MODEL:
         menu.names["own_model"] = Text(Say.own_model).render(menu.language)
     if not menu.entries():
-        admin = settings.admin
-        is_set_up = len(sections) > 2 or tidy(admin.GH_TOKEN + admin.BYOK_BASE_URL)
-        cause = Say.no_models if tidy(admin.GH_TOKEN) else Say.menu_empty
-        model_id, key = ("none", cause) if is_set_up else ("no_credentials", Say.menu_unset)
+        cause = Say.no_models if tidy(settings.admin.GH_TOKEN) else Say.menu_empty
+        model_id, key = (
+            ("none", cause) if settings.has_source else ("no_credentials", Say.menu_unset)
+        )
         menu.names[model_id] = Text(key).render(menu.language)
     return menu
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from copilot_pipe.config.amounts import Prices, read_prices
 from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
-from copilot_pipe.config.parsing import read_list
+from copilot_pipe.config.parsing import read_list, tidy
 from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import Json
@@ -56,6 +56,13 @@ class Settings:
     @cached_property
     def named_entries(self) -> dict[str, EndpointEntry | PipeError]:
         return read_named_entries(self.admin.BYOK_ENDPOINTS)
+
+    @property
+    def has_source(self) -> bool:
+        """Whether the admin has named anywhere to get models from."""
+        admin = self.admin
+        valves = (admin.GH_TOKEN, admin.BYOK_BASE_URL, admin.HOST_MODELS)
+        return bool(self.named_entries) or any(map(tidy, valves))
 
     @property
     def max_multiplier(self) -> float:

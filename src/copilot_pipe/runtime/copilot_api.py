@@ -13,9 +13,10 @@ from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Prompt
 from copilot_pipe.providers.copilot_models import official_model
-from copilot_pipe.providers.listing import Models, fetch_json, listed_entries
+from copilot_pipe.providers.listing import Models
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import CopilotAccount
+from copilot_pipe.runtime.gateway import fetch_copilot_list
 from copilot_pipe.runtime.process import Runtime
 from copilot_pipe.runtime.session import Session
 from copilot_pipe.runtime.session_config import Equipment, SessionConfig
@@ -38,20 +39,12 @@ async def list_copilot(runtime: Runtime, http: aiohttp.ClientSession, token: str
     if token.startswith("ghp_"):
         raise PipeError(Say.bad_token).with_status(401)
     asked_at = time.monotonic()
-    try:
-        await runtime.model_ids(token)
-    except Exception as error:
-        failure = runtime.explain(error, token)
-        if failure.text.key is Say.runtime_error:
-            failure = PipeError(Say.copilot_listing, **failure.text.values).with_status(502)
-        raise failure from None
+    await runtime.model_ids(token)
     if not (listing := runtime.gateway.listings.get(token)):
         raise PipeError(Say.bad_token).with_status(401)
-    entries, source = listing.entries, CopilotAccount.label
+    entries = listing.entries
     if listing.fetched_at < asked_at:
-        entries = listed_entries(
-            await fetch_json(http, listing.url, listing.headers, source), source
-        )
+        entries = await fetch_copilot_list(http, listing.url, listing.headers)
     if not (models := {model.id: model for model in map(official_model, entries) if model}):
         raise PipeError(Say.only_auto)
     return models

@@ -24,10 +24,12 @@ from copilot_pipe.core.chat_format import (
     read_tool,
 )
 from copilot_pipe.core.concurrency import in_thread_if_large
+from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import Json, as_object, dump_json
+from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import without_blocks
 from copilot_pipe.core.messages import Message, Prompt
-from copilot_pipe.providers.listing import listed_entries
+from copilot_pipe.providers.listing import fetch_json, listed_entries
 from copilot_pipe.providers.routes import ASSUMED_WINDOW
 from copilot_pipe.providers.sources import CopilotAccount
 from copilot_pipe.runtime.events import ModelWanted
@@ -51,11 +53,24 @@ class CopilotListing:
     fetched_at: float
 
 
+async def fetch_copilot_list(
+    http: aiohttp.ClientSession, url: URL, headers: dict[str, str]
+) -> list[Json]:
+    source = CopilotAccount.label
+    try:
+        return listed_entries(await fetch_json(http, url, headers, source), source)
+    except PipeError as failure:
+        if failure.text.key is Say.refused_key:
+            raise PipeError(Say.bad_token).with_status(401) from None
+        raise
+
+
 class Gateway:
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
         self.listeners: dict[str, Callable[[ModelWanted], None]] = {}  # by session id
         self.listings: dict[str, CopilotListing] = {}  # by GitHub token
+        self.listing_failures: dict[str, PipeError] = {}  # the latest, by GitHub token
 
     def handler(self) -> CopilotRequestHandler:
         from copilot.copilot_request_handler import CopilotRequestHandler
@@ -92,11 +107,12 @@ class Gateway:
     async def _list_copilot_models(self, url: URL, headers: dict[str, str]) -> httpx.Response:
         import httpx
 
-        async with self._http.get(url, headers=headers, allow_redirects=False) as response:
-            if response.status != 200:
-                return httpx.Response(response.status, content=await response.read())
-            entries = listed_entries(await response.json(content_type=None), CopilotAccount.label)
         token = headers.get("authorization", "").split(" ")[-1]
+        try:
+            entries = await fetch_copilot_list(self._http, url, headers)
+        except PipeError as failure:
+            self.listing_failures[token] = failure
+            return refuse("There is no list.")
         self.listings[token] = CopilotListing(url, headers, entries, time.monotonic())
         return httpx.Response(
             200, json={"data": list(map(entry_for_runtime, [*entries, STAND_IN_MODEL]))}

@@ -211,9 +211,19 @@ class Runtime:
 
         if token not in self._model_ids:
             request = ModelsListRequest.from_dict({"gitHubToken": token})
-            known = await self.client.rpc.models.list(request, timeout=ANSWER_SECONDS)
+            try:
+                known = await self.client.rpc.models.list(request, timeout=ANSWER_SECONDS)
+            except Exception as error:
+                raise self._explain_listing(error, token) from None
             self._model_ids[token] = {model.id for model in known.models}
         return self._model_ids[token]
+
+    def _explain_listing(self, error: Exception, token: str) -> PipeError:
+        failure = self.explain(error, token)
+        if failure.text.key is not Say.runtime_error:
+            return failure
+        unexplained = PipeError(Say.copilot_listing, **failure.text.values).with_status(502)
+        return self.gateway.listing_failures.get(token, unexplained)
 
     async def stop(self) -> None:
         """No need to be gentle: its sessions hold nothing, and are deleted with it."""
