@@ -41,6 +41,13 @@ SCRIPTS = {
     "cut": [Reply("half of it", end="cut")],
     "hung": [Reply(end="silent")],
 }
+ERRORS = {
+    "TIMEOUT": "timed out",
+    "broke off": "cut",
+    "runtime stopped": "lost the runtime",
+    "Copilot could not be reached": "got no list from GitHub",
+    "its summary failed": "lost a summary",
+}
 
 
 @dataclass
@@ -172,7 +179,16 @@ class Soak:
                 with contextlib.suppress(httpx.TimeoutException):
                     user.get(path)
                 self.waits[path] = max(self.waits.get(path, 0), time.monotonic() - started)
-            self.provider.requests.clear()  # or it would keep every body
+
+    def check_summaries(self):
+        """Only the official model has compaction on. It takes each request off the provider's
+        list, which would otherwise keep every body.
+        """
+        while not self.over.wait(0.2):
+            while self.provider.requests:
+                seen = self.provider.requests.pop(0)
+                if seen.is_summary and seen.model == "my-llama":
+                    self.unasked.append("summary")
 
     def still_frozen(self):
         return [runtime for runtime in self.frozen if runtime.is_running()]
@@ -194,9 +210,9 @@ class Soak:
         }
 
     def run(self, minutes):
-        with ThreadPoolExecutor(TALKERS + 3) as pool:
+        with ThreadPoolExecutor(TALKERS + 4) as pool:
             jobs = [pool.submit(self.talk, seed) for seed in range(TALKERS)]
-            jobs.append(pool.submit(self.disturb))
+            jobs += [pool.submit(self.disturb), pool.submit(self.check_summaries)]
             jobs.append(pool.submit(self.watch, "/health", 0.2))
             jobs.append(pool.submit(self.watch, "/api/models", 3))
             try:
@@ -208,8 +224,7 @@ class Soak:
 
 
 def outcome_of(reply):
-    expected = {"TIMEOUT": "timed out", "broke off": "cut", "runtime stopped": "lost the runtime"}
-    known = (name for words, name in expected.items() if words in reply.error)
+    known = (name for words, name in ERRORS.items() if words in reply.error)
     return next(known, reply.error[:120]) if reply.error else "answered"
 
 

@@ -65,6 +65,7 @@ def running_postgres():
         setup = ("--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")
         install.run(programs / "initdb", "--no-sync", *setup, "data", **options)
         command = [programs / "postgres", "-F", "-Ddata", "-h127.0.0.1", f"-p{port}", "-k", ""]
+        command.append("-clog_min_messages=fatal")
         with subprocess.Popen(command, **options) as server:
             try:
                 database = Postgres(port)
