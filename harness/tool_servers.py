@@ -1,4 +1,4 @@
-"""An OpenAPI and an MCP server in one process. Runs on Open WebUI's Python, which has both."""
+"""An OpenAPI server, an MCP server and a search engine, run on Open WebUI's Python."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import sys
 
 import PIL.Image
 import uvicorn
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -54,6 +54,16 @@ def weather(city: str):
 def radar(width: int):
     """A picture of the rain."""
     return Response(png(width), media_type="image/png")
+
+
+@app.post("/search", include_in_schema=False)
+def search(request: Request):
+    return [{"link": f"{request.base_url}rye", "title": "Rye", "snippet": "Rye needs sourdough."}]
+
+
+@app.get("/rye", include_in_schema=False)
+def page():
+    return Response("<title>Rye</title><p>Rye needs sourdough and time.", media_type="text/html")
 
 
 @app.get("/health", include_in_schema=False)

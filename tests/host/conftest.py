@@ -29,6 +29,7 @@ def host(version, tmp_path_factory, shared_provider):
         USER_PERMISSIONS_FEATURES_DIRECT_TOOL_SERVERS="true",
         ENABLE_DIRECT_INTEGRATIONS="true",
         ENABLE_CHANNELS="true",
+        ENABLE_LOCAL_WEB_FETCH="true",  # the only web here is our own, on loopback
         RAG_OPENAI_API_BASE_URL=f"{shared_provider.url}/v1",
         **{f"ENABLE_{task}_GENERATION": "false" for task in QUIET_TASKS},
     )

@@ -140,6 +140,20 @@ def handbook(admin):
 
 
 @pytest.fixture
+def web(admin, tool_server_url):
+    before = admin.get("/api/v1/retrieval/config")["web"]
+    engine = {
+        "ENABLE_WEB_SEARCH": True,
+        "WEB_SEARCH_ENGINE": "external",
+        "EXTERNAL_WEB_SEARCH_URL": f"{tool_server_url}/search",
+        "EXTERNAL_WEB_SEARCH_API_KEY": "any",
+    }
+    admin.post("/api/v1/retrieval/config/update", {"web": before | engine})
+    yield tool_server_url
+    admin.post("/api/v1/retrieval/config/update", {"web": before})
+
+
+@pytest.fixture
 def host_approvals(admin, version):
     """Whether the host has approvals of its own. If so they are switched on."""
     if version == "0.10.2":
@@ -177,6 +191,22 @@ def test_sources_widgets_and_long_results(native, handbook, ann, provider, open_
     tab.screenshots(f"{side}-sources")
     if side == "ours":  # the host shows the picture to its model alone
         tab.page.wait_for_function("[...document.images].some(i => i.naturalWidth === 123)")
+
+
+def test_web_tools_give_the_hosts_own_sources(native, web, ann, provider, open_tab):
+    sources = {}
+    for side, model in MODELS.items():
+        chat = ann.chat(model)
+        provider.say(
+            call("search_web", query="rye"), call("fetch_url", url=f"{web}/rye"), "So [1]."
+        )
+        reply = chat.say("Rye?", session_id="a-socket", features={"web_search": True})
+        assert "Rye needs sourdough." in reply.results[0] and "and time" in reply.results[1]
+        sources[side] = wait_until(lambda chat=chat: chat.finished_reply().message.get("sources"))
+    assert sources["ours"] == sources["native"]
+    tab = open_tab(ann, f"/c/{chat.id}")
+    tab.page.locator("p", has_text="So").get_by_label("View source").click()
+    expect(tab.page.locator(f".modal a[href^='{web}/rye']").first).to_be_visible()
 
 
 def test_an_approval_waits_and_can_be_read(native, host_approvals, ann, provider, open_tab):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shlex
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -134,6 +135,19 @@ async def test_bubblewrap_lends_root_its_devices_read_only(pipe, provider):
     flags = "print([os.statvfs(path).f_flag & os.ST_RDONLY for path in ('/dev/null', '/proc')])"
     provider.say(bash(f'python -c "import os; {flags}" 2>/dev/null'))
     assert (await DirectChat(pipe).say("hi")).results[0].startswith("[1, 1]")
+
+
+async def test_bubblewrap_lets_no_command_move_the_way_to_its_workspace(
+    make_pipe, provider, monkeypatch
+):
+    """Under /tmp, that way lies in the command's own folder, and later mounts would follow it."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("DATA_DIR", f"{folder}/data")
+        provider.say(bash("mv ../../../../data ../../../../moved"), bash("echo hi > a; cat a"))
+        pipe = make_pipe()
+        results = (await DirectChat(pipe).say("hi")).results
+        await pipe.aclose()
+    assert "Read-only file system" in results[0] and results[1].startswith("hi")
 
 
 async def test_file_tools_wait_for_a_running_command(pipe, provider):
