@@ -1137,6 +1137,10 @@ class ToolSpec:
     grammar: Json | None = None  # for a tool that takes bare text, which calls hold as "input"
     strict: bool | None = None
 
+    @cached_property
+    def text(self) -> str:
+        return f"{self.name}{self.description}{self.parameters}"
+
 
 @dataclass(frozen=True)
 class ToolOutput:
@@ -1473,8 +1477,8 @@ def message_tokens(message: Message) -> int:
 
 def overhead_tokens(prompt: Prompt) -> int:
     """The system prompt and the tools, which no summary can shrink."""
-    specs = (f"{tool.name}{tool.description}{tool.parameters}" for tool in prompt.tools)
-    return text_tokens(prompt.system) + sum(text_tokens(s) + 2 * MESSAGE_TOKENS for s in specs)
+    tools = sum(text_tokens(tool.text) + 2 * MESSAGE_TOKENS for tool in prompt.tools)
+    return text_tokens(prompt.system) + tools
 
 
 def prompt_tokens(prompt: Prompt) -> int:
@@ -6167,8 +6171,14 @@ def host_offers_no_skills(request: ChatRequest) -> bool:
 
 @host_query
 async def host_list_skills(request: ChatRequest, *, switched_off: bool = False) -> list[Skill]:
+    from open_webui.internal.db import get_async_db
+    from open_webui.models.skills import Skill as SkillRow
     from open_webui.models.skills import Skills
+    from sqlalchemy import select
 
+    async with get_async_db() as database:  # the host's own search takes several queries
+        if await database.scalar(select(SkillRow.id).limit(1)) is None:
+            return []
     if host_abilities().bundles_skill_files:
         rows = await Skills.get_skills(user_id=request.user_id)
     else:
@@ -7119,6 +7129,7 @@ class LedgerTables:
 # ==================================================================================================
 
 BUSY_SECONDS = 0.5  # how long a budget waits for the database before it uses its last reading
+GATHER_SECONDS = 0.3  # keeps storing out of the way of the reply's next step
 LONGEST_WAIT = 20
 MOST_UNSURE_ROWS = 500
 MOST_ROWS_ON_A_READING = 10_000
@@ -7141,6 +7152,8 @@ class Ledger:
     def __init__(self, state_dir: Path) -> None:
         self.tables = LedgerTables(state_dir)
         self._spool = state_dir / "ledger-spool"
+        self._seen: dict[str, LedgerRow | None] = {}  # the spool's files, which never change
+        self._gathering: SharedTask[None] = SharedTask()
         self._storing: SharedTask[None] = SharedTask()
         self._has_news = False
         self._readers = ThreadPoolExecutor(2, thread_name_prefix="copilot-ledger")
@@ -7153,7 +7166,7 @@ class Ledger:
                 reading.count(row)
                 if len(reading.counted) > MOST_ROWS_ON_A_READING:
                     del self._readings[key]
-        self.store_spooled()
+        self._gathering.start(self._store_soon)
 
     def store_spooled(self) -> asyncio.Task[None]:
         """Move the spooled rows, any worker's, into the database."""
@@ -7190,15 +7203,22 @@ class Ledger:
             raise PipeError(Say.ledger_busy).with_status(503) from error
 
     async def close(self) -> None:
-        if self._storing.is_running:
+        if self._gathering.is_running or self._storing.is_running:
+            await self._gathering.cancel()
             await asyncio.wait([self.store_spooled()], timeout=2)
         await self._storing.cancel()
 
     def _spooled(self) -> list[LedgerRow]:
-        paths = (
-            path for path in self._spool.glob("*.json") if not path.name.startswith("damaged-")
-        )
-        return list(filter(None, (read_record(path, LedgerRow) for path in paths)))
+        self._seen = seen = {
+            path.name: self._seen.get(path.name) or read_record(path, LedgerRow)
+            for path in self._spool.glob("*.json")
+            if not path.name.startswith("damaged-")
+        }
+        return list(filter(None, seen.values()))
+
+    async def _store_soon(self) -> None:
+        await asyncio.sleep(GATHER_SECONDS)
+        self.store_spooled()
 
     async def _store(self) -> None:
         tries: Counter[str] = Counter()

@@ -86,7 +86,7 @@ class Rig:
         started = time.perf_counter()
         self.admin.post("/api/chat/completions", form)
         ended = wait_until(lambda: self.done.get(form["id"]), 120)
-        time.sleep(0.1)  # keeps one turn's tidying out of the next
+        time.sleep(0.4)  # keeps one turn's tidying, the ledger's too, out of the next
         return 1000 * (self.first_text[form["id"]] - started), 1000 * (ended - started)
 
     def compare(self, rounds, measure, models=(PIPE, RELAY, NATIVE)):

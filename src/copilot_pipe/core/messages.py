@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from copilot_pipe.core.json_values import Json, digest_of, parse_json
@@ -51,6 +52,10 @@ class ToolSpec:
     parameters: Json
     grammar: Json | None = None  # for a tool that takes bare text, which calls hold as "input"
     strict: bool | None = None
+
+    @cached_property
+    def text(self) -> str:
+        return f"{self.name}{self.description}{self.parameters}"
 
 
 @dataclass(frozen=True)

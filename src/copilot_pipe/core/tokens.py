@@ -26,8 +26,8 @@ def message_tokens(message: Message) -> int:
 
 def overhead_tokens(prompt: Prompt) -> int:
     """The system prompt and the tools, which no summary can shrink."""
-    specs = (f"{tool.name}{tool.description}{tool.parameters}" for tool in prompt.tools)
-    return text_tokens(prompt.system) + sum(text_tokens(s) + 2 * MESSAGE_TOKENS for s in specs)
+    tools = sum(text_tokens(tool.text) + 2 * MESSAGE_TOKENS for tool in prompt.tools)
+    return text_tokens(prompt.system) + tools
 
 
 def prompt_tokens(prompt: Prompt) -> int:

@@ -45,8 +45,14 @@ def host_offers_no_skills(request: ChatRequest) -> bool:
 
 @host_query
 async def host_list_skills(request: ChatRequest, *, switched_off: bool = False) -> list[Skill]:
+    from open_webui.internal.db import get_async_db
+    from open_webui.models.skills import Skill as SkillRow
     from open_webui.models.skills import Skills
+    from sqlalchemy import select
 
+    async with get_async_db() as database:  # the host's own search takes several queries
+        if await database.scalar(select(SkillRow.id).limit(1)) is None:
+            return []
     if host_abilities().bundles_skill_files:
         rows = await Skills.get_skills(user_id=request.user_id)
     else:

@@ -25,6 +25,7 @@ from copilot_pipe.storage.disk import read_record, write_record
 from copilot_pipe.storage.ledger_tables import LedgerTables
 
 BUSY_SECONDS = 0.5  # how long a budget waits for the database before it uses its last reading
+GATHER_SECONDS = 0.3  # keeps storing out of the way of the reply's next step
 LONGEST_WAIT = 20
 MOST_UNSURE_ROWS = 500
 MOST_ROWS_ON_A_READING = 10_000
@@ -47,6 +48,8 @@ class Ledger:
     def __init__(self, state_dir: Path) -> None:
         self.tables = LedgerTables(state_dir)
         self._spool = state_dir / "ledger-spool"
+        self._seen: dict[str, LedgerRow | None] = {}  # the spool's files, which never change
+        self._gathering: SharedTask[None] = SharedTask()
         self._storing: SharedTask[None] = SharedTask()
         self._has_news = False
         self._readers = ThreadPoolExecutor(2, thread_name_prefix="copilot-ledger")
@@ -59,7 +62,7 @@ class Ledger:
                 reading.count(row)
                 if len(reading.counted) > MOST_ROWS_ON_A_READING:
                     del self._readings[key]
-        self.store_spooled()
+        self._gathering.start(self._store_soon)
 
     def store_spooled(self) -> asyncio.Task[None]:
         """Move the spooled rows, any worker's, into the database."""
@@ -96,15 +99,22 @@ class Ledger:
             raise PipeError(Say.ledger_busy).with_status(503) from error
 
     async def close(self) -> None:
-        if self._storing.is_running:
+        if self._gathering.is_running or self._storing.is_running:
+            await self._gathering.cancel()
             await asyncio.wait([self.store_spooled()], timeout=2)
         await self._storing.cancel()
 
     def _spooled(self) -> list[LedgerRow]:
-        paths = (
-            path for path in self._spool.glob("*.json") if not path.name.startswith("damaged-")
-        )
-        return list(filter(None, (read_record(path, LedgerRow) for path in paths)))
+        self._seen = seen = {
+            path.name: self._seen.get(path.name) or read_record(path, LedgerRow)
+            for path in self._spool.glob("*.json")
+            if not path.name.startswith("damaged-")
+        }
+        return list(filter(None, seen.values()))
+
+    async def _store_soon(self) -> None:
+        await asyncio.sleep(GATHER_SECONDS)
+        self.store_spooled()
 
     async def _store(self) -> None:
         tries: Counter[str] = Counter()
