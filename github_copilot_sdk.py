@@ -515,7 +515,7 @@ class Say(Enum):
     )
     copilot_listing = (
         "GitHub Copilot listed no models ({detail}). Check that GH_TOKEN has Copilot access and "
-        "that this server reaches GitHub."
+        "that this server reaches GitHub. If GitHub is down, try again later."
     )
     bad_listing = (
         "{source} did not answer with a list of at most {limit:,} models. Check that the base URL "
@@ -552,7 +552,11 @@ class Say(Enum):
     unreachable = (
         "{source} could not be reached ({detail}). Check the address, proxy and certificates."
     )
-    refused_key = "{source} refused the credentials ({status}): {words} — Check the key or token."
+    no_answer_in_time = "no answer in time"
+    refused_key = (
+        "{source} refused the credentials ({status}): {words} — Check the "
+        "key or token, or ask an admin to."
+    )
     refused_quota = (
         "{source} reports that the quota or credit is used up ({status}): {words} — Top up, or "
         "choose another model."
@@ -2380,7 +2384,8 @@ async def read_refusal(response: aiohttp.ClientResponse, secrets: Iterable[str])
 
 def network_error(source: str, error: Exception) -> PipeError:
     # Only a connector's error is sure to name no more than the host and the cause.
-    detail = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    detail = Text(Say.no_answer_in_time) if isinstance(error, TimeoutError) else cause
     return PipeError(Say.unreachable, source=source, detail=detail).with_status(502)
 
 
@@ -5000,6 +5005,18 @@ def result_item(call_id: str, result: ToolOutput) -> Json:
     return item | {name: value for name, value in shown.items() if value}
 
 
+async def host_keep_stopped(request: ChatRequest, output: list[Json]) -> None:
+    """Of a stopped reply that does not stream, the host itself keeps nothing."""
+    if request.is_displayed and output:
+        earlier = await host_stored_reply(request) if request.is_continuation else {}
+        await host_show_output(request, [*as_objects(earlier.get("output")), *output])
+
+
+async def host_show_output(request: ChatRequest, output: list[Json]) -> None:
+    await host_update_reply(request, {"output": output, "done": True})
+    await host_emit_unstored(request, {"type": "chat:completion", "data": {"output": output}})
+
+
 async def host_mark_interrupted(request: ChatRequest) -> None:
     """After Stop the host shows a running call as a success, and leaves it out of the history."""
     for _ in range(STORING_POLLS):
@@ -5020,8 +5037,7 @@ async def host_mark_interrupted(request: ChatRequest) -> None:
     output += [
         result_item(item["call_id"], interrupted) for item in itertools.compress(items, is_open)
     ]
-    await host_update_reply(request, {"output": output})
-    await host_emit_unstored(request, {"type": "chat:completion", "data": {"output": output}})
+    await host_show_output(request, output)
 
 
 # ==================================================================================================
@@ -5270,6 +5286,8 @@ AFTER_STOP = TaskSet()  # work that must wait until the host has stored a stoppe
 PartKind = Literal[
     "content", "reasoning_content", "tool_calls", "item", "event", "attachments", "usage", "error"
 ]
+Part = tuple[PartKind, Any]
+EVENT_KINDS = ("event", "attachments")  # parts that go to the page beside the reply
 
 
 class Reply:
@@ -5296,7 +5314,7 @@ class Reply:
         self._needs_break = False
         self._open_cards: dict[str, Json] = {}
 
-        self._pending: deque[tuple[PartKind, Any]] = deque()
+        self._pending: deque[Part] = deque()
         self._wake = asyncio.Event()
         self._emitting = TaskSet()
 
@@ -5409,9 +5427,7 @@ class Reply:
         self._pending.append((kind, value))
         self._wake.set()
 
-    async def parts(
-        self, work: Coroutine[Any, Any, None]
-    ) -> AsyncGenerator[tuple[PartKind, Any], None]:
+    async def parts(self, work: Coroutine[Any, Any, None]) -> AsyncGenerator[Part, None]:
         """Run the work, and give what it writes. Closing this stops the work."""
         task = asyncio.create_task(self._complete(work))
         task.add_done_callback(lambda _: self._wake.set())
@@ -5427,7 +5443,7 @@ class Reply:
                     while self._pending and self._pending[0][0] == kind:
                         texts.append(self._pending.popleft()[1])
                     value = "".join(texts)
-                if kind in ("event", "attachments"):
+                if kind in EVENT_KINDS:
                     # The host stores events. Stop must neither cut that off nor wait for it
                     # before it ends the work.
                     await asyncio.shield(self._emitting.add(self._emit(kind, value)))
@@ -5437,6 +5453,11 @@ class Reply:
             self.is_over = True
             if task.cancel():
                 await asyncio.shield(self._report_stop(task))
+
+    @property
+    def unsent(self) -> list[Part]:
+        """After Stop: what `parts` could no longer give."""
+        return [part for part in self._pending if part[0] not in EVENT_KINDS]
 
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
@@ -5448,7 +5469,7 @@ class Reply:
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
-            if kind in ("event", "attachments"):
+            if kind in EVENT_KINDS:
                 await self._emit(kind, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:
@@ -5500,6 +5521,7 @@ class Reply:
 # With no index, the browser would put an item before the last one instead of after it.
 AFTER_ALL_ITEMS = 1_000_000
 LONGEST_CHUNK = 64_000  # characters; the host works on each chunk without a pause
+API_ROUTES = ("/chat/completions", "/messages")
 Work = Coroutine[Any, Any, None]
 
 
@@ -5514,7 +5536,8 @@ async def deliver(reply: Reply, work: Work) -> Any:
     if request.body.get("stream"):
         chunks = reply_chunks(reply, work, head | {"object": "chat.completion.chunk"})
         return event_stream_response(chunks) if over_http else chunks
-    result = await whole_reply(reply, work, head | {"object": "chat.completion"})
+    answering = whole_reply(reply, work, head | {"object": "chat.completion"})
+    result = await (while_caller_waits(request, answering) if over_http else answering)
     return error_response(result, reply) if over_http and "error" in result else result
 
 
@@ -5551,8 +5574,28 @@ async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[J
         yield {**head, "choices": [], **counted}
 
 
-async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
-    parts = [part async for part in reply.parts(work)]
+async def while_caller_waits(request: ChatRequest, answering: Coroutine[Any, Any, Json]) -> Json:
+    """Hanging up is a program's Stop. The host notices that only in a stream."""
+    if not request.http.url.path.endswith(API_ROUTES):  # it may have been answered long ago
+        return await answering
+
+    async def hang_up() -> None:
+        while (await request.http.receive())["type"] != "http.disconnect":
+            pass
+
+    answer, watch = asyncio.create_task(answering), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([answer, watch], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all([answer, watch])
+    if not answer.cancelled():
+        return answer.result()
+    watch.result()
+    return {"error": dict.fromkeys(("detail", "message"), Text(Say.stopped).render("en"))}
+
+
+def joined(parts: list[Part]) -> tuple[Json, Json, list[Json]]:
+    """The message, the error and usage beside it, and the same as the host's items."""
     message: Json = {"role": "assistant", "content": ""}
     result: Json = {}
     output: dict[str, Json] = {}  # the host's items, by id
@@ -5566,6 +5609,19 @@ async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
             message[kind] = message.get(kind, "") + "".join(values)
             item = text_item("message" if kind == "content" else "reasoning", "".join(values))
             output[item["id"]] = item
+    return message, result, list(output.values())
+
+
+async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
+    parts: list[Part] = []
+    try:
+        async for part in reply.parts(work):
+            parts.append(part)
+    except asyncio.CancelledError:
+        *_, output = joined([*parts, *reply.unsent])
+        await host_keep_stopped(reply.request, output)
+        raise
+    message, result, output = joined(parts)
     if "error" in result and reply.request.task == HOST_SUMMARY_TASK:
         # After a plain error the host would cut the chat to a crude excerpt. An answer that it
         # cannot read makes it report the failure and keep every message.
@@ -5573,7 +5629,7 @@ async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
     if "error" in result and not output:
         return result
     if reply.request.is_displayed:
-        result["output"] = list(output.values())
+        result["output"] = output
     choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
     return {**head, "choices": [choice], **result}
 
@@ -9997,34 +10053,45 @@ class Publish(BaseModel):
     ] = "richui"
 
 
-def packed_folder(workspace: Path, folder: Path, file: BinaryIO) -> None:
-    """Links are stored as links. It stops soon after the size that can be published."""
+def copy_while(goes_on: Callable[[], bool], source: BinaryIO, target: IO[bytes]) -> None:
+    while goes_on() and (chunk := source.read(1 << 20)):
+        target.write(chunk)
+
+
+def packed_folder(
+    workspace: Path, folder: Path, file: BinaryIO, goes_on: Callable[[], bool]
+) -> None:
+    """Links are stored as links."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for path, facts in walk_folder(folder, [], largest=MAX_FILE_BYTES):
             entry = zipfile.ZipInfo(well_formed(path), time.localtime()[:6])
             entry.external_attr, entry.compress_type = facts.st_mode << 16, zipfile.ZIP_DEFLATED
             if stat.S_ISLNK(facts.st_mode):
                 archive.writestr(entry, os.fsencode(os.readlink(folder / path)))
-            elif stat.S_ISREG(facts.st_mode) and file.tell() <= MAX_FILE_BYTES:
+            elif stat.S_ISREG(facts.st_mode) and goes_on():
                 with (
                     read_inside(workspace, str(folder / path)) as source,
                     archive.open(entry, "w") as copy,
                 ):
-                    shutil.copyfileobj(source, copy)
+                    copy_while(goes_on, source, copy)
 
 
 async def fetch_file(context: ToolContext, path: str, file: BinaryIO) -> str:
     """Copy a file, or a folder as a zip, from the agent's computer. Gives its name."""
+    waiter = asyncio.current_task()
+
+    def goes_on() -> bool:
+        """Until Stop, or soon after the size that can be published."""
+        return file.tell() <= MAX_FILE_BYTES and not (waiter and waiter.cancelling())
 
     def copy(workspace: Path) -> str:
         if not is_inside(workspace, path):
             raise ToolError(OUTSIDE_WORKSPACE)
         if (folder := (workspace / path).resolve()).is_dir():
-            packed_folder(workspace, folder, file)
+            packed_folder(workspace, folder, file, goes_on)
             return f"{'workspace' if folder == workspace else folder.name}.zip"
         with read_inside(workspace, path) as source:
-            while file.tell() <= MAX_FILE_BYTES and (chunk := source.read(1 << 20)):
-                file.write(chunk)
+            copy_while(goes_on, source, file)
         return PurePosixPath(path).name
 
     if context.terminal:
@@ -13497,7 +13564,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.substituted: "运行时试图用 {other} 代替 {model}。未发送任何请求，请选择其他模型。",
     Say.copilot_listing: (
         "无法获取 GitHub Copilot 的模型列表（{detail}）。请确认 GH_TOKEN 具有 Copilot 权限，且服务"
-        "器可以访问 GitHub。"
+        "器可以访问 GitHub。如果 GitHub 出现故障，请稍后再试。"
     ),
     Say.bad_listing: (
         "{source} 未返回模型列表（上限 {limit:,} 个）。请确认基础地址完整（通常以 /v1 结尾），或在 "
@@ -13524,7 +13591,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         " BYOK_BASE_URL。"
     ),
     Say.unreachable: "无法连接 {source}（{detail}）。请检查地址、代理和证书。",
-    Say.refused_key: "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌。",
+    Say.refused_key: "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌，或联系管理员。",
+    Say.no_answer_in_time: "等待响应超时",
     Say.refused_quota: "{source} 提示额度已用完（{status}）：{words} — 请充值或选择其他模型。",
     Say.refused_address: (
         "{source} 返回 {status}：{words} — 请检查模型名称、BYOK_WIRE_API 和基础地址（通常以 /v1 结"

@@ -1,8 +1,12 @@
-"""Stop must not harm what the host shares with other users."""
+"""Stop ends the spending, keeps the work, and harms nothing that other users share."""
+
+import contextlib
+import json
+from http.client import HTTPConnection
 
 import pytest
 
-from harness.openwebui import QueryWatch, wait_until
+from harness.openwebui import FUNCTION_ID, QueryWatch, wait_until
 from harness.wires import Reply, call
 
 
@@ -32,3 +36,33 @@ def test_stop_cuts_off_no_query_of_the_pipe(ann, provider, watch):
     assert watch.report()["cut"] == []
     assert {"host_switched_off", "host_save_tasks", "host_store_file", "_emit"} <= set(disturbed)
     assert chat.finished_reply().text == "Done."
+
+
+@pytest.mark.parametrize("route", ["/api/chat/completions", "/api/v1/messages"])
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_an_api_caller_who_hangs_up_stops_the_agent(ann, provider, route, stream):
+    provider.say(call("glob", pattern="*"), Reply("half of it", end="stall"))
+    body = {"model": f"{FUNCTION_ID}.my-llama", "max_tokens": 100, "stream": stream}
+    body["messages"] = [{"role": "user", "content": "hi"}]
+    with contextlib.closing(HTTPConnection(ann.http.base_url.netloc.decode())) as caller:
+        headers = {**ann.http.headers, "content-type": "application/json"}
+        caller.request("POST", route, json.dumps(body), headers)
+        wait_until(lambda: len(provider.requests) == 2, 60)
+    wait_until(lambda: provider.last.hung_up)
+    assert len(provider.requests) == 2
+
+
+def test_a_stopped_reply_without_streaming_keeps_its_work(ann, provider, open_tab):
+    tab = open_tab(ann, settings={"params": {"stream_response": False}})
+    note = call("create", path="note", file_text="hello").calls
+    provider.say(Reply("I write a note.", calls=note), call("bash", command="sleep 60"))
+    tab.send("Work")
+    tab.sees("has been running")
+    tab.stop_button.click()
+    tab.sees("I write a note.")
+    tab.load(f"/c/{tab.chat_id}")
+    tab.sees("I write a note.")
+    tab.say("Go on", "reply 3")
+    assert provider.last.chat[1] == ("assistant", "I write a note.")
+    created, interrupted = (text for role, text in provider.last.chat if role == "tool")
+    assert "note" in created and "interrupted" in interrupted.lower()

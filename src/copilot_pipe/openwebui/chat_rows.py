@@ -86,6 +86,18 @@ def result_item(call_id: str, result: ToolOutput) -> Json:
     return item | {name: value for name, value in shown.items() if value}
 
 
+async def host_keep_stopped(request: ChatRequest, output: list[Json]) -> None:
+    """Of a stopped reply that does not stream, the host itself keeps nothing."""
+    if request.is_displayed and output:
+        earlier = await host_stored_reply(request) if request.is_continuation else {}
+        await host_show_output(request, [*as_objects(earlier.get("output")), *output])
+
+
+async def host_show_output(request: ChatRequest, output: list[Json]) -> None:
+    await host_update_reply(request, {"output": output, "done": True})
+    await host_emit_unstored(request, {"type": "chat:completion", "data": {"output": output}})
+
+
 async def host_mark_interrupted(request: ChatRequest) -> None:
     """After Stop the host shows a running call as a success, and leaves it out of the history."""
     for _ in range(STORING_POLLS):
@@ -106,5 +118,4 @@ async def host_mark_interrupted(request: ChatRequest) -> None:
     output += [
         result_item(item["call_id"], interrupted) for item in itertools.compress(items, is_open)
     ]
-    await host_update_reply(request, {"output": output})
-    await host_emit_unstored(request, {"type": "chat:completion", "data": {"output": output}})
+    await host_show_output(request, output)

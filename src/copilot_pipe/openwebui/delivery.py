@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import itertools
 import time
@@ -9,14 +10,19 @@ import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any
 
+from copilot_pipe.core.concurrency import cancel_all
 from copilot_pipe.core.json_values import Json, as_object, dump_json
+from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.chat_rows import host_keep_stopped
 from copilot_pipe.openwebui.host import host_env
-from copilot_pipe.openwebui.reply import Reply
+from copilot_pipe.openwebui.reply import Part, Reply
 from copilot_pipe.openwebui.request import HOST_SUMMARY_TASK, ChatRequest
 
 # With no index, the browser would put an item before the last one instead of after it.
 AFTER_ALL_ITEMS = 1_000_000
 LONGEST_CHUNK = 64_000  # characters; the host works on each chunk without a pause
+API_ROUTES = ("/chat/completions", "/messages")
 Work = Coroutine[Any, Any, None]
 
 
@@ -31,7 +37,8 @@ async def deliver(reply: Reply, work: Work) -> Any:
     if request.body.get("stream"):
         chunks = reply_chunks(reply, work, head | {"object": "chat.completion.chunk"})
         return event_stream_response(chunks) if over_http else chunks
-    result = await whole_reply(reply, work, head | {"object": "chat.completion"})
+    answering = whole_reply(reply, work, head | {"object": "chat.completion"})
+    result = await (while_caller_waits(request, answering) if over_http else answering)
     return error_response(result, reply) if over_http and "error" in result else result
 
 
@@ -68,8 +75,28 @@ async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[J
         yield {**head, "choices": [], **counted}
 
 
-async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
-    parts = [part async for part in reply.parts(work)]
+async def while_caller_waits(request: ChatRequest, answering: Coroutine[Any, Any, Json]) -> Json:
+    """Hanging up is a program's Stop. The host notices that only in a stream."""
+    if not request.http.url.path.endswith(API_ROUTES):  # it may have been answered long ago
+        return await answering
+
+    async def hang_up() -> None:
+        while (await request.http.receive())["type"] != "http.disconnect":
+            pass
+
+    answer, watch = asyncio.create_task(answering), asyncio.create_task(hang_up())
+    try:
+        await asyncio.wait([answer, watch], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all([answer, watch])
+    if not answer.cancelled():
+        return answer.result()
+    watch.result()
+    return {"error": dict.fromkeys(("detail", "message"), Text(Say.stopped).render("en"))}
+
+
+def joined(parts: list[Part]) -> tuple[Json, Json, list[Json]]:
+    """The message, the error and usage beside it, and the same as the host's items."""
     message: Json = {"role": "assistant", "content": ""}
     result: Json = {}
     output: dict[str, Json] = {}  # the host's items, by id
@@ -83,6 +110,19 @@ async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
             message[kind] = message.get(kind, "") + "".join(values)
             item = text_item("message" if kind == "content" else "reasoning", "".join(values))
             output[item["id"]] = item
+    return message, result, list(output.values())
+
+
+async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
+    parts: list[Part] = []
+    try:
+        async for part in reply.parts(work):
+            parts.append(part)
+    except asyncio.CancelledError:
+        *_, output = joined([*parts, *reply.unsent])
+        await host_keep_stopped(reply.request, output)
+        raise
+    message, result, output = joined(parts)
     if "error" in result and reply.request.task == HOST_SUMMARY_TASK:
         # After a plain error the host would cut the chat to a crude excerpt. An answer that it
         # cannot read makes it report the failure and keep every message.
@@ -90,7 +130,7 @@ async def whole_reply(reply: Reply, work: Work, head: Json) -> Json:
     if "error" in result and not output:
         return result
     if reply.request.is_displayed:
-        result["output"] = list(output.values())
+        result["output"] = output
     choice = {"index": 0, "message": message, "finish_reason": reply.finish_reason}
     return {**head, "choices": [choice], **result}
 

@@ -34,6 +34,8 @@ AFTER_STOP = TaskSet()  # work that must wait until the host has stored a stoppe
 PartKind = Literal[
     "content", "reasoning_content", "tool_calls", "item", "event", "attachments", "usage", "error"
 ]
+Part = tuple[PartKind, Any]
+EVENT_KINDS = ("event", "attachments")  # parts that go to the page beside the reply
 
 
 class Reply:
@@ -60,7 +62,7 @@ class Reply:
         self._needs_break = False
         self._open_cards: dict[str, Json] = {}
 
-        self._pending: deque[tuple[PartKind, Any]] = deque()
+        self._pending: deque[Part] = deque()
         self._wake = asyncio.Event()
         self._emitting = TaskSet()
 
@@ -173,9 +175,7 @@ class Reply:
         self._pending.append((kind, value))
         self._wake.set()
 
-    async def parts(
-        self, work: Coroutine[Any, Any, None]
-    ) -> AsyncGenerator[tuple[PartKind, Any], None]:
+    async def parts(self, work: Coroutine[Any, Any, None]) -> AsyncGenerator[Part, None]:
         """Run the work, and give what it writes. Closing this stops the work."""
         task = asyncio.create_task(self._complete(work))
         task.add_done_callback(lambda _: self._wake.set())
@@ -191,7 +191,7 @@ class Reply:
                     while self._pending and self._pending[0][0] == kind:
                         texts.append(self._pending.popleft()[1])
                     value = "".join(texts)
-                if kind in ("event", "attachments"):
+                if kind in EVENT_KINDS:
                     # The host stores events. Stop must neither cut that off nor wait for it
                     # before it ends the work.
                     await asyncio.shield(self._emitting.add(self._emit(kind, value)))
@@ -201,6 +201,11 @@ class Reply:
             self.is_over = True
             if task.cancel():
                 await asyncio.shield(self._report_stop(task))
+
+    @property
+    def unsent(self) -> list[Part]:
+        """After Stop: what `parts` could no longer give."""
+        return [part for part in self._pending if part[0] not in EVENT_KINDS]
 
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
@@ -212,7 +217,7 @@ class Reply:
         self.notice(Text(Say.stopped))
         self._conclude()
         for kind, value in self._pending:
-            if kind in ("event", "attachments"):
+            if kind in EVENT_KINDS:
                 await self._emit(kind, value)
 
     async def _complete(self, work: Coroutine[Any, Any, None]) -> None:

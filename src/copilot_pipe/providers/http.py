@@ -13,6 +13,7 @@ from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import as_count
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
+from copilot_pipe.core.text import Text
 from copilot_pipe.providers.refusals import ERROR_BYTES, Refusal
 
 CONNECT_SECONDS = 15
@@ -45,5 +46,6 @@ async def read_refusal(response: aiohttp.ClientResponse, secrets: Iterable[str])
 
 def network_error(source: str, error: Exception) -> PipeError:
     # Only a connector's error is sure to name no more than the host and the cause.
-    detail = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+    detail = Text(Say.no_answer_in_time) if isinstance(error, TimeoutError) else cause
     return PipeError(Say.unreachable, source=source, detail=detail).with_status(502)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import html
 import io
@@ -9,14 +10,14 @@ import json
 import mimetypes
 import os
 import re
-import shutil
 import stat
 import tempfile
 import time
 import zipfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Annotated, BinaryIO, Literal
+from typing import IO, Annotated, BinaryIO, Literal
 from urllib.parse import unquote
 
 from pydantic import BaseModel, BeforeValidator
@@ -55,34 +56,45 @@ class Publish(BaseModel):
     ] = "richui"
 
 
-def packed_folder(workspace: Path, folder: Path, file: BinaryIO) -> None:
-    """Links are stored as links. It stops soon after the size that can be published."""
+def copy_while(goes_on: Callable[[], bool], source: BinaryIO, target: IO[bytes]) -> None:
+    while goes_on() and (chunk := source.read(1 << 20)):
+        target.write(chunk)
+
+
+def packed_folder(
+    workspace: Path, folder: Path, file: BinaryIO, goes_on: Callable[[], bool]
+) -> None:
+    """Links are stored as links."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for path, facts in walk_folder(folder, [], largest=MAX_FILE_BYTES):
             entry = zipfile.ZipInfo(well_formed(path), time.localtime()[:6])
             entry.external_attr, entry.compress_type = facts.st_mode << 16, zipfile.ZIP_DEFLATED
             if stat.S_ISLNK(facts.st_mode):
                 archive.writestr(entry, os.fsencode(os.readlink(folder / path)))
-            elif stat.S_ISREG(facts.st_mode) and file.tell() <= MAX_FILE_BYTES:
+            elif stat.S_ISREG(facts.st_mode) and goes_on():
                 with (
                     read_inside(workspace, str(folder / path)) as source,
                     archive.open(entry, "w") as copy,
                 ):
-                    shutil.copyfileobj(source, copy)
+                    copy_while(goes_on, source, copy)
 
 
 async def fetch_file(context: ToolContext, path: str, file: BinaryIO) -> str:
     """Copy a file, or a folder as a zip, from the agent's computer. Gives its name."""
+    waiter = asyncio.current_task()
+
+    def goes_on() -> bool:
+        """Until Stop, or soon after the size that can be published."""
+        return file.tell() <= MAX_FILE_BYTES and not (waiter and waiter.cancelling())
 
     def copy(workspace: Path) -> str:
         if not is_inside(workspace, path):
             raise ToolError(OUTSIDE_WORKSPACE)
         if (folder := (workspace / path).resolve()).is_dir():
-            packed_folder(workspace, folder, file)
+            packed_folder(workspace, folder, file, goes_on)
             return f"{'workspace' if folder == workspace else folder.name}.zip"
         with read_inside(workspace, path) as source:
-            while file.tell() <= MAX_FILE_BYTES and (chunk := source.read(1 << 20)):
-                file.write(chunk)
+            copy_while(goes_on, source, file)
         return PurePosixPath(path).name
 
     if context.terminal:

@@ -62,7 +62,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.substituted: "运行时试图用 {other} 代替 {model}。未发送任何请求，请选择其他模型。",
     Say.copilot_listing: (
         "无法获取 GitHub Copilot 的模型列表（{detail}）。请确认 GH_TOKEN 具有 Copilot 权限，且服务"
-        "器可以访问 GitHub。"
+        "器可以访问 GitHub。如果 GitHub 出现故障，请稍后再试。"
     ),
     Say.bad_listing: (
         "{source} 未返回模型列表（上限 {limit:,} 个）。请确认基础地址完整（通常以 /v1 结尾），或在 "
@@ -89,7 +89,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         " BYOK_BASE_URL。"
     ),
     Say.unreachable: "无法连接 {source}（{detail}）。请检查地址、代理和证书。",
-    Say.refused_key: "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌。",
+    Say.refused_key: "{source} 拒绝了凭据（{status}）：{words} — 请检查密钥或令牌，或联系管理员。",
+    Say.no_answer_in_time: "等待响应超时",
     Say.refused_quota: "{source} 提示额度已用完（{status}）：{words} — 请充值或选择其他模型。",
     Say.refused_address: (
         "{source} 返回 {status}：{words} — 请检查模型名称、BYOK_WIRE_API 和基础地址（通常以 /v1 结"

@@ -77,7 +77,7 @@ class Say(Enum):
     )
     copilot_listing = (
         "GitHub Copilot listed no models ({detail}). Check that GH_TOKEN has Copilot access and "
-        "that this server reaches GitHub."
+        "that this server reaches GitHub. If GitHub is down, try again later."
     )
     bad_listing = (
         "{source} did not answer with a list of at most {limit:,} models. Check that the base URL "
@@ -114,7 +114,11 @@ class Say(Enum):
     unreachable = (
         "{source} could not be reached ({detail}). Check the address, proxy and certificates."
     )
-    refused_key = "{source} refused the credentials ({status}): {words} — Check the key or token."
+    no_answer_in_time = "no answer in time"
+    refused_key = (
+        "{source} refused the credentials ({status}): {words} — Check the "
+        "key or token, or ask an admin to."
+    )
     refused_quota = (
         "{source} reports that the quota or credit is used up ({status}): {words} — Top up, or "
         "choose another model."
