@@ -6698,6 +6698,7 @@ class Scan:
     tree: Tree = field(default_factory=dict)
     stamps: dict[str, int] = field(default_factory=dict)  # what shows that a file is unchanged
     beyond: list[str] = field(default_factory=list)  # paths that are not versioned
+    digest: str = ""  # of the tree, once it is stored
 
 
 @contextlib.contextmanager
@@ -6743,19 +6744,11 @@ class TreeStore:
     def object_path(self, digest: str) -> Path:
         return self.folder / "objects" / digest
 
-    def save(self, tree: Tree) -> str:
-        if not tree:
-            return ""
-        content = json.dumps(tree, sort_keys=True).encode()
-        if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
-            write_durably(path, zlib.compress(content, 1))
-        return path.name
-
     def load(self, digest: str) -> Tree:
         return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
 
     def scan(self, root: Path, known: Scan) -> Scan:
-        """The folder as it is, with each new content stored."""
+        """The folder as it is, with its tree and each new content stored."""
         found, added = Scan(), 0
         for path, facts in walk_folder(root, found.beyond):
             stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_mode))
@@ -6776,6 +6769,7 @@ class TreeStore:
                 added += 1
         if added > MOST_SINGLE_SYNCS:
             os.sync()
+        found.digest = known.digest if found.tree == known.tree else self._save(found.tree)
         return found
 
     def restore(self, root: Path, present: Tree, wanted: Tree) -> None:
@@ -6816,6 +6810,14 @@ class TreeStore:
                     os.link(other.object_path(name), self.object_path(name))
                 except OSError:  # a volume without hard links
                     shutil.copyfile(other.object_path(name), self.object_path(name))
+
+    def _save(self, tree: Tree) -> str:
+        if not tree:
+            return ""
+        content = json.dumps(tree, sort_keys=True).encode()
+        if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
+            write_durably(path, zlib.compress(content, 1))
+        return path.name
 
     def _store(self, source: Path, *, sync: bool) -> str:
         with source.open("rb") as file:
@@ -6861,6 +6863,13 @@ class CheckedOut(BaseModel):
     tree: str
 
 
+class Stamps(BaseModel):
+    """The last scan of the chat's own folder, so that the next need not read unchanged files."""
+
+    tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
+    stamps: list[int | None] = []  # in the order of the tree's paths
+
+
 def call_key(call: Call) -> str:
     return digest_of(call.id, call.name, call.arguments)
 
@@ -6888,6 +6897,7 @@ class BranchWorkspace:
         """Blocks."""
         self._store, self._state_dir = store, state_dir
         self._trees = TreeStore(store.folder)
+        self._stamps_file = store.folder / "stamps.json"
         self._turns = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._path: Path | None = None
@@ -6934,7 +6944,8 @@ class BranchWorkspace:
         """Make the files as they are now the version under these names. Blocks."""
         if not self._path:
             return
-        before, scan = self.tree(), self._scan(self._path)
+        before = self.tree()
+        scan = self._scan(self._path, before)
         changed = (
             path
             for path in dict(scan.tree.items() ^ before.items())
@@ -6949,7 +6960,7 @@ class BranchWorkspace:
             for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed)
         }
         self.version = Version(
-            tree=self._trees.save(scan.tree),
+            tree=scan.digest,
             uploads=self.version.uploads,
             changes=changes,
             instructions=self._instructions(scan.tree),
@@ -7000,23 +7011,29 @@ class BranchWorkspace:
             self._switch()
 
     def _switch(self) -> None:
-        present = self._scan(self._store.workspace).tree
-        self._trees.save(present)  # so that nothing is destroyed, also what no reply made
-        self._trees.restore(self._store.workspace, present, self.tree())
-        (self._store.folder / "stamps").unlink(
-            missing_ok=True
-        )  # a restored file can reuse an inode
+        """The scan stores what is there, so nothing is destroyed, also what no reply made."""
+        wanted = self.tree()
+        present = self._scan(self._store.workspace, wanted).tree
+        self._stamps_file.unlink()  # a restored file can reuse an inode
+        self._trees.restore(self._store.workspace, present, wanted)
 
-    def _scan(self, path: Path) -> Scan:
+    def _scan(self, path: Path, version_tree: Tree) -> Scan:
         if path != self._store.workspace:
             return self._trees.scan(path, Scan())
-        cache_file = self._store.folder / "stamps"  # only a cache, so it is not made durable
-        cached = as_object(parse_json(cache_file.read_bytes()) if cache_file.exists() else None)
-        scan = self._trees.scan(
-            path, Scan(as_object(cached.get("tree")), as_object(cached.get("stamps")))
-        )
-        cache_file.write_text(json.dumps({"tree": scan.tree, "stamps": scan.stamps}))
+        scan = self._trees.scan(path, self._last_scan(version_tree))
+        stamps = Stamps(tree=scan.digest, stamps=list(map(scan.stamps.get, sorted(scan.tree))))
+        self._stamps_file.write_text(stamps.model_dump_json())  # only a cache, so not durable
         return scan
+
+    def _last_scan(self, version_tree: Tree) -> Scan:
+        last = read_record(self._stamps_file, Stamps) or Stamps()
+        try:
+            tree = version_tree if last.tree == self.version.tree else self._trees.load(last.tree)
+        except (FileNotFoundError, zlib.error) as error:
+            log.warning("A version in %s is damaged (%s)", self._store.folder, error)
+            return Scan()
+        stamped = zip(sorted(tree), last.stamps, strict=False)
+        return Scan(tree, {path: stamp for path, stamp in stamped if stamp}, digest=last.tree)
 
     def _instructions(self, tree: Tree) -> str:
         if not (entry := tree.get(INSTRUCTIONS_FILE, "")).startswith("file"):

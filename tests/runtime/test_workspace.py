@@ -5,6 +5,7 @@ import copy
 import random
 import re
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -138,6 +139,18 @@ async def test_content_is_stored_once_and_a_plain_turn_stores_none(pipe, data):
     await chat.say("mv c d")
     stored = {p.stat().st_ino for p in data.glob("**/objects/*") if p.stat().st_size == 300_000}
     assert len(stored) == 1
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"torn")])
+async def test_a_damaged_version_costs_no_other_branch(pipe, data, damage):
+    chat = DirectChat(pipe)
+    await chat.say("echo 1 > a")
+    sound = set(data.glob("**/objects/*"))
+    await chat.say("echo 2 > a")
+    for path in set(data.glob("**/objects/*")) - sound:
+        damage(path)
+    del chat.messages[-4:]
+    assert await files_of(chat) == {"a": "1"}
 
 
 async def test_what_is_beyond_the_limit_is_named_and_kept(module, pipe, data):

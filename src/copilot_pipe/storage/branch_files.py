@@ -10,8 +10,8 @@ import asyncio
 import contextlib
 import fcntl
 import heapq
-import json
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
@@ -19,7 +19,8 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
-from copilot_pipe.core.json_values import as_object, digest_of, parse_json, well_formed
+from copilot_pipe.core.errors import log
+from copilot_pipe.core.json_values import digest_of, well_formed
 from copilot_pipe.core.markup import without_blocks
 from copilot_pipe.core.messages import Call, Message
 from copilot_pipe.openwebui.history import ATTACHMENT_TAGS
@@ -46,6 +47,13 @@ class CheckedOut(BaseModel):
     """What the chat's own folder holds; absent while a reply is changing it."""
 
     tree: str
+
+
+class Stamps(BaseModel):
+    """The last scan of the chat's own folder, so that the next need not read unchanged files."""
+
+    tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
+    stamps: list[int | None] = []  # in the order of the tree's paths
 
 
 def call_key(call: Call) -> str:
@@ -75,6 +83,7 @@ class BranchWorkspace:
         """Blocks."""
         self._store, self._state_dir = store, state_dir
         self._trees = TreeStore(store.folder)
+        self._stamps_file = store.folder / "stamps.json"
         self._turns = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._path: Path | None = None
@@ -121,7 +130,8 @@ class BranchWorkspace:
         """Make the files as they are now the version under these names. Blocks."""
         if not self._path:
             return
-        before, scan = self.tree(), self._scan(self._path)
+        before = self.tree()
+        scan = self._scan(self._path, before)
         changed = (
             path
             for path in dict(scan.tree.items() ^ before.items())
@@ -136,7 +146,7 @@ class BranchWorkspace:
             for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed)
         }
         self.version = Version(
-            tree=self._trees.save(scan.tree),
+            tree=scan.digest,
             uploads=self.version.uploads,
             changes=changes,
             instructions=self._instructions(scan.tree),
@@ -187,23 +197,29 @@ class BranchWorkspace:
             self._switch()
 
     def _switch(self) -> None:
-        present = self._scan(self._store.workspace).tree
-        self._trees.save(present)  # so that nothing is destroyed, also what no reply made
-        self._trees.restore(self._store.workspace, present, self.tree())
-        (self._store.folder / "stamps").unlink(
-            missing_ok=True
-        )  # a restored file can reuse an inode
+        """The scan stores what is there, so nothing is destroyed, also what no reply made."""
+        wanted = self.tree()
+        present = self._scan(self._store.workspace, wanted).tree
+        self._stamps_file.unlink()  # a restored file can reuse an inode
+        self._trees.restore(self._store.workspace, present, wanted)
 
-    def _scan(self, path: Path) -> Scan:
+    def _scan(self, path: Path, version_tree: Tree) -> Scan:
         if path != self._store.workspace:
             return self._trees.scan(path, Scan())
-        cache_file = self._store.folder / "stamps"  # only a cache, so it is not made durable
-        cached = as_object(parse_json(cache_file.read_bytes()) if cache_file.exists() else None)
-        scan = self._trees.scan(
-            path, Scan(as_object(cached.get("tree")), as_object(cached.get("stamps")))
-        )
-        cache_file.write_text(json.dumps({"tree": scan.tree, "stamps": scan.stamps}))
+        scan = self._trees.scan(path, self._last_scan(version_tree))
+        stamps = Stamps(tree=scan.digest, stamps=list(map(scan.stamps.get, sorted(scan.tree))))
+        self._stamps_file.write_text(stamps.model_dump_json())  # only a cache, so not durable
         return scan
+
+    def _last_scan(self, version_tree: Tree) -> Scan:
+        last = read_record(self._stamps_file, Stamps) or Stamps()
+        try:
+            tree = version_tree if last.tree == self.version.tree else self._trees.load(last.tree)
+        except (FileNotFoundError, zlib.error) as error:
+            log.warning("A version in %s is damaged (%s)", self._store.folder, error)
+            return Scan()
+        stamped = zip(sorted(tree), last.stamps, strict=False)
+        return Scan(tree, {path: stamp for path, stamp in stamped if stamp}, digest=last.tree)
 
     def _instructions(self, tree: Tree) -> str:
         if not (entry := tree.get(INSTRUCTIONS_FILE, "")).startswith("file"):

@@ -34,6 +34,7 @@ class Scan:
     tree: Tree = field(default_factory=dict)
     stamps: dict[str, int] = field(default_factory=dict)  # what shows that a file is unchanged
     beyond: list[str] = field(default_factory=list)  # paths that are not versioned
+    digest: str = ""  # of the tree, once it is stored
 
 
 @contextlib.contextmanager
@@ -79,19 +80,11 @@ class TreeStore:
     def object_path(self, digest: str) -> Path:
         return self.folder / "objects" / digest
 
-    def save(self, tree: Tree) -> str:
-        if not tree:
-            return ""
-        content = json.dumps(tree, sort_keys=True).encode()
-        if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
-            write_durably(path, zlib.compress(content, 1))
-        return path.name
-
     def load(self, digest: str) -> Tree:
         return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
 
     def scan(self, root: Path, known: Scan) -> Scan:
-        """The folder as it is, with each new content stored."""
+        """The folder as it is, with its tree and each new content stored."""
         found, added = Scan(), 0
         for path, facts in walk_folder(root, found.beyond):
             stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_mode))
@@ -112,6 +105,7 @@ class TreeStore:
                 added += 1
         if added > MOST_SINGLE_SYNCS:
             os.sync()
+        found.digest = known.digest if found.tree == known.tree else self._save(found.tree)
         return found
 
     def restore(self, root: Path, present: Tree, wanted: Tree) -> None:
@@ -152,6 +146,14 @@ class TreeStore:
                     os.link(other.object_path(name), self.object_path(name))
                 except OSError:  # a volume without hard links
                     shutil.copyfile(other.object_path(name), self.object_path(name))
+
+    def _save(self, tree: Tree) -> str:
+        if not tree:
+            return ""
+        content = json.dumps(tree, sort_keys=True).encode()
+        if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
+            write_durably(path, zlib.compress(content, 1))
+        return path.name
 
     def _store(self, source: Path, *, sync: bool) -> str:
         with source.open("rb") as file:
