@@ -84,6 +84,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import codecs
 import contextlib
 import csv
 import ctypes
@@ -662,6 +663,15 @@ class Say(Enum):
     nothing_to_compact = (
         "There is nothing new to summarise that would free room, so nothing was spent."
     )
+    nothing_to_refocus = (
+        'The chat has a summary already, so nothing was spent. To replace it, send "/summary drop" '
+        "and then this command again."
+    )
+    summary_cut = "The summary was too long, and was cut. /summary shows what is left."
+    compact_paused = (
+        "Summarising was paused after {limit} requests (MAX_REQUESTS_PER_TURN). Send "
+        '"/compact now" to go on.'
+    )
     no_summary = "The model gave no summary, so the chat is unchanged. Try again."
     summary_failed = "A summary failed: {detail}"
     host_summary_declined = "Open WebUI's own summary was declined, because {valve} is off."
@@ -726,6 +736,7 @@ class Say(Enum):
     team_incomplete = (
         "Of the models that AGENT_TEAM_TAG or AGENT_TEAM_MODEL_IDS names, {count} can be used here."
     )
+    no_such_leader = "AGENT_TEAM_LEADER names no member of the team, so {name} leads it."
     tool_running = "{tool} has been running for {time}…"
     confirm_plan = "Carry out this plan?"
     awaiting_user = "The agent is waiting for you. Send a message to go on."
@@ -826,6 +837,7 @@ class Say(Enum):
     )
     no_files = "The workspace is empty."
     files_listed = "**Files in the workspace: {count:,}**{names}"
+    more_files = "and {count:,} more"
     files_changed = "\n\n**The last change**{names}"
     file_added = "added"
     file_changed = "changed"
@@ -3952,7 +3964,7 @@ COUNTS = (
 
 
 def stated_prices(settings: Settings, source: Source, model: Model) -> Prices | None:
-    """From BYOK_PRICES, the payer's first, else from the model list."""
+    """From BYOK_PRICES, the payer's and the longest pattern first, else from the model list."""
     tables = [read_prices(settings.user.BYOK_PRICES)] if source.payer is Payer.USER else []
     if not (isinstance(source, Endpoint) and source.is_at_users_address):
         tables.append(settings.admin_prices)
@@ -3961,7 +3973,7 @@ def stated_prices(settings: Settings, source: Source, model: Model) -> Prices | 
         exact = (table[name] for name in names if name in table)
         patterns = (
             prices
-            for pattern, prices in table.items()
+            for pattern, prices in sorted(table.items(), key=lambda entry: -len(entry[0]))
             if "*" in pattern and fnmatch.filter(names, pattern)
         )
         if prices := next(itertools.chain(exact, patterns), None):
@@ -4455,6 +4467,7 @@ class Summary:
     text: str
     notes: tuple[str, ...] = ()  # what the user added
     focus: str = ""  # what the user asked it to keep
+    moment: str = ""  # a mark of the screen when the chat took it
 
     @property
     def message(self) -> Message:
@@ -5205,8 +5218,8 @@ class Command(Enum):
     CONTEXT = ("context", "")
     DOCTOR = ("doctor", "(-*deep)?")
     COMPACT = ("compact", ".*")
-    SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
-    USAGE = ("usage", r"((all|this|last)\s.*|\d.*|\S*)")
+    SUMMARY = ("summary", r"((drop|show)[.!。！]?|add([\s:：].*)?)?")
+    USAGE = ("usage", r"((all|this|last|past|from|since)\s.*|\d.*|\S*(\s+\d{4})?)")
     FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
@@ -5218,7 +5231,7 @@ def match_command(text: str) -> tuple[Command, str] | None:
     word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
     for command in Command:
         name, pattern = command.value
-        if word.lower().rstrip(".?!。？！") == name and re.fullmatch(
+        if word.lower().rstrip(".?!:。？！：") == name and re.fullmatch(
             pattern, argument, re.I | re.S
         ):
             return command, argument
@@ -5239,9 +5252,37 @@ def typed_text(request: ChatRequest, text: str) -> str:
     return typed if isinstance(typed, str) and typed and typed in text else text
 
 
+def summary_action(argument: str) -> tuple[str, str]:
+    """What `/summary` is asked to do, and the note that it is to add."""
+    word = next((word for word in ("add", "drop") if argument.lower().startswith(word)), "show")
+    return word, argument[len(word) :].lstrip(":：").strip() if word == "add" else ""
+
+
+@dataclass
+class SummaryTrail:
+    """What this branch shows of its summaries since the last `/summary drop`."""
+
+    notes: tuple[str, ...] = ()
+    # A mark of the screen at each of the user's messages. Release 1.0's summaries have a blank one.
+    moments: list[str] = field(default_factory=lambda: [""])
+    _compactions: str = ""
+
+    def follow(self, chat: VisibleChat, *, is_answered: bool) -> None:
+        if chat.command is Command.COMPACT:
+            self._compactions = digest_of(self._compactions, chat.argument)
+        elif chat.command is Command.SUMMARY and is_answered:
+            action, note = summary_action(chat.argument)
+            if action == "drop":
+                self.notes, self.moments = (), []
+            elif note and note not in self.notes:
+                self.notes += (note,)
+        self.moments.append(chat.history.digests[-1] + self._compactions)
+
+
 @dataclass
 class VisibleChat:
     history: History
+    trail: SummaryTrail = field(default_factory=SummaryTrail)
     command: Command | None = None  # if the last thing that the user sent is one
     argument: str = ""
     own_model: str = ""  # the latest that `/model` named on this branch
@@ -5258,12 +5299,13 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
     chat = VisibleChat(History(read_system(request.messages)))
     for index, message in enumerate(map(read_message, entries)):
+        is_last = index == last_user
+        # A command that was refused has no reply but the error, and does not count.
+        is_answered = index < last_user and has_reply(entries[index + 1])
         if message.role == "user":
-            typed = typed_text(request, message.text) if index == last_user else message.text
+            typed = typed_text(request, message.text) if is_last else message.text
             chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
-            # A choice that was refused has no reply but the error, and does not count.
-            is_refused = index != last_user and not has_reply(entries[index + 1])
-            if chat.command is Command.MODEL and chat.argument and not is_refused:
+            if chat.command is Command.MODEL and chat.argument and (is_answered or is_last):
                 chat.own_model = chat.argument.strip("`\"'")
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
             shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
@@ -5273,6 +5315,8 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
         has_content = message.text.strip() or message.images or message.calls
         if not chat.command and (has_content or message.role == "tool"):
             chat.history.extend([message])
+        if message.role == "user":
+            chat.trail.follow(chat, is_answered=is_answered)
     return chat
 
 
@@ -6160,9 +6204,10 @@ class TeamModel:
 async def host_usable_presets(
     request: ChatRequest, is_wanted: Callable[[TeamModel], bool]
 ) -> list[TeamModel]:
-    """The wanted workspace models that this user may use."""
+    """The wanted workspace models that this user may use, with their templates filled in."""
     from open_webui.models.access_grants import AccessGrants
     from open_webui.models.models import Models
+    from open_webui.utils.payload import resolve_system_prompt
 
     usable, sees_all = [], request.is_admin or host_env().BYPASS_MODEL_ACCESS_CONTROL
     for row in await Models.get_all_models():
@@ -6187,7 +6232,10 @@ async def host_usable_presets(
                     or row.user_id == request.user_id
                     or await AccessGrants.has_access(permission="write", **grant)
                 )
-                usable.append(replace(model, is_hidden=not may_read))
+                prompt = await resolve_system_prompt(
+                    model.prompt, request.metadata, host_user(request)
+                )
+                usable.append(replace(model, prompt=prompt, is_hidden=not may_read))
     return usable
 
 
@@ -6689,8 +6737,16 @@ MAX_VERSIONED_BYTES = 100_000_000  # of one file
 MAX_VERSIONED_FILES = 50_000
 LONGEST_VERSIONED_PATH = 1_000
 MOST_SINGLE_SYNCS = 100
-# By path. "folder", "link <target>", or "file <mode> <digest>".
+# By path. "folder", "link <target>", or "file <mode> <time in ns> <digest>".
 Tree = dict[str, str]
+
+
+def timeless(entry: str) -> str:
+    """The entry without what a mere `touch` changes."""
+    if not entry.startswith("file"):
+        return entry
+    kind, mode, _, digest = entry.split()
+    return f"{kind} {mode} {digest}"
 
 
 @dataclass
@@ -6747,11 +6803,18 @@ class TreeStore:
     def load(self, digest: str) -> Tree:
         return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
 
-    def scan(self, root: Path, known: Scan) -> Scan:
-        """The folder as it is, with its tree and each new content stored."""
+    def scan(self, root: Path, known: Scan, *, changes_owners: bool = False) -> Scan:
+        """The folder as it is, with its tree and each new content stored.
+
+        Only the inode's time shows that a file was overwritten by one of the same size and date.
+        Where each reply `changes_owners`, that time counts just for dates out of archives, which
+        are whole seconds. Otherwise every file would be read every time.
+        """
         found, added = Scan(), 0
         for path, facts in walk_folder(root, found.beyond):
-            stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_mode))
+            written = facts.st_mtime_ns
+            touched = 0 if changes_owners and written % 10**9 else facts.st_ctime_ns
+            stamp = hash((facts.st_ino, facts.st_size, written, touched, facts.st_mode))
             if known.stamps.get(path) == stamp and path in known.tree:
                 found.tree[path], found.stamps[path] = known.tree[path], stamp
                 continue
@@ -6764,7 +6827,7 @@ class TreeStore:
                 found.tree[path] = f"link {os.readlink(root / path)}"
             elif stat.S_ISREG(facts.st_mode):
                 digest = self._store(root / path, sync=added < MOST_SINGLE_SYNCS)
-                found.tree[path] = f"file {facts.st_mode & 0o777} {digest}"
+                found.tree[path] = f"file {facts.st_mode & 0o777} {written} {digest}"
                 found.stamps[path] = stamp
                 added += 1
         if added > MOST_SINGLE_SYNCS:
@@ -6783,6 +6846,8 @@ class TreeStore:
         for path in sorted(path for path in wanted if wanted[path] != present.get(path)):
             target, (kind, _, rest) = root / path, wanted[path].partition(" ")
             if os.path.lexists(target):
+                if kind == "file" and stat.S_ISREG(target.lstat().st_mode):
+                    continue  # it has outgrown the versions, and so is the same on every branch
                 target.rename(
                     target.with_name(f"unversioned-{uuid.uuid4().hex[:8]}{target.suffix[:10]}")
                 )
@@ -6790,9 +6855,11 @@ class TreeStore:
                 target.mkdir()
             elif kind == "link":
                 target.symlink_to(rest)
-            elif (stored := self.object_path(rest.partition(" ")[2])).exists():
+            elif (stored := self.object_path(rest.rpartition(" ")[2])).exists():
+                mode, written = map(int, rest.split()[:2])
                 shutil.copyfile(stored, target)
-                target.chmod(int(rest.partition(" ")[0]))
+                target.chmod(mode)
+                os.utime(target, ns=(written, written))  # `make` goes by it
             else:
                 log.warning("The stored content of %s is lost", target)
 
@@ -6839,13 +6906,15 @@ class TreeStore:
 # storage/branch_files.py
 # A workspace as part of the branch: each message starts from the files as they stood there.
 #
-# Files change only through tool calls and attachments, so a version is named after the calls or the
-# question that led to it. That name is in the visible chat, and follows it through edits and forks.
+# Files change only through tool calls and attachments, so a version is named after the call or the
+# answer that went with the change. That name is in the visible chat, and follows it through edits
+# and forks.
 # ==================================================================================================
 
 ORIGIN = "origin"  # the files that were there before any version
-QUESTION_MARK = "q"  # begins the name of a version that only attachments made
+QUESTION_MARK = "q"  # begins the name of a version with attachments, until there is an answer
 MOST_NOTED_CHANGES = 50
+MOST_NOTED_BEYOND = 3
 INSTRUCTIONS_FILE = "AGENTS.md"
 LONGEST_INSTRUCTIONS = 20_000
 
@@ -6854,6 +6923,7 @@ class Version(BaseModel):
     tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
     uploads: dict[str, str] = {}  # their names, by the host's id
     changes: dict[str, str] = {}  # "added", "changed" or "deleted", by path
+    beyond: list[str] = []  # some of the paths that are not versioned
     instructions: str = ""
 
 
@@ -6876,18 +6946,39 @@ def call_key(call: Call) -> str:
 
 def version_keys(messages: Sequence[Message]) -> list[str]:
     """A name for the files after each message."""
-    keys, questions = [], ""
+    keys, branch = [], ""
     for message in messages:
         if message.role == "user":
-            questions = digest_of(questions, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
-            keys.append(QUESTION_MARK + questions)
+            branch = digest_of(branch, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
+            keys.append(QUESTION_MARK + branch)
+        elif message.calls:
+            keys += map(call_key, message.calls)
+            branch = keys[-1]
         elif message.role == "assistant":
-            keys += (
-                map(call_key, message.calls)
-                if message.calls
-                else [digest_of(questions, message.lasting_text)]
-            )
+            keys.append(digest_of(branch, message.lasting_text))
     return keys
+
+
+def own_files_first(path: str) -> tuple[bool, str]:
+    """A sort key that keeps the likes of `.git` from filling a list."""
+    return "/." in f"/{path}", path
+
+
+def changes_between(before: Tree, after: Tree) -> dict[str, str]:
+    changed = (
+        path
+        for path in dict(after.items() ^ before.items())
+        if "folder" not in (after.get(path), before.get(path))
+        and timeless(after.get(path, "")) != timeless(before.get(path, ""))
+    )
+    return {
+        well_formed(path): "added"
+        if path not in before
+        else "changed"
+        if path in after
+        else "deleted"
+        for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed, key=own_files_first)
+    }
 
 
 class BranchWorkspace:
@@ -6901,7 +6992,9 @@ class BranchWorkspace:
         self._turns = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._path: Path | None = None
-        self.beyond: list[str] = []
+        self.changes_owners = (
+            False  # as the sandbox does whose commands have a user id of their own
+        )
         keys = version_keys(messages)
         if store.is_new and len(messages) > 1 and not os.listdir(store.workspace):
             self._inherit(keys)
@@ -6919,7 +7012,11 @@ class BranchWorkspace:
             name != HOME_FOLDER for name in os.listdir(store.workspace)
         )
         if self.question_key in self._saved:
-            (store.folder / f"version-{self.question_key}.json").unlink(missing_ok=True)
+            self._forget_question()
+
+    @property
+    def is_checked_out(self) -> bool:
+        return self._path is not None
 
     def has_version(self, call: Call) -> bool:
         return call_key(call) in self._saved
@@ -6946,35 +7043,28 @@ class BranchWorkspace:
             return
         before = self.tree()
         scan = self._scan(self._path, before)
-        changed = (
-            path
-            for path in dict(scan.tree.items() ^ before.items())
-            if "folder" not in (scan.tree.get(path), before.get(path))
-        )
-        changes = {
-            well_formed(path): "deleted"
-            if path not in scan.tree
-            else "changed"
-            if path in before
-            else "added"
-            for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed)
-        }
         self.version = Version(
             tree=scan.digest,
             uploads=self.version.uploads,
-            changes=changes,
+            changes=changes_between(before, scan.tree),
+            beyond=list(map(well_formed, scan.beyond[:MOST_NOTED_BEYOND])),
             instructions=self._instructions(scan.tree),
         )
-        self.beyond = scan.beyond if changes or scan.beyond else []
         for key in keys:
             self._store.write(f"version-{key}", self.version)
 
-    def close(self, keys: Iterable[str]) -> None:
+    def close(self, keys: Sequence[str]) -> None:
         """Blocks."""
         with self._resources:
             self.save(keys)
+            if keys and self._path:
+                self._forget_question()
             if self._path == self._store.workspace:
                 self._store.write("checked-out", CheckedOut(tree=self.version.tree))
+
+    def _forget_question(self) -> None:
+        """Another branch can have the same question with other attachments."""
+        (self._store.folder / f"version-{self.question_key}.json").unlink(missing_ok=True)
 
     def _check_out(self) -> Path:
         store = self._store
@@ -7020,7 +7110,9 @@ class BranchWorkspace:
     def _scan(self, path: Path, version_tree: Tree) -> Scan:
         if path != self._store.workspace:
             return self._trees.scan(path, Scan())
-        scan = self._trees.scan(path, self._last_scan(version_tree))
+        scan = self._trees.scan(
+            path, self._last_scan(version_tree), changes_owners=self.changes_owners
+        )
         stamps = Stamps(tree=scan.digest, stamps=list(map(scan.stamps.get, sorted(scan.tree))))
         self._stamps_file.write_text(stamps.model_dump_json())  # only a cache, so not durable
         return scan
@@ -7363,14 +7455,14 @@ def forget_lessons(state_dir: Path) -> None:
 
 class SummaryRecord(BaseModel):
     text: str = Field(min_length=1)
-    notes: list[str] = []
     focus: str = ""
+    moment: str = ""
     is_dropped: bool = False  # kept, so that it is not bought again
 
 
 def save_summary(store: ChatStore, summary: Summary, *, is_dropped: bool = False) -> None:
     record = SummaryRecord(
-        text=summary.text, notes=list(summary.notes), focus=summary.focus, is_dropped=is_dropped
+        text=summary.text, focus=summary.focus, moment=summary.moment, is_dropped=is_dropped
     )
     store.write(f"summary-{summary.digest}", record)
 
@@ -7384,7 +7476,11 @@ def stored_summaries(
         if (record := read_record(path, SummaryRecord)) and (with_dropped or not record.is_dropped):
             covers = places[path.name]
             yield Summary(
-                covers, history.digests[covers], record.text, tuple(record.notes), record.focus
+                covers,
+                history.digests[covers],
+                record.text,
+                focus=record.focus,
+                moment=record.moment,
             )
 
 
@@ -7392,12 +7488,13 @@ def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
     return stored_summaries(history, store.folder.glob("summary-*.json"))
 
 
-def summary_in_use(store: ChatStore, history: History) -> Summary | None:
-    """A chat that begins with a history is a fork, and takes over its original's summary."""
+def summary_in_use(store: ChatStore, history: History, moments: Collection[str]) -> Summary | None:
+    """A chat that begins with a history is a fork, and takes over the summary that it shows."""
     own = next(own_summaries(store, history), None)
     if own or not store.is_new or len(history.messages) < 2 or store.names("summary-"):
         return own
-    if inherited := next(stored_summaries(history, store.siblings("summary-")), None):
+    others = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
+    if inherited := next((summary for summary in others if summary.moment in moments), None):
         save_summary(store, inherited)
     return inherited
 
@@ -7407,10 +7504,13 @@ def paid_summary(
 ) -> Summary | None:
     """The longest that this user has bought, in any chat, which ends between those places.
 
-    One that was not told to keep `focus` will not do: this is how a user replaces a poor summary.
+    It must have been told to keep the same `focus`: this is how a user replaces a poor summary.
+    Without one, any of the chat's own will do too.
     """
+    own = list(stored_summaries(history, store.folder.glob("summary-*.json"), with_dropped=True))
     found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
-    return next((s for s in found if after < s.covers <= end and focus in ("", s.focus)), None)
+    fitting = (s for s in found if s.focus == focus or (not focus and s in own))
+    return next((s for s in fitting if after < s.covers <= end), None)
 
 
 def drop_summaries(store: ChatStore, history: History) -> None:
@@ -7969,6 +8069,7 @@ class Subagent:
     name: str
     description: str
     prompt: str
+    display_name: str
 
 
 @dataclass(frozen=True)
@@ -9014,6 +9115,11 @@ RESULT_PREVIEW = 2_000
 PROGRESS_SECONDS = 10
 
 
+def was_refused(result: str) -> bool:
+    """Whether this is what `ToolRunner.run` gives in place of a tool's own result."""
+    return result == UNANSWERED or result.startswith('{"error":')
+
+
 def readable_argument(name: str, value: object) -> str:
     """With real line breaks, so that a file's text can be read before it is approved."""
     return f"{name}:\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
@@ -9282,6 +9388,7 @@ def line_range(text: str, wanted: object) -> str:
 FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
 CHANGING_TOOLS = ("create", "edit", "apply_patch")
 PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
+UPDATED_PATH = re.compile(r"\*\*\*\s*Update File:(.*)", re.I)
 # The runtime's own are longer, and demand absolute paths, which would differ between chats.
 SHORT_DESCRIPTIONS = {
     "view": "Read a file, an image or a folder. PDF, Office and zip files come as text. "
@@ -9329,6 +9436,23 @@ def check_paths(workspace: Path, arguments: Json) -> None:
         raise ToolError(OUTSIDE_WORKSPACE)
     if special := [p for p in paths if (workspace / p).is_fifo() or (workspace / p).is_socket()]:
         raise ToolError(f"{special[0]} is not a regular file.")
+
+
+def check_editable(workspace: Path, tool: str, arguments: Json) -> None:
+    """The runtime would replace every byte that is not UTF-8, all over the file."""
+    patch = str(arguments.get("input") or arguments.get("patch"))
+    paths = (
+        named_paths(arguments) if tool == "edit" else map(str.strip, UPDATED_PATH.findall(patch))
+    )
+    for path in (path for path in paths if (workspace / path).is_file()):
+        with read_inside(workspace, path) as file:
+            try:
+                for _ in codecs.iterdecode(iter(partial(file.read, 1 << 20), b""), "utf-8"):
+                    pass
+            except UnicodeDecodeError:
+                raise ToolError(
+                    f"{path} is not UTF-8, and editing would damage it. Use a script if you can."
+                ) from None
 
 
 def shortened(spec: ToolSpec) -> ToolSpec:
@@ -9389,6 +9513,7 @@ class FileTools:
             # The runtime is not confined, and a command could swap a checked path for a link.
             if self._is_busy():
                 raise ToolError(COMMAND_IN_THE_WAY)
+            await in_thread(check_editable, workspace, spec.name, arguments)
             self._session = self._session or self._open_session(workspace)
             given = (
                 str(arguments.get("input") or arguments.get("patch")) if spec.grammar else arguments
@@ -9397,7 +9522,7 @@ class FileTools:
         # The folder's place differs between the branches and forks that will read this.
         return (
             replace(output, text=output.text.replace(f"{workspace}/", ""))
-            if spec.name != "view"
+            if spec.name != "view" or output.failed
             else output
         )
 
@@ -10085,6 +10210,8 @@ def packed_folder(
             entry.external_attr, entry.compress_type = facts.st_mode << 16, zipfile.ZIP_DEFLATED
             if stat.S_ISLNK(facts.st_mode):
                 archive.writestr(entry, os.fsencode(os.readlink(folder / path)))
+            elif stat.S_ISDIR(facts.st_mode):
+                archive.mkdir(entry.filename, stat.S_IMODE(facts.st_mode))
             elif stat.S_ISREG(facts.st_mode) and goes_on():
                 with (
                     read_inside(workspace, str(folder / path)) as source,
@@ -10965,6 +11092,17 @@ def plot_settings() -> bytes:
     return f"font.family: {', '.join(fonts)}\n".encode()
 
 
+def furnish_home(workspace: Path) -> None:
+    files = {".config/matplotlib/matplotlibrc": plot_settings(), ".gitignore": b"*\n"}
+    for name, content in files.items():
+        # It is there from an earlier reply, or the agent has put something else in its place.
+        with (
+            contextlib.suppress(OSError, ToolError),
+            write_inside(workspace, f"{HOME_FOLDER}/{name}", replace=False) as file,
+        ):
+            file.write(content)
+
+
 class ReplyShell:
     def __init__(
         self,
@@ -11059,13 +11197,7 @@ class ReplyShell:
         try:
             if cell.packages:
                 cell.packages.mkdir(parents=True, exist_ok=True)
-            # It is there from an earlier reply, or the agent has put something else in its place.
-            plots = f"{HOME_FOLDER}/.config/matplotlib/matplotlibrc"
-            with (
-                contextlib.suppress(OSError, ToolError),
-                write_inside(workspace, plots, replace=False) as file,
-            ):
-                file.write(plot_settings())
+            furnish_home(workspace)
             return confinement, confinement.open()
         except BaseException:
             confinement.close()
@@ -11367,6 +11499,16 @@ def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str
     return "\n".join([*lines, f"Today is {date.today()}."])
 
 
+def has_made_files(messages: Sequence[Message]) -> bool:
+    run = {m.call_id for m in messages if m.role == "tool" and not was_refused(m.text)}
+    return any(c.name in WORKSPACE_CALLS and c.id in run for m in messages for c in m.calls)
+
+
+def instructions_note(context: ToolContext) -> str:
+    instructions = "" if context.terminal else context.workspace.version.instructions
+    return instructions and f"The workspace's {INSTRUCTIONS_FILE} says:\n{instructions}"
+
+
 def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
     workspace, notes = context.workspace, []
     if uploads:
@@ -11376,17 +11518,12 @@ def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
         )
     if context.terminal:
         return notes
-    has_worked = any(
-        call.name in WORKSPACE_CALLS for message in context.messages for call in message.calls
-    )
-    if has_worked and not (workspace.is_known or workspace.version.tree):
+    if not (workspace.is_known or workspace.version.tree) and has_made_files(context.messages):
         notes.append(
             "This chat was copied without its files: what earlier messages "
             "made is not in the workspace."
         )
-    if instructions := workspace.version.instructions:
-        notes.append(f"The workspace's {INSTRUCTIONS_FILE} says:\n{instructions}")
-    return notes
+    return [*notes, instructions_note(context)]
 
 
 async def file_tool_specs(runtime: Runtime, config: SessionConfig) -> list[ToolSpec]:
@@ -11423,6 +11560,7 @@ class Outfit:
             return
         is_wanted = wants_sandbox(settings.admin.SHELL_ACCESS, is_admin=request.is_admin)
         sandbox = await sandboxes.find(settings) if is_wanted else Sandbox("none")
+        context.workspace.changes_owners = sandbox.kind == "landlock"
         access = decide_shell(settings.admin.SHELL_ACCESS, request, sandbox)
         installs = sandbox.network or access != "sandboxed"
         packages = (
@@ -11472,6 +11610,7 @@ class Outfit:
 RECALL = "recall"
 # Text without stops, such as JSON, is taken in pieces that end between words.
 SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|[\n。！？]|\Z)|.{1,300}\b|.{1,300}", re.S)
+THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
 SURROUNDINGS = 150  # characters on each side of a matching sentence
 NEIGHBOUR_WEIGHT = 0.15  # of a term that only the sentence before or after holds
 REPEAT_WEIGHT = 0.75  # for each better match with the same terms, so that one kind cannot fill up
@@ -11495,13 +11634,16 @@ class Match:
 
 
 def word_stem(word: str) -> str:
-    return re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word[:12])[:6] if word.isalpha() else word
+    if not word.isalpha():
+        return word
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word[:12]))
+    return re.sub(r"(?<=...)(ing|ie[sd]|ed|es|e|s|y)$", "", unaccented)[:6]
 
 
 def search_terms(text: str) -> list[str]:
     """Words by their stem, and pairs of characters where there are no spaces."""
-    terms = []
-    for run in re.findall(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+", tidy(text).casefold()):
+    terms, plain = [], THOUSANDS_SEPARATOR.sub("", tidy(text).casefold())
+    for run in re.findall(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+", plain):
         if re.match(rf"[{UNSPACED}]", run):
             terms += [*run, *map("".join, itertools.pairwise(run))]
         else:
@@ -12051,6 +12193,7 @@ class OpenChat:
     policy: CompactionPolicy
     client: ModelClient
     history: History
+    trail: SummaryTrail
     store: ChatStore
     summary: Summary | None
     measure: ChatMeasure
@@ -12097,8 +12240,8 @@ class OpenChat:
             self.measure.refused, self.measure.refused_at = self.room.size, time.time()
 
     async def adopt(self, summary: Summary) -> None:
-        self.summary = summary
-        await asyncio.shield(in_thread(save_summary, self.store, summary))
+        self.summary = replace(summary, notes=self.trail.notes, moment=self.trail.moments[-1])
+        await asyncio.shield(in_thread(save_summary, self.store, self.summary))
 
     async def forget_refused_traces(self, asked: Prompt) -> None:
         """If the prompt was answered only without its reasoning, that is not sent again."""
@@ -12115,6 +12258,10 @@ class OpenChat:
         return (
             Text(Say.summary_cost, cost=cost_text(news)) if news else Text(Say.summary_paid_before)
         )
+
+    async def warn_of_budget(self) -> None:
+        if standing := await self.client.meter.nearest_budget(self.route):
+            self.reply.notice(standing.text(Say.budget_warning))
 
     async def say_once(self, text: Text, occasion: str = "") -> None:
         if await in_thread(
@@ -12160,7 +12307,8 @@ def connect(
 async def open_chat(
     router: Router, route: Route, policy: CompactionPolicy, visible: VisibleChat, reply: Reply
 ) -> OpenChat:
-    request, history, http = router.request, visible.history, router.worker.http()
+    request, http = router.request, router.worker.http()
+    history, trail, count = visible.history, visible.trail, len(visible.history.messages)
     meter = router.worker.meter(router.settings, request.user_id, reply.usage)
     meter.may_summarise = policy.enabled or visible.command is Command.COMPACT
 
@@ -12170,11 +12318,12 @@ async def open_chat(
         summary, measure = None, ChatMeasure()
         if not request.task:
             restore_unseen(store, history)
-            summary = summary_in_use(store, history)
+            if summary := summary_in_use(store, history, trail.moments):
+                summary = replace(summary, notes=trail.notes)
             measure = store.read(measure_name(route), ChatMeasure) or measure
             client.scale = TokenScale(measure.estimated, measure.reported)
         return OpenChat(
-            router, reply, policy, client, history, store, summary, measure, len(history.messages)
+            router, reply, policy, client, history, trail, store, summary, measure, count
         )
 
     return await in_thread(load)
@@ -12230,8 +12379,8 @@ async def summary_model_id(chat: OpenChat, name: str) -> str:
         return name
     if not endpoint:
         listed = await chat.router.worker.lists.read(chat.settings, chat.route.source, 0) or {}
-        if name in listed:
-            return OFFICIAL_PREFIXES[0] + name
+        if found := next((model for model in listed if model.lower() == name.lower()), None):
+            return OFFICIAL_PREFIXES[0] + found
     for source in filter(None, (endpoint, main_endpoint(chat.settings))):
         prefix = source.host_prefix
         offered = source.models or await chat.router.listed(source) or [name]
@@ -12261,12 +12410,13 @@ async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrink
 
     if (cut := await plan()) is None:
         return None
-    before, focus = chat.room.size, shorten_to_tokens(focus, LONGEST_FOCUS)
+    before = chat.room.size
+    focus = shorten_to_tokens(focus, LONGEST_FOCUS) or (chat.summary.focus if chat.summary else "")
     chat.reply.progress(Text(Say.compacting))
     async with file_lock(chat.store.lock(chat.history.digests[1])):  # a fork has the same opening
         paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut, focus)
         if paid:
-            await chat.adopt(replace(paid, notes=chat.room.notes or paid.notes))
+            await chat.adopt(paid)
             cut = await plan() if chat.room.size > chat.room.limit // 2 else None
         if cut is not None:
             await summarise_in_stages(chat, cut, focus)
@@ -12277,7 +12427,8 @@ async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrink
 
 async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
     """Until the chat fills half of its limit. What is left then is kept word for word."""
-    client, length = await summary_client(chat), chat.room.summary_length(cut)
+    client = await summary_client(chat)
+    length = min(chat.room.summary_length(cut), max(client.route.limit // 8, SHORTEST_SUMMARY))
     begun, refusals, shrunk = 0, 0, 1.0
     while True:
         room = chat.room
@@ -12308,9 +12459,11 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
             raise PipeError(Say.no_summary)
         if stage.is_clipped:
             chat.reply.notice(Text(Say.clipped))
-        text = shorten_to_tokens(text, int(length / room.scale.rate))
+        kept = shorten_to_tokens(text, int(length / room.scale.rate))
+        if kept != text or answer.finish == "length":
+            chat.reply.notice(Text(Say.summary_cut))
         await chat.adopt(
-            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes, focus)
+            Summary(stage.covers, chat.history.digests[stage.covers], kept, focus=focus)
         )
         begun = stage.begun
         splits_calls = stage.covers < cut and room.messages[stage.covers].role == "tool"
@@ -12330,6 +12483,7 @@ HELPER = Subagent(
     "Does one self-contained task with your tools.",
     "Do the task that you are given, then report the result briefly. "
     "Give paths relative to the workspace.",
+    "helper",
 )
 
 
@@ -12373,7 +12527,7 @@ class SubagentRun:
         equipment = Equipment(builtin_tools=("task",), tools=tools, subagents=(self._member,))
         config = build_session_config(chat.route, chat.policy, equipment)
         arguments = {"agent_type": name, "name": name, "description": name, "prompt": task}
-        chat.reply.progress(Text(Say.subagent_thinking, name=name))
+        chat.reply.progress(Text(Say.subagent_thinking, name=self._member.display_name))
         async with contextlib.aclosing(Session(runtime, config, self._run_tool)) as session:
             running = asyncio.create_task(session.run_tool("task", arguments))
             serving = asyncio.create_task(self._serve(session))
@@ -12387,7 +12541,7 @@ class SubagentRun:
 
     async def _run_tool(self, call: Call) -> ToolOutput:
         self._chat.reply.progress(
-            Text(Say.subagent_working, name=self._member.name, tool=call.name)
+            Text(Say.subagent_working, name=self._member.display_name, tool=call.name)
         )
         output = await self._runner.run(call)
         self._chat.reply.attach(output)
@@ -12418,9 +12572,12 @@ class SubagentRun:
             for k, v in self._chat.parameters.items()
             if k not in ("response_format", "tool_choice")
         }
-        asked = Prompt(self._member.prompt, messages, self._specs, parameters)
+        system = f"{self._member.prompt}\n\n{instructions_note(self._runner.context)}".strip()
+        asked = Prompt(system, messages, self._specs, parameters)
         try:
-            answer = await self._chat.client.ask(asked, "subagents", spender=self._member.name)
+            answer = await self._chat.client.ask(
+                asked, "subagents", spender=self._member.display_name
+            )
         except TooLongError:
             return Message("assistant", SUBAGENT_FULL)
         except PipeError as failure:
@@ -12484,12 +12641,15 @@ async def load_team(chat: OpenChat) -> Team:
     if not models:
         return Team()
     wanted = tidy(settings.user.AGENT_TEAM_LEADER or valves.AGENT_TEAM_LEADER).casefold()
-    leader = next((m for m in models if wanted in (m.id.casefold(), m.name.casefold())), models[0])
+    named = [model for model in models if wanted in (model.id.casefold(), model.name.casefold())]
+    leader = (named or models)[0]
+    if wanted and not named:
+        await chat.say_once(Text(Say.no_such_leader, name=leader.name))
     members: dict[str, Subagent] = {}
     for model in models:
-        name = free_name(model.id, {HELPER.name, *members})
+        name = free_name(model.id if model.id.isascii() else "member", {HELPER.name, *members})
         description = " ".join(f"{model.name}. {model.description}".split())[:300]
-        members[name] = Subagent(name, description, model.prompt or HELPER.prompt)
+        members[name] = Subagent(name, description, model.prompt or HELPER.prompt, model.name)
     lead = (
         f"You lead a team as {leader.name}. Use task to give its members the work that suits them."
     )
@@ -12691,8 +12851,7 @@ class Turn:
 
     async def _report_outlook(self) -> None:
         chat, policy, room = self._chat, self._chat.policy, self._chat.room
-        if standing := await chat.client.meter.nearest_budget(chat.route):
-            self._reply.notice(standing.text(Say.budget_warning))  # first: a long line is cut
+        await chat.warn_of_budget()  # first: a long line is cut
         threshold, size = room.limit * policy.start_at, room.size
         if chat.route.profile.window and not policy.enabled and size >= threshold:
             warning = Text(Say.near_window, size=size, window=chat.route.window, valve=policy.valve)
@@ -12742,6 +12901,25 @@ def tool_context(chat: OpenChat, workspace: BranchWorkspace) -> ToolContext:
     )
 
 
+def reply_keys(chat: OpenChat) -> list[str]:
+    """The names by which the next message will find what this reply left."""
+    asked, added = (
+        chat.history.messages[: chat.stored_count],
+        chat.history.messages[chat.stored_count :],
+    )
+    if added and not chat.request.is_displayed:  # an API caller sends back the text alone
+        added = [Message("assistant", "".join(chat.reply.texts))]
+    if calls := [call_key(message.calls[0]) for message in added if message.calls]:
+        return calls[:1] + calls[1:][-1:]
+    return version_keys([*asked, *added])[-1:] if added else []
+
+
+def unversioned_warning(version: Version) -> Text | None:
+    names = ", ".join(name[-60:] for name in version.beyond)
+    limits = {"size": MAX_VERSIONED_BYTES // 10**6, "count": MAX_VERSIONED_FILES}
+    return Text(Say.not_versioned, names=names, **limits) if names else None
+
+
 @contextlib.asynccontextmanager
 async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
     """The files of this branch. What the reply makes of them is kept, however it ends."""
@@ -12750,17 +12928,10 @@ async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
     try:
         yield workspace
     finally:
-        keys = [
-            call_key(message.calls[0]) for message in messages[chat.stored_count :] if message.calls
-        ]
-        if keys and not chat.request.is_displayed:  # an API caller sends back the text alone
-            answer = Message("assistant", "".join(chat.reply.texts))
-            keys = version_keys([*messages[: chat.stored_count], answer])[-1:]
-        await finish_despite_stop(in_thread(workspace.close, keys[:1] + keys[1:][-1:]))
-        if workspace.beyond:
-            names = ", ".join(well_formed(name)[-60:] for name in workspace.beyond[:3])
-            limits = {"size": MAX_VERSIONED_BYTES // 10**6, "count": MAX_VERSIONED_FILES}
-            await chat.say_once(Text(Say.not_versioned, names=names, **limits), names)
+        keys = reply_keys(chat) if workspace.is_checked_out else []
+        await finish_despite_stop(in_thread(workspace.close, keys))
+        if workspace.is_checked_out and (warning := unversioned_warning(workspace.version)):
+            await chat.say_once(warning, str(workspace.version.beyond))
 
 
 def chats_recall(chat: OpenChat, outfit: Outfit) -> AgentTool:
@@ -12874,11 +13045,17 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
     try:
         shrinkage = await compact(chat, Occasion.ASKED, focus)
     except PipeError as failure:
-        if failure.text.key is Say.stream_cut:  # its advice to continue would not work here
+        # Their advice, to send "continue", would not work here.
+        if failure.text.key is Say.stream_cut:
             raise PipeError(Say.no_summary) from failure
+        if failure.text.key is Say.too_many_requests:
+            raise PipeError(Say.compact_paused, **failure.text.values) from failure
         raise
     if not shrinkage:
-        return chat.reply.say(Text(Say.nothing_to_compact))
+        return chat.reply.say(
+            Text(Say.nothing_to_refocus if focus and chat.summary else Say.nothing_to_compact)
+        )
+    await chat.warn_of_budget()
     chat.reply.say(compaction_notice(chat, shrinkage))
     if kept := len(chat.history.messages) - chat.room.start:
         chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
@@ -12890,21 +13067,21 @@ def opening_words(message: Message) -> str:
 
 
 async def summary_command(chat: OpenChat, argument: str) -> None:
+    action, note = summary_action(argument)
     if not (summary := chat.summary):
+        if action == "add":  # refused, so that no later summary takes the note up
+            raise PipeError(Say.no_summary_in_use)
         return chat.reply.say(Text(Say.no_summary_in_use))
-    if argument.lower() == "drop":
+    if action == "drop":
         await in_thread(drop_summaries, chat.store, chat.history)
         chat.summary = None
         return chat.reply.say(
             Text(Say.summary_dropped, size=chat.room.size, window=chat.route.window)
         )
-    if argument:
-        note = argument[len("add") :].lstrip(":：").strip()
-        if not note or len("".join([*summary.notes, note])) > LONGEST_NOTES:
-            raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
-        # Regenerating this reply must not add it twice.
+    if action == "add":  # later messages read the note from the chat, so it follows branches
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
-        await chat.adopt(summary)
+        if not note or len("".join(summary.notes)) > LONGEST_NOTES:
+            raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
     covered = chat.history.messages[: summary.covers]
     first, last = map(opening_words, (covered[0], covered[-1]))
     text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip(), "text")
@@ -13167,20 +13344,19 @@ async def files_command(chat: OpenChat, argument: str) -> None:
             await workspace.path()
         tree = await in_thread(workspace.tree)
         if path:
-            return await offer_download(
-                tool_context(chat, workspace),
-                "." if path.lower() == "all" and path not in tree else path,
-            )
-    files = sorted(well_formed(name) for name, entry in tree.items() if entry != "folder")
+            # A listed name means that file, even if it is "all" or begins with "~".
+            path = f"./{path}" if path in tree else "." if path.lower() == "all" else path
+            return await offer_download(tool_context(chat, workspace), path)
+    files = [well_formed(name) for name, entry in tree.items() if entry != "folder"]
+    files = sorted({*files, *workspace.version.beyond}, key=own_files_first)
     if not files:
         return reply.say(Text(Say.no_files))
-    reply.say(
-        Text(
-            Say.files_listed,
-            count=len(files),
-            names=bullets(map(code_span, files[:MOST_LISTED_FILES])),
-        )
-    )
+    names = list(map(code_span, files[:MOST_LISTED_FILES]))
+    if more := len(files) - len(names):
+        names.append(reply.render(Text(Say.more_files, count=more)))
+    reply.say(Text(Say.files_listed, count=len(files), names=bullets(names)))
+    if warning := unversioned_warning(workspace.version):
+        reply.notice(warning)
     if changes := workspace.version.changes:
         lines = (
             f"{code_span(name)}: {reply.render(Text(CHANGE_WORDS[change]))}"
@@ -13686,6 +13862,13 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.kept_messages: "最后 {count} 条消息已原样保留。",
     Say.clipped: "有一条消息过长，无法完整压缩，已略去其中间部分。",
     Say.nothing_to_compact: "没有可通过压缩腾出空间的新内容，未产生费用。",
+    Say.nothing_to_refocus: (
+        "此对话已有摘要，未产生费用。如需替换，请先发送“/summary drop”，再重新发送此命令。"
+    ),
+    Say.summary_cut: "摘要过长，已被截断。/summary 可查看保留的内容。",
+    Say.compact_paused: (
+        "压缩在 {limit} 次请求后已暂停（MAX_REQUESTS_PER_TURN）。发送“/compact now”即可继续。"
+    ),
     Say.no_summary: "模型未返回摘要，对话保持不变。请重试。",
     Say.summary_failed: "压缩失败：{detail}",
     Say.host_summary_declined: "由于 {valve} 已关闭，已拒绝 Open WebUI 自带的压缩。",
@@ -13737,6 +13920,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.team_incomplete: (
         "AGENT_TEAM_TAG 或 AGENT_TEAM_MODEL_IDS 指定的模型中，有 {count} 个可在此使用。"
     ),
+    Say.no_such_leader: "AGENT_TEAM_LEADER 指定的不是团队成员，因此由 {name} 担任负责人。",
     Say.tool_running: "{tool} 已运行 {time}…",
     Say.confirm_plan: "执行此计划？",
     Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
@@ -13818,6 +14002,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.no_files: "工作区为空。",
     Say.files_listed: "**工作区文件：{count:,} 个**{names}",
+    Say.more_files: "另有 {count:,} 个",
     Say.files_changed: "\n\n**最近一次更改**{names}",
     Say.file_added: "新增",
     Say.file_changed: "已修改",

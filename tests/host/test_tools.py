@@ -3,6 +3,7 @@
 import functools
 import http.server
 import json
+import re
 import threading
 import zipfile
 
@@ -79,6 +80,19 @@ def test_the_sandbox_has_the_hosts_libraries_but_not_its_secrets(admin, ann, pro
     results = ann.chat().say("hi").results
     assert results[0].startswith("42")
     assert "canary" not in results[1].lower() and "webui.db" not in results[1]
+
+
+def test_an_attachment_stays_on_its_branch(ann, provider):
+    chat, leaves = ann.chat(), {}
+    for name in ("", "first.csv", "second.csv"):  # the same question, sent three times
+        chat.leaf = None
+        chat.say("Look", [ann.upload(name, b"1")] if name else [])
+        leaves[name] = chat.leaf
+    for name, leaf in leaves.items():
+        chat.leaf = leaf
+        provider.say(bash("ls"), "done")
+        listing = chat.say("List them").results[0]
+        assert re.findall(r"\w+\.csv", listing) == re.findall(r"\w+\.csv", name)
 
 
 def test_uploads_arrive_whole_and_the_agents_edits_survive(admin, ann, provider, host):

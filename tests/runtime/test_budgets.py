@@ -76,7 +76,7 @@ async def test_the_cost_comes_from_the_best_source(make_pipe, provider):
     litellm = {"x-litellm-response-cost": "0.5"}
     assert await cost("gpt-4o", "gpt-4o=1/1", headers=litellm) == (0.5, None)
     assert await cost("gpt-4o", "gpt-*=9/9, gpt-4o=10/20/5") == (0.01, None)
-    assert await cost("gpt-4o", "gpt-*=10/20") == (0.012, None)
+    assert await cost("gpt-4o", "*=1/1, gpt-*=10/20") == (0.012, None)
     assert await cost("gpt-4o") == (0.004, None)
     # OpenAI's list price is 2 in, 8 out and 0.5 cached.
     assert await cost("gpt-4.1") == (0.0022, "An estimate")

@@ -292,7 +292,8 @@ async def test_a_chat_goes_on_after_a_later_stage_fails(new_chat, provider):
     give_reader(chat)
     provider.say(reads(*[3_000] * 15))
     await chat.say("Read them")
-    assert (await chat.say("/compact now")).error and len(provider.summaries) == 2
+    assert "/compact now" in (await chat.say("/compact now")).error
+    assert len(provider.summaries) == 2
     assert not (await chat.say("Well?")).error and uses_summary(provider.last)
     assert "<result>" in str(provider.last.chat)
 
@@ -440,6 +441,51 @@ async def test_a_dropped_summary_returns_free_unless_a_better_one_is_asked_for(n
         await chat.say(text)
     assert "SUMMARY 2" in (await chat.say("/summary")).text
     assert "keep: the dates" in provider.last.chat[0][1] and len(provider.requests) == 2
+    assert "/summary drop" in (await chat.say("/compact the names")).text
+
+
+async def test_a_replaced_summary_does_not_come_back(new_chat, provider):
+    chat = fill(new_chat(on=False), 3, 2_000)
+    await (longer := fill(fork(chat), 1, 2_000)).say("/compact now")
+    await chat.say("/compact the dates")
+    chat.messages += longer.messages[6:8]
+    await chat.say("/compact now")
+    assert "SUMMARY 3" in (await chat.say("/summary show")).text
+    assert "keep: the dates" in provider.last.chat[0][1]
+
+
+async def test_notes_are_those_on_screen(new_chat, provider):
+    chat = fill(new_chat(), 3, 2_000)
+    for text in ("/summary add too early", "/compact now", "/summary add It costs 9000"):
+        await chat.say(text)
+    del chat.messages[-2:]
+    await chat.say("/summary add It costs 800")
+    await chat.say("hi")
+    assert re.findall(r"adds: (.*)", provider.last.chat[0][1]) == ["It costs 800"]
+    for text in ("/summary drop.", "/compact now", "hi"):
+        await chat.say(text)
+    assert uses_summary(provider.last) and "adds:" not in provider.last.chat[0][1]
+
+
+async def test_a_fork_takes_only_the_summary_that_its_screen_shows(new_chat, provider):
+    original = fill(new_chat(on=False), 3, 2_000)
+    poem, dropped = fork(original), fork(original)
+    for text in ("/compact the poem", "/summary add In French"):
+        await poem.say(text)
+    for text in ("/compact the dates", "/summary drop"):
+        await dropped.say(text)
+    for chat in (original, dropped):
+        await fork(chat).say("hi")
+        assert not uses_summary(provider.last)
+    await fork(poem).say("hi")
+    assert re.search("(?s)SUMMARY 1.*In French", provider.last.chat[0][1])
+    await original.say("/compact now")
+    assert "SUMMARY 3" in (shown := (await original.say("/summary")).text) and "French" not in shown
+
+
+async def test_a_cut_summary_is_named(new_chat, provider):
+    provider.summary = Reply("SUMMARY The user wan", end="length")
+    assert "was cut" in (await fill(new_chat(), 3, 2_000).say("/compact: the dates")).notices
 
 
 async def test_a_fork_keeps_its_summary_when_the_original_drops_it(new_chat, provider):
@@ -486,6 +532,14 @@ async def test_recall_finds_the_originals_on_this_branch(new_chat, provider, age
     await chat.say("/summary drop")
     await chat.say("hi")
     assert "recall" not in provider.last.tools
+
+
+async def test_recall_matches_other_spellings(new_chat, provider):
+    chat = new_chat()
+    await chat.say("Both policies cost 2,400 in Zürich.")
+    await fill(chat, 2, 1_000).say("/compact now")
+    for query in ("policy", "2400", "zurich"):
+        assert "Both policies" in await recalled(chat, provider, query)
 
 
 async def test_recall_reaches_the_middle_that_the_summary_left_out(new_chat, provider):

@@ -153,6 +153,57 @@ async def test_a_damaged_version_costs_no_other_branch(pipe, data, damage):
     assert await files_of(chat) == {"a": "1"}
 
 
+@pytest.mark.parametrize("date", ["2020-01-01", "2020-01-01T00:00:00.5"])
+async def test_a_change_of_the_same_size_and_date_is_a_version(pipe, date):
+    chat = DirectChat(pipe)
+    await chat.say(f"echo 1 > dev; echo 2 > live; touch -d {date} dev live; cp -p dev app")
+    await chat.say("cp -p live app")
+    assert "`app`: changed" in (await chat.say("/files")).text
+    del chat.messages[4:]
+    assert (await files_of(chat))["app"] == "1"
+
+
+async def test_files_come_back_with_their_dates(pipe):
+    chat = DirectChat(pipe)
+    await chat.say("echo 1 > a; touch -d @1600000000 a")
+    await chat.say("touch a; echo > b")
+    assert "`a`: changed" not in (await chat.say("/files")).text
+    del chat.messages[4:]
+    assert (await chat.say("stat -c %Y a")).results[0].split()[0] == "1600000000"
+
+
+async def test_a_file_that_outgrows_the_limit_keeps_its_name(module, pipe):
+    chat, size = DirectChat(pipe), module.MAX_VERSIONED_BYTES + 1
+    await chat.say("echo 1 > db")
+    await chat.say(f"truncate -s {size} db")
+    assert "- `db`\n" in (await chat.say("/files")).text
+    del chat.messages[4:]
+    assert (await chat.say("stat -c %n=%s *")).results[0].split()[0] == f"db={size}"
+
+
+async def test_the_pipes_own_files_stay_out_of_a_commit_and_git_out_of_the_way(pipe):
+    chat = DirectChat(pipe)
+    (result,) = (await chat.say("git init -q; touch $(seq 101); git add -A; git ls-files")).results
+    assert "101" in result and ".home" not in result
+    shown = (await chat.say("/files")).text
+    assert ".git" not in shown and re.search(r"- and \d+ more", shown)
+
+
+async def test_a_refused_call_does_not_make_the_chat_a_copy(pipe, provider):
+    chat = DirectChat(pipe)
+    assert "approves your plan" in (await chat.say("/plan echo 1 > a")).results[0]
+    await chat.say("hi")
+    assert "copied" not in provider.last.system
+
+
+async def test_an_edit_does_not_damage_another_encoding(pipe, provider):
+    chat = DirectChat(pipe)
+    await chat.say(r"printf 'K\366ln\nLondn\n' > a.csv")
+    provider.say(call("edit", path="a.csv", old_str="Londn", new_str="London"), "done")
+    assert "not UTF-8" in (await chat.say("Mend it")).results[0]
+    assert "4b f6 6c 6e" in (await chat.say("od -tx1 a.csv")).results[0]
+
+
 async def test_what_is_beyond_the_limit_is_named_and_kept(module, pipe, data):
     chat = DirectChat(pipe, chat_id="chat")
     await chat.say("echo 1 > small")

@@ -12,14 +12,13 @@ from copilot_pipe.chat.team import load_team
 from copilot_pipe.chat.turn import Turn
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread, in_thread_if_large
 from copilot_pipe.core.errors import PipeError
-from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message, Prompt
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.history import match_command
 from copilot_pipe.openwebui.terminal import RemoteTerminal
 from copilot_pipe.runtime.session_config import Equipment, build_session_config
-from copilot_pipe.storage.branch_files import BranchWorkspace, call_key, version_keys
+from copilot_pipe.storage.branch_files import BranchWorkspace, Version, call_key, version_keys
 from copilot_pipe.storage.file_trees import MAX_VERSIONED_BYTES, MAX_VERSIONED_FILES
 from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.outfit import Outfit, workspace_notes
@@ -49,6 +48,25 @@ def tool_context(chat: OpenChat, workspace: BranchWorkspace) -> ToolContext:
     )
 
 
+def reply_keys(chat: OpenChat) -> list[str]:
+    """The names by which the next message will find what this reply left."""
+    asked, added = (
+        chat.history.messages[: chat.stored_count],
+        chat.history.messages[chat.stored_count :],
+    )
+    if added and not chat.request.is_displayed:  # an API caller sends back the text alone
+        added = [Message("assistant", "".join(chat.reply.texts))]
+    if calls := [call_key(message.calls[0]) for message in added if message.calls]:
+        return calls[:1] + calls[1:][-1:]
+    return version_keys([*asked, *added])[-1:] if added else []
+
+
+def unversioned_warning(version: Version) -> Text | None:
+    names = ", ".join(name[-60:] for name in version.beyond)
+    limits = {"size": MAX_VERSIONED_BYTES // 10**6, "count": MAX_VERSIONED_FILES}
+    return Text(Say.not_versioned, names=names, **limits) if names else None
+
+
 @contextlib.asynccontextmanager
 async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
     """The files of this branch. What the reply makes of them is kept, however it ends."""
@@ -57,17 +75,10 @@ async def branch_workspace(chat: OpenChat) -> AsyncIterator[BranchWorkspace]:
     try:
         yield workspace
     finally:
-        keys = [
-            call_key(message.calls[0]) for message in messages[chat.stored_count :] if message.calls
-        ]
-        if keys and not chat.request.is_displayed:  # an API caller sends back the text alone
-            answer = Message("assistant", "".join(chat.reply.texts))
-            keys = version_keys([*messages[: chat.stored_count], answer])[-1:]
-        await finish_despite_stop(in_thread(workspace.close, keys[:1] + keys[1:][-1:]))
-        if workspace.beyond:
-            names = ", ".join(well_formed(name)[-60:] for name in workspace.beyond[:3])
-            limits = {"size": MAX_VERSIONED_BYTES // 10**6, "count": MAX_VERSIONED_FILES}
-            await chat.say_once(Text(Say.not_versioned, names=names, **limits), names)
+        keys = reply_keys(chat) if workspace.is_checked_out else []
+        await finish_despite_stop(in_thread(workspace.close, keys))
+        if workspace.is_checked_out and (warning := unversioned_warning(workspace.version)):
+            await chat.say_once(warning, str(workspace.version.beyond))
 
 
 def chats_recall(chat: OpenChat, outfit: Outfit) -> AgentTool:

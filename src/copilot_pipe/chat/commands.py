@@ -14,7 +14,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span, fenced, without_blocks
 from copilot_pipe.core.messages import Message
 from copilot_pipe.core.text import Text, on_or_off
-from copilot_pipe.openwebui.history import ATTACHMENT_TAGS
+from copilot_pipe.openwebui.history import ATTACHMENT_TAGS, summary_action
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.sources import Payer
 from copilot_pipe.spend.summary_plan import SUMMARY_HEADING, Occasion
@@ -69,11 +69,17 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
     try:
         shrinkage = await compact(chat, Occasion.ASKED, focus)
     except PipeError as failure:
-        if failure.text.key is Say.stream_cut:  # its advice to continue would not work here
+        # Their advice, to send "continue", would not work here.
+        if failure.text.key is Say.stream_cut:
             raise PipeError(Say.no_summary) from failure
+        if failure.text.key is Say.too_many_requests:
+            raise PipeError(Say.compact_paused, **failure.text.values) from failure
         raise
     if not shrinkage:
-        return chat.reply.say(Text(Say.nothing_to_compact))
+        return chat.reply.say(
+            Text(Say.nothing_to_refocus if focus and chat.summary else Say.nothing_to_compact)
+        )
+    await chat.warn_of_budget()
     chat.reply.say(compaction_notice(chat, shrinkage))
     if kept := len(chat.history.messages) - chat.room.start:
         chat.reply.text(" " + chat.reply.render(Text(Say.kept_messages, count=kept)))
@@ -85,21 +91,21 @@ def opening_words(message: Message) -> str:
 
 
 async def summary_command(chat: OpenChat, argument: str) -> None:
+    action, note = summary_action(argument)
     if not (summary := chat.summary):
+        if action == "add":  # refused, so that no later summary takes the note up
+            raise PipeError(Say.no_summary_in_use)
         return chat.reply.say(Text(Say.no_summary_in_use))
-    if argument.lower() == "drop":
+    if action == "drop":
         await in_thread(drop_summaries, chat.store, chat.history)
         chat.summary = None
         return chat.reply.say(
             Text(Say.summary_dropped, size=chat.room.size, window=chat.route.window)
         )
-    if argument:
-        note = argument[len("add") :].lstrip(":：").strip()
-        if not note or len("".join([*summary.notes, note])) > LONGEST_NOTES:
-            raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
-        # Regenerating this reply must not add it twice.
+    if action == "add":  # later messages read the note from the chat, so it follows branches
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
-        await chat.adopt(summary)
+        if not note or len("".join(summary.notes)) > LONGEST_NOTES:
+            raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
     covered = chat.history.messages[: summary.covers]
     first, last = map(opening_words, (covered[0], covered[-1]))
     text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip(), "text")

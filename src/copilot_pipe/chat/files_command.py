@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 
-from copilot_pipe.chat.answers import branch_workspace, tool_context
+from copilot_pipe.chat.answers import branch_workspace, tool_context, unversioned_warning
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import PipeError, ToolError
@@ -14,6 +14,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.host import host_env
+from copilot_pipe.storage.branch_files import own_files_first
 from copilot_pipe.tools.publish import Publish, publish
 from copilot_pipe.tools.tool import ToolContext
 
@@ -28,20 +29,19 @@ async def files_command(chat: OpenChat, argument: str) -> None:
             await workspace.path()
         tree = await in_thread(workspace.tree)
         if path:
-            return await offer_download(
-                tool_context(chat, workspace),
-                "." if path.lower() == "all" and path not in tree else path,
-            )
-    files = sorted(well_formed(name) for name, entry in tree.items() if entry != "folder")
+            # A listed name means that file, even if it is "all" or begins with "~".
+            path = f"./{path}" if path in tree else "." if path.lower() == "all" else path
+            return await offer_download(tool_context(chat, workspace), path)
+    files = [well_formed(name) for name, entry in tree.items() if entry != "folder"]
+    files = sorted({*files, *workspace.version.beyond}, key=own_files_first)
     if not files:
         return reply.say(Text(Say.no_files))
-    reply.say(
-        Text(
-            Say.files_listed,
-            count=len(files),
-            names=bullets(map(code_span, files[:MOST_LISTED_FILES])),
-        )
-    )
+    names = list(map(code_span, files[:MOST_LISTED_FILES]))
+    if more := len(files) - len(names):
+        names.append(reply.render(Text(Say.more_files, count=more)))
+    reply.say(Text(Say.files_listed, count=len(files), names=bullets(names)))
+    if warning := unversioned_warning(workspace.version):
+        reply.notice(warning)
     if changes := workspace.version.changes:
         lines = (
             f"{code_span(name)}: {reply.render(Text(CHANGE_WORDS[change]))}"

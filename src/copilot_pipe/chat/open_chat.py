@@ -21,7 +21,7 @@ from copilot_pipe.core.messages import History, Prompt
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import TokenScale
 from copilot_pipe.openwebui.connections import host_headers
-from copilot_pipe.openwebui.history import Command, VisibleChat
+from copilot_pipe.openwebui.history import Command, SummaryTrail, VisibleChat
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.providers.parameters import read_parameters
@@ -50,6 +50,7 @@ class OpenChat:
     policy: CompactionPolicy
     client: ModelClient
     history: History
+    trail: SummaryTrail
     store: ChatStore
     summary: Summary | None
     measure: ChatMeasure
@@ -96,8 +97,8 @@ class OpenChat:
             self.measure.refused, self.measure.refused_at = self.room.size, time.time()
 
     async def adopt(self, summary: Summary) -> None:
-        self.summary = summary
-        await asyncio.shield(in_thread(save_summary, self.store, summary))
+        self.summary = replace(summary, notes=self.trail.notes, moment=self.trail.moments[-1])
+        await asyncio.shield(in_thread(save_summary, self.store, self.summary))
 
     async def forget_refused_traces(self, asked: Prompt) -> None:
         """If the prompt was answered only without its reasoning, that is not sent again."""
@@ -114,6 +115,10 @@ class OpenChat:
         return (
             Text(Say.summary_cost, cost=cost_text(news)) if news else Text(Say.summary_paid_before)
         )
+
+    async def warn_of_budget(self) -> None:
+        if standing := await self.client.meter.nearest_budget(self.route):
+            self.reply.notice(standing.text(Say.budget_warning))
 
     async def say_once(self, text: Text, occasion: str = "") -> None:
         if await in_thread(
@@ -159,7 +164,8 @@ def connect(
 async def open_chat(
     router: Router, route: Route, policy: CompactionPolicy, visible: VisibleChat, reply: Reply
 ) -> OpenChat:
-    request, history, http = router.request, visible.history, router.worker.http()
+    request, http = router.request, router.worker.http()
+    history, trail, count = visible.history, visible.trail, len(visible.history.messages)
     meter = router.worker.meter(router.settings, request.user_id, reply.usage)
     meter.may_summarise = policy.enabled or visible.command is Command.COMPACT
 
@@ -169,11 +175,12 @@ async def open_chat(
         summary, measure = None, ChatMeasure()
         if not request.task:
             restore_unseen(store, history)
-            summary = summary_in_use(store, history)
+            if summary := summary_in_use(store, history, trail.moments):
+                summary = replace(summary, notes=trail.notes)
             measure = store.read(measure_name(route), ChatMeasure) or measure
             client.scale = TokenScale(measure.estimated, measure.reported)
         return OpenChat(
-            router, reply, policy, client, history, store, summary, measure, len(history.messages)
+            router, reply, policy, client, history, trail, store, summary, measure, count
         )
 
     return await in_thread(load)

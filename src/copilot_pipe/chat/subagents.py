@@ -24,6 +24,7 @@ from copilot_pipe.runtime.process import Runtime
 from copilot_pipe.runtime.session import Session
 from copilot_pipe.runtime.session_config import Equipment, Subagent, build_session_config
 from copilot_pipe.spend.summary_prompt import SUMMARY_SYSTEM
+from copilot_pipe.tools.outfit import instructions_note
 from copilot_pipe.tools.runner import UNANSWERED, ToolRunner
 from copilot_pipe.tools.tool import AgentTool, typed_tool
 
@@ -34,6 +35,7 @@ HELPER = Subagent(
     "Does one self-contained task with your tools.",
     "Do the task that you are given, then report the result briefly. "
     "Give paths relative to the workspace.",
+    "helper",
 )
 
 
@@ -77,7 +79,7 @@ class SubagentRun:
         equipment = Equipment(builtin_tools=("task",), tools=tools, subagents=(self._member,))
         config = build_session_config(chat.route, chat.policy, equipment)
         arguments = {"agent_type": name, "name": name, "description": name, "prompt": task}
-        chat.reply.progress(Text(Say.subagent_thinking, name=name))
+        chat.reply.progress(Text(Say.subagent_thinking, name=self._member.display_name))
         async with contextlib.aclosing(Session(runtime, config, self._run_tool)) as session:
             running = asyncio.create_task(session.run_tool("task", arguments))
             serving = asyncio.create_task(self._serve(session))
@@ -91,7 +93,7 @@ class SubagentRun:
 
     async def _run_tool(self, call: Call) -> ToolOutput:
         self._chat.reply.progress(
-            Text(Say.subagent_working, name=self._member.name, tool=call.name)
+            Text(Say.subagent_working, name=self._member.display_name, tool=call.name)
         )
         output = await self._runner.run(call)
         self._chat.reply.attach(output)
@@ -122,9 +124,12 @@ class SubagentRun:
             for k, v in self._chat.parameters.items()
             if k not in ("response_format", "tool_choice")
         }
-        asked = Prompt(self._member.prompt, messages, self._specs, parameters)
+        system = f"{self._member.prompt}\n\n{instructions_note(self._runner.context)}".strip()
+        asked = Prompt(system, messages, self._specs, parameters)
         try:
-            answer = await self._chat.client.ask(asked, "subagents", spender=self._member.name)
+            answer = await self._chat.client.ask(
+                asked, "subagents", spender=self._member.display_name
+            )
         except TooLongError:
             return Message("assistant", SUBAGENT_FULL)
         except PipeError as failure:

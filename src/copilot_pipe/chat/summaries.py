@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from copilot_pipe.chat.open_chat import OpenChat, connect
 from copilot_pipe.config.parsing import tidy
@@ -89,8 +89,8 @@ async def summary_model_id(chat: OpenChat, name: str) -> str:
         return name
     if not endpoint:
         listed = await chat.router.worker.lists.read(chat.settings, chat.route.source, 0) or {}
-        if name in listed:
-            return OFFICIAL_PREFIXES[0] + name
+        if found := next((model for model in listed if model.lower() == name.lower()), None):
+            return OFFICIAL_PREFIXES[0] + found
     for source in filter(None, (endpoint, main_endpoint(chat.settings))):
         prefix = source.host_prefix
         offered = source.models or await chat.router.listed(source) or [name]
@@ -120,12 +120,13 @@ async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrink
 
     if (cut := await plan()) is None:
         return None
-    before, focus = chat.room.size, shorten_to_tokens(focus, LONGEST_FOCUS)
+    before = chat.room.size
+    focus = shorten_to_tokens(focus, LONGEST_FOCUS) or (chat.summary.focus if chat.summary else "")
     chat.reply.progress(Text(Say.compacting))
     async with file_lock(chat.store.lock(chat.history.digests[1])):  # a fork has the same opening
         paid = await in_thread(paid_summary, chat.store, chat.history, chat.room.start, cut, focus)
         if paid:
-            await chat.adopt(replace(paid, notes=chat.room.notes or paid.notes))
+            await chat.adopt(paid)
             cut = await plan() if chat.room.size > chat.room.limit // 2 else None
         if cut is not None:
             await summarise_in_stages(chat, cut, focus)
@@ -136,7 +137,8 @@ async def compact(chat: OpenChat, occasion: Occasion, focus: str = "") -> Shrink
 
 async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
     """Until the chat fills half of its limit. What is left then is kept word for word."""
-    client, length = await summary_client(chat), chat.room.summary_length(cut)
+    client = await summary_client(chat)
+    length = min(chat.room.summary_length(cut), max(client.route.limit // 8, SHORTEST_SUMMARY))
     begun, refusals, shrunk = 0, 0, 1.0
     while True:
         room = chat.room
@@ -167,9 +169,11 @@ async def summarise_in_stages(chat: OpenChat, cut: int, focus: str) -> None:
             raise PipeError(Say.no_summary)
         if stage.is_clipped:
             chat.reply.notice(Text(Say.clipped))
-        text = shorten_to_tokens(text, int(length / room.scale.rate))
+        kept = shorten_to_tokens(text, int(length / room.scale.rate))
+        if kept != text or answer.finish == "length":
+            chat.reply.notice(Text(Say.summary_cut))
         await chat.adopt(
-            Summary(stage.covers, chat.history.digests[stage.covers], text, room.notes, focus)
+            Summary(stage.covers, chat.history.digests[stage.covers], kept, focus=focus)
         )
         begun = stage.begun
         splits_calls = stage.covers < cut and room.messages[stage.covers].role == "tool"

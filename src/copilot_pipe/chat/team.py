@@ -42,12 +42,15 @@ async def load_team(chat: OpenChat) -> Team:
     if not models:
         return Team()
     wanted = tidy(settings.user.AGENT_TEAM_LEADER or valves.AGENT_TEAM_LEADER).casefold()
-    leader = next((m for m in models if wanted in (m.id.casefold(), m.name.casefold())), models[0])
+    named = [model for model in models if wanted in (model.id.casefold(), model.name.casefold())]
+    leader = (named or models)[0]
+    if wanted and not named:
+        await chat.say_once(Text(Say.no_such_leader, name=leader.name))
     members: dict[str, Subagent] = {}
     for model in models:
-        name = free_name(model.id, {HELPER.name, *members})
+        name = free_name(model.id if model.id.isascii() else "member", {HELPER.name, *members})
         description = " ".join(f"{model.name}. {model.description}".split())[:300]
-        members[name] = Subagent(name, description, model.prompt or HELPER.prompt)
+        members[name] = Subagent(name, description, model.prompt or HELPER.prompt, model.name)
     lead = (
         f"You lead a team as {leader.name}. Use task to give its members the work that suits them."
     )

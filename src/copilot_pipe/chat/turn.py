@@ -168,8 +168,7 @@ class Turn:
 
     async def _report_outlook(self) -> None:
         chat, policy, room = self._chat, self._chat.policy, self._chat.room
-        if standing := await chat.client.meter.nearest_budget(chat.route):
-            self._reply.notice(standing.text(Say.budget_warning))  # first: a long line is cut
+        await chat.warn_of_budget()  # first: a long line is cut
         threshold, size = room.limit * policy.start_at, room.size
         if chat.route.profile.window and not policy.enabled and size >= threshold:
             warning = Text(Say.near_window, size=size, window=chat.route.window, valve=policy.valve)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from copilot_pipe.core.chat_format import SYSTEM_ROLES, read_message, read_system
-from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.json_values import Json, digest_of
 from copilot_pipe.core.markup import split_blocks, without_blocks
 from copilot_pipe.core.messages import History, Message
 from copilot_pipe.openwebui.request import ChatRequest
@@ -24,8 +24,8 @@ class Command(Enum):
     CONTEXT = ("context", "")
     DOCTOR = ("doctor", "(-*deep)?")
     COMPACT = ("compact", ".*")
-    SUMMARY = ("summary", r"(drop|add([\s:：].*)?)?")
-    USAGE = ("usage", r"((all|this|last)\s.*|\d.*|\S*)")
+    SUMMARY = ("summary", r"((drop|show)[.!。！]?|add([\s:：].*)?)?")
+    USAGE = ("usage", r"((all|this|last|past|from|since)\s.*|\d.*|\S*(\s+\d{4})?)")
     FILES = ("files", r"[^\n]{0,300}")
     MODEL = ("model", r"\S*")
 
@@ -37,7 +37,7 @@ def match_command(text: str) -> tuple[Command, str] | None:
     word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
     for command in Command:
         name, pattern = command.value
-        if word.lower().rstrip(".?!。？！") == name and re.fullmatch(
+        if word.lower().rstrip(".?!:。？！：") == name and re.fullmatch(
             pattern, argument, re.I | re.S
         ):
             return command, argument
@@ -58,9 +58,37 @@ def typed_text(request: ChatRequest, text: str) -> str:
     return typed if isinstance(typed, str) and typed and typed in text else text
 
 
+def summary_action(argument: str) -> tuple[str, str]:
+    """What `/summary` is asked to do, and the note that it is to add."""
+    word = next((word for word in ("add", "drop") if argument.lower().startswith(word)), "show")
+    return word, argument[len(word) :].lstrip(":：").strip() if word == "add" else ""
+
+
+@dataclass
+class SummaryTrail:
+    """What this branch shows of its summaries since the last `/summary drop`."""
+
+    notes: tuple[str, ...] = ()
+    # A mark of the screen at each of the user's messages. Release 1.0's summaries have a blank one.
+    moments: list[str] = field(default_factory=lambda: [""])
+    _compactions: str = ""
+
+    def follow(self, chat: VisibleChat, *, is_answered: bool) -> None:
+        if chat.command is Command.COMPACT:
+            self._compactions = digest_of(self._compactions, chat.argument)
+        elif chat.command is Command.SUMMARY and is_answered:
+            action, note = summary_action(chat.argument)
+            if action == "drop":
+                self.notes, self.moments = (), []
+            elif note and note not in self.notes:
+                self.notes += (note,)
+        self.moments.append(chat.history.digests[-1] + self._compactions)
+
+
 @dataclass
 class VisibleChat:
     history: History
+    trail: SummaryTrail = field(default_factory=SummaryTrail)
     command: Command | None = None  # if the last thing that the user sent is one
     argument: str = ""
     own_model: str = ""  # the latest that `/model` named on this branch
@@ -77,12 +105,13 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
     chat = VisibleChat(History(read_system(request.messages)))
     for index, message in enumerate(map(read_message, entries)):
+        is_last = index == last_user
+        # A command that was refused has no reply but the error, and does not count.
+        is_answered = index < last_user and has_reply(entries[index + 1])
         if message.role == "user":
-            typed = typed_text(request, message.text) if index == last_user else message.text
+            typed = typed_text(request, message.text) if is_last else message.text
             chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
-            # A choice that was refused has no reply but the error, and does not count.
-            is_refused = index != last_user and not has_reply(entries[index + 1])
-            if chat.command is Command.MODEL and chat.argument and not is_refused:
+            if chat.command is Command.MODEL and chat.argument and (is_answered or is_last):
                 chat.own_model = chat.argument.strip("`\"'")
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
             shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
@@ -92,4 +121,6 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
         has_content = message.text.strip() or message.images or message.calls
         if not chat.command and (has_content or message.role == "tool"):
             chat.history.extend([message])
+        if message.role == "user":
+            chat.trail.follow(chat, is_answered=is_answered)
     return chat

@@ -137,9 +137,10 @@ class TeamModel:
 async def host_usable_presets(
     request: ChatRequest, is_wanted: Callable[[TeamModel], bool]
 ) -> list[TeamModel]:
-    """The wanted workspace models that this user may use."""
+    """The wanted workspace models that this user may use, with their templates filled in."""
     from open_webui.models.access_grants import AccessGrants
     from open_webui.models.models import Models
+    from open_webui.utils.payload import resolve_system_prompt
 
     usable, sees_all = [], request.is_admin or host_env().BYPASS_MODEL_ACCESS_CONTROL
     for row in await Models.get_all_models():
@@ -164,5 +165,8 @@ async def host_usable_presets(
                     or row.user_id == request.user_id
                     or await AccessGrants.has_access(permission="write", **grant)
                 )
-                usable.append(replace(model, is_hidden=not may_read))
+                prompt = await resolve_system_prompt(
+                    model.prompt, request.metadata, host_user(request)
+                )
+                usable.append(replace(model, prompt=prompt, is_hidden=not may_read))
     return usable

@@ -30,6 +30,7 @@ class Subagent:
     name: str
     description: str
     prompt: str
+    display_name: str
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ COUNTS = (
 
 
 def stated_prices(settings: Settings, source: Source, model: Model) -> Prices | None:
-    """From BYOK_PRICES, the payer's first, else from the model list."""
+    """From BYOK_PRICES, the payer's and the longest pattern first, else from the model list."""
     tables = [read_prices(settings.user.BYOK_PRICES)] if source.payer is Payer.USER else []
     if not (isinstance(source, Endpoint) and source.is_at_users_address):
         tables.append(settings.admin_prices)
@@ -66,7 +66,7 @@ def stated_prices(settings: Settings, source: Source, model: Model) -> Prices | 
         exact = (table[name] for name in names if name in table)
         patterns = (
             prices
-            for pattern, prices in table.items()
+            for pattern, prices in sorted(table.items(), key=lambda entry: -len(entry[0]))
             if "*" in pattern and fnmatch.filter(names, pattern)
         )
         if prices := next(itertools.chain(exact, patterns), None):

@@ -27,6 +27,7 @@ class Summary:
     text: str
     notes: tuple[str, ...] = ()  # what the user added
     focus: str = ""  # what the user asked it to keep
+    moment: str = ""  # a mark of the screen when the chat took it
 
     @property
     def message(self) -> Message:

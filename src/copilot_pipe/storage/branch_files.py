@@ -1,7 +1,8 @@
 """A workspace as part of the branch: each message starts from the files as they stood there.
 
-Files change only through tool calls and attachments, so a version is named after the calls or the
-question that led to it. That name is in the visible chat, and follows it through edits and forks.
+Files change only through tool calls and attachments, so a version is named after the call or the
+answer that went with the change. That name is in the visible chat, and follows it through edits
+and forks.
 """
 
 from __future__ import annotations
@@ -26,12 +27,13 @@ from copilot_pipe.core.messages import Call, Message
 from copilot_pipe.openwebui.history import ATTACHMENT_TAGS
 from copilot_pipe.storage.chats import ChatStore
 from copilot_pipe.storage.disk import new_scratch_folder, read_record, remove_folder
-from copilot_pipe.storage.file_trees import Scan, Tree, TreeStore
+from copilot_pipe.storage.file_trees import Scan, Tree, TreeStore, timeless
 from copilot_pipe.storage.workspace import HOME_FOLDER
 
 ORIGIN = "origin"  # the files that were there before any version
-QUESTION_MARK = "q"  # begins the name of a version that only attachments made
+QUESTION_MARK = "q"  # begins the name of a version with attachments, until there is an answer
 MOST_NOTED_CHANGES = 50
+MOST_NOTED_BEYOND = 3
 INSTRUCTIONS_FILE = "AGENTS.md"
 LONGEST_INSTRUCTIONS = 20_000
 
@@ -40,6 +42,7 @@ class Version(BaseModel):
     tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
     uploads: dict[str, str] = {}  # their names, by the host's id
     changes: dict[str, str] = {}  # "added", "changed" or "deleted", by path
+    beyond: list[str] = []  # some of the paths that are not versioned
     instructions: str = ""
 
 
@@ -62,18 +65,39 @@ def call_key(call: Call) -> str:
 
 def version_keys(messages: Sequence[Message]) -> list[str]:
     """A name for the files after each message."""
-    keys, questions = [], ""
+    keys, branch = [], ""
     for message in messages:
         if message.role == "user":
-            questions = digest_of(questions, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
-            keys.append(QUESTION_MARK + questions)
+            branch = digest_of(branch, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
+            keys.append(QUESTION_MARK + branch)
+        elif message.calls:
+            keys += map(call_key, message.calls)
+            branch = keys[-1]
         elif message.role == "assistant":
-            keys += (
-                map(call_key, message.calls)
-                if message.calls
-                else [digest_of(questions, message.lasting_text)]
-            )
+            keys.append(digest_of(branch, message.lasting_text))
     return keys
+
+
+def own_files_first(path: str) -> tuple[bool, str]:
+    """A sort key that keeps the likes of `.git` from filling a list."""
+    return "/." in f"/{path}", path
+
+
+def changes_between(before: Tree, after: Tree) -> dict[str, str]:
+    changed = (
+        path
+        for path in dict(after.items() ^ before.items())
+        if "folder" not in (after.get(path), before.get(path))
+        and timeless(after.get(path, "")) != timeless(before.get(path, ""))
+    )
+    return {
+        well_formed(path): "added"
+        if path not in before
+        else "changed"
+        if path in after
+        else "deleted"
+        for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed, key=own_files_first)
+    }
 
 
 class BranchWorkspace:
@@ -87,7 +111,9 @@ class BranchWorkspace:
         self._turns = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._path: Path | None = None
-        self.beyond: list[str] = []
+        self.changes_owners = (
+            False  # as the sandbox does whose commands have a user id of their own
+        )
         keys = version_keys(messages)
         if store.is_new and len(messages) > 1 and not os.listdir(store.workspace):
             self._inherit(keys)
@@ -105,7 +131,11 @@ class BranchWorkspace:
             name != HOME_FOLDER for name in os.listdir(store.workspace)
         )
         if self.question_key in self._saved:
-            (store.folder / f"version-{self.question_key}.json").unlink(missing_ok=True)
+            self._forget_question()
+
+    @property
+    def is_checked_out(self) -> bool:
+        return self._path is not None
 
     def has_version(self, call: Call) -> bool:
         return call_key(call) in self._saved
@@ -132,35 +162,28 @@ class BranchWorkspace:
             return
         before = self.tree()
         scan = self._scan(self._path, before)
-        changed = (
-            path
-            for path in dict(scan.tree.items() ^ before.items())
-            if "folder" not in (scan.tree.get(path), before.get(path))
-        )
-        changes = {
-            well_formed(path): "deleted"
-            if path not in scan.tree
-            else "changed"
-            if path in before
-            else "added"
-            for path in heapq.nsmallest(MOST_NOTED_CHANGES, changed)
-        }
         self.version = Version(
             tree=scan.digest,
             uploads=self.version.uploads,
-            changes=changes,
+            changes=changes_between(before, scan.tree),
+            beyond=list(map(well_formed, scan.beyond[:MOST_NOTED_BEYOND])),
             instructions=self._instructions(scan.tree),
         )
-        self.beyond = scan.beyond if changes or scan.beyond else []
         for key in keys:
             self._store.write(f"version-{key}", self.version)
 
-    def close(self, keys: Iterable[str]) -> None:
+    def close(self, keys: Sequence[str]) -> None:
         """Blocks."""
         with self._resources:
             self.save(keys)
+            if keys and self._path:
+                self._forget_question()
             if self._path == self._store.workspace:
                 self._store.write("checked-out", CheckedOut(tree=self.version.tree))
+
+    def _forget_question(self) -> None:
+        """Another branch can have the same question with other attachments."""
+        (self._store.folder / f"version-{self.question_key}.json").unlink(missing_ok=True)
 
     def _check_out(self) -> Path:
         store = self._store
@@ -206,7 +229,9 @@ class BranchWorkspace:
     def _scan(self, path: Path, version_tree: Tree) -> Scan:
         if path != self._store.workspace:
             return self._trees.scan(path, Scan())
-        scan = self._trees.scan(path, self._last_scan(version_tree))
+        scan = self._trees.scan(
+            path, self._last_scan(version_tree), changes_owners=self.changes_owners
+        )
         stamps = Stamps(tree=scan.digest, stamps=list(map(scan.stamps.get, sorted(scan.tree))))
         self._stamps_file.write_text(stamps.model_dump_json())  # only a cache, so not durable
         return scan

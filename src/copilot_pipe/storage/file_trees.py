@@ -25,8 +25,16 @@ MAX_VERSIONED_BYTES = 100_000_000  # of one file
 MAX_VERSIONED_FILES = 50_000
 LONGEST_VERSIONED_PATH = 1_000
 MOST_SINGLE_SYNCS = 100
-# By path. "folder", "link <target>", or "file <mode> <digest>".
+# By path. "folder", "link <target>", or "file <mode> <time in ns> <digest>".
 Tree = dict[str, str]
+
+
+def timeless(entry: str) -> str:
+    """The entry without what a mere `touch` changes."""
+    if not entry.startswith("file"):
+        return entry
+    kind, mode, _, digest = entry.split()
+    return f"{kind} {mode} {digest}"
 
 
 @dataclass
@@ -83,11 +91,18 @@ class TreeStore:
     def load(self, digest: str) -> Tree:
         return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
 
-    def scan(self, root: Path, known: Scan) -> Scan:
-        """The folder as it is, with its tree and each new content stored."""
+    def scan(self, root: Path, known: Scan, *, changes_owners: bool = False) -> Scan:
+        """The folder as it is, with its tree and each new content stored.
+
+        Only the inode's time shows that a file was overwritten by one of the same size and date.
+        Where each reply `changes_owners`, that time counts just for dates out of archives, which
+        are whole seconds. Otherwise every file would be read every time.
+        """
         found, added = Scan(), 0
         for path, facts in walk_folder(root, found.beyond):
-            stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_mode))
+            written = facts.st_mtime_ns
+            touched = 0 if changes_owners and written % 10**9 else facts.st_ctime_ns
+            stamp = hash((facts.st_ino, facts.st_size, written, touched, facts.st_mode))
             if known.stamps.get(path) == stamp and path in known.tree:
                 found.tree[path], found.stamps[path] = known.tree[path], stamp
                 continue
@@ -100,7 +115,7 @@ class TreeStore:
                 found.tree[path] = f"link {os.readlink(root / path)}"
             elif stat.S_ISREG(facts.st_mode):
                 digest = self._store(root / path, sync=added < MOST_SINGLE_SYNCS)
-                found.tree[path] = f"file {facts.st_mode & 0o777} {digest}"
+                found.tree[path] = f"file {facts.st_mode & 0o777} {written} {digest}"
                 found.stamps[path] = stamp
                 added += 1
         if added > MOST_SINGLE_SYNCS:
@@ -119,6 +134,8 @@ class TreeStore:
         for path in sorted(path for path in wanted if wanted[path] != present.get(path)):
             target, (kind, _, rest) = root / path, wanted[path].partition(" ")
             if os.path.lexists(target):
+                if kind == "file" and stat.S_ISREG(target.lstat().st_mode):
+                    continue  # it has outgrown the versions, and so is the same on every branch
                 target.rename(
                     target.with_name(f"unversioned-{uuid.uuid4().hex[:8]}{target.suffix[:10]}")
                 )
@@ -126,9 +143,11 @@ class TreeStore:
                 target.mkdir()
             elif kind == "link":
                 target.symlink_to(rest)
-            elif (stored := self.object_path(rest.partition(" ")[2])).exists():
+            elif (stored := self.object_path(rest.rpartition(" ")[2])).exists():
+                mode, written = map(int, rest.split()[:2])
                 shutil.copyfile(stored, target)
-                target.chmod(int(rest.partition(" ")[0]))
+                target.chmod(mode)
+                os.utime(target, ns=(written, written))  # `make` goes by it
             else:
                 log.warning("The stored content of %s is lost", target)
 

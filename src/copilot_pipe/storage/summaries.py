@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -15,14 +15,14 @@ from copilot_pipe.storage.disk import read_record
 
 class SummaryRecord(BaseModel):
     text: str = Field(min_length=1)
-    notes: list[str] = []
     focus: str = ""
+    moment: str = ""
     is_dropped: bool = False  # kept, so that it is not bought again
 
 
 def save_summary(store: ChatStore, summary: Summary, *, is_dropped: bool = False) -> None:
     record = SummaryRecord(
-        text=summary.text, notes=list(summary.notes), focus=summary.focus, is_dropped=is_dropped
+        text=summary.text, focus=summary.focus, moment=summary.moment, is_dropped=is_dropped
     )
     store.write(f"summary-{summary.digest}", record)
 
@@ -36,7 +36,11 @@ def stored_summaries(
         if (record := read_record(path, SummaryRecord)) and (with_dropped or not record.is_dropped):
             covers = places[path.name]
             yield Summary(
-                covers, history.digests[covers], record.text, tuple(record.notes), record.focus
+                covers,
+                history.digests[covers],
+                record.text,
+                focus=record.focus,
+                moment=record.moment,
             )
 
 
@@ -44,12 +48,13 @@ def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
     return stored_summaries(history, store.folder.glob("summary-*.json"))
 
 
-def summary_in_use(store: ChatStore, history: History) -> Summary | None:
-    """A chat that begins with a history is a fork, and takes over its original's summary."""
+def summary_in_use(store: ChatStore, history: History, moments: Collection[str]) -> Summary | None:
+    """A chat that begins with a history is a fork, and takes over the summary that it shows."""
     own = next(own_summaries(store, history), None)
     if own or not store.is_new or len(history.messages) < 2 or store.names("summary-"):
         return own
-    if inherited := next(stored_summaries(history, store.siblings("summary-")), None):
+    others = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
+    if inherited := next((summary for summary in others if summary.moment in moments), None):
         save_summary(store, inherited)
     return inherited
 
@@ -59,10 +64,13 @@ def paid_summary(
 ) -> Summary | None:
     """The longest that this user has bought, in any chat, which ends between those places.
 
-    One that was not told to keep `focus` will not do: this is how a user replaces a poor summary.
+    It must have been told to keep the same `focus`: this is how a user replaces a poor summary.
+    Without one, any of the chat's own will do too.
     """
+    own = list(stored_summaries(history, store.folder.glob("summary-*.json"), with_dropped=True))
     found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
-    return next((s for s in found if after < s.covers <= end and focus in ("", s.focus)), None)
+    fitting = (s for s in found if s.focus == focus or (not focus and s in own))
+    return next((s for s in fitting if after < s.covers <= end), None)
 
 
 def drop_summaries(store: ChatStore, history: History) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -23,6 +24,7 @@ from copilot_pipe.storage.disk import remove_folder
 from copilot_pipe.storage.workspace import (
     OUTSIDE_WORKSPACE,
     all_inside,
+    read_inside,
     relative_inside,
     write_inside,
 )
@@ -33,6 +35,7 @@ from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
 FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
 CHANGING_TOOLS = ("create", "edit", "apply_patch")
 PATCH_PATH = re.compile(r"\*\*\*\s*(?:(?:Add|Update|Delete) File|Move to):(.*)", re.I)
+UPDATED_PATH = re.compile(r"\*\*\*\s*Update File:(.*)", re.I)
 # The runtime's own are longer, and demand absolute paths, which would differ between chats.
 SHORT_DESCRIPTIONS = {
     "view": "Read a file, an image or a folder. PDF, Office and zip files come as text. "
@@ -80,6 +83,23 @@ def check_paths(workspace: Path, arguments: Json) -> None:
         raise ToolError(OUTSIDE_WORKSPACE)
     if special := [p for p in paths if (workspace / p).is_fifo() or (workspace / p).is_socket()]:
         raise ToolError(f"{special[0]} is not a regular file.")
+
+
+def check_editable(workspace: Path, tool: str, arguments: Json) -> None:
+    """The runtime would replace every byte that is not UTF-8, all over the file."""
+    patch = str(arguments.get("input") or arguments.get("patch"))
+    paths = (
+        named_paths(arguments) if tool == "edit" else map(str.strip, UPDATED_PATH.findall(patch))
+    )
+    for path in (path for path in paths if (workspace / path).is_file()):
+        with read_inside(workspace, path) as file:
+            try:
+                for _ in codecs.iterdecode(iter(partial(file.read, 1 << 20), b""), "utf-8"):
+                    pass
+            except UnicodeDecodeError:
+                raise ToolError(
+                    f"{path} is not UTF-8, and editing would damage it. Use a script if you can."
+                ) from None
 
 
 def shortened(spec: ToolSpec) -> ToolSpec:
@@ -140,6 +160,7 @@ class FileTools:
             # The runtime is not confined, and a command could swap a checked path for a link.
             if self._is_busy():
                 raise ToolError(COMMAND_IN_THE_WAY)
+            await in_thread(check_editable, workspace, spec.name, arguments)
             self._session = self._session or self._open_session(workspace)
             given = (
                 str(arguments.get("input") or arguments.get("patch")) if spec.grammar else arguments
@@ -148,7 +169,7 @@ class FileTools:
         # The folder's place differs between the branches and forks that will read this.
         return (
             replace(output, text=output.text.replace(f"{workspace}/", ""))
-            if spec.name != "view"
+            if spec.name != "view" or output.failed
             else output
         )
 

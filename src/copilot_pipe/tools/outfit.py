@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 
 from copilot_pipe.core.json_values import digest_of
-from copilot_pipe.core.messages import ToolSpec, last_question
+from copilot_pipe.core.messages import Message, ToolSpec, last_question
 from copilot_pipe.openwebui.history import asks_for_plan
 from copilot_pipe.openwebui.host import host_env
 from copilot_pipe.runtime.process import Runtime
@@ -22,7 +22,7 @@ from copilot_pipe.tools.files import CHANGING_TOOLS, FILE_TOOLS, FileTools
 from copilot_pipe.tools.host_tools import host_tools, uses_terminal, within_tool_limit
 from copilot_pipe.tools.manage_skills import manage_skills_tool
 from copilot_pipe.tools.publish import publish_tool
-from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.tools.runner import ToolRunner, was_refused
 from copilot_pipe.tools.shell.access import (
     Sandbox,
     SandboxFinder,
@@ -66,6 +66,16 @@ def standing_prompt(shell: Shell, sandbox: Sandbox, *, on_terminal: bool) -> str
     return "\n".join([*lines, f"Today is {date.today()}."])
 
 
+def has_made_files(messages: Sequence[Message]) -> bool:
+    run = {m.call_id for m in messages if m.role == "tool" and not was_refused(m.text)}
+    return any(c.name in WORKSPACE_CALLS and c.id in run for m in messages for c in m.calls)
+
+
+def instructions_note(context: ToolContext) -> str:
+    instructions = "" if context.terminal else context.workspace.version.instructions
+    return instructions and f"The workspace's {INSTRUCTIONS_FILE} says:\n{instructions}"
+
+
 def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
     workspace, notes = context.workspace, []
     if uploads:
@@ -75,17 +85,12 @@ def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
         )
     if context.terminal:
         return notes
-    has_worked = any(
-        call.name in WORKSPACE_CALLS for message in context.messages for call in message.calls
-    )
-    if has_worked and not (workspace.is_known or workspace.version.tree):
+    if not (workspace.is_known or workspace.version.tree) and has_made_files(context.messages):
         notes.append(
             "This chat was copied without its files: what earlier messages "
             "made is not in the workspace."
         )
-    if instructions := workspace.version.instructions:
-        notes.append(f"The workspace's {INSTRUCTIONS_FILE} says:\n{instructions}")
-    return notes
+    return [*notes, instructions_note(context)]
 
 
 async def file_tool_specs(runtime: Runtime, config: SessionConfig) -> list[ToolSpec]:
@@ -122,6 +127,7 @@ class Outfit:
             return
         is_wanted = wants_sandbox(settings.admin.SHELL_ACCESS, is_admin=request.is_admin)
         sandbox = await sandboxes.find(settings) if is_wanted else Sandbox("none")
+        context.workspace.changes_owners = sandbox.kind == "landlock"
         access = decide_shell(settings.admin.SHELL_ACCESS, request, sandbox)
         installs = sandbox.network or access != "sandboxed"
         packages = (

@@ -71,6 +71,8 @@ def packed_folder(
             entry.external_attr, entry.compress_type = facts.st_mode << 16, zipfile.ZIP_DEFLATED
             if stat.S_ISLNK(facts.st_mode):
                 archive.writestr(entry, os.fsencode(os.readlink(folder / path)))
+            elif stat.S_ISDIR(facts.st_mode):
+                archive.mkdir(entry.filename, stat.S_IMODE(facts.st_mode))
             elif stat.S_ISREG(facts.st_mode) and goes_on():
                 with (
                     read_inside(workspace, str(folder / path)) as source,

@@ -6,6 +6,7 @@ import heapq
 import itertools
 import math
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
 RECALL = "recall"
 # Text without stops, such as JSON, is taken in pieces that end between words.
 SENTENCE = re.compile(r".{1,300}?(?:[.!?]\s|[\n。！？]|\Z)|.{1,300}\b|.{1,300}", re.S)
+THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
 SURROUNDINGS = 150  # characters on each side of a matching sentence
 NEIGHBOUR_WEIGHT = 0.15  # of a term that only the sentence before or after holds
 REPEAT_WEIGHT = 0.75  # for each better match with the same terms, so that one kind cannot fill up
@@ -44,13 +46,16 @@ class Match:
 
 
 def word_stem(word: str) -> str:
-    return re.sub(r"(?<=...)(ing|ed|es|e|s)$", "", word[:12])[:6] if word.isalpha() else word
+    if not word.isalpha():
+        return word
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", word[:12]))
+    return re.sub(r"(?<=...)(ing|ie[sd]|ed|es|e|s|y)$", "", unaccented)[:6]
 
 
 def search_terms(text: str) -> list[str]:
     """Words by their stem, and pairs of characters where there are no spaces."""
-    terms = []
-    for run in re.findall(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+", tidy(text).casefold()):
+    terms, plain = [], THOUSANDS_SEPARATOR.sub("", tidy(text).casefold())
+    for run in re.findall(rf"[{UNSPACED}]+|[^\W_{UNSPACED}]+", plain):
         if re.match(rf"[{UNSPACED}]", run):
             terms += [*run, *map("".join, itertools.pairwise(run))]
         else:

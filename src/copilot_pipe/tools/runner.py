@@ -33,6 +33,11 @@ RESULT_PREVIEW = 2_000
 PROGRESS_SECONDS = 10
 
 
+def was_refused(result: str) -> bool:
+    """Whether this is what `ToolRunner.run` gives in place of a tool's own result."""
+    return result == UNANSWERED or result.startswith('{"error":')
+
+
 def readable_argument(name: str, value: object) -> str:
     """With real line breaks, so that a file's text can be read before it is approved."""
     return f"{name}:\n{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"

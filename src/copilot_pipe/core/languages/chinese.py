@@ -167,6 +167,13 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.kept_messages: "最后 {count} 条消息已原样保留。",
     Say.clipped: "有一条消息过长，无法完整压缩，已略去其中间部分。",
     Say.nothing_to_compact: "没有可通过压缩腾出空间的新内容，未产生费用。",
+    Say.nothing_to_refocus: (
+        "此对话已有摘要，未产生费用。如需替换，请先发送“/summary drop”，再重新发送此命令。"
+    ),
+    Say.summary_cut: "摘要过长，已被截断。/summary 可查看保留的内容。",
+    Say.compact_paused: (
+        "压缩在 {limit} 次请求后已暂停（MAX_REQUESTS_PER_TURN）。发送“/compact now”即可继续。"
+    ),
     Say.no_summary: "模型未返回摘要，对话保持不变。请重试。",
     Say.summary_failed: "压缩失败：{detail}",
     Say.host_summary_declined: "由于 {valve} 已关闭，已拒绝 Open WebUI 自带的压缩。",
@@ -218,6 +225,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.team_incomplete: (
         "AGENT_TEAM_TAG 或 AGENT_TEAM_MODEL_IDS 指定的模型中，有 {count} 个可在此使用。"
     ),
+    Say.no_such_leader: "AGENT_TEAM_LEADER 指定的不是团队成员，因此由 {name} 担任负责人。",
     Say.tool_running: "{tool} 已运行 {time}…",
     Say.confirm_plan: "执行此计划？",
     Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
@@ -299,6 +307,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.no_files: "工作区为空。",
     Say.files_listed: "**工作区文件：{count:,} 个**{names}",
+    Say.more_files: "另有 {count:,} 个",
     Say.files_changed: "\n\n**最近一次更改**{names}",
     Say.file_added: "新增",
     Say.file_changed: "已修改",

@@ -224,6 +224,15 @@ class Say(Enum):
     nothing_to_compact = (
         "There is nothing new to summarise that would free room, so nothing was spent."
     )
+    nothing_to_refocus = (
+        'The chat has a summary already, so nothing was spent. To replace it, send "/summary drop" '
+        "and then this command again."
+    )
+    summary_cut = "The summary was too long, and was cut. /summary shows what is left."
+    compact_paused = (
+        "Summarising was paused after {limit} requests (MAX_REQUESTS_PER_TURN). Send "
+        '"/compact now" to go on.'
+    )
     no_summary = "The model gave no summary, so the chat is unchanged. Try again."
     summary_failed = "A summary failed: {detail}"
     host_summary_declined = "Open WebUI's own summary was declined, because {valve} is off."
@@ -288,6 +297,7 @@ class Say(Enum):
     team_incomplete = (
         "Of the models that AGENT_TEAM_TAG or AGENT_TEAM_MODEL_IDS names, {count} can be used here."
     )
+    no_such_leader = "AGENT_TEAM_LEADER names no member of the team, so {name} leads it."
     tool_running = "{tool} has been running for {time}…"
     confirm_plan = "Carry out this plan?"
     awaiting_user = "The agent is waiting for you. Send a message to go on."
@@ -388,6 +398,7 @@ class Say(Enum):
     )
     no_files = "The workspace is empty."
     files_listed = "**Files in the workspace: {count:,}**{names}"
+    more_files = "and {count:,} more"
     files_changed = "\n\n**The last change**{names}"
     file_added = "added"
     file_changed = "changed"

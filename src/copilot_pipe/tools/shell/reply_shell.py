@@ -73,6 +73,17 @@ def plot_settings() -> bytes:
     return f"font.family: {', '.join(fonts)}\n".encode()
 
 
+def furnish_home(workspace: Path) -> None:
+    files = {".config/matplotlib/matplotlibrc": plot_settings(), ".gitignore": b"*\n"}
+    for name, content in files.items():
+        # It is there from an earlier reply, or the agent has put something else in its place.
+        with (
+            contextlib.suppress(OSError, ToolError),
+            write_inside(workspace, f"{HOME_FOLDER}/{name}", replace=False) as file,
+        ):
+            file.write(content)
+
+
 class ReplyShell:
     def __init__(
         self,
@@ -167,13 +178,7 @@ class ReplyShell:
         try:
             if cell.packages:
                 cell.packages.mkdir(parents=True, exist_ok=True)
-            # It is there from an earlier reply, or the agent has put something else in its place.
-            plots = f"{HOME_FOLDER}/.config/matplotlib/matplotlibrc"
-            with (
-                contextlib.suppress(OSError, ToolError),
-                write_inside(workspace, plots, replace=False) as file,
-            ):
-                file.write(plot_settings())
+            furnish_home(workspace)
             return confinement, confinement.open()
         except BaseException:
             confinement.close()
