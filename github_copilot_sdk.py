@@ -1007,10 +1007,12 @@ log = logging.getLogger(__name__)
 class PipeError(Exception):
     """A failure that the user reads, in their language."""
 
-    status = 400  # for API callers
-
     def __init__(self, key: Say, **values: object) -> None:
         self.text = Text(key, **values)
+        # For API callers. The labels are an OpenAI error's `type` and `code`.
+        self.status = 400
+        self.labels: dict[str, str] = {}
+        self.retry_after: int | None = None
         super().__init__(self.text.render())
 
     def with_status(self, status: int) -> Self:
@@ -1026,6 +1028,12 @@ class TooLongError(PipeError):
         self.detail = detail
         self.window = window
         self.size = size
+        self.labels = {"type": "invalid_request_error", "code": "context_length_exceeded"}
+
+    def with_advice(self, key: Say, **values: object) -> PipeError:
+        advice = PipeError(key, detail=self.detail, **values)
+        advice.labels = self.labels
+        return advice
 
 
 class ToolError(Exception):
@@ -1545,7 +1553,9 @@ def tidy(text: str) -> str:
 
 
 def read_list(text: str) -> tuple[str, ...]:
-    listed = re.sub(r"(?s)\A\[\s*([\"'].*)\]\Z", r"\1", tidy(text))  # as copied from JSON
+    listed = tidy(text)
+    if listed.endswith("]") and re.match(r"\[(\s*[\"']|[^\]]*,)", listed):  # from JSON or YAML
+        listed = listed[1:-1]
     items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", listed))
     return tuple(dict.fromkeys(item for item in items if item))
 
@@ -2221,31 +2231,35 @@ def prompt_limit(window: int) -> int:
 ERROR_BYTES = 65_536
 LONGEST_WORDS = 600
 JUDGED_CHARACTERS = 4_000
+# For an error that names no status. The first that fits counts.
 ERROR_STATUSES = {
-    "overloaded": 529,
-    "unavailable": 503,
-    "server_error": 500,
-    "api_error": 500,
-    "internal": 500,
-    "timeout": 504,
-    "rate_limit": 429,
-    "resource_exhausted": 429,
-    "authentication": 401,
-    "api_key": 401,
+    "rate_limit|resource_exhausted|too_many_requests|limit_requests|throttl": 429,
+    "authentication|api_key": 401,
     "permission": 403,
     "not_found": 404,
     "too_large": 413,
+    "invalid|bad_request": 400,
+    "overloaded": 529,
+    "unavailable|over_capacity": 503,
+    "server_(had_an_)?error|api_error|internal": 500,
+    "upstream": 502,
+    "timeout": 504,
 }
+# What follows these keys is quoted from the chat, and could say anything.
+QUOTATION = re.compile(r"""(?s),\s?\\{0,7}["'](failed_generation|input)\\{0,7}["']:.*""")
 NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance|credit|funds)|credit balance|no credit|out of credits|"
-    r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded",
+    r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded|"
+    r"n't have any credits|specified API usage limits",
     re.I,
 )
 WRONG_KEY = re.compile(
-    r"api[_ -]?key (is )?(not valid|invalid|expired)|invalid[_ ]api[_ ]key", re.I
+    r"api[_ -]?key (is )?(not valid|invalid|expired)|(invalid|incorrect)[_ ]api[_ ]key", re.I
 )
 MODERATED = re.compile(r"moderation|flagged", re.I)
-RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
+RATE_LIMITED = re.compile(
+    r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b|tokens, please wait", re.I
+)
 TOO_LONG = re.compile(
     r"(exceed|maximum|longer|larger|greater|too long|overflow|fit).{0,80}context[ "
     r"_-]?(length|window|size|limit)|"
@@ -2254,12 +2268,13 @@ TOO_LONG = re.compile(
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
     r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
     r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)|"
+    r"range of input length|(prompt|input)( length( \d+)?)? exceeds|exceed max message tokens|"
     r"too many images|at most [1-9]\d? image|request (entity )?too large",
     re.I,
 )
 STATED_WINDOW = re.compile(
     r"(?:length is(?: only)?|length of|limit of|context size \(|allowed \(|\d(?: tokens)? > |"
-    r"at most) ?(\d{4,9})\b",
+    r"at most|max_total_tokens=|input length should be \[1,) ?(\d{4,9})\b",
     re.I,
 )
 STATED_SIZE = re.compile(
@@ -2275,7 +2290,9 @@ class Refusal(Exception):
         super().__init__(status)
         self.status, self.retry_after = status, retry_after
         self.words = provider_words(text)
-        self.evidence = f"{self.words} {text[:JUDGED_CHARACTERS]}"  # with the error's code and type
+        judged = (self.words, text[:JUDGED_CHARACTERS])  # the text has the error's code and type
+        self.evidence = " ".join(QUOTATION.sub("", part) for part in judged)
+        self._fields = as_object(as_object(parse_json(text)).get("error"))
 
     @classmethod
     def in_reply(cls, error: object) -> Refusal:
@@ -2283,9 +2300,8 @@ class Refusal(Exception):
         fields = as_object(error)
         numbers = (as_count(fields.get(key)) for key in ("code", "status", "status_code"))
         text = dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace")
-        named = (as_text(fields.get(key)) for key in ("code", "type", "status"))
-        names = "_".join((" ".join(named).strip() or provider_words(text)).lower().split())
-        by_name = next((status for name, status in ERROR_STATUSES.items() if name in names), 400)
+        names = " ".join(as_text(fields.get(key)) for key in ("code", "type", "status"))
+        by_name = named_status(names) or named_status(provider_words(text)) or 400
         status = next((number for number in numbers if 400 <= number < 600), by_name)
         return cls(status, text)
 
@@ -2300,15 +2316,24 @@ class Refusal(Exception):
         if self.status in (401, 403, 407) or WRONG_KEY.search(self.evidence):
             return Say.refused_key
         if self.status == 413 or (self.status <= 500 and TOO_LONG.search(self.evidence)):
-            window, size = self.stated_sizes
-            fits = window and size and size <= prompt_limit(window)
-            asks_much = re.search(r"max_(\w+_)?tokens|in the completion", self.words)
-            return Say.refused_output if fits and asks_much else Say.too_long
+            return Say.refused_output if self._blames_output else Say.too_long
         if self.status in (404, 405) or self.status < 400:
             return Say.refused_address
         return (
             Say.refused_other if self.status == 408 or self.status >= 500 else Say.refused_request
         )
+
+    @property
+    def _blames_output(self) -> bool:
+        """Whether the room that was asked for the answer is too much, and the chat is not."""
+        if not re.search(r"max_(\w+_)?tokens|in the completion|output tokens", self.words):
+            return False
+        window, size = self.stated_sizes
+        if floor := re.search(r"contains at least (\d{1,9})", self.words):  # vLLM stops counting
+            size = int(floor[1])
+        if window and size:
+            return size <= prompt_limit(window)
+        return not re.search(r"(?i)prompt|input|message|request too large", self.words)
 
     @property
     def stated_sizes(self) -> tuple[int | None, int | None]:
@@ -2323,12 +2348,20 @@ class Refusal(Exception):
         is_limited = self.kind is Say.refused_rate and self.status != 413
         return is_limited or self.kind is Say.refused_other
 
-    def error(self, source: str, secrets: Iterable[str] = ()) -> PipeError:
+    def error(self, source: str, secrets: Collection[str] = ()) -> PipeError:
         words = redact(self.words, secrets)
         if self.kind is Say.too_long:
             return TooLongError(f"{source} ({self.status}): {words}", *self.stated_sizes)
         failure = PipeError(self.kind, source=source, status=self.status, words=words)
+        labels = {key: redact(as_text(self._fields.get(key)), secrets) for key in ("type", "code")}
+        failure.labels = {k: v for k, v in labels.items() if re.fullmatch(r"[\w.-]{1,80}", v)}
+        failure.retry_after = self.retry_after
         return failure.with_status(self.status if self.status >= 400 else 502)
+
+
+def named_status(words: str) -> int | None:
+    name = "_".join(words.lower().split())
+    return next((status for kind, status in ERROR_STATUSES.items() if re.search(kind, name)), None)
 
 
 def provider_words(text: str, depth: int = 3) -> str:
@@ -2491,6 +2524,7 @@ REQUEST_FIELDS = (
     *("n", "metadata", "params", "features", "files", "copilot_files"),
 )
 TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
+OUTPUT_PARAMETERS = ("max_tokens", "max_completion_tokens")
 OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
 # With these, OpenRouter and LiteLLM would run other models than BYOK_MODELS allows.
 MODEL_CHOOSERS = ("models", "fallbacks")
@@ -2644,6 +2678,10 @@ def alternating(messages: list[Message], profile: Profile) -> list[Message]:
 # ==================================================================================================
 
 TUNING_PARAMETERS = ("temperature", "top_p", "top_k", "reasoning_effort")
+# The reasons that providers give for an early end.
+AT_LIMIT = re.compile(r"length|max_(output_)?tokens|context_window", re.I)
+FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|guardrail", re.I)
+BROKEN_OFF = re.compile(r"error|abort|insufficient|malformed", re.I)
 Piece = tuple[Literal["text", "thinking"], str]
 
 
@@ -2656,6 +2694,22 @@ class Tokens:
     cached: int = 0
     reasoning: int = 0
     cache_written: int = 0
+
+
+def openai_tokens(usage: Json, input_name: str, output_name: str) -> Tokens:
+    """xAI and Gemini bill reasoning without counting it as output. Their total has it."""
+
+    def count(name: str, within: str = "") -> int:
+        return as_count(as_object(usage.get(f"{within}_details")).get(name) or usage.get(name))
+
+    read, written = count(input_name), count(output_name)
+    cached = count("cached_tokens", input_name) or count("prompt_cache_hit_tokens")
+    reasoning = count("reasoning_tokens", output_name)
+    uncounted = reasoning if reasoning > written else 0
+    if read and (total := count("total_tokens")):
+        caching = count("cache_read_input_tokens") + count("cache_creation_input_tokens")
+        uncounted = max(total - read - written - caching, 0)
+    return Tokens(read, written + uncounted, cached, reasoning or uncounted)
 
 
 @dataclass
@@ -2688,6 +2742,7 @@ class Wire(ABC):
         self.left_out: list[str] = []  # parameters that were asked for and could not be sent
         self.is_complete = False
         self.finish: Literal["stop", "length", "content_filter"] = "stop"
+        self.failure: Refusal | None = None  # raised once the usage after it has been read
         self.texts: list[str] = []
         self.drafts: list[CallDraft] = []
         self.hidden_steps = 0  # signs of work that shows no text, such as encrypted reasoning
@@ -2779,17 +2834,13 @@ class Wire(ABC):
             self._pieces.append(("thinking", text))
 
     def end(self, reason: object) -> None:
-        self.is_complete = True
-        if reason in (
-            "length",
-            "max_tokens",
-            "max_output_tokens",
-            "model_length",
-            "model_context_window_exceeded",
-        ):
+        self.is_complete, words = True, as_text(reason)
+        if AT_LIMIT.search(words):
             self.finish = "length"
-        elif reason in ("content_filter", "refusal"):
+        elif FILTERED.search(words):
             self.finish = "content_filter"
+        elif BROKEN_OFF.search(words):
+            self.failure = Refusal(502, words)
 
     def accepted(self, fields: Json) -> Json:
         """The fields less those that are empty or that this endpoint has refused."""
@@ -2799,7 +2850,7 @@ class Wire(ABC):
     def output_limit(self, parameters: Json) -> int | None:
         """Take the asked limit out of the parameters, and give it within what the model allows."""
         asked = asked_output_limit(parameters)
-        for name in ("max_tokens", "max_completion_tokens"):
+        for name in OUTPUT_PARAMETERS:
             parameters.pop(name, None)
         return min(asked, self.profile.output_limit or asked) or None
 
@@ -3001,9 +3052,7 @@ class CompletionsWire(Wire):
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self._reasoning: defaultdict[str, list[str]] = defaultdict(
-            list
-        )  # by the field that held it
+        self._reasoning: defaultdict[str, list[str]] = defaultdict(list)  # by their field
         self._details: list[Json] = []
         self._signatures: dict[str, object] = {}  # by the call's place
         self._open_calls: dict[str, int] = {}  # places, by the index that the provider gives
@@ -3065,9 +3114,13 @@ class CompletionsWire(Wire):
         return entry | self.accepted({**needed, **trace.get("fields", {}), "tool_calls": calls})
 
     def read_event(self, event: Json) -> None:
-        self._read_usage(
-            as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage"))
-        )
+        groq = as_object(event.get("x_groq"))
+        usage = as_object(event.get("usage") or groq.get("usage"))
+        tokens = openai_tokens(usage, "prompt_tokens", "completion_tokens") if usage else None
+        if tokens and (tokens.input or tokens.output):
+            self.tokens = tokens
+        if groq.get("error"):
+            raise Refusal.in_reply(groq["error"])
         for choice in as_objects(event.get("choices"))[:1]:
             if "message" in choice and "delta" not in choice:
                 self.is_complete = True
@@ -3079,17 +3132,6 @@ class CompletionsWire(Wire):
 
     def read_end_mark(self) -> None:
         self.is_complete = True
-
-    def _read_usage(self, usage: Json) -> None:
-        if as_count(usage.get("prompt_tokens")) or as_count(usage.get("completion_tokens")):
-            cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
-            reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
-            self.tokens = Tokens(
-                as_count(usage.get("prompt_tokens")),
-                as_count(usage.get("completion_tokens")),
-                as_count(cached or usage.get("prompt_cache_hit_tokens")),
-                as_count(reasoning or usage.get("reasoning_tokens")),
-            )
 
     def _read_delta(self, delta: Json) -> None:
         if name := next((name for name in REASONING_FIELDS if as_text(delta.get(name))), None):
@@ -3331,12 +3373,8 @@ class ResponsesWire(Wire):
             )
 
     def _read_response(self, response: Json) -> None:
-        usage = as_object(response.get("usage"))
-        self.tokens = Tokens(
-            as_count(usage.get("input_tokens")),
-            as_count(usage.get("output_tokens")),
-            as_count(as_object(usage.get("input_tokens_details")).get("cached_tokens")),
-            as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        self.tokens = openai_tokens(
+            as_object(response.get("usage")), "input_tokens", "output_tokens"
         )
         if response.get("error") or response.get("status") == "failed":
             raise Refusal.in_reply(response.get("error") or {"code": 502})
@@ -3400,6 +3438,8 @@ async def read_reply(
         if not wire.is_complete:
             raise BrokenStream from error
     await take(splitter.finish(), splitter.held_bytes)
+    if wire.failure:
+        raise wire.failure
     if not wire.is_complete:
         if splitter.other_text.strip():
             raise Refusal(
@@ -3423,7 +3463,7 @@ WINDOW_KEYS = (
 )
 OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit")
 NOT_FOR_CHAT = re.compile(
-    r"embed|rerank|whisper|dall-e|moderation|transcri|realtime|speech\b|(^|[-/_])tts|^sora|"
+    r"embed(?!ded)|rerank|whisper|dall-e|moderation|transcri|realtime|speech\b|(^|[-/_])tts|^sora|"
     r"(^|/)(gpt-image|chatgpt-image|imagen|veo-|bge-)|^(davinci|babbage)-\d",
     re.I,
 )
@@ -3669,10 +3709,13 @@ FIELD_ALIASES = {
 }
 UNWANTED = (
     r"unsupported|unknown|unrecognized|unexpected|not (be )?(support|allow|permit)|n't support|"
-    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default"
+    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default|"
+    r"only [\d.]+ is allowed"
 )
 NO_IMAGES = (
-    r"image inputs? (is|are) not|(not|n't) support (image|vision|multimodal)|support image input|"
+    r"image inputs?( modality)? (is|are) not|support image input|image_url.? is not supported|"
+    r"(not|n't) support (the )?(image(?! (format|type|size))|vision|multimodal)|"
+    r"content.type is invalid, allowed values: \[.text.\]|"
     r"image_url is only supported|unknown variant .image_url|not a (multimodal|vision)|"
     r"(images?|vision) (is|are) not (supported|enabled)|at most 0 image|content must be a string|"
     r"missing data required for image input"
@@ -3680,7 +3723,9 @@ NO_IMAGES = (
 NO_TOOLS = (
     r"(not|n't) support (tool|function)|support tool use|enable-auto-tool-choice|requires --jinja|"
     r"(tools?|tool use|(tool|function).calling).? (is|are) not (supported|enabled)|"
-    r"unsupported parameter: .tools"
+    # The field as a whole, not a part of one tool.
+    r"(un(supported|known) (parameter|field)|argument supplied):? \W{0,2}tools(?![.\[\w])|"
+    r"support parameters: \[[^]]{0,200}'tools'|\btools: extra input"
 )
 # What an endpoint says, and what that tells of its model.
 SYMPTOMS: tuple[tuple[str, Json], ...] = (
@@ -3689,7 +3734,10 @@ SYMPTOMS: tuple[tuple[str, Json], ...] = (
     (r"max_tokens.{0,200}use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
     (r"length of 9", {"call_ids": "nine_characters", "answers_every_result": True}),
     (r"after role .tool|must alternate|last role", {"answers_every_result": True}),
-    (r"system (role|messages?) (is |are )?not|developer instruction", {"has_system_role": False}),
+    (
+        r"system (role|messages?) (is |are )?not|(not|n't) support .?system|developer instruction",
+        {"has_system_role": False},
+    ),
     (
         r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c",
         {"needs_reasoning": True},
@@ -3697,7 +3745,10 @@ SYMPTOMS: tuple[tuple[str, Json], ...] = (
     (r"missing.{0,20}thought_signature", {"needs_signature": True}),
     (r"thinking.type.enabled.? is not supported", {"adaptive_thinking": True}),
     (r"adaptive thinking is not|tag .adaptive", {"adaptive_thinking": False}),
-    (r"verified to stream|streaming is not supported", {"streams": False}),
+    (
+        r"verified to stream|streaming is not supported|stream.? does not support",
+        {"streams": False},
+    ),
 )
 STALE_TRACE = (
     r"(invalid|corrupted).{0,20}signature|signature.{0,20}not valid|"
@@ -3746,7 +3797,9 @@ def field_corrections(refusal: Refusal, profile: Profile, prompt: Prompt) -> Ite
 
 def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json]:
     """Changes to the profile that could mend the request, the likeliest first."""
-    if refusal.kind not in (Say.refused_request, Say.refused_address, Say.refused_other):
+    is_models_limit = refusal.kind is Say.refused_output and not refusal.stated_sizes[1]
+    may_help = refusal.kind in (Say.refused_request, Say.refused_address, Say.refused_other)
+    if not (may_help or is_models_limit):
         return
     yield from route_corrections(refusal, route)
     for pattern, changes in SYMPTOMS:
@@ -3758,9 +3811,14 @@ def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json
 def prompt_correction(refusal: Refusal, prompt: Prompt) -> Prompt | None:
     """A change that mends this request only, and so is not remembered."""
     window, size = refusal.stated_sizes
-    if refusal.kind is Say.refused_output and window and size:
-        if not asked_output_limit(prompt.parameters):  # the limit was ours
-            return replace(prompt, parameters={**prompt.parameters, "max_tokens": window - size})
+    if refusal.kind is Say.refused_output and window:
+        asked = asked_output_limit(prompt.parameters)
+        if asked >= window:  # no answer could reach it
+            rest = {k: v for k, v in prompt.parameters.items() if k not in OUTPUT_PARAMETERS}
+            return replace(prompt, parameters=rest)
+        if not asked:  # the limit was ours
+            room = window - (size or prompt_limit(window))
+            return replace(prompt, parameters={**prompt.parameters, "max_tokens": room})
     elif says(refusal, STALE_TRACE):
         return replace(prompt, messages=[replace(m, trace=None) for m in prompt.messages])
     return None
@@ -3804,7 +3862,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
         root=root,
         headers=headers | {header.lower(): value for header, value in extra.items()},
         payer=payer,
-        models=() if tidy(entry.models) == "*" else read_list(entry.models),
+        models=() if (models := read_list(entry.models)) == ("*",) else models,
         windows=read_windows(label("context_window"), entry.context_window),
         azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), entry.infinite_session),
@@ -4768,6 +4826,13 @@ class ChatRequest:
         return not self.chat_id and not self.task
 
     @property
+    def wants_json(self) -> bool:
+        """Whether a program will parse the text of a reply in which the agent may use its tools."""
+        wanted = as_object(self.body.get("response_format")).get("type")
+        is_agents = self.is_api_call and not self.caller_tools
+        return is_agents and wanted in ("json_object", "json_schema")
+
+    @property
     def caller_tools(self) -> list[Json]:
         """Tools that the caller runs itself. When it names any, the host adds none."""
         return [] if self.tools or self.is_displayed else as_objects(self.body.get("tools"))
@@ -5265,18 +5330,18 @@ class SummaryTrail:
     notes: tuple[str, ...] = ()
     # A mark of the screen at each of the user's messages. Release 1.0's summaries have a blank one.
     moments: list[str] = field(default_factory=lambda: [""])
-    _compactions: str = ""
+    _commands: str = ""  # a digest of those that changed the summary
 
     def follow(self, chat: VisibleChat, *, is_answered: bool) -> None:
         if chat.command is Command.COMPACT:
-            self._compactions = digest_of(self._compactions, chat.argument)
+            self._commands = digest_of(self._commands, chat.argument)
         elif chat.command is Command.SUMMARY and is_answered:
             action, note = summary_action(chat.argument)
             if action == "drop":
-                self.notes, self.moments = (), []
+                self.notes, self.moments, self._commands = (), [], digest_of(self._commands)
             elif note and note not in self.notes:
                 self.notes += (note,)
-        self.moments.append(chat.history.digests[-1] + self._compactions)
+        self.moments.append(chat.history.digests[-1] + self._commands)
 
 
 @dataclass
@@ -5343,7 +5408,7 @@ class Reply:
         self.secrets: list[str] = []
         self.show_thinking = True
         self.finish_reason = "stop"
-        self.status = 200
+        self.failure: PipeError | None = None
         self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
@@ -5356,6 +5421,8 @@ class Reply:
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
+        # Where JSON is wanted, other text is held back: it may only announce a call.
+        self._prose: list[str] | None = [] if request.wants_json else None
         self._open_cards: dict[str, Json] = {}
 
         self._pending: deque[Part] = deque()
@@ -5384,6 +5451,11 @@ class Reply:
         return well_formed(redact(text.render(self.request.language), self.secrets))
 
     def text(self, text: str) -> None:
+        if self._prose is not None:
+            if self._prose or not text.lstrip().startswith(("{", "[")):
+                self._prose += [text] if self._prose or text.strip() else []
+                return
+            self._prose = None
         self.settle()
         self.texts.append(f"\n\n{text}" if self._needs_break else text)
         self._put("content", self.texts[-1])
@@ -5442,6 +5514,7 @@ class Reply:
     def open_card(self, call: Call) -> None:
         if not self.request.is_displayed:
             self._needs_break = self.first_text_at is not None
+            self._prose = self._prose and []
             return
         item = self._open_cards[call.id] = {
             "type": "function_call",
@@ -5531,15 +5604,18 @@ class Reply:
             failure = PipeError(Say.unexpected, detail=detail).with_status(500)
         self._conclude()
         if failure:
-            self.status = failure.status
+            self.failure = failure
             if self.request.is_displayed and host_abilities().blocks_after_bare_error:
                 self._put("content", BLANK_REPLY)
                 self.event("message", {"content": BLANK_REPLY})  # for after a reload
             words = self.render(failure.text)
             # The host reads `detail`; OpenAI's clients read `message`.
-            self._put("error", {"detail": words, "message": words})
+            self._put("error", {"detail": words, "message": words, **failure.labels})
 
     def _conclude(self) -> None:
+        prose, self._prose = self._prose, None
+        if prose:
+            self.text("".join(prose))
         for call_id in list(self._open_cards):  # the host would run a call that has no result
             self.close_card(call_id, ToolOutput(INTERRUPTED, failed=True))
         for text in self.closing_texts.values():
@@ -5613,7 +5689,7 @@ async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[J
     apart = as_object(request.body.get("stream_options")).get("include_usage") and counted
     # In a chat the host adds the plain "stop" itself.
     finish = reply.finish_reason if request.is_api_call or reply.finish_reason != "stop" else None
-    yield chunk({}, finish) | ({} if apart else counted)
+    yield chunk(role if request.is_api_call else {}, finish) | ({} if apart else counted)
     if apart:
         yield {**head, "choices": [], **counted}
 
@@ -5710,7 +5786,9 @@ def error_response(result: Json, reply: Reply) -> Any:
         message = {"role": "assistant", "content": result["error"]["message"]}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], **result}
     body = dump_json(result)
-    response = StreamingResponse([body], reply.status, media_type="application/json")
+    failure = reply.failure or PipeError(Say.stopped)
+    headers = {"retry-after": str(failure.retry_after)} if failure.retry_after else None
+    response = StreamingResponse([body], failure.status, headers, "application/json")
     response.body = body  # where the host looks for the words that it logs
     return response
 
@@ -6992,9 +7070,7 @@ class BranchWorkspace:
         self._turns = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._path: Path | None = None
-        self.changes_owners = (
-            False  # as the sandbox does whose commands have a user id of their own
-        )
+        self.changes_owners = False  # as a sandbox does that gives commands their own user id
         keys = version_keys(messages)
         if store.is_new and len(messages) > 1 and not os.listdir(store.workspace):
             self._inherit(keys)
@@ -11990,9 +12066,13 @@ class Menu:
         return [{"id": model_id, "name": name} for model_id, name in names.items()]
 
 
+def names_model(entry: str, host_id: str) -> bool:
+    """As an id, which may hold brackets, or as a pattern."""
+    return entry.lower() == host_id.lower() or fnmatch.fnmatchcase(host_id.lower(), entry.lower())
+
+
 def is_host_model_offered(settings: Settings, host_id: str) -> bool:
-    patterns = read_list(settings.admin.HOST_MODELS.lower())
-    return any(fnmatch.fnmatchcase(host_id.lower(), pattern) for pattern in patterns)
+    return any(names_model(entry, host_id) for entry in read_list(settings.admin.HOST_MODELS))
 
 
 async def build_menu(worker: Worker, settings: Settings) -> Menu:
@@ -12806,27 +12886,27 @@ class Turn:
         if (occasion := overflow_occasion(chat.room, error)) is Occasion.OVERFLOW:
             chat.note_overflow(error)
         room, policy = chat.room, chat.policy
-        sizes = {"size": room.size, "detail": error.detail}
         overhead, is_window_known = room.size_of(()), error.window or chat.route.profile.window
         if is_window_known and overhead > max(room.limit * policy.start_at, room.size / 2):
-            raise PipeError(Say.tools_fill_window, detail=error.detail)
+            raise error.with_advice(Say.tools_fill_window)
         if plan_cut(room, policy, occasion) is None:
             if overhead > 0.95 * room.size:  # no shorter message would help
-                raise PipeError(Say.tools_fill_window, detail=error.detail)
+                raise error.with_advice(Say.tools_fill_window)
             key = (
                 Say.too_long_reply
                 if room.messages[-1].role == "assistant"
                 else Say.too_long_message
             )
-            raise PipeError(
-                Say.too_long_notes if room.notes and not room.unanswerable() else key, **sizes
+            raise error.with_advice(
+                Say.too_long_notes if room.notes and not room.unanswerable() else key,
+                size=room.size,
             )
         if not policy.enabled:
-            raise PipeError(
-                Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, **sizes
+            raise error.with_advice(
+                Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, size=room.size
             )
         if not chat.client.meter.may_summarise:
-            raise PipeError(Say.too_long_unsummarised, **sizes)
+            raise error.with_advice(Say.too_long_unsummarised, size=room.size)
         if not (shrinkage := await compact(chat, occasion)):
             raise error
         self._reply.notice(compaction_notice(chat, shrinkage))
@@ -13275,9 +13355,9 @@ class Doctor:
 
     async def _host_patterns(self) -> Finding:
         names = await host_section(self._worker, self._settings) or {}
-        ids = [split_byok_id(model_id)[1].lower() for model_id in names]
+        ids = [split_byok_id(model_id)[1] for model_id in names]
         for pattern in read_list(self._settings.admin.HOST_MODELS.lower()):
-            if not fnmatch.filter(ids, pattern):
+            if not any(names_model(pattern, host_id) for host_id in ids):
                 raise PipeError(Say.unknown_host_pattern, pattern=code_span(pattern))
         return Finding("✅", Text(Say.host_models_offered, count=len(ids)))
 

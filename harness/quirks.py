@@ -178,6 +178,39 @@ def lacking(ability, status, words):
     return check
 
 
+def groq_output_limit(seen, provider):
+    if seen.body.get("max_tokens", 0) > 8_192:
+        raise Refusal(
+            "`max_tokens` must be less than or equal to `8192`, the maximum value for "
+            "`max_tokens` is less than the `context_window` for this model",
+            param="max_tokens",
+        )
+
+
+def vllm_output_limit(seen, provider):
+    if (asked := seen.body.get("max_tokens", 0)) > 8_000:
+        raise Refusal(
+            f"max_tokens={asked} cannot be greater than max_model_len=max_total_tokens=8000. "
+            f"Please request fewer output tokens. (parameter=max_tokens, value={asked})"
+        )
+    if asked + seen.tokens > 8_000:
+        raise Refusal(
+            f"This model's maximum context length is 8000 tokens. However, you requested {asked} "
+            f"output tokens and your prompt contains at least {8_001 - asked} input tokens."
+        )
+
+
+def no_streams(seen, provider):
+    if seen.body.get("stream"):
+        words = "Unsupported value: 'stream' does not support true with this model."
+        raise Refusal(words, param="stream", code="unsupported_value")
+
+
+def kimi(seen, provider):
+    if seen.body.get("temperature", 1) != 1:
+        raise Refusal("invalid temperature: only 1 is allowed for this model")
+
+
 def check_output_limit(seen, limit):
     for name in LIMIT_FIELDS:
         if limit and (asked := seen.body.get(name, 0)) > limit:
@@ -209,6 +242,16 @@ QUIRKS = {
     "claude_4_5": claude_4_5,
     "claude_4_6": claude_4_6,
     "claude_4_7": claude_4_7,
+    "groq_output_limit": groq_output_limit,
+    "vllm_output_limit": vllm_output_limit,
+    "no_streams": no_streams,
+    "kimi": kimi,
+    "no_system_openai": lacking(
+        "system",
+        400,
+        "Unsupported value: 'messages[0].role' does not support 'system' with this model.",
+    ),
+    "no_system_bedrock": lacking("system", 400, "This model doesn't support system messages."),
     "text_only": lacking(  # llama.cpp
         "images",
         500,
@@ -226,6 +269,19 @@ QUIRKS = {
         "Failed to deserialize the JSON body into the target type: messages[1]: unknown variant "
         "`image_url`, expected `text`",
     ),
+    "text_only_gemini": lacking("images", 400, "Image input modality is not enabled for {model}"),
+    "text_only_bedrock": lacking(
+        "images", 400, "This model doesn't support the image content block that you provided."
+    ),
+    "text_only_cerebras": lacking(
+        "images", 422, "Content type 'image_url' is not supported by selected model."
+    ),
+    "text_only_zai": lacking(
+        "images", 400, "messages.content.type is invalid, allowed values: ['text']"
+    ),
+    "tool_less_litellm": litellm("perplexity", "tools"),
+    "tool_less_azure": lacking("tools", 400, "Unrecognized request argument supplied: tools"),
+    "tool_less_schema": forbidding("tools"),
     "tool_less": lacking(  # Ollama
         "tools", 400, "registry.ollama.ai/library/{model} does not support tools"
     ),

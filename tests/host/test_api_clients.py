@@ -160,6 +160,43 @@ def test_response_format_is_passed_on(admin, valves, completions, provider, wire
     assert provider.refusals == []
 
 
+@streamed_or_not
+def test_words_before_the_agents_call_stay_out_of_the_json(completions, provider, stream):
+    provider.say(Reply("Let me look.", calls=[("glob", {"pattern": "*"})]), '{"sky": "clear"}')
+    (choice,) = complete(completions, stream, response_format={"type": "json_object"}).choices
+    assert choice.message.content == '{"sky": "clear"}'
+    provider.say("No JSON today.")
+    (choice,) = complete(completions, stream, response_format={"type": "json_object"}).choices
+    assert choice.message.content == "No JSON today."
+
+
+def test_json_is_still_streamed(completions, provider):
+    provider.say(Reply(['{"sky": ', '"clear"}'], pause=0.2))
+    wanted = {"response_format": {"type": "json_object"}}
+    chunks = completions.create(model=MODEL, messages=HI, stream=True, **wanted)
+    texts = (choice.delta.content for chunk in chunks for choice in chunk.choices)
+    assert list(filter(None, texts)) == ['{"sky": ', '"clear"}']
+
+
+def test_an_empty_stream_has_a_role(completions, provider):
+    provider.say(Reply(""))
+    assert complete(completions, True).choices[0].message.role == "assistant"
+
+
+def test_a_failure_keeps_its_code_and_its_wait(completions, provider):
+    error = {"message": "Slow down", "type": "tokens", "code": "rate_limit_exceeded"}
+    provider.answer = Reply(body={"error": error}, status=429, headers={"Retry-After": "60"})
+    with pytest.raises(openai.RateLimitError) as raised:
+        complete(completions, False)
+    assert (raised.value.type, raised.value.code) == ("tokens", "rate_limit_exceeded")
+    assert raised.value.response.headers["retry-after"] == "60"
+    provider.window = 10
+    for stream in (False, True):
+        with pytest.raises(openai.APIError) as raised:
+            complete(completions, stream)
+        assert raised.value.code == "context_length_exceeded"
+
+
 @pytest.mark.parametrize(
     ("status", "raised"),
     [

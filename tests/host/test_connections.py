@@ -126,6 +126,14 @@ def test_ids_and_patterns(owner, provider, patterns, offered):
     assert provider.last.model == max(offered)
 
 
+@pytest.mark.parametrize("name", ["claude[1m]", "embedded-coder"])
+def test_an_odd_id_can_be_named(owner, provider, name):
+    provider.models = [{"id": name}, {"id": "my-llama"}]
+    assert offer(owner, name) == {name}
+    say(owner.chat(ON_HOST + name), "hi")
+    assert provider.last.model == name
+
+
 def test_the_pipes_own_models_are_not_offered_again(owner, other_provider):
     other_provider.models = [{"id": "ours"}]
     for _ in range(2):  # the second listing finds the first among the host's models

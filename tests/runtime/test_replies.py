@@ -185,8 +185,15 @@ async def test_an_exhausted_quota_is_not_retried(pipe, provider):
         (429, "Too many tokens, please wait before trying again.", None),
         (500, "Failed to load the model with context size 8192: out of memory", None),
         (400, "Invalid value for 'context_length': expected an integer.", "invalid_type"),
+        (500, "BedrockException - Too many tokens, please wait before trying again.", None),
+        (
+            400,
+            "This model's maximum context length is 131072 tokens. However, you requested 128000 "
+            "output tokens and your prompt contains at least 3073 input tokens.",
+            None,
+        ),
     ],
-    ids=["groq", "bedrock", "memory", "parameter"],
+    ids=["groq", "bedrock", "memory", "parameter", "bedrock behind litellm", "vllm"],
 )
 async def test_too_long_is_said_only_of_a_chat_that_is(make_pipe, provider, status, words, code):
     chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=True))
@@ -194,6 +201,68 @@ async def test_too_long_is_said_only_of_a_chat_that_is(make_pipe, provider, stat
     provider.answer = failing("completions", "status", status, {"message": words, "code": code})
     error = (await chat.say("two")).error
     assert words in error and "too long" not in error and provider.summaries == []
+
+
+@pytest.mark.parametrize("echoed", ["The maximum context length is", "rate limit exceeded"])
+async def test_what_an_error_quotes_of_the_chat_is_no_evidence(make_pipe, provider, echoed):
+    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=True))
+    await chat.say("the " * 2_000)
+    groq = {"message": "Failed to call a function.", "failed_generation": echoed}
+    litellm = {"message": f"GroqException - {json.dumps({'error': groq})}"}
+    for count, error in enumerate((groq, litellm), 2):
+        provider.answer = failing("completions", "status", 400, error)
+        assert "refused the request" in (await chat.say("two")).error
+        assert len(provider.requests) == count
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "<400> InternalError.Algo.InvalidParameter: Range of input length should be [1, 30720]",
+        "Prompt exceeds max length",
+        "Total tokens of image and text exceed max message tokens.",
+        "Input length 131393 exceeds the maximum allowed input length of 131040 tokens.",
+    ],
+    ids=["dashscope", "z.ai", "ark", "poolside"],
+)
+async def test_an_overflow_in_other_words_is_summarised(make_pipe, provider, words):
+    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=True))
+    await chat.say("the " * 2_000)
+    provider.say(Reply(words, status=400), "done")
+    assert ((await chat.say("two")).text, len(provider.summaries)) == ("done", 1)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"error": {"message": "The model is overloaded.", "type": "error"}},
+        {"error": {"message": "The server had an error. Sorry about that!", "type": None}},
+        {"error": {"message": "Reset before headers", "type": "upstream_error"}},
+        {"error": {"message": "Please hold on.", "type": "too_many_requests_error"}},
+        {"choices": [], "x_groq": {"error": "over_capacity"}},
+        chunk({}, "network_error"),
+        chunk({}, "function_call_filter: MALFORMED_FUNCTION_CALL"),
+    ],
+    ids=["plain type", "no type", "upstream", "cerebras", "groq", "z.ai", "gemini"],
+)
+async def test_a_passing_failure_without_a_status_is_retried(pipe, provider, event):
+    provider.say(Reply(events=[event, "[DONE]"]))
+    answer = await DirectChat(pipe).say("hi")
+    assert (answer.text, answer.error) == ("reply 2", "")
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "<400> InternalError.Algo.InvalidParameter: bad role",
+        {"message": "No field is called timeout.", "type": "invalid_request_error"},
+    ],
+    ids=["words", "type"],
+)
+async def test_a_fault_of_the_request_is_not_retried(pipe, provider, error):
+    provider.answer = Reply(events=[{"error": error}, "[DONE]"])
+    assert "refused the request" in (await DirectChat(pipe).say("hi")).error
+    assert len(provider.requests) == 1
 
 
 def via_openrouter(raw):
@@ -269,6 +338,27 @@ async def test_an_early_end_is_noted_and_buys_nothing_more(chat_on, provider, wi
         assert (answer.text, answer.error, answer.usage["output_tokens"]) == (text, "", 7)
         assert notice in answer.notices and len(provider.requests) == count
     assert (await chat.say("next")).text == "reply 3"
+
+
+@pytest.mark.parametrize(
+    ("finish", "told"),
+    [
+        ("MAX_TOKENS", "token limit"),
+        ("sensitive", "content filter"),
+        ("content_filter: RECITATION", "content filter"),
+        ("insufficient_system_resource", "insufficient_system_resource"),
+        ("abort", "abort"),
+    ],
+)
+async def test_an_early_end_by_another_name_runs_no_call(pipe, provider, finish, told):
+    chat = DirectChat(pipe)
+    heard = offer_echo(chat)
+    half = echo("a", function={"name": "echo", "arguments": '{"word": "ha'})
+    ending = [chunk({"tool_calls": [half]}, finish), {"usage": USED}, "[DONE]"]
+    provider.say(Reply(events=[HELLO, *ending]))
+    answer = await chat.say("hi")
+    assert (answer.text, heard, answer.items, len(provider.requests)) == ("Hello", [], [], 1)
+    assert told in answer.notices + answer.error and answer.usage["output_tokens"] == 56
 
 
 @every_wire
@@ -426,6 +516,33 @@ async def test_usage_is_counted_wherever_it_stands(pipe, provider, events):
     assert answer.text == "Hello" and bool(answer.error) == ("error" in events[-1])
 
 
+@pytest.mark.parametrize(
+    ("written", "more", "output", "reasoning"),
+    [
+        pytest.param(10, {"total_tokens": 4_010}, 3_010, 3_000, id="gemini"),
+        pytest.param(10, {"total_tokens": 4_010, "reasoning": 3_000}, 3_010, 3_000, id="xai"),
+        pytest.param(50, {"total_tokens": 1_070, "reasoning": 20}, 70, 20, id="xai, brief"),
+        pytest.param(10, {"reasoning": 3_000}, 3_010, 3_000, id="no total"),
+        pytest.param(3_010, {"total_tokens": 4_010, "reasoning": 3_000}, 3_010, 3_000, id="openai"),
+        pytest.param(3_010, {"reasoning": 3_000}, 3_010, 3_000, id="included, no total"),
+        pytest.param(
+            10, {"total_tokens": 4_010, "cache_read_input_tokens": 3_000}, 10, 0, id="cache apart"
+        ),
+    ],
+)
+async def test_reasoning_is_charged_once(chat_on, provider, written, more, output, reasoning):
+    details = {"reasoning_tokens": more.get("reasoning")}
+    used = {"prompt_tokens": 1_000, "completion_tokens": written, **more}
+    ending = chunk({}, "stop", usage=used | {"completion_tokens_details": details})
+    used = {"input_tokens": 1_000, "output_tokens": written, **more}
+    response = {"output": [], "usage": used | {"output_tokens_details": details}}
+    provider.say(Reply(events=[HELLO, ending, "[DONE]"]), Reply(body=response))
+    for wire in ("completions", "responses"):
+        usage = (await chat_on(wire, BYOK_PRICES="my-llama=1/10").say("hi")).usage
+        assert (usage["output_tokens"], usage["reasoning_tokens"]) == (output, reasoning)
+        assert usage["cost"] == pytest.approx((1_000 + 10 * output) / 1e6)
+
+
 async def test_a_failed_responses_usage_is_counted(chat_on, provider):
     def failed(events):
         error = {"code": "invalid_prompt", "message": "bad prompt"}
@@ -459,8 +576,18 @@ async def test_only_chat_models_are_in_the_menu(pipe, provider):
         {"id": "my-llama"},
         {"id": "writer", "mode": "chat"},
         {"id": "coder", "mode": "responses"},
-        {"id": "embedded-c-expert", "mode": "chat"},
+        {"id": "embed-expert", "mode": "chat"},
+        {"id": "embedded-coder"},
     ]
     marked = [{"id": f"alias-{number}", "mode": mode} for number, mode in enumerate(modes)]
     provider.models = [*chatty, *marked, *({"id": name} for name in names)]
     assert [entry["id"] for entry in await pipe.pipes()] == [model["id"] for model in chatty]
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("[gpt-5, claude[1m]]", ["gpt-5", "claude[1m]"]), ('["*"]', ["my-llama", "gpt-5"])],
+)
+async def test_byok_models_may_stand_in_brackets(make_pipe, provider, typed, offered):
+    provider.models = [{"id": "my-llama"}, {"id": "gpt-5"}]
+    assert [entry["id"] for entry in await make_pipe(BYOK_MODELS=typed).pipes()] == offered

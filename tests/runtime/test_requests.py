@@ -218,6 +218,11 @@ async def test_at_most_128_tools_are_sent(chat_on, provider, wire):
         ("claude_4_7", "anthropic", "claude-sonnet-5", {"temperature": 0.2, "top_p": 0.5}),
         ("claude_4_7", "anthropic", "alias", {"temperature": 0.2}),
         ("claude_4_7", "anthropic", "alias", {"reasoning_effort": "high"}),
+        ("groq_output_limit", "completions", "alias", {"max_tokens": 50_000}),
+        ("kimi", "completions", "alias", {"temperature": 0.2}),
+        ("no_streams", "completions", "alias", {}),
+        ("no_system_openai", "completions", "alias", {}),
+        ("no_system_bedrock", "completions", "alias", {}),
     ],
     ids=lambda value: "+".join(value) if isinstance(value, dict) else None,
 )
@@ -274,7 +279,8 @@ async def test_a_correction_that_does_not_help_ends_in_the_providers_words(pipe,
     [
         *(("text_only", wire) for wire in WIRE_VALVES),
         *((f"text_only_{name}", "completions") for name in ("openai", "openrouter", "vllm")),
-        ("text_only_deepseek", "completions"),
+        *((f"text_only_{name}", "completions") for name in ("deepseek", "gemini", "bedrock")),
+        *((f"text_only_{name}", "completions") for name in ("cerebras", "zai")),
     ],
 )
 async def test_a_text_only_model_goes_on_chatting(chat_on, provider, quirk, wire):
@@ -300,6 +306,7 @@ async def test_a_text_only_model_survives_viewing_an_image(chat_on, provider, da
     [
         *(("tool_less", wire) for wire in WIRE_VALVES),
         *((f"tool_less_{name}", "completions") for name in ("openrouter", "llama_cpp", "vllm")),
+        *((f"tool_less_{name}", "completions") for name in ("litellm", "azure", "schema")),
     ],
 )
 async def test_a_tool_less_model_goes_on_chatting(chat_on, provider, quirk, wire):
@@ -310,6 +317,22 @@ async def test_a_tool_less_model_goes_on_chatting(chat_on, provider, quirk, wire
         assert "without tools" in (await answered(chat.say("hi"))).notices
         await answered(chat.say("again"))
         assert len(provider.refusals) == 1
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "You uploaded an unsupported image. Please make sure your image is valid.",
+        "This model does not support image format webp.",
+        "Unknown parameter: 'tools[0].function.examples'.",
+        "tools.0.function.strict: Extra inputs are not permitted",
+        "Invalid 'temperature': decimal above maximum value.",
+    ],
+)
+async def test_one_bad_value_costs_no_ability(pipe, provider, words):
+    provider.say(Reply(words, status=400))
+    answer = await DirectChat(pipe).say(with_image(png(20)), temperature=5)
+    assert words in answer.error and len(provider.requests) == 1
 
 
 async def test_a_model_may_lack_both_abilities(pipe, provider):
@@ -412,6 +435,17 @@ async def test_an_unlisted_output_limit_is_learned(chat_on, provider, wire, para
     for _ in range(2):
         await answered(chat_on(wire).say("hi", **parameters))
         assert provider.last.body["max_tokens"] == 4_096 and len(provider.refusals) == 1
+
+
+@pytest.mark.parametrize(("wire", "sent"), [("completions", None), ("anthropic", 2_000)])
+async def test_a_limit_beyond_the_window_gives_way_to_it(chat_on, provider, wire, sent):
+    provider.enforce("vllm_output_limit")
+    chat = chat_on(wire, INFINITE_SESSION_BYOK=True)
+    chat.messages = [message("user", "the " * 1_000), message("assistant", "I see.")]
+    await answered(chat.say("hi", max_tokens=50_000))
+    assert provider.last.body.get("max_tokens") == sent and provider.summaries == []
+    await answered(chat.say("briefly", max_tokens=100))
+    assert provider.last.body["max_tokens"] == 100
 
 
 # Reasoning and signatures

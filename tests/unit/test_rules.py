@@ -119,9 +119,9 @@ def test_state_of_format_1_still_opens(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     request = ChatRequest({"messages": saved["messages"]}, {"id": "ann"}, {"chat_id": "chat"})
-    history = read_visible_chat(request).history
-    store = open_store(Settings(AdminValves(), tmp_path), request, history)
-    summary = summary_in_use(store, history)
+    chat = read_visible_chat(request)
+    store = open_store(Settings(AdminValves(), tmp_path), request, chat.history)
+    summary = summary_in_use(store, chat.history, chat.trail.moments)
     assert (summary.covers, summary.text) == (4, "The summary.")
     assert store.read_usage().parts["agent"]["input_tokens"] == 100
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from copilot_pipe.chat.menu import host_section, is_host_model_offered
+from copilot_pipe.chat.menu import host_section, is_host_model_offered, names_model
 from copilot_pipe.chat.open_chat import connect
 from copilot_pipe.chat.routing import Router
 from copilot_pipe.config.amounts import read_prices, utc_today
@@ -202,9 +201,9 @@ class Doctor:
 
     async def _host_patterns(self) -> Finding:
         names = await host_section(self._worker, self._settings) or {}
-        ids = [split_byok_id(model_id)[1].lower() for model_id in names]
+        ids = [split_byok_id(model_id)[1] for model_id in names]
         for pattern in read_list(self._settings.admin.HOST_MODELS.lower()):
-            if not fnmatch.filter(ids, pattern):
+            if not any(names_model(pattern, host_id) for host_id in ids):
                 raise PipeError(Say.unknown_host_pattern, pattern=code_span(pattern))
         return Finding("✅", Text(Say.host_models_offered, count=len(ids)))
 

@@ -65,9 +65,13 @@ class Menu:
         return [{"id": model_id, "name": name} for model_id, name in names.items()]
 
 
+def names_model(entry: str, host_id: str) -> bool:
+    """As an id, which may hold brackets, or as a pattern."""
+    return entry.lower() == host_id.lower() or fnmatch.fnmatchcase(host_id.lower(), entry.lower())
+
+
 def is_host_model_offered(settings: Settings, host_id: str) -> bool:
-    patterns = read_list(settings.admin.HOST_MODELS.lower())
-    return any(fnmatch.fnmatchcase(host_id.lower(), pattern) for pattern in patterns)
+    return any(names_model(entry, host_id) for entry in read_list(settings.admin.HOST_MODELS))
 
 
 async def build_menu(worker: Worker, settings: Settings) -> Menu:

@@ -123,27 +123,27 @@ class Turn:
         if (occasion := overflow_occasion(chat.room, error)) is Occasion.OVERFLOW:
             chat.note_overflow(error)
         room, policy = chat.room, chat.policy
-        sizes = {"size": room.size, "detail": error.detail}
         overhead, is_window_known = room.size_of(()), error.window or chat.route.profile.window
         if is_window_known and overhead > max(room.limit * policy.start_at, room.size / 2):
-            raise PipeError(Say.tools_fill_window, detail=error.detail)
+            raise error.with_advice(Say.tools_fill_window)
         if plan_cut(room, policy, occasion) is None:
             if overhead > 0.95 * room.size:  # no shorter message would help
-                raise PipeError(Say.tools_fill_window, detail=error.detail)
+                raise error.with_advice(Say.tools_fill_window)
             key = (
                 Say.too_long_reply
                 if room.messages[-1].role == "assistant"
                 else Say.too_long_message
             )
-            raise PipeError(
-                Say.too_long_notes if room.notes and not room.unanswerable() else key, **sizes
+            raise error.with_advice(
+                Say.too_long_notes if room.notes and not room.unanswerable() else key,
+                size=room.size,
             )
         if not policy.enabled:
-            raise PipeError(
-                Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, **sizes
+            raise error.with_advice(
+                Say.too_long_off, valve=policy.valve, decided_by=policy.decided_by, size=room.size
             )
         if not chat.client.meter.may_summarise:
-            raise PipeError(Say.too_long_unsummarised, **sizes)
+            raise error.with_advice(Say.too_long_unsummarised, size=room.size)
         if not (shrinkage := await compact(chat, occasion)):
             raise error
         self._reply.notice(compaction_notice(chat, shrinkage))

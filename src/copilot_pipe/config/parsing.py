@@ -27,7 +27,9 @@ def tidy(text: str) -> str:
 
 
 def read_list(text: str) -> tuple[str, ...]:
-    listed = re.sub(r"(?s)\A\[\s*([\"'].*)\]\Z", r"\1", tidy(text))  # as copied from JSON
+    listed = tidy(text)
+    if listed.endswith("]") and re.match(r"\[(\s*[\"']|[^\]]*,)", listed):  # from JSON or YAML
+        listed = listed[1:-1]
     items = (item.strip(" \"'") for item in re.split(r"[,;、\t\r\n]", listed))
     return tuple(dict.fromkeys(item for item in items if item))
 

@@ -14,10 +14,12 @@ log = logging.getLogger(__name__)
 class PipeError(Exception):
     """A failure that the user reads, in their language."""
 
-    status = 400  # for API callers
-
     def __init__(self, key: Say, **values: object) -> None:
         self.text = Text(key, **values)
+        # For API callers. The labels are an OpenAI error's `type` and `code`.
+        self.status = 400
+        self.labels: dict[str, str] = {}
+        self.retry_after: int | None = None
         super().__init__(self.text.render())
 
     def with_status(self, status: int) -> Self:
@@ -33,6 +35,12 @@ class TooLongError(PipeError):
         self.detail = detail
         self.window = window
         self.size = size
+        self.labels = {"type": "invalid_request_error", "code": "context_length_exceeded"}
+
+    def with_advice(self, key: Say, **values: object) -> PipeError:
+        advice = PipeError(key, detail=self.detail, **values)
+        advice.labels = self.labels
+        return advice
 
 
 class ToolError(Exception):

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any
 
 from copilot_pipe.core.concurrency import cancel_all
+from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import Json, as_object, dump_json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
@@ -70,7 +71,7 @@ async def reply_chunks(reply: Reply, work: Work, head: Json) -> AsyncGenerator[J
     apart = as_object(request.body.get("stream_options")).get("include_usage") and counted
     # In a chat the host adds the plain "stop" itself.
     finish = reply.finish_reason if request.is_api_call or reply.finish_reason != "stop" else None
-    yield chunk({}, finish) | ({} if apart else counted)
+    yield chunk(role if request.is_api_call else {}, finish) | ({} if apart else counted)
     if apart:
         yield {**head, "choices": [], **counted}
 
@@ -167,6 +168,8 @@ def error_response(result: Json, reply: Reply) -> Any:
         message = {"role": "assistant", "content": result["error"]["message"]}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], **result}
     body = dump_json(result)
-    response = StreamingResponse([body], reply.status, media_type="application/json")
+    failure = reply.failure or PipeError(Say.stopped)
+    headers = {"retry-after": str(failure.retry_after)} if failure.retry_after else None
+    response = StreamingResponse([body], failure.status, headers, "application/json")
     response.body = body  # where the host looks for the words that it logs
     return response

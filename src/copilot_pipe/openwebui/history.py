@@ -71,18 +71,18 @@ class SummaryTrail:
     notes: tuple[str, ...] = ()
     # A mark of the screen at each of the user's messages. Release 1.0's summaries have a blank one.
     moments: list[str] = field(default_factory=lambda: [""])
-    _compactions: str = ""
+    _commands: str = ""  # a digest of those that changed the summary
 
     def follow(self, chat: VisibleChat, *, is_answered: bool) -> None:
         if chat.command is Command.COMPACT:
-            self._compactions = digest_of(self._compactions, chat.argument)
+            self._commands = digest_of(self._commands, chat.argument)
         elif chat.command is Command.SUMMARY and is_answered:
             action, note = summary_action(chat.argument)
             if action == "drop":
-                self.notes, self.moments = (), []
+                self.notes, self.moments, self._commands = (), [], digest_of(self._commands)
             elif note and note not in self.notes:
                 self.notes += (note,)
-        self.moments.append(chat.history.digests[-1] + self._compactions)
+        self.moments.append(chat.history.digests[-1] + self._commands)
 
 
 @dataclass

@@ -47,7 +47,7 @@ class Reply:
         self.secrets: list[str] = []
         self.show_thinking = True
         self.finish_reason = "stop"
-        self.status = 200
+        self.failure: PipeError | None = None
         self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
@@ -60,6 +60,8 @@ class Reply:
         self._notices: list[str] = []
         self._busy = False
         self._needs_break = False
+        # Where JSON is wanted, other text is held back: it may only announce a call.
+        self._prose: list[str] | None = [] if request.wants_json else None
         self._open_cards: dict[str, Json] = {}
 
         self._pending: deque[Part] = deque()
@@ -88,6 +90,11 @@ class Reply:
         return well_formed(redact(text.render(self.request.language), self.secrets))
 
     def text(self, text: str) -> None:
+        if self._prose is not None:
+            if self._prose or not text.lstrip().startswith(("{", "[")):
+                self._prose += [text] if self._prose or text.strip() else []
+                return
+            self._prose = None
         self.settle()
         self.texts.append(f"\n\n{text}" if self._needs_break else text)
         self._put("content", self.texts[-1])
@@ -146,6 +153,7 @@ class Reply:
     def open_card(self, call: Call) -> None:
         if not self.request.is_displayed:
             self._needs_break = self.first_text_at is not None
+            self._prose = self._prose and []
             return
         item = self._open_cards[call.id] = {
             "type": "function_call",
@@ -235,15 +243,18 @@ class Reply:
             failure = PipeError(Say.unexpected, detail=detail).with_status(500)
         self._conclude()
         if failure:
-            self.status = failure.status
+            self.failure = failure
             if self.request.is_displayed and host_abilities().blocks_after_bare_error:
                 self._put("content", BLANK_REPLY)
                 self.event("message", {"content": BLANK_REPLY})  # for after a reload
             words = self.render(failure.text)
             # The host reads `detail`; OpenAI's clients read `message`.
-            self._put("error", {"detail": words, "message": words})
+            self._put("error", {"detail": words, "message": words, **failure.labels})
 
     def _conclude(self) -> None:
+        prose, self._prose = self._prose, None
+        if prose:
+            self.text("".join(prose))
         for call_id in list(self._open_cards):  # the host would run a call that has no result
             self.close_card(call_id, ToolOutput(INTERRUPTED, failed=True))
         for text in self.closing_texts.values():

@@ -93,6 +93,13 @@ class ChatRequest:
         return not self.chat_id and not self.task
 
     @property
+    def wants_json(self) -> bool:
+        """Whether a program will parse the text of a reply in which the agent may use its tools."""
+        wanted = as_object(self.body.get("response_format")).get("type")
+        is_agents = self.is_api_call and not self.caller_tools
+        return is_agents and wanted in ("json_object", "json_schema")
+
+    @property
     def caller_tools(self) -> list[Json]:
         """Tools that the caller runs itself. When it names any, the host adds none."""
         return [] if self.tools or self.is_displayed else as_objects(self.body.get("tools"))

@@ -9,10 +9,10 @@ from dataclasses import replace
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Prompt
-from copilot_pipe.providers.parameters import asked_output_limit
+from copilot_pipe.providers.parameters import OUTPUT_PARAMETERS, asked_output_limit
 from copilot_pipe.providers.profiles import EFFORT_ORDER, Profile
 from copilot_pipe.providers.refusals import Refusal
-from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.routes import Route, prompt_limit
 
 # Fields that a request is whole without. All but the first group are the pipe's own.
 ASKED_FIELDS = ("temperature", "top_p", "top_k", "reasoning_effort", "thinking", "reasoning")
@@ -28,10 +28,13 @@ FIELD_ALIASES = {
 }
 UNWANTED = (
     r"unsupported|unknown|unrecognized|unexpected|not (be )?(support|allow|permit)|n't support|"
-    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default"
+    r"deprecated|extra.(input|forbidden)|additional propert|must be verified|only the default|"
+    r"only [\d.]+ is allowed"
 )
 NO_IMAGES = (
-    r"image inputs? (is|are) not|(not|n't) support (image|vision|multimodal)|support image input|"
+    r"image inputs?( modality)? (is|are) not|support image input|image_url.? is not supported|"
+    r"(not|n't) support (the )?(image(?! (format|type|size))|vision|multimodal)|"
+    r"content.type is invalid, allowed values: \[.text.\]|"
     r"image_url is only supported|unknown variant .image_url|not a (multimodal|vision)|"
     r"(images?|vision) (is|are) not (supported|enabled)|at most 0 image|content must be a string|"
     r"missing data required for image input"
@@ -39,7 +42,9 @@ NO_IMAGES = (
 NO_TOOLS = (
     r"(not|n't) support (tool|function)|support tool use|enable-auto-tool-choice|requires --jinja|"
     r"(tools?|tool use|(tool|function).calling).? (is|are) not (supported|enabled)|"
-    r"unsupported parameter: .tools"
+    # The field as a whole, not a part of one tool.
+    r"(un(supported|known) (parameter|field)|argument supplied):? \W{0,2}tools(?![.\[\w])|"
+    r"support parameters: \[[^]]{0,200}'tools'|\btools: extra input"
 )
 # What an endpoint says, and what that tells of its model.
 SYMPTOMS: tuple[tuple[str, Json], ...] = (
@@ -48,7 +53,10 @@ SYMPTOMS: tuple[tuple[str, Json], ...] = (
     (r"max_tokens.{0,200}use .?max_completion_tokens", {"limit_field": "max_completion_tokens"}),
     (r"length of 9", {"call_ids": "nine_characters", "answers_every_result": True}),
     (r"after role .tool|must alternate|last role", {"answers_every_result": True}),
-    (r"system (role|messages?) (is |are )?not|developer instruction", {"has_system_role": False}),
+    (
+        r"system (role|messages?) (is |are )?not|(not|n't) support .?system|developer instruction",
+        {"has_system_role": False},
+    ),
     (
         r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c",
         {"needs_reasoning": True},
@@ -56,7 +64,10 @@ SYMPTOMS: tuple[tuple[str, Json], ...] = (
     (r"missing.{0,20}thought_signature", {"needs_signature": True}),
     (r"thinking.type.enabled.? is not supported", {"adaptive_thinking": True}),
     (r"adaptive thinking is not|tag .adaptive", {"adaptive_thinking": False}),
-    (r"verified to stream|streaming is not supported", {"streams": False}),
+    (
+        r"verified to stream|streaming is not supported|stream.? does not support",
+        {"streams": False},
+    ),
 )
 STALE_TRACE = (
     r"(invalid|corrupted).{0,20}signature|signature.{0,20}not valid|"
@@ -105,7 +116,9 @@ def field_corrections(refusal: Refusal, profile: Profile, prompt: Prompt) -> Ite
 
 def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json]:
     """Changes to the profile that could mend the request, the likeliest first."""
-    if refusal.kind not in (Say.refused_request, Say.refused_address, Say.refused_other):
+    is_models_limit = refusal.kind is Say.refused_output and not refusal.stated_sizes[1]
+    may_help = refusal.kind in (Say.refused_request, Say.refused_address, Say.refused_other)
+    if not (may_help or is_models_limit):
         return
     yield from route_corrections(refusal, route)
     for pattern, changes in SYMPTOMS:
@@ -117,9 +130,14 @@ def corrections(refusal: Refusal, route: Route, prompt: Prompt) -> Iterator[Json
 def prompt_correction(refusal: Refusal, prompt: Prompt) -> Prompt | None:
     """A change that mends this request only, and so is not remembered."""
     window, size = refusal.stated_sizes
-    if refusal.kind is Say.refused_output and window and size:
-        if not asked_output_limit(prompt.parameters):  # the limit was ours
-            return replace(prompt, parameters={**prompt.parameters, "max_tokens": window - size})
+    if refusal.kind is Say.refused_output and window:
+        asked = asked_output_limit(prompt.parameters)
+        if asked >= window:  # no answer could reach it
+            rest = {k: v for k, v in prompt.parameters.items() if k not in OUTPUT_PARAMETERS}
+            return replace(prompt, parameters=rest)
+        if not asked:  # the limit was ours
+            room = window - (size or prompt_limit(window))
+            return replace(prompt, parameters={**prompt.parameters, "max_tokens": room})
     elif says(refusal, STALE_TRACE):
         return replace(prompt, messages=[replace(m, trace=None) for m in prompt.messages])
     return None

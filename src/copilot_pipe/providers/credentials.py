@@ -53,7 +53,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
         root=root,
         headers=headers | {header.lower(): value for header, value in extra.items()},
         payer=payer,
-        models=() if tidy(entry.models) == "*" else read_list(entry.models),
+        models=() if (models := read_list(entry.models)) == ("*",) else models,
         windows=read_windows(label("context_window"), entry.context_window),
         azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), entry.infinite_session),

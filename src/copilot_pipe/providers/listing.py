@@ -40,7 +40,7 @@ WINDOW_KEYS = (
 )
 OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit")
 NOT_FOR_CHAT = re.compile(
-    r"embed|rerank|whisper|dall-e|moderation|transcri|realtime|speech\b|(^|[-/_])tts|^sora|"
+    r"embed(?!ded)|rerank|whisper|dall-e|moderation|transcri|realtime|speech\b|(^|[-/_])tts|^sora|"
     r"(^|/)(gpt-image|chatgpt-image|imagen|veo-|bge-)|^(davinci|babbage)-\d",
     re.I,
 )

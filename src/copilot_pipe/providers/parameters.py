@@ -13,6 +13,7 @@ REQUEST_FIELDS = (
     *("n", "metadata", "params", "features", "files", "copilot_files"),
 )
 TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
+OUTPUT_PARAMETERS = ("max_tokens", "max_completion_tokens")
 OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
 # With these, OpenRouter and LiteLLM would run other models than BYOK_MODELS allows.
 MODEL_CHOOSERS = ("models", "fallbacks")

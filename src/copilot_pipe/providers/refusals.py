@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 from copilot_pipe.core.errors import PipeError, TooLongError
@@ -26,31 +26,35 @@ from copilot_pipe.providers.routes import prompt_limit
 ERROR_BYTES = 65_536
 LONGEST_WORDS = 600
 JUDGED_CHARACTERS = 4_000
+# For an error that names no status. The first that fits counts.
 ERROR_STATUSES = {
-    "overloaded": 529,
-    "unavailable": 503,
-    "server_error": 500,
-    "api_error": 500,
-    "internal": 500,
-    "timeout": 504,
-    "rate_limit": 429,
-    "resource_exhausted": 429,
-    "authentication": 401,
-    "api_key": 401,
+    "rate_limit|resource_exhausted|too_many_requests|limit_requests|throttl": 429,
+    "authentication|api_key": 401,
     "permission": 403,
     "not_found": 404,
     "too_large": 413,
+    "invalid|bad_request": 400,
+    "overloaded": 529,
+    "unavailable|over_capacity": 503,
+    "server_(had_an_)?error|api_error|internal": 500,
+    "upstream": 502,
+    "timeout": 504,
 }
+# What follows these keys is quoted from the chat, and could say anything.
+QUOTATION = re.compile(r"""(?s),\s?\\{0,7}["'](failed_generation|input)\\{0,7}["']:.*""")
 NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance|credit|funds)|credit balance|no credit|out of credits|"
-    r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded",
+    r"budget[_ ](has been )?exceeded|billing_(error|hard_limit)|quota_exceeded|"
+    r"n't have any credits|specified API usage limits",
     re.I,
 )
 WRONG_KEY = re.compile(
-    r"api[_ -]?key (is )?(not valid|invalid|expired)|invalid[_ ]api[_ ]key", re.I
+    r"api[_ -]?key (is )?(not valid|invalid|expired)|(invalid|incorrect)[_ ]api[_ ]key", re.I
 )
 MODERATED = re.compile(r"moderation|flagged", re.I)
-RATE_LIMITED = re.compile(r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b", re.I)
+RATE_LIMITED = re.compile(
+    r"rate[_ -]?limit|per (minute|hour|day)\b|\bTP[MD]\b|tokens, please wait", re.I
+)
 TOO_LONG = re.compile(
     r"(exceed|maximum|longer|larger|greater|too long|overflow|fit).{0,80}context[ "
     r"_-]?(length|window|size|limit)|"
@@ -59,12 +63,13 @@ TOO_LONG = re.compile(
     r"(prompt|input) token count|input (is )?too long|maximum (prompt|model|sequence) length|"
     r"reduce the length|model token limit|max[_-]model[_-]len|too many (input )?tokens|"
     r"(prompt|input)\b[^\"]{0,60}tokens[^\"]{0,40}(at most|exceeds|must be <=)|"
+    r"range of input length|(prompt|input)( length( \d+)?)? exceeds|exceed max message tokens|"
     r"too many images|at most [1-9]\d? image|request (entity )?too large",
     re.I,
 )
 STATED_WINDOW = re.compile(
     r"(?:length is(?: only)?|length of|limit of|context size \(|allowed \(|\d(?: tokens)? > |"
-    r"at most) ?(\d{4,9})\b",
+    r"at most|max_total_tokens=|input length should be \[1,) ?(\d{4,9})\b",
     re.I,
 )
 STATED_SIZE = re.compile(
@@ -80,7 +85,9 @@ class Refusal(Exception):
         super().__init__(status)
         self.status, self.retry_after = status, retry_after
         self.words = provider_words(text)
-        self.evidence = f"{self.words} {text[:JUDGED_CHARACTERS]}"  # with the error's code and type
+        judged = (self.words, text[:JUDGED_CHARACTERS])  # the text has the error's code and type
+        self.evidence = " ".join(QUOTATION.sub("", part) for part in judged)
+        self._fields = as_object(as_object(parse_json(text)).get("error"))
 
     @classmethod
     def in_reply(cls, error: object) -> Refusal:
@@ -88,9 +95,8 @@ class Refusal(Exception):
         fields = as_object(error)
         numbers = (as_count(fields.get(key)) for key in ("code", "status", "status_code"))
         text = dump_json({"error": error})[:ERROR_BYTES].decode(errors="replace")
-        named = (as_text(fields.get(key)) for key in ("code", "type", "status"))
-        names = "_".join((" ".join(named).strip() or provider_words(text)).lower().split())
-        by_name = next((status for name, status in ERROR_STATUSES.items() if name in names), 400)
+        names = " ".join(as_text(fields.get(key)) for key in ("code", "type", "status"))
+        by_name = named_status(names) or named_status(provider_words(text)) or 400
         status = next((number for number in numbers if 400 <= number < 600), by_name)
         return cls(status, text)
 
@@ -105,15 +111,24 @@ class Refusal(Exception):
         if self.status in (401, 403, 407) or WRONG_KEY.search(self.evidence):
             return Say.refused_key
         if self.status == 413 or (self.status <= 500 and TOO_LONG.search(self.evidence)):
-            window, size = self.stated_sizes
-            fits = window and size and size <= prompt_limit(window)
-            asks_much = re.search(r"max_(\w+_)?tokens|in the completion", self.words)
-            return Say.refused_output if fits and asks_much else Say.too_long
+            return Say.refused_output if self._blames_output else Say.too_long
         if self.status in (404, 405) or self.status < 400:
             return Say.refused_address
         return (
             Say.refused_other if self.status == 408 or self.status >= 500 else Say.refused_request
         )
+
+    @property
+    def _blames_output(self) -> bool:
+        """Whether the room that was asked for the answer is too much, and the chat is not."""
+        if not re.search(r"max_(\w+_)?tokens|in the completion|output tokens", self.words):
+            return False
+        window, size = self.stated_sizes
+        if floor := re.search(r"contains at least (\d{1,9})", self.words):  # vLLM stops counting
+            size = int(floor[1])
+        if window and size:
+            return size <= prompt_limit(window)
+        return not re.search(r"(?i)prompt|input|message|request too large", self.words)
 
     @property
     def stated_sizes(self) -> tuple[int | None, int | None]:
@@ -128,12 +143,20 @@ class Refusal(Exception):
         is_limited = self.kind is Say.refused_rate and self.status != 413
         return is_limited or self.kind is Say.refused_other
 
-    def error(self, source: str, secrets: Iterable[str] = ()) -> PipeError:
+    def error(self, source: str, secrets: Collection[str] = ()) -> PipeError:
         words = redact(self.words, secrets)
         if self.kind is Say.too_long:
             return TooLongError(f"{source} ({self.status}): {words}", *self.stated_sizes)
         failure = PipeError(self.kind, source=source, status=self.status, words=words)
+        labels = {key: redact(as_text(self._fields.get(key)), secrets) for key in ("type", "code")}
+        failure.labels = {k: v for k, v in labels.items() if re.fullmatch(r"[\w.-]{1,80}", v)}
+        failure.retry_after = self.retry_after
         return failure.with_status(self.status if self.status >= 400 else 502)
+
+
+def named_status(words: str) -> int | None:
+    name = "_".join(words.lower().split())
+    return next((status for kind, status in ERROR_STATUSES.items() if re.search(kind, name)), None)
 
 
 def provider_words(text: str, depth: int = 3) -> str:

@@ -67,6 +67,8 @@ async def read_reply(
         if not wire.is_complete:
             raise BrokenStream from error
     await take(splitter.finish(), splitter.held_bytes)
+    if wire.failure:
+        raise wire.failure
     if not wire.is_complete:
         if splitter.other_text.strip():
             raise Refusal(

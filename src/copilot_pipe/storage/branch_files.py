@@ -111,9 +111,7 @@ class BranchWorkspace:
         self._turns = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._path: Path | None = None
-        self.changes_owners = (
-            False  # as the sandbox does whose commands have a user id of their own
-        )
+        self.changes_owners = False  # as a sandbox does that gives commands their own user id
         keys = version_keys(messages)
         if store.is_new and len(messages) > 1 and not os.listdir(store.workspace):
             self._inherit(keys)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import ClassVar, Literal
 from copilot_pipe.core.json_values import (
     Json,
     as_amount,
+    as_count,
     as_object,
     as_text,
     dump_json,
@@ -29,12 +31,16 @@ from copilot_pipe.core.messages import (
     new_call_id,
 )
 from copilot_pipe.core.tokens import text_tokens
-from copilot_pipe.providers.parameters import asked_output_limit
+from copilot_pipe.providers.parameters import OUTPUT_PARAMETERS, asked_output_limit
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import shape_prompt, trace_origin
 
 TUNING_PARAMETERS = ("temperature", "top_p", "top_k", "reasoning_effort")
+# The reasons that providers give for an early end.
+AT_LIMIT = re.compile(r"length|max_(output_)?tokens|context_window", re.I)
+FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|guardrail", re.I)
+BROKEN_OFF = re.compile(r"error|abort|insufficient|malformed", re.I)
 Piece = tuple[Literal["text", "thinking"], str]
 
 
@@ -47,6 +53,22 @@ class Tokens:
     cached: int = 0
     reasoning: int = 0
     cache_written: int = 0
+
+
+def openai_tokens(usage: Json, input_name: str, output_name: str) -> Tokens:
+    """xAI and Gemini bill reasoning without counting it as output. Their total has it."""
+
+    def count(name: str, within: str = "") -> int:
+        return as_count(as_object(usage.get(f"{within}_details")).get(name) or usage.get(name))
+
+    read, written = count(input_name), count(output_name)
+    cached = count("cached_tokens", input_name) or count("prompt_cache_hit_tokens")
+    reasoning = count("reasoning_tokens", output_name)
+    uncounted = reasoning if reasoning > written else 0
+    if read and (total := count("total_tokens")):
+        caching = count("cache_read_input_tokens") + count("cache_creation_input_tokens")
+        uncounted = max(total - read - written - caching, 0)
+    return Tokens(read, written + uncounted, cached, reasoning or uncounted)
 
 
 @dataclass
@@ -79,6 +101,7 @@ class Wire(ABC):
         self.left_out: list[str] = []  # parameters that were asked for and could not be sent
         self.is_complete = False
         self.finish: Literal["stop", "length", "content_filter"] = "stop"
+        self.failure: Refusal | None = None  # raised once the usage after it has been read
         self.texts: list[str] = []
         self.drafts: list[CallDraft] = []
         self.hidden_steps = 0  # signs of work that shows no text, such as encrypted reasoning
@@ -170,17 +193,13 @@ class Wire(ABC):
             self._pieces.append(("thinking", text))
 
     def end(self, reason: object) -> None:
-        self.is_complete = True
-        if reason in (
-            "length",
-            "max_tokens",
-            "max_output_tokens",
-            "model_length",
-            "model_context_window_exceeded",
-        ):
+        self.is_complete, words = True, as_text(reason)
+        if AT_LIMIT.search(words):
             self.finish = "length"
-        elif reason in ("content_filter", "refusal"):
+        elif FILTERED.search(words):
             self.finish = "content_filter"
+        elif BROKEN_OFF.search(words):
+            self.failure = Refusal(502, words)
 
     def accepted(self, fields: Json) -> Json:
         """The fields less those that are empty or that this endpoint has refused."""
@@ -190,7 +209,7 @@ class Wire(ABC):
     def output_limit(self, parameters: Json) -> int | None:
         """Take the asked limit out of the parameters, and give it within what the model allows."""
         asked = asked_output_limit(parameters)
-        for name in ("max_tokens", "max_completion_tokens"):
+        for name in OUTPUT_PARAMETERS:
             parameters.pop(name, None)
         return min(asked, self.profile.output_limit or asked) or None
 

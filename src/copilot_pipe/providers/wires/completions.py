@@ -6,11 +6,11 @@ import itertools
 from collections import defaultdict
 
 from copilot_pipe.core.chat_format import chat_call
-from copilot_pipe.core.json_values import Json, as_count, as_object, as_objects, as_text
+from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
 from copilot_pipe.core.messages import Message, Prompt
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
-from copilot_pipe.providers.wires.base import CallDraft, Tokens, Wire, function_tool
+from copilot_pipe.providers.wires.base import CallDraft, Wire, function_tool, openai_tokens
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Google documents this value for calls that its own model did not make.
@@ -23,9 +23,7 @@ class CompletionsWire(Wire):
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
-        self._reasoning: defaultdict[str, list[str]] = defaultdict(
-            list
-        )  # by the field that held it
+        self._reasoning: defaultdict[str, list[str]] = defaultdict(list)  # by their field
         self._details: list[Json] = []
         self._signatures: dict[str, object] = {}  # by the call's place
         self._open_calls: dict[str, int] = {}  # places, by the index that the provider gives
@@ -87,9 +85,13 @@ class CompletionsWire(Wire):
         return entry | self.accepted({**needed, **trace.get("fields", {}), "tool_calls": calls})
 
     def read_event(self, event: Json) -> None:
-        self._read_usage(
-            as_object(event.get("usage") or as_object(event.get("x_groq")).get("usage"))
-        )
+        groq = as_object(event.get("x_groq"))
+        usage = as_object(event.get("usage") or groq.get("usage"))
+        tokens = openai_tokens(usage, "prompt_tokens", "completion_tokens") if usage else None
+        if tokens and (tokens.input or tokens.output):
+            self.tokens = tokens
+        if groq.get("error"):
+            raise Refusal.in_reply(groq["error"])
         for choice in as_objects(event.get("choices"))[:1]:
             if "message" in choice and "delta" not in choice:
                 self.is_complete = True
@@ -101,17 +103,6 @@ class CompletionsWire(Wire):
 
     def read_end_mark(self) -> None:
         self.is_complete = True
-
-    def _read_usage(self, usage: Json) -> None:
-        if as_count(usage.get("prompt_tokens")) or as_count(usage.get("completion_tokens")):
-            cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
-            reasoning = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
-            self.tokens = Tokens(
-                as_count(usage.get("prompt_tokens")),
-                as_count(usage.get("completion_tokens")),
-                as_count(cached or usage.get("prompt_cache_hit_tokens")),
-                as_count(reasoning or usage.get("reasoning_tokens")),
-            )
 
     def _read_delta(self, delta: Json) -> None:
         if name := next((name for name in REASONING_FIELDS if as_text(delta.get(name))), None):

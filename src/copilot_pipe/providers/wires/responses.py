@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from copilot_pipe.core.json_values import Json, as_count, as_object, as_objects, as_text, dump_json
+from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text, dump_json
 from copilot_pipe.core.messages import Message, Prompt, ToolSpec
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
-from copilot_pipe.providers.wires.base import CallDraft, Tokens, Wire, chosen_tool
+from copilot_pipe.providers.wires.base import CallDraft, Wire, chosen_tool, openai_tokens
 
 NOT_IN_RESPONSES = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
 
@@ -120,12 +120,8 @@ class ResponsesWire(Wire):
             )
 
     def _read_response(self, response: Json) -> None:
-        usage = as_object(response.get("usage"))
-        self.tokens = Tokens(
-            as_count(usage.get("input_tokens")),
-            as_count(usage.get("output_tokens")),
-            as_count(as_object(usage.get("input_tokens_details")).get("cached_tokens")),
-            as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        self.tokens = openai_tokens(
+            as_object(response.get("usage")), "input_tokens", "output_tokens"
         )
         if response.get("error") or response.get("status") == "failed":
             raise Refusal.in_reply(response.get("error") or {"code": 502})
