@@ -448,7 +448,7 @@ def test_files_follow_the_chat(ann, bob, provider, open_tab, version):
     tab.sees("log.txt: changed")
     assert tab.download("/files log.txt", "log.txt").read_text() == "start\nmore\n"
     with zipfile.ZipFile(tab.download("/files all", "workspace.zip")) as archive:
-        assert sorted(archive.namelist()) == ["log.txt", "src/a b.py"]
+        assert sorted(archive.namelist()) == ["log.txt", "src/", "src/a b.py"]
     tab.screenshots("ours-files")
     tab.say("/files nothing.txt", "cannot be downloaded")
     assert provider.last.number == asked_at

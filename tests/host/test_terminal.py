@@ -149,4 +149,5 @@ def test_with_no_shell_the_file_tools_do_real_work(admin, ann, provider, valves,
         assert all(word in result for word in words), result
     _, broken, _, moved_out, _, deleted_all, published = results[len(DOCUMENT_WORDS) :]
     assert "cannot be read" in broken and "only inside" in moved_out and "only" in deleted_all
-    assert zipfile.ZipFile(io.BytesIO(download(ann, published))).namelist() == ["paid/4711.pdf"]
+    names = zipfile.ZipFile(io.BytesIO(download(ann, published))).namelist()
+    assert names == ["paid/", "paid/4711.pdf"]
