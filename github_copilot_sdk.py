@@ -6879,7 +6879,10 @@ class TreeStore:
         return self.folder / "objects" / digest
 
     def load(self, digest: str) -> Tree:
-        return json.loads(zlib.decompress(self.object_path(digest).read_bytes())) if digest else {}
+        if not digest:
+            return {}
+        fields = os.fsdecode(zlib.decompress(self.object_path(digest).read_bytes())).split("\0")
+        return dict(zip(fields[::2], fields[1::2], strict=True))
 
     def scan(self, root: Path, known: Scan, *, changes_owners: bool = False) -> Scan:
         """The folder as it is, with its tree and each new content stored.
@@ -6959,9 +6962,10 @@ class TreeStore:
     def _save(self, tree: Tree) -> str:
         if not tree:
             return ""
-        content = json.dumps(tree, sort_keys=True).encode()
+        content = os.fsencode("\0".join(itertools.chain.from_iterable(sorted(tree.items()))))
         if not (path := self.object_path(hashlib.sha256(content).hexdigest())).exists():
-            write_durably(path, zlib.compress(content, 1))
+            # For its checksum only: compressing would take 20 ms for 10,000 files.
+            write_durably(path, zlib.compress(content, 0))
         return path.name
 
     def _store(self, source: Path, *, sync: bool) -> str:
