@@ -91,6 +91,7 @@ import ctypes
 import errno
 import fcntl
 import fnmatch
+import glob
 import hashlib
 import heapq
 import html
@@ -6668,7 +6669,10 @@ class ChatStore:
         """Records of all this user's chats whose names start so."""
         state_dir, user = self.folder.parents[2], self.folder.parent.name
         for kind in ("chats", "unsaved"):
-            yield from (state_dir / kind / user).glob(f"*/{prefix}*.json")
+            root = state_dir / kind / user
+            # `Path.glob` would fail if a chat were swept away meanwhile.
+            found = glob.iglob(f"*/{prefix}*.json", root_dir=root, include_hidden=True)
+            yield from map(root.joinpath, found)
 
     def lock(self, subject: str) -> Path:
         """The file that this user's replies lock to take turns at something."""

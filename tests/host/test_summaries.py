@@ -1,5 +1,6 @@
 """A summary is paid once and shows itself, in real Open WebUI."""
 
+import glob
 import re
 
 import pytest
@@ -50,7 +51,7 @@ def test_a_fork_and_a_clone_buy_nothing_and_the_last_chat_takes_it_along(
 
     def holders():
         state = host.data / ".copilot/pipe/v1/chats" / bob.id
-        return {path.parent.name for path in state.glob("*/summary-*")} & ours
+        return {path.split("/")[0] for path in glob.glob("*/summary-*", root_dir=state)} & ours
 
     def delete(*chats):
         for deleted in chats:

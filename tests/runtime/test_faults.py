@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import glob
 import hashlib
 import http.server
 import io
@@ -178,7 +179,7 @@ async def test_closing_leaves_nothing_behind(make_pipe, provider, runtimes, data
 async def test_no_session_outlives_its_reply(pipe, provider, data):
     provider.say(call("glob", pattern="*"))
     assert (await DirectChat(pipe).say("hi")).results
-    await eventually(lambda: not list(data.glob(".copilot/pipe/v1/runtimes/*/session-state/[!.]*")))
+    await eventually(lambda: not glob.glob(f"{data}/.copilot/pipe/v1/runtimes/*/session-state/*"))
 
 
 async def test_an_older_sdk_in_memory_asks_for_a_restart(pipe, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import glob
 import itertools
 import logging
 import random
@@ -237,7 +238,9 @@ async def test_unsaved_chats_leave_nothing_once_they_expire(module, pipe, data):
     assert len(list(data.glob("**/unsaved/*/*"))) == 2
     module.UNSAVED_LIFETIME = 0.5
     await eventually(lambda: not list(data.glob(".copilot/pipe/v1/unsaved/*/*")))
-    await eventually(lambda: not list(data.glob(".copilot/pipe/v1/runtimes/*/session-state/*/*.*")))
+    await eventually(
+        lambda: not glob.glob(f"{data}/.copilot/pipe/v1/runtimes/*/session-state/*/*.*")
+    )
     assert not [
         path for path in data.rglob("*") if path.is_file() and b"canary" in path.read_bytes()
     ]

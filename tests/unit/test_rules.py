@@ -7,6 +7,7 @@ import random
 import sys
 import tarfile
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ from copilot_pipe.providers.credentials import main_endpoint
 from copilot_pipe.providers.model_ids import byok_id, is_byok_model, split_byok_id
 from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.spend.compaction import decide_compaction
-from copilot_pipe.storage.chats import open_store
+from copilot_pipe.storage.chats import ChatStore, open_store
 from copilot_pipe.storage.disk import path_name
 from copilot_pipe.storage.summaries import summary_in_use
 from copilot_pipe.storage.workspace import write_inside
@@ -131,3 +132,20 @@ async def test_an_older_host_gets_a_clear_message(monkeypatch):
     pipe = Pipe()
     assert "needs Open WebUI 0.10.2 or newer; this is 0.8.12" in (await pipe.pipes())[0]["name"]
     assert "0.10.2" in (await pipe.pipe({"model": "f.m"}))["error"]["detail"]
+
+
+def test_other_chats_are_searched_while_some_are_swept(tmp_path):
+    user = tmp_path / "chats/ann"
+    (user / "kept").mkdir(parents=True)
+    (user / "kept/summary-1.json").touch()
+    store = ChatStore(user / "new", tmp_path)
+
+    def come_and_go():
+        for folder in [user / str(number) for number in range(20)] * 40:
+            folder.rmdir() if folder.exists() else folder.mkdir()
+
+    with ThreadPoolExecutor() as pool:
+        sweeping = pool.submit(come_and_go)
+        while not sweeping.done():
+            assert list(store.siblings("summary-")) == [user / "kept/summary-1.json"]
+        sweeping.result()
