@@ -5365,12 +5365,13 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
     chat = VisibleChat(History(read_system(request.messages)))
     for index, message in enumerate(map(read_message, entries)):
-        is_last = index == last_user
-        # A command that was refused has no reply but the error, and does not count.
-        is_answered = index < last_user and has_reply(entries[index + 1])
+        is_last, is_answered = index == last_user, False
         if message.role == "user":
             typed = typed_text(request, message.text) if is_last else message.text
             chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
+            if chat.command and not is_last:
+                # One that was refused has no reply but the error, and does not count.
+                is_answered = has_reply(entries[index + 1])
             if chat.command is Command.MODEL and chat.argument and (is_answered or is_last):
                 chat.own_model = chat.argument.strip("`\"'")
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
@@ -7568,8 +7569,10 @@ def stored_summaries(
             )
 
 
-def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
-    return stored_summaries(history, store.folder.glob("summary-*.json"))
+def own_summaries(
+    store: ChatStore, history: History, *, with_dropped: bool = False
+) -> Iterator[Summary]:
+    return stored_summaries(history, store.folder.glob("summary-*.json"), with_dropped=with_dropped)
 
 
 def summary_in_use(store: ChatStore, history: History, moments: Collection[str]) -> Summary | None:
@@ -7591,7 +7594,7 @@ def paid_summary(
     It must have been told to keep the same `focus`: this is how a user replaces a poor summary.
     Without one, any of the chat's own will do too.
     """
-    own = list(stored_summaries(history, store.folder.glob("summary-*.json"), with_dropped=True))
+    own = list(own_summaries(store, history, with_dropped=True))
     found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
     fitting = (s for s in found if s.focus == focus or (not focus and s in own))
     return next((s for s in fitting if after < s.covers <= end), None)
@@ -9522,12 +9525,14 @@ def check_paths(workspace: Path, arguments: Json) -> None:
         raise ToolError(f"{special[0]} is not a regular file.")
 
 
+def patch_text(arguments: Json) -> str:
+    return str(arguments.get("input") or arguments.get("patch"))
+
+
 def check_editable(workspace: Path, tool: str, arguments: Json) -> None:
     """The runtime would replace every byte that is not UTF-8, all over the file."""
-    patch = str(arguments.get("input") or arguments.get("patch"))
-    paths = (
-        named_paths(arguments) if tool == "edit" else map(str.strip, UPDATED_PATH.findall(patch))
-    )
+    updated = map(str.strip, UPDATED_PATH.findall(patch_text(arguments)))
+    paths = named_paths(arguments) if tool == "edit" else updated
     for path in (path for path in paths if (workspace / path).is_file()):
         with read_inside(workspace, path) as file:
             try:
@@ -9597,11 +9602,10 @@ class FileTools:
             # The runtime is not confined, and a command could swap a checked path for a link.
             if self._is_busy():
                 raise ToolError(COMMAND_IN_THE_WAY)
-            await in_thread(check_editable, workspace, spec.name, arguments)
+            if spec.name in CHANGING_TOOLS:
+                await in_thread(check_editable, workspace, spec.name, arguments)
             self._session = self._session or self._open_session(workspace)
-            given = (
-                str(arguments.get("input") or arguments.get("patch")) if spec.grammar else arguments
-            )
+            given = patch_text(arguments) if spec.grammar else arguments
             output = await self._session.run_tool(spec.name, given)
         # The folder's place differs between the branches and forks that will read this.
         return (
@@ -12950,7 +12954,7 @@ class Turn:
         if policy.enabled and room.size_of(()) > room.limit / 2:
             await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
         for name, counts in self._reply.usage.by_subagent.items():
-            if name != HELPER.name:
+            if name != HELPER.display_name:
                 self._reply.notice(
                     Text(
                         Say.subagent_cost,

@@ -179,7 +179,7 @@ class Turn:
         if policy.enabled and room.size_of(()) > room.limit / 2:
             await chat.say_once(Text(Say.tools_crowd_window, size=room.size_of(())))
         for name, counts in self._reply.usage.by_subagent.items():
-            if name != HELPER.name:
+            if name != HELPER.display_name:
                 self._reply.notice(
                     Text(
                         Say.subagent_cost,

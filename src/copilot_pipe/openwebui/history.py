@@ -105,12 +105,13 @@ def read_visible_chat(request: ChatRequest) -> VisibleChat:
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
     chat = VisibleChat(History(read_system(request.messages)))
     for index, message in enumerate(map(read_message, entries)):
-        is_last = index == last_user
-        # A command that was refused has no reply but the error, and does not count.
-        is_answered = index < last_user and has_reply(entries[index + 1])
+        is_last, is_answered = index == last_user, False
         if message.role == "user":
             typed = typed_text(request, message.text) if is_last else message.text
             chat.command, chat.argument = (not request.task and match_command(typed)) or (None, "")
+            if chat.command and not is_last:
+                # One that was refused has no reply but the error, and does not count.
+                is_answered = has_reply(entries[index + 1])
             if chat.command is Command.MODEL and chat.argument and (is_answered or is_last):
                 chat.own_model = chat.argument.strip("`\"'")
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])

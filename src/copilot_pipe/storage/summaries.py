@@ -44,8 +44,10 @@ def stored_summaries(
             )
 
 
-def own_summaries(store: ChatStore, history: History) -> Iterator[Summary]:
-    return stored_summaries(history, store.folder.glob("summary-*.json"))
+def own_summaries(
+    store: ChatStore, history: History, *, with_dropped: bool = False
+) -> Iterator[Summary]:
+    return stored_summaries(history, store.folder.glob("summary-*.json"), with_dropped=with_dropped)
 
 
 def summary_in_use(store: ChatStore, history: History, moments: Collection[str]) -> Summary | None:
@@ -67,7 +69,7 @@ def paid_summary(
     It must have been told to keep the same `focus`: this is how a user replaces a poor summary.
     Without one, any of the chat's own will do too.
     """
-    own = list(stored_summaries(history, store.folder.glob("summary-*.json"), with_dropped=True))
+    own = list(own_summaries(store, history, with_dropped=True))
     found = stored_summaries(history, store.siblings("summary-"), with_dropped=True)
     fitting = (s for s in found if s.focus == focus or (not focus and s in own))
     return next((s for s in fitting if after < s.covers <= end), None)

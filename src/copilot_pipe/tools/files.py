@@ -85,12 +85,14 @@ def check_paths(workspace: Path, arguments: Json) -> None:
         raise ToolError(f"{special[0]} is not a regular file.")
 
 
+def patch_text(arguments: Json) -> str:
+    return str(arguments.get("input") or arguments.get("patch"))
+
+
 def check_editable(workspace: Path, tool: str, arguments: Json) -> None:
     """The runtime would replace every byte that is not UTF-8, all over the file."""
-    patch = str(arguments.get("input") or arguments.get("patch"))
-    paths = (
-        named_paths(arguments) if tool == "edit" else map(str.strip, UPDATED_PATH.findall(patch))
-    )
+    updated = map(str.strip, UPDATED_PATH.findall(patch_text(arguments)))
+    paths = named_paths(arguments) if tool == "edit" else updated
     for path in (path for path in paths if (workspace / path).is_file()):
         with read_inside(workspace, path) as file:
             try:
@@ -160,11 +162,10 @@ class FileTools:
             # The runtime is not confined, and a command could swap a checked path for a link.
             if self._is_busy():
                 raise ToolError(COMMAND_IN_THE_WAY)
-            await in_thread(check_editable, workspace, spec.name, arguments)
+            if spec.name in CHANGING_TOOLS:
+                await in_thread(check_editable, workspace, spec.name, arguments)
             self._session = self._session or self._open_session(workspace)
-            given = (
-                str(arguments.get("input") or arguments.get("patch")) if spec.grammar else arguments
-            )
+            given = patch_text(arguments) if spec.grammar else arguments
             output = await self._session.run_tool(spec.name, given)
         # The folder's place differs between the branches and forks that will read this.
         return (
