@@ -903,8 +903,9 @@ class Say(Enum):
     )
     budget_used_up = (
         "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept. The "
-        'budget resets on {resets}. {advice} Then send "continue".'
+        'budget resets on {resets}. {advice} Then send "{resume}".'
     )
+    continue_word = "continue"
     own_key_would_work = "Your own key, set under Controls > Valves, would work now."
     raise_own_budget = "You can raise it under Controls > Valves."
     budget_needs_price = (
@@ -4446,9 +4447,10 @@ class Meter:
                 advice = Text(
                     Say.raise_own_budget if route.payer is Payer.USER else Say.own_key_would_work
                 )
-                raise PipeError(
-                    Say.budget_used_up, **standing.text(Say.budget_used_up, advice=advice).values
-                ).with_status(402)
+                pause = standing.text(
+                    Say.budget_used_up, advice=advice, resume=Text(Say.continue_word)
+                )
+                raise PipeError(pause.key, **pause.values).with_status(402)
         limit = self.settings.admin.MAX_REQUESTS_PER_TURN
         if 0 < limit <= self._admitted:
             raise PipeError(Say.too_many_requests, limit=limit)
@@ -13142,6 +13144,9 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
             raise PipeError(Say.no_summary) from failure
         if failure.text.key is Say.too_many_requests:
             raise PipeError(Say.compact_paused, **failure.text.values) from failure
+        if failure.text.key is Say.budget_used_up:
+            values = {**failure.text.values, "resume": "/compact now"}
+            raise PipeError(Say.budget_used_up, **values).with_status(failure.status) from failure
         raise
     if not shrinkage:
         return chat.reply.say(
@@ -14148,8 +14153,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.too_dear: "{model} 每百万 token 需 {price:g} 美元，超过了 MAX_PRICE（{ceiling:g}）。",
     Say.budget_used_up: (
         "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
-        "{advice}之后发送“继续”即可。"
+        "{advice}之后发送“{resume}”即可。"
     ),
+    Say.continue_word: "继续",
     Say.own_key_would_work: "在“对话高级设置 > 配置项”中设置你自己的密钥即可立即使用。",
     Say.raise_own_budget: "你可以在“对话高级设置 > 配置项”中调高它。",
     Say.budget_needs_price: (

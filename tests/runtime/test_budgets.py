@@ -179,6 +179,16 @@ async def test_a_warning_then_a_pause_that_keeps_the_work(make_pipe, provider):
     assert [role for role, _ in provider.last.chat].count("tool") == 2
 
 
+async def test_the_advice_for_a_summary_past_the_budget_works(make_pipe, provider):
+    pipe = make_pipe(USER_BUDGET="1k tokens/day")
+    chat = DirectChat(pipe)
+    await chat.say("words " * 2_000)
+    refusal = (await chat.say("/compact now")).error
+    assert "USER_BUDGET" in refusal and refusal.endswith('Then send "/compact now".')
+    chat.user["valves"] = pipe.UserValves(BYOK_API_KEY="sk-her-own-key")
+    assert not (await chat.say("/compact now")).error and len(provider.summaries) == 1
+
+
 async def test_a_pause_inside_a_sub_agent_keeps_its_work(make_pipe, provider):
     pipe = make_pipe(ENABLE_AGENT_TOOLS=True, USER_BUDGET="5 USD/day", BYOK_PRICES=PRICES)
     chat = DirectChat(pipe)

@@ -74,6 +74,9 @@ async def compact_now(chat: OpenChat, focus: str) -> None:
             raise PipeError(Say.no_summary) from failure
         if failure.text.key is Say.too_many_requests:
             raise PipeError(Say.compact_paused, **failure.text.values) from failure
+        if failure.text.key is Say.budget_used_up:
+            values = {**failure.text.values, "resume": "/compact now"}
+            raise PipeError(Say.budget_used_up, **values).with_status(failure.status) from failure
         raise
     if not shrinkage:
         return chat.reply.say(

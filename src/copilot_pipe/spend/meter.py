@@ -81,9 +81,10 @@ class Meter:
                 advice = Text(
                     Say.raise_own_budget if route.payer is Payer.USER else Say.own_key_would_work
                 )
-                raise PipeError(
-                    Say.budget_used_up, **standing.text(Say.budget_used_up, advice=advice).values
-                ).with_status(402)
+                pause = standing.text(
+                    Say.budget_used_up, advice=advice, resume=Text(Say.continue_word)
+                )
+                raise PipeError(pause.key, **pause.values).with_status(402)
         limit = self.settings.admin.MAX_REQUESTS_PER_TURN
         if 0 < limit <= self._admitted:
             raise PipeError(Say.too_many_requests, limit=limit)

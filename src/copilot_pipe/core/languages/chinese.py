@@ -361,8 +361,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.too_dear: "{model} 每百万 token 需 {price:g} 美元，超过了 MAX_PRICE（{ceiling:g}）。",
     Say.budget_used_up: (
         "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
-        "{advice}之后发送“继续”即可。"
+        "{advice}之后发送“{resume}”即可。"
     ),
+    Say.continue_word: "继续",
     Say.own_key_would_work: "在“对话高级设置 > 配置项”中设置你自己的密钥即可立即使用。",
     Say.raise_own_budget: "你可以在“对话高级设置 > 配置项”中调高它。",
     Say.budget_needs_price: (

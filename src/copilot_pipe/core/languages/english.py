@@ -463,8 +463,9 @@ class Say(Enum):
     )
     budget_used_up = (
         "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept. The "
-        'budget resets on {resets}. {advice} Then send "continue".'
+        'budget resets on {resets}. {advice} Then send "{resume}".'
     )
+    continue_word = "continue"
     own_key_would_work = "Your own key, set under Controls > Valves, would work now."
     raise_own_budget = "You can raise it under Controls > Valves."
     budget_needs_price = (
