@@ -11183,7 +11183,8 @@ def plot_settings() -> bytes:
 
 
 def furnish_home(workspace: Path) -> None:
-    files = {".config/matplotlib/matplotlibrc": plot_settings(), ".gitignore": b"*\n"}
+    files = {".config/matplotlib/matplotlibrc": plot_settings()}
+    files |= dict.fromkeys((".gitignore", ".ignore"), b"*\n")  # out of commits and grep
     for name, content in files.items():
         # It is there from an earlier reply, or the agent has put something else in its place.
         with (

@@ -189,6 +189,13 @@ async def test_the_pipes_own_files_stay_out_of_a_commit_and_git_out_of_the_way(p
     assert ".git" not in shown and re.search(r"- and \d+ more", shown)
 
 
+async def test_grep_leaves_out_the_commands_caches(pipe, provider):
+    chat = DirectChat(pipe)
+    await chat.say("echo needle | tee found.txt ~/cached.txt")
+    provider.say(call("grep", pattern="needle"), "done")
+    assert (await chat.say("search")).results == ["./found.txt"]
+
+
 async def test_a_refused_call_does_not_make_the_chat_a_copy(pipe, provider):
     chat = DirectChat(pipe)
     assert "approves your plan" in (await chat.say("/plan echo 1 > a")).results[0]
