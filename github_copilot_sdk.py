@@ -10965,10 +10965,10 @@ def end_family(root: int) -> None:
 def end_marked(mark: str) -> None:
     """For an unconfined command, whose processes can leave both its session and its tree."""
     marker = f"{COMMAND_MARK}={mark}".encode()
-    for environ in Path("/proc").glob("[0-9]*/environ"):
+    for name in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError):  # it has just ended, or belongs to someone else
-            if marker in environ.read_bytes().split(b"\0"):
-                os.kill(int(environ.parent.name), signal.SIGKILL)
+            if marker in Path(f"/proc/{name}/environ").read_bytes().split(b"\0"):
+                os.kill(int(name), signal.SIGKILL)
 
 
 def disk_use(*folders: Path) -> int:
