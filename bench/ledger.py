@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from bench.rig import PIPE
 from bench.tables import row, table
+from harness.files import find
 from harness.openwebui import FUNCTION_ID, wait_until
 
 ROWS, USERS, DAYS, MODELS = 1_000_000, 500, 30, 5
@@ -77,7 +78,7 @@ def ledger(rig):
         row(name, f"{statistics.median(times):.0f} ms", f"{max(times):.0f} ms", target)
 
     rig.admin.ask(PIPE, "/usage")  # makes the tables
-    wait_until(lambda: not list(rig.host.data.rglob("ledger-spool/*.json")))
+    wait_until(lambda: not find(rig.host.data, "ledger-spool/*.json"))
     with contextlib.closing(sqlite3.connect(rig.host.data / "webui.db", timeout=60)) as database:
         fill(database)
         # The admin takes over one user's rows, so that their own budget has some to add up.

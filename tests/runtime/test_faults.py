@@ -15,6 +15,7 @@ import pytest
 
 from harness import install
 from harness.direct import DirectChat, eventually
+from harness.files import find
 from harness.openwebui import free_port
 from harness.wires import Reply, call
 
@@ -227,7 +228,7 @@ async def test_the_runtime_is_downloaded_once_into_the_data_folder(
     )
     answer = await chat.say("hi")
     assert "Downloading" in answer.statuses[0] and "hay" in answer.results[1]
-    assert list(data.rglob("copilot-runtime"))
+    assert find(data, "copilot-runtime")
 
     (release_mirror / name).unlink()
     answer = await DirectChat(make_pipe()).say("hi")

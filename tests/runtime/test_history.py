@@ -10,6 +10,7 @@ import random
 import pytest
 
 from harness.direct import DirectChat, eventually
+from harness.files import files_holding, find
 from harness.provider import official_model
 from harness.wires import Reply, call, read_messages
 
@@ -200,7 +201,7 @@ async def test_users_share_nothing_under_one_chat_id(pipe, provider, data, chat_
     await DirectChat(pipe, user="ann", chat_id=chat_id).say("hello")
     await DirectChat(pipe, user="bob", chat_id=chat_id).say("hello")
     assert "secret" not in str(provider.last.chat)
-    (written,) = data.parent.rglob("secret.txt")
+    (written,) = find(data.parent, "secret.txt")
     assert written.is_relative_to(data) and "ann" in written.parts
 
 
@@ -235,15 +236,13 @@ async def test_unsaved_chats_leave_nothing_once_they_expire(module, pipe, data):
     for chat_id in ("", "temporary:tab"):
         await DirectChat(pipe, chat_id=chat_id).say("a canary")
     await DirectChat(pipe, chat_id="saved").say("hello")
-    assert len(list(data.glob("**/unsaved/*/*"))) == 2
+    assert len(find(data, "unsaved/*/*")) == 2
     module.UNSAVED_LIFETIME = 0.5
     await eventually(lambda: not list(data.glob(".copilot/pipe/v1/unsaved/*/*")))
     await eventually(
         lambda: not glob.glob(f"{data}/.copilot/pipe/v1/runtimes/*/session-state/*/*.*")
     )
-    assert not [
-        path for path in data.rglob("*") if path.is_file() and b"canary" in path.read_bytes()
-    ]
+    assert not files_holding(data, b"canary")
     assert (data / "copilot_workspace/ann/saved").is_dir()
 
 

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from harness.direct import DirectChat
+from harness.files import find
 from harness.wires import WIRE_VALVES, Reply, call
 
 WRITE = call("create", path="note", file_text="x")
@@ -51,9 +52,7 @@ async def test_nothing_changes_until_the_plan_is_approved(
     propose = call("propose_plan", plan="1. Write a note")
     helper = [call("task", agent_type="helper", prompt="do it"), WRITE, "could not"]
     provider.say(*changes, call("search_notes"), call("glob", pattern="*"), *helper, propose, WRITE)
-    provider.say(
-        lambda _: propose if not list(data.rglob("note")) + chat.runs else "too early", WRITE
-    )
+    provider.say(lambda _: propose if not find(data, "note") + chat.runs else "too early", WRITE)
     results = (await chat.say(text)).results
     assert ["approves your plan" in result for result in results] == [
         *(True, True, True, False, False, False, False, True, False, False)

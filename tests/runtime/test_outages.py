@@ -10,6 +10,7 @@ import time
 import pytest
 
 from harness.direct import DirectChat, eventually
+from harness.files import find
 from harness.wires import Reply, call
 
 OFFICIAL = "github_copilot_sdk-fake-official"
@@ -198,14 +199,14 @@ async def test_a_chat_goes_on_whichever_of_its_files_is_damaged(plain_pipe, prov
     await chat.say("the " * 3_000)
     for damage in (b"", b'{"text": "to', b"[]", b"\xff\0"):
         assert "Chat summarised" in (await chat.say("/compact now")).text
-        files = [path for path in data.rglob("*.json*") if not path.name.startswith("damaged-")]
+        files = [path for path in find(data, "*.json*") if not path.name.startswith("damaged-")]
         assert any(path.name.startswith("summary-") for path in files)
         for path in files:
             path.write_bytes(damage)
         answer = await chat.say("next")
         assert answer.text and not answer.error and "the the" in provider.last.chat[0][1]
         assert "Who pays" in (await chat.say("/context")).text
-    assert list(data.rglob("damaged-*-summary-*"))
+    assert find(data, "damaged-*-summary-*")
 
 
 async def test_a_sweep_goes_past_entries_that_resist(plain_pipe, data):
@@ -298,5 +299,5 @@ async def test_stop_opens_none_of_the_queued_dialogs(pipe, provider, data):
         await asyncio.wait([reply])
         answered.set()
         await asyncio.sleep(0.5)
-        assert len(opened) == 1 and not runs and not list(data.rglob("unwanted"))
+        assert len(opened) == 1 and not runs and not find(data, "unwanted")
     assert len(provider.requests) == 2

@@ -12,6 +12,7 @@ import pytest
 from harness import canaries
 from harness.contained import HOST_SECRET, ContainedPipe
 from harness.direct import DirectChat
+from harness.files import find
 from harness.openwebui import wait_until
 from harness.wires import Reply, call
 
@@ -69,7 +70,7 @@ def test_a_command_reaches_no_canary(server, provider):
     server.say(user="bob", waits=False)
     wait_until(lambda: len(provider.requests) == 2, 60)
     (sleeper,) = wait_until(lambda: sleepers(server))
-    (note,) = server.data.glob("**/scratch/*/bobs")
+    (note,) = find(server.data, "scratch/*/bobs")
     note.chmod(0o666)
     with canaries.planted(server) as addresses:
         addresses["processes"]["bob's command"] = sleeper.pid

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.direct import DirectChat
+from harness.files import files_holding, find
 from harness.wires import Reply, call
 
 LISTING = "for f in $(find . -name .home -prune -o -type f -print); do echo $f=$(cat $f); done"
@@ -125,19 +126,18 @@ async def test_links_and_git_are_data(pipe, data):
     assert result.split()[:2] == [str(data), "750"]
     chat.messages = replaced
     assert await files_of(chat) == {"door/canary": "mine", "link": "mine"}
-    holders = [p for p in data.rglob("*") if p.is_file() and b"CANARY" in p.read_bytes()]
-    assert holders == [data / "canary"]
+    assert files_holding(data, b"CANARY") == [data / "canary"]
 
 
 async def test_content_is_stored_once_and_a_plain_turn_stores_none(pipe, data):
     chat = DirectChat(pipe)
     await chat.say("hi")
-    assert not list(data.rglob("objects"))
+    assert not find(data, "objects")
     await chat.say("head -c 300000 /dev/urandom > a; cp a b")
     await chat.say("cp a c")
     chat.metadata["chat_id"] = "fork"
     await chat.say("mv c d")
-    stored = {p.stat().st_ino for p in data.glob("**/objects/*") if p.stat().st_size == 300_000}
+    stored = {p.stat().st_ino for p in find(data, "objects/*") if p.stat().st_size == 300_000}
     assert len(stored) == 1
 
 
@@ -145,9 +145,9 @@ async def test_content_is_stored_once_and_a_plain_turn_stores_none(pipe, data):
 async def test_a_damaged_version_costs_no_other_branch(pipe, data, damage):
     chat = DirectChat(pipe)
     await chat.say("echo 1 > a")
-    sound = set(data.glob("**/objects/*"))
+    sound = set(find(data, "objects/*"))
     await chat.say("echo 2 > a")
-    for path in set(data.glob("**/objects/*")) - sound:
+    for path in set(find(data, "objects/*")) - sound:
         damage(path)
     del chat.messages[-4:]
     assert await files_of(chat) == {"a": "1"}
