@@ -8293,11 +8293,6 @@ class ChatRequest:
         return as_objects(form.get("branch") or form.get("messages"))
 
     @property
-    def is_follow_up_to_error(self) -> bool:
-        has_failed = any(message.get("error") for message in self.task_branch[-1:])
-        return self.task == "follow_up_generation" and has_failed
-
-    @property
     def is_api_call(self) -> bool:
         """Whether a program reads our reply just as we give it."""
         return not self.chat_id and not self.task
@@ -18824,13 +18819,16 @@ async def run_command(name: str, invocation: Invocation) -> None:
 # ==== commands/host_tasks.py: The host's tasks around commands: those that are skipped, and the title that comes later.
 
 SKIPPED_AFTER_COMMAND = ("title_generation", "tags_generation", "follow_up_generation", "query_generation")
+# Open WebUI asks for the title while the first reply is still on its way.
+SKIPPED_AFTER_ERROR = ("tags_generation", "follow_up_generation")
 
 
 def is_needless_task(request: ChatRequest) -> bool:
     """Commands and refused messages are free, so the tasks that follow them must be free too."""
     if request.task in SKIPPED_AFTER_COMMAND and match_command(request.typed, COMMAND_SYNTAX):
         return True
-    return request.is_follow_up_to_error
+    has_failed = any(message.get("error") for message in request.task_branch[-1:])
+    return request.task in SKIPPED_AFTER_ERROR and has_failed
 
 
 def name_chat_begun_by_commands(context: RequestContext, worker: Worker, visible: VisibleChat) -> None:

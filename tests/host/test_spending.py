@@ -54,10 +54,9 @@ def add_group(admin):
 
 
 @pytest.fixture
-def follow_ups(admin):
+def enable_task(admin):
     before = admin.get("/api/v1/tasks/config")
-    admin.post("/api/v1/tasks/config/update", before | {"ENABLE_FOLLOW_UP_GENERATION": True})
-    yield
+    yield lambda task: admin.post("/api/v1/tasks/config/update", before | {task: True})
     admin.post("/api/v1/tasks/config/update", before)
 
 
@@ -201,9 +200,21 @@ def test_the_warning_and_the_pause(configure, newcomer, provider, open_tab):
     assert len(provider.requests) == 2
 
 
+def test_a_refused_first_message_buys_no_tags(configure, newcomer, provider, enable_task, open_tab):
+    enable_task("ENABLE_TAGS_GENERATION")
+    tab = open_tab(newcomer())
+    provider.say(Reply("Not this one.", status=400), billed("answer"), billed('{"tags": ["A"]}'))
+    tab.say("first", "Not this one.")
+    tab.load(f"/?model={FUNCTION_ID}.my-llama")
+    tab.say("second", "answer")
+    wait_until(lambda: len(provider.requests) >= 3)
+    assert ["first" in str(seen.chat) for seen in provider.requests] == [True, False, False]
+
+
 def test_context_of_a_temporary_chat_counts_every_task(
-    configure, newcomer, provider, follow_ups, open_tab
+    configure, newcomer, provider, enable_task, open_tab
 ):
+    enable_task("ENABLE_FOLLOW_UP_GENERATION")
     tab = open_tab(newcomer(), f"/?temporary-chat=true&model={FUNCTION_ID}.my-llama")
     for number in (1, 2, 3):
         provider.say(billed(f"answer {number}"), billed(f'{{"follow_ups": ["next {number}"]}}'))

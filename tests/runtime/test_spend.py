@@ -59,7 +59,8 @@ async def test_commands_are_free_and_stay_out_of_the_history(pipe, provider):
     await chat.reply("follow_up_generation", stream=False)
     del chat.metadata["user_message"]
     chat.metadata["task_body"] = {"messages": [{"role": "assistant", "error": {"content": "No."}}]}
-    await chat.reply("follow_up_generation", stream=False)
+    for task in ("follow_up_generation", "tags_generation"):
+        await chat.reply(task, stream=False)
     del chat.metadata["task_body"]
     assert len(provider.requests) == 1
     for text in ("/help me cook", "/compaction", "/etc/hosts"):

@@ -14,13 +14,16 @@ SKIPPED_AFTER_COMMAND = (
     "follow_up_generation",
     "query_generation",
 )
+# Open WebUI asks for the title while the first reply is still on its way.
+SKIPPED_AFTER_ERROR = ("tags_generation", "follow_up_generation")
 
 
 def is_needless_task(request: ChatRequest) -> bool:
     """Commands and refused messages are free, so the tasks that follow them must be free too."""
     if request.task in SKIPPED_AFTER_COMMAND and match_command(request.typed, COMMAND_SYNTAX):
         return True
-    return request.is_follow_up_to_error
+    has_failed = any(message.get("error") for message in request.task_branch[-1:])
+    return request.task in SKIPPED_AFTER_ERROR and has_failed
 
 
 def name_chat_begun_by_commands(

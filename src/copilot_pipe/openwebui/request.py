@@ -96,11 +96,6 @@ class ChatRequest:
         return as_objects(form.get("branch") or form.get("messages"))
 
     @property
-    def is_follow_up_to_error(self) -> bool:
-        has_failed = any(message.get("error") for message in self.task_branch[-1:])
-        return self.task == "follow_up_generation" and has_failed
-
-    @property
     def is_api_call(self) -> bool:
         """Whether a program reads our reply just as we give it."""
         return not self.chat_id and not self.task
