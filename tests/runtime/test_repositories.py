@@ -101,7 +101,8 @@ async def test_no_branch_of_another_is_touched_whatever_bash_did(chat, github, s
 
     chat.approve, sums.writers = lambda: True, []
     fork = github.add_repository(f"{ANN}/sums", tmp_path, writers=[ANN])
-    assert "denied" in (await chat.run(pull()))[0]
+    chat.dialogs.clear()
+    assert "denied" in (await chat.run(pull()))[0] and not chat.dialogs
     assert "pull/8" in (await chat.run(pull(fork=fork.name)))[0] and fork.branches == ["fix"]
     _, amended = await chat.run(
         shell("cd sums; git commit -q --amend -m Other"), pull(fork=fork.name)

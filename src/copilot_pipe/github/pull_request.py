@@ -130,11 +130,13 @@ async def propose(runner: ToolRunner, git: Git, given: PullRequest) -> ToolOutpu
     )
     commit = await git.run("-C", "checked", "rev-parse", "refs/heads/proposed")
     shown = await proposal(runner, git, given, "" if tip == commit else tip)
-    await confirm_github_write(runner, title, shown)
-    await in_thread(write_durably, pushed_mark(context, url, branch, commit), b"")
     # The lease makes GitHub refuse the push if anyone has made or moved the branch meanwhile.
     lease = f"--force-with-lease=refs/heads/{branch}:{tip}"
-    await git.run("-C", "checked", "push", "-q", lease, url, f"{commit}:refs/heads/{branch}")
+    push = ("-C", "checked", "push", "-q", lease, url, f"{commit}:refs/heads/{branch}")
+    await git.run(*push, "--dry-run")  # It sends no commit, but fails without the right to push.
+    await confirm_github_write(runner, title, shown)
+    await in_thread(write_durably, pushed_mark(context, url, branch, commit), b"")
+    await git.run(*push)
 
     pulls = github.api / "repos" / target["full_name"] / "pulls"
     ends = {"head": f"{source['owner']['login']}:{branch}", "base": base}
