@@ -7220,7 +7220,7 @@ LONGEST_INSTRUCTIONS = 20_000
 INSTRUCTIONS_BYTES = 4 * LONGEST_INSTRUCTIONS  # No character has more than four.
 
 
-def instructions_text(file: BinaryIO, language: str = "") -> str:
+def instructions_text(file: BinaryIO, language: str) -> str:
     """Decode a file of instructions, and cut it to the longest allowed."""
     # It reads on to a line's end, because half a character would spoil the guess.
     content = file.read(INSTRUCTIONS_BYTES) + file.readline(INSTRUCTIONS_BYTES)
@@ -7229,12 +7229,12 @@ def instructions_text(file: BinaryIO, language: str = "") -> str:
     return text[:LONGEST_INSTRUCTIONS].strip("\ufeff \r\n") + cut
 
 
-def read_instructions(trees: TreeStore, tree: Tree) -> str:
+def read_instructions(trees: TreeStore, tree: Tree, language: str) -> str:
     if not isinstance(entry := tree.get(INSTRUCTIONS_FILE), FileEntry):
         return ""
     with trees.object_path(entry.digest).open("rb") as file:
         try:
-            return instructions_text(file)
+            return instructions_text(file, language)
         except (ToolError, ImportError) as error:  # The version must be saved all the same.
             log.warning("A workspace's instructions cannot be read: %s", error)
             return "[It cannot be read as text.]"
@@ -7716,6 +7716,7 @@ class Keeper:
 
     job: FileJob
     store: ChatStore
+    language: str = ""  # It is the user's, and helps to tell the encoding of their instructions.
     branch: Sequence[str] = ()  # These are the version keys of the running reply's branch.
     reply_id: str = ""
 
@@ -7750,7 +7751,7 @@ class Keeper:
             changed=len(changes),
             unversioned=list(map(well_formed, left_out[:MOST_NOTED_UNVERSIONED])),
             lacks_own_files=bool(own),
-            instructions=read_instructions(self.trees, scan.tree),
+            instructions=read_instructions(self.trees, scan.tree, self.language),
             saved_at=time.time(),
         )
         for key in state.keys:
@@ -7779,7 +7780,7 @@ class Keeper:
                 else:
                     remove_folder(self.trees.objects / "drafts")
                     self.job.storage.measure(self.trees.objects)
-                    version = Keeper(self.job, self.store).save(checkout, state)
+                    version = Keeper(self.job, self.store, self.language).save(checkout, state)
                     self.release(checkout, state, version)
                     if state.status == "working" and (version.changes or version.lacks_own_files):
                         recovered = version
@@ -7826,7 +7827,7 @@ class Keeper:
         original = saved_store(self.job.storage, original_id) if original_id else None
         if original and original.workspace.exists():
             original.folder.mkdir(parents=True, exist_ok=True)
-            Keeper(self.job, original).settle()
+            Keeper(self.job, original, self.language).settle()
         inherit_versions(self.job, self.store, original, self.branch)
 
     def hand_over(self) -> None:
@@ -7837,7 +7838,7 @@ class Keeper:
             is_anothers = original_id != own_id and has_inherited(saved_store(storage, original_id))
             if copy_id != own_id and not is_anothers and not has_inherited(copy):
                 copy.folder.mkdir(parents=True, exist_ok=True)
-                Keeper(self.job, copy).inherit(original_id)
+                Keeper(self.job, copy, self.language).inherit(original_id)
 
     def _require_space(self, size: int) -> None:
         if size > max((free := self.job.storage.free_space()).size, 0):
@@ -8015,9 +8016,16 @@ class BranchWorkspace:
     """One reply's files. They are not touched until a tool needs them."""
 
     def __init__(
-        self, store: ChatStore, storage: UserStorage, chats: SavedChats, messages: Sequence[Message], reply_id: str
+        self,
+        store: ChatStore,
+        storage: UserStorage,
+        chats: SavedChats,
+        messages: Sequence[Message],
+        reply_id: str,
+        language: str,
     ) -> None:
-        self.store, self.storage, self._chats, self._reply_id = store, storage, chats, reply_id
+        self.store, self.storage, self._chats = store, storage, chats
+        self._keeper = partial(Keeper, store=store, language=language, reply_id=reply_id)
         self.messages, self.asked = messages, list(messages)  # The reply adds only to `messages`.
         self._lock = asyncio.Lock()
         self._resources = contextlib.ExitStack()
@@ -8052,7 +8060,7 @@ class BranchWorkspace:
 
     async def run(self, work: Callable[[Keeper], Result]) -> Result:
         """Run blocking work as one of the user's file jobs. Stop ends it at its next `check`."""
-        keeper = partial(Keeper, store=self.store, branch=self._keys, reply_id=self._reply_id)
+        keeper = partial(self._keeper, branch=self._keys)
         try:
             return await run_job(self.storage, self._chats, lambda job: work(keeper(job)))
         except NoSpaceError as error:
@@ -16484,7 +16492,7 @@ async def branch_workspace(
     """Give the files of this branch. What the reply makes of them is kept, however it ends."""
     storage = user_storage(context.settings, store.folder.parent.name)
     reply_id, is_stopped = as_text(context.request.metadata.get("message_id")), False
-    workspace = BranchWorkspace(store, storage, chats, messages, reply_id)
+    workspace = BranchWorkspace(store, storage, chats, messages, reply_id, context.request.language)
     try:
         await workspace.open()
         yield workspace

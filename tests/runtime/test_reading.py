@@ -126,6 +126,11 @@ async def test_the_users_language_brings_its_encoding(
     (workspace / "shop/AGENTS.md").write_bytes(text.encode(encoding))
     provider.say(call("glob", pattern="*"))
     assert text.splitlines()[1] in (await chat.say("go on")).results[0]
+    (workspace / "shop/AGENTS.md").rename(workspace / "AGENTS.md")
+    provider.say(call("glob", pattern="*"))
+    await chat.say("look again")
+    await chat.say("thanks")
+    assert text.splitlines()[1] in provider.last.system
 
 
 async def test_turkish_and_thai_are_found_and_the_model_can_correct_a_guess(run, workspace):

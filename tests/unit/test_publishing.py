@@ -34,7 +34,7 @@ async def test_stop_does_not_wait_for_the_whole_copy(tmp_path, path):
             return super().write(content)
 
     storage = UserStorage(tmp_path, tmp_path, "ann")
-    workspace = BranchWorkspace(ChatStore(tmp_path, tmp_path), storage, None, [], "")
+    workspace = BranchWorkspace(ChatStore(tmp_path, tmp_path), storage, None, [], "", "en")
     workspace.exclusive = lambda: contextlib.nullcontext(tmp_path)
     request, settings = ChatRequest({}), Settings(AdminValves(), tmp_path)
     context = SimpleNamespace(

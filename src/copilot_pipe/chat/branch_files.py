@@ -90,7 +90,7 @@ async def branch_workspace(
     """Give the files of this branch. What the reply makes of them is kept, however it ends."""
     storage = user_storage(context.settings, store.folder.parent.name)
     reply_id, is_stopped = as_text(context.request.metadata.get("message_id")), False
-    workspace = BranchWorkspace(store, storage, chats, messages, reply_id)
+    workspace = BranchWorkspace(store, storage, chats, messages, reply_id, context.request.language)
     try:
         await workspace.open()
         yield workspace

@@ -14,7 +14,7 @@ LONGEST_INSTRUCTIONS = 20_000
 INSTRUCTIONS_BYTES = 4 * LONGEST_INSTRUCTIONS  # No character has more than four.
 
 
-def instructions_text(file: BinaryIO, language: str = "") -> str:
+def instructions_text(file: BinaryIO, language: str) -> str:
     """Decode a file of instructions, and cut it to the longest allowed."""
     # It reads on to a line's end, because half a character would spoil the guess.
     content = file.read(INSTRUCTIONS_BYTES) + file.readline(INSTRUCTIONS_BYTES)
@@ -23,12 +23,12 @@ def instructions_text(file: BinaryIO, language: str = "") -> str:
     return text[:LONGEST_INSTRUCTIONS].strip("\ufeff \r\n") + cut
 
 
-def read_instructions(trees: TreeStore, tree: Tree) -> str:
+def read_instructions(trees: TreeStore, tree: Tree, language: str) -> str:
     if not isinstance(entry := tree.get(INSTRUCTIONS_FILE), FileEntry):
         return ""
     with trees.object_path(entry.digest).open("rb") as file:
         try:
-            return instructions_text(file)
+            return instructions_text(file, language)
         except (ToolError, ImportError) as error:  # The version must be saved all the same.
             log.warning("A workspace's instructions cannot be read: %s", error)
             return "[It cannot be read as text.]"

@@ -49,8 +49,10 @@ class BranchWorkspace:
         chats: SavedChats,
         messages: Sequence[Message],
         reply_id: str,
+        language: str,
     ) -> None:
-        self.store, self.storage, self._chats, self._reply_id = store, storage, chats, reply_id
+        self.store, self.storage, self._chats = store, storage, chats
+        self._keeper = partial(Keeper, store=store, language=language, reply_id=reply_id)
         self.messages, self.asked = messages, list(messages)  # The reply adds only to `messages`.
         self._lock = asyncio.Lock()
         self._resources = contextlib.ExitStack()
@@ -89,7 +91,7 @@ class BranchWorkspace:
 
     async def run(self, work: Callable[[Keeper], Result]) -> Result:
         """Run blocking work as one of the user's file jobs. Stop ends it at its next `check`."""
-        keeper = partial(Keeper, store=self.store, branch=self._keys, reply_id=self._reply_id)
+        keeper = partial(self._keeper, branch=self._keys)
         try:
             return await run_job(self.storage, self._chats, lambda job: work(keeper(job)))
         except NoSpaceError as error:

@@ -43,6 +43,7 @@ class Keeper:
 
     job: FileJob
     store: ChatStore
+    language: str = ""  # It is the user's, and helps to tell the encoding of their instructions.
     branch: Sequence[str] = ()  # These are the version keys of the running reply's branch.
     reply_id: str = ""
 
@@ -79,7 +80,7 @@ class Keeper:
             changed=len(changes),
             unversioned=list(map(well_formed, left_out[:MOST_NOTED_UNVERSIONED])),
             lacks_own_files=bool(own),
-            instructions=read_instructions(self.trees, scan.tree),
+            instructions=read_instructions(self.trees, scan.tree, self.language),
             saved_at=time.time(),
         )
         for key in state.keys:
@@ -108,7 +109,7 @@ class Keeper:
                 else:
                     remove_folder(self.trees.objects / "drafts")
                     self.job.storage.measure(self.trees.objects)
-                    version = Keeper(self.job, self.store).save(checkout, state)
+                    version = Keeper(self.job, self.store, self.language).save(checkout, state)
                     self.release(checkout, state, version)
                     if state.status == "working" and (version.changes or version.lacks_own_files):
                         recovered = version
@@ -157,7 +158,7 @@ class Keeper:
         original = saved_store(self.job.storage, original_id) if original_id else None
         if original and original.workspace.exists():
             original.folder.mkdir(parents=True, exist_ok=True)
-            Keeper(self.job, original).settle()
+            Keeper(self.job, original, self.language).settle()
         inherit_versions(self.job, self.store, original, self.branch)
 
     def hand_over(self) -> None:
@@ -168,7 +169,7 @@ class Keeper:
             is_anothers = original_id != own_id and has_inherited(saved_store(storage, original_id))
             if copy_id != own_id and not is_anothers and not has_inherited(copy):
                 copy.folder.mkdir(parents=True, exist_ok=True)
-                Keeper(self.job, copy).inherit(original_id)
+                Keeper(self.job, copy, self.language).inherit(original_id)
 
     def _require_space(self, size: int) -> None:
         if size > max((free := self.job.storage.free_space()).size, 0):
