@@ -75,6 +75,7 @@ BY_ID = {
     "tests/host/test_terminal.py": (install.open_terminal,),
     "tests/host/test_upgrade.py": (install.upstream_sdk,),
     "tests/deployment/test_container.py": (install.chinese_font,),
+    "tests/deployment/test_day_two.py": (postgres_programs,),
     "tests/deployment/test_deployments.py::test_two_workers": (install.redis,),
     "tests/deployment/test_library.py": (install.wheelhouse,),
     "tests/deployment/test_library.py::test_it_answers_as_an_installed_library[git]": (git_clone,),

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -13,16 +14,22 @@ from harness.billing import billed
 from harness.files import find
 from harness.github import GitHub
 from harness.openwebui import FUNCTION_ID, Host, User, wait_until
+from harness.postgres import postgres_programs, running_postgres
 from harness.wires import call
 
 pytestmark = [pytest.mark.host, pytest.mark.xdist_group("day_two")]
 
 
-def run_from_the_manual(heading, data):
+def run_from_the_manual(heading, data, database):
+    """A section's first script is for every server, and its second for PostgreSQL."""
     manual = (install.ROOT / "docs/operations.md").read_text()
-    script = re.search(rf"### {heading}\n.*?```sh\n(.*?)```", manual, re.S)[1]
+    section = manual.partition(f"### {heading}\n")[2]
+    scripts = re.findall(r"```sh\n(.*?)```", section, re.S)[: 2 if database else 1]
     env = os.environ | {"DATA_DIR": str(data)}
-    subprocess.run(["sh", "-ec", script], cwd=data.parent, env=env, check=True)
+    if database:
+        env["DATABASE_URL"] = database.url.replace("+psycopg", "")
+        env["PATH"] = f"{postgres_programs()}:{env['PATH']}"
+    subprocess.run(["sh", "-ec", "".join(scripts)], cwd=data.parent, env=env, check=True)
 
 
 def run(chat, github, command):
@@ -55,11 +62,20 @@ def usage_rows(admin):
     return re.findall(r"^\| `(?:ann|bob)` .*", admin.chat().say("/usage all").text, re.M)
 
 
+@pytest.fixture(
+    scope="module", params=["SQLite", pytest.param("PostgreSQL", marks=pytest.mark.servers)]
+)
+def database(request):
+    with running_postgres() if request.param == "PostgreSQL" else nullcontext() as database:
+        yield database
+
+
 @pytest.fixture(scope="module")
-def restored(tmp_path_factory, index):
+def restored(tmp_path_factory, index, database):
     folder, github = tmp_path_factory.mktemp("day-two"), GitHub()
     env = index.pip | {"OFFLINE_MODE": "false", "BYPASS_MODEL_ACCESS_CONTROL": "true"}
     env |= {"ENABLE_PIP_INSTALL_FRONTMATTER_REQUIREMENTS": "false"}
+    env |= {"DATABASE_URL": database.url} if database else {}
     host = Host(folder, **env)
     try:
         admin = host.sign_up()
@@ -68,8 +84,10 @@ def restored(tmp_path_factory, index):
         ann, bob = (move_in(admin.add_user(n), github, f"{n}-on-github") for n in ("ann", "bob"))
         usage = usage_rows(admin)
         host.stop()
-        run_from_the_manual("Back up", host.data)
-        run_from_the_manual("Restore", host.data)
+        run_from_the_manual("Back up", host.data, database)
+        if database:
+            database.rows("TRUNCATE chat, file, copilot_pipe_day_v1 CASCADE")
+        run_from_the_manual("Restore", host.data, database)
         subprocess.run(["rm", "-r", f"{host.data}.old"], check=True)
         host = Host(folder, **env)
         for person in (ann, bob):
