@@ -21,15 +21,15 @@ pytestmark = [pytest.mark.host, pytest.mark.xdist_group("day_two")]
 
 
 def run_from_the_manual(heading, data, database):
-    """A section's first script is for every server, and its second for PostgreSQL."""
     manual = (install.ROOT / "docs/operations.md").read_text()
-    section = manual.partition(f"### {heading}\n")[2]
-    scripts = re.findall(r"```sh\n(.*?)```", section, re.S)[: 2 if database else 1]
+    section = re.search(rf"### {heading}\n(.*?)\n##", manual, re.S)[1]
+    script, for_postgres = re.findall(r"```sh\n(.*?)```", section, re.S)
     env = os.environ | {"DATA_DIR": str(data)}
     if database:
+        script += for_postgres
         env["DATABASE_URL"] = database.url.replace("+psycopg", "")
         env["PATH"] = f"{postgres_programs()}:{env['PATH']}"
-    subprocess.run(["sh", "-ec", "".join(scripts)], cwd=data.parent, env=env, check=True)
+    subprocess.run(["sh", "-ec", script], cwd=data.parent, env=env, check=True)
 
 
 def run(chat, github, command):
