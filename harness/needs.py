@@ -75,7 +75,6 @@ BY_ID = {
     "tests/host/test_terminal.py": (install.open_terminal,),
     "tests/host/test_upgrade.py": (install.upstream_sdk,),
     "tests/deployment/test_container.py": (install.chinese_font,),
-    "tests/deployment/test_day_two.py": (postgres_programs,),
     "tests/deployment/test_deployments.py::test_two_workers": (install.redis,),
     "tests/deployment/test_library.py": (install.wheelhouse,),
     "tests/deployment/test_library.py::test_it_answers_as_an_installed_library[git]": (git_clone,),
@@ -87,6 +86,8 @@ def needs_of(test):
     needs = [need for mark in BY_MARK if test.get_closest_marker(mark) for need in BY_MARK[mark]]
     needs += [need for name in test.fixturenames for need in BY_FIXTURE.get(name, ())]
     needs += [need for start in BY_ID if test.nodeid.startswith(start) for need in BY_ID[start]]
+    if test.name.endswith("[PostgreSQL]"):
+        needs.append(postgres_programs)
     if not test.nodeid.startswith("tests/unit/"):
         needs.append(install.runtime)
         if "bash" in inspect.getsource(test.function):
