@@ -717,6 +717,15 @@ class Say(Phrase):
     upload_missing = "{name} is gone or is not yours to read, so the agent does not have it."
     upload_too_large = "{name} is over {limit} MB, so it was not copied to the workspace."
     switched_off = "An admin has switched this function off. Reload the page and choose another model."
+    account_changed = "An admin has changed or removed your account, so this reply was ended."
+    signed_out_meanwhile = "This reply was ended, because your sign-in to GitHub was removed."
+    key_changed = (
+        "This reply was ended, because the key or the models for {source} were changed. Send "
+        '"continue" to go on with what is set now.'
+    )
+    right_narrowed = (
+        'This reply was ended, because {valves} was changed. Send "continue" to go on with what is set now.'
+    )
     too_many_replies = "Too many replies are being written at once. Try again in a moment."
     message_too_large = "Message {number} has more than {limit:,} characters. Edit it, and send the text as a file."
     bad_tools = 'Each of "tools" must be a function with a name.'
@@ -1248,6 +1257,12 @@ class RequestLimitError(PipeError):
     def __init__(self, limit: int) -> None:
         super().__init__(Say.too_many_requests, limit=limit)
         self.limit = limit
+
+
+class RightEndedError(PipeError):
+    """A right that the reply needs was taken away."""
+
+    status = 403
 
 
 class RuntimeCallError(PipeError):
@@ -2639,6 +2654,7 @@ class Settings:
     admin: AdminValves  # The overrides have been applied to these.
     data_dir: Path
     user: PersonalValves = field(default_factory=PersonalValves)
+    layers: tuple[ParameterLayer, ...] = ()  # The models' come first, and the chat's last.
     overrides: tuple[Override, ...] = ()
     private_paths: tuple[Path, ...] = ()  # The host keeps secrets and users' data there.
     sign_in: SignIn | None = None
@@ -2652,13 +2668,14 @@ class Settings:
         """These settings with a model's or a chat's parameters laid over them."""
         overrides = apply_layer(self.admin, layer)
         admin = self.admin.model_copy(update={o.valve: o.value for o in overrides})
-        return replace(self, admin=admin, overrides=(*self.overrides, *overrides))
+        layers = (*self.layers, layer)
+        return replace(self, admin=admin, layers=layers, overrides=(*self.overrides, *overrides))
 
     @property
     def shared(self) -> Settings:
         """The admin's valves alone. Whatever serves more than one chat must use these."""
         admin = self.admin.model_copy(update={o.valve: o.before for o in reversed(self.overrides)})
-        return replace(self, admin=admin, user=PersonalValves(), overrides=(), sign_in=None)
+        return Settings(admin, self.data_dir, private_paths=self.private_paths)
 
     @cached_property
     def named_entries(self) -> dict[str, EndpointEntry | PipeError]:
@@ -5990,6 +6007,7 @@ class Meter:
     groups: Callable[[], Awaitable[Mapping[str, bool]]]
     is_admin: bool
     user_name: str
+    routes: dict[str, Route] = field(default_factory=dict)  # The reply has asked these, by identity.
     _groups: Mapping[str, bool] | None = None
     _admitted: int = 0
     _in_flight: dict[int, LedgerRow] = field(default_factory=dict)  # The key is an attempt's id.
@@ -6000,6 +6018,7 @@ class Meter:
         if 0 < limit <= self._admitted:
             raise RequestLimitError(limit)
         self._admitted += 1
+        self.routes[route.identity] = route
         estimate = await in_thread(self._estimate, route, attempt.expected)
         row = LedgerRow(
             user_id=self.user_id,
@@ -6033,6 +6052,9 @@ class Meter:
         self.usage.add(request.kind, charge, request.subagent)
         ended = {"outcome": outcome, "counts": charge.totals}
         await self.ledger.end(self._in_flight.pop(id(attempt)).model_copy(update=ended))
+
+    def forget_groups(self) -> None:
+        self._groups = None
 
     def _estimate(self, route: Route, prompt_size: int) -> Charge:
         """Blocks. A typo in the prices fails here, before anything is paid."""
@@ -8697,6 +8719,14 @@ def as_interrupted(items: list[Json], printed: Mapping[str, str]) -> list[Json]:
 OLDEST_HOST = (0, 12)
 
 
+@dataclass(frozen=True, repr=False)
+class Account:
+    """A user who may use the server."""
+
+    is_admin: bool
+    valves: PersonalValves
+
+
 class HostServer:
     function_id = ""
     is_http = False  # API callers reach the pipe through the host's web framework.
@@ -8732,6 +8762,15 @@ class HostServer:
 
     async def is_switched_off(self) -> bool:
         return False
+
+    async def stored_valves(self, pipe: Any) -> AdminValves:
+        """Give the admin's valves as they are now, whichever worker has saved them."""
+        valves: AdminValves = pipe.valves
+        return valves
+
+    async def accounts(self, requests: Iterable[ChatRequest]) -> dict[str, Account]:
+        """Give these requests' users as they are now. Those who were shut out are missing."""
+        return {one.user_id: Account(one.is_admin, one.user.get("valves") or PersonalValves()) for one in requests}
 
     async def default_language(self) -> str:
         return "en"
@@ -8813,6 +8852,37 @@ class WebUIServer(WebUIPart, HostServer):
         # The host's own query would load all our source.
         found = await run_statement(select(Function.is_active).where(Function.id == self.function_id))
         return not found.scalar()  # A deleted function has no row.
+
+    @host_query
+    async def stored_valves(self, pipe: Any) -> AdminValves:
+        from open_webui.models.functions import Function
+        from open_webui.utils.valves import decrypt_valves
+        from sqlalchemy import select
+
+        # The host's own query answers a failure of the database as if no valve were set.
+        found = await run_statement(select(Function.valves).where(Function.id == self.function_id))
+        stored = decrypt_valves(found.scalar()).items()
+        return AdminValves(**{name: value for name, value in stored if value is not None})
+
+    @host_query
+    async def accounts(self, requests: Iterable[ChatRequest]) -> dict[str, Account]:
+        from open_webui.models.users import User
+        from open_webui.utils.auth import VERIFIED_USER_ROLES
+        from open_webui.utils.valves import decrypt_valves
+        from sqlalchemy import select
+
+        def valves(settings: object) -> PersonalValves:
+            stored = as_object(as_object(as_object(settings).get("functions")).get("valves"))
+            try:
+                return PersonalValves(**decrypt_valves(stored.get(self.function_id)))
+            except ValidationError:  # The host gives a reply the defaults then, and logs why.
+                return PersonalValves()
+
+        query = select(User.id, User.role, User.settings).where(
+            User.id.in_({one.user_id for one in requests}), User.role.in_(VERIFIED_USER_ROLES)
+        )
+        rows = await run_statement(query)
+        return {key: Account(role == "admin", valves(settings)) for key, role, settings in rows}
 
     @host_query
     async def default_language(self) -> str:
@@ -9759,6 +9829,10 @@ class HostModels:
         """List the base model's and then the workspace model's parameters, if they set valves."""
         return []
 
+    async def stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
+        """List them as they are stored now, whatever the request shows of them."""
+        return []
+
     async def hides_prompt(self, request: ChatRequest) -> bool:
         """Whether the chat's model has a system prompt that this user may use but not read."""
         return False
@@ -9822,10 +9896,10 @@ class WebUIModels(WebUIPart, HostModels):
         is_base = request.metadata.get("model_id") == request.body.get("model")
         if is_base and not any(map(valve_named, request.body)):
             return []
-        return await self._stored_layers(request)
+        return await self.stored_layers(request)
 
     @host_query
-    async def _stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
+    async def stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
         from open_webui.utils.payload import apply_model_params_to_body_openai
 
         layers = []
@@ -16197,6 +16271,11 @@ class SignIns:
                 raise sign_in_failure(answer)
         raise PipeError(Say.sign_in_expired)
 
+    async def login(self) -> str:
+        """Name the account that the user is signed in to now, if there is one."""
+        sign_in = await in_thread(self._read) if self.client_id else None
+        return sign_in.login if sign_in and sign_in.access_token else ""
+
     async def forget(self) -> bool:
         """Delete the stored sign-in, and tell whether there was one."""
         async with file_lock(self._file.with_name("change.lock")):
@@ -16351,11 +16430,11 @@ def shared_settings(valves: AdminValves, server: HostServer) -> Settings:
 
 async def load_settings(valves: AdminValves, request: ChatRequest, host: Host) -> Settings:
     user = request.user.get("valves") or PersonalValves()
-    settings = replace(shared_settings(valves, host.server), user=user)
     models = await host.models.parameter_layers(request)
     # The host has copied the chosen model's parameters into the body, beside the chat's own.
     copied = models[-1].parameters if models else {}
     own = {name: value for name, value in request.body.items() if copied.get(name) != value}
+    settings = replace(shared_settings(valves, host.server), user=user)
     return reduce(Settings.under, [*models, ParameterLayer(own)], settings)
 
 
@@ -17122,6 +17201,117 @@ async def sweep_users(settings: Settings, found: set[str], living_ids: Iterable[
             log.warning("The Copilot pipe could not tidy up after the user %s: %r", user, error)
 
 
+# ==== chat/rights.py: What a running reply was allowed when it began, and whether that still holds.
+#
+# A lower budget reaches the reply's meter, which pauses it at its next request. Any other loss ends the reply, because
+# its tools and commands were set up under the earlier rights.
+
+# These bind a request to a model, so they are judged by what they mean for the reply's models.
+REQUEST_VALVES = (
+    *("MAX_MULTIPLIER", "MAX_PRICE", "MAX_REQUESTS_PER_TURN", "EXCLUDE_KEYWORDS", "TIMEOUT"),
+    *("INFINITE_SESSION", "INFINITE_SESSION_BYOK"),
+)
+# These give the agent something that has no narrower value, so any change may take it away.
+GRANTING_VALVES = ("CUSTOM_ENV_VARS", "GIT_HOSTS", "GH_HOST")
+
+
+def narrowed_valves(before: Settings, now: Settings) -> Iterator[str]:
+    """Name the valves that allow the agent less than they did."""
+    for old, new in ((before.admin, now.admin), (before.user, now.user)):
+        for name, value in old:
+            scope, latest = VALVE_SCOPES.get(name, ANYONES_CHOICE), getattr(new, name)
+            if latest == value or scope is ANYONES_CHOICE or name in REQUEST_VALVES:
+                continue
+            if name in GRANTING_VALVES or scope.narrow(value, latest) != value:
+                yield name
+    if limit_bytes(now.admin.USER_STORAGE_MB) < limit_bytes(before.admin.USER_STORAGE_MB):
+        yield "USER_STORAGE_MB"
+    if before.user.GH_TOKEN.strip() not in ("", now.user.GH_TOKEN.strip()):
+        yield "GH_TOKEN"
+
+
+def credential(route: Route, settings: Settings, connections: Sequence[HostConnection]) -> str:
+    """Identify the key with which these settings allow the route's model. Blank means none."""
+    if not (used := route.endpoint):
+        account = copilot_account(settings)
+        return account.identity if account else ""
+    if used.connection:
+        offered = connections if is_host_model_offered(settings, route.host_id) else ()
+        found = next((e for e in host_endpoints(offered) if e.identity == used.identity), None)
+    else:
+        found = find_endpoint(settings, used.name)
+    if not found or route.model.id not in (found.models or [route.model.id]):
+        return ""
+    return found.identity + (settings.admin.USER_ENDPOINT_HOSTS if used.is_at_users_address else "")
+
+
+def require_route(route: Route, before: Settings, now: Settings, connections: Sequence[HostConnection]) -> None:
+    """Raise unless the model may still be asked as it was. It blocks."""
+    first = [route.endpoint.connection] if route.endpoint and route.endpoint.connection else []
+    if credential(route, now, connections) != credential(route, before, first):
+        raise RightEndedError(Say.key_changed, source=route.source.label)
+    if refusal := rejection_reason(now, route.source, route.model):
+        raise refusal
+    if (gate := decide_compaction(before, route)).enabled > decide_compaction(now, route).enabled:
+        raise RightEndedError(Say.right_narrowed, valves=gate.valve)
+
+
+@dataclass(repr=False, eq=False)
+class RunningReply:
+    context: RequestContext  # Its settings are those that the reply began with.
+    meter: Meter
+    deadline: asyncio.Timeout
+    reason: PipeError | None = None  # The reply was ended for this.
+    models_read_at: float = field(default_factory=time.monotonic)
+    _layers: Sequence[ParameterLayer] | None = None
+    _usable: set[str] = field(default_factory=set)
+
+    @property
+    def host_models(self) -> list[str]:
+        """The ids of the models that it has asked on the host's own connections."""
+        routes = self.meter.routes.values()
+        return [route.host_id for route in routes if route.endpoint and route.endpoint.connection]
+
+    def end(self, reason: PipeError) -> None:
+        if not self.reason:
+            self.reason = reason
+            self.deadline.reschedule(0)
+
+    async def review(self, valves: AdminValves, account: Account | None, connections: Sequence[HostConnection]) -> None:
+        """Raise if the reply has lost a right. `account` is its user's, as it is stored now."""
+        context = self.context
+        request, before = context.request, context.settings
+        if not account or account.is_admin < request.is_admin:
+            raise RightEndedError(Say.account_changed)
+        layers = before.layers if self._layers is None else (*self._layers, before.layers[-1])
+        now = reduce(Settings.under, layers, replace(before.shared, admin=valves, user=account.valves))
+        if before.sign_in and before.sign_in.access_token:
+            sign_ins = SignIns(now, request.user_id, context.host.server.secret_key(), context.http)
+            if await sign_ins.login() != before.sign_in.login:
+                raise RightEndedError(Say.signed_out_meanwhile)
+        self.meter.settings = now = replace(now, sign_in=before.sign_in)
+        if self.meter.routes and (names := ", ".join(dict.fromkeys(narrowed_valves(before, now)))):
+            raise RightEndedError(Say.right_narrowed, valves=names)
+        for route in list(self.meter.routes.values()):
+            await in_thread(require_route, route, before, now, connections)
+
+    async def read_models(self) -> None:
+        """Read what takes queries for each reply: its models' rights, and its user's groups."""
+        request, models = self.context.request, self.context.host.models
+        self.models_read_at = time.monotonic()
+        self._layers = await models.stored_layers(request)
+        self.meter.forget_groups()
+        behind = self.host_models
+        for model_id in {request.body["model"], request.metadata.get("model_id") or "", *behind} - {""}:
+            try:
+                await models.require_access(request, model_id)
+                self._usable.add(model_id)
+            except PipeError:
+                # A task or another function can use a model that the user never had a right to.
+                if model_id in self._usable or model_id in behind:
+                    raise
+
+
 # ==== chat/sweep.py: Removing what is no longer needed from the state folder.
 
 CACHE_LIFETIME = 30 * 24 * HOUR_SECONDS
@@ -17148,14 +17338,14 @@ async def sweep_state(settings: Settings, chats: SavedChats) -> None:
 # ==== chat/worker.py: What one worker of the host keeps between messages, and the upkeep of it.
 
 TICK_SECONDS = 1.0
-SWITCH_TICKS = 3
+MODEL_READINGS_PER_TICK = 8  # Each takes several queries, so many replies take turns.
 SWEEP_SECONDS = 600
 MAX_REPLIES = 256  # Each running reply holds a connection, and perhaps a session.
 MAX_REPLIES_PER_USER = 64
 
 
 class Worker:
-    def __init__(self, host: Host, is_unloaded: Callable[[], bool], commands: CommandSyntax) -> None:
+    def __init__(self, host: Host, pipe: object, commands: CommandSyntax) -> None:
         self.host = host
         self.chats = StoredChats(host.chats, commands)
         self.runtimes = RuntimeManager(self.http)
@@ -17166,11 +17356,11 @@ class Worker:
         self.running_commands: Counter[str] = Counter()  # The key is a user.
         self.background_tasks = TaskSet()
         self._has_translated = False
-        self._is_unloaded = is_unloaded
+        self._pipe = pipe
         self._http: aiohttp.ClientSession | None = None
         self._janitor: SharedTask[None] = SharedTask()
         self._upkeep: dict[str, SharedTask[None]] = defaultdict(SharedTask)
-        self._replies: dict[asyncio.Timeout, str] = {}  # This maps a reply's timeout to its user.
+        self._replies: dict[Reply, RunningReply] = {}
         self._settings: Settings | None = None  # These are the latest reply's, for the sweep.
         self._ledgers: dict[Path, Ledger] = {}
 
@@ -17187,10 +17377,7 @@ class Worker:
         return self._ledgers[settings.state_dir]
 
     def meter(self, context: RequestContext) -> Meter:
-        settings, user_id = context.settings, context.request.user_id
-        groups = partial(self.host.server.groups, user_id)
-        who = context.request.is_admin, as_text(context.request.user.get("name"))
-        return Meter(settings, user_id, context.usage, self.ledger(settings), groups, *who)
+        return self._replies[context.reply].meter
 
     def router(self, context: RequestContext) -> Router:
         return Router(context, self.lists, self.runtimes, self.menus, self.payers)
@@ -17205,26 +17392,26 @@ class Worker:
         return self._http
 
     @contextlib.asynccontextmanager
-    async def serving(self, settings: Settings, user_id: str) -> AsyncIterator[None]:
-        """Admit a reply, and end it if the function is switched off or deleted meanwhile."""
-        if await self.host.server.is_switched_off():
-            raise PipeError(Say.switched_off).with_status(403)
-        own_replies = sum(user == user_id for user in self._replies.values())
-        if len(self._replies) >= MAX_REPLIES or own_replies >= MAX_REPLIES_PER_USER:
+    async def serving(self, context: RequestContext) -> AsyncIterator[None]:
+        """Admit a reply, and end it if it loses a right meanwhile."""
+        request, settings = context.request, context.settings
+        own = sum(reply.request.user_id == request.user_id for reply in self._replies)
+        if len(self._replies) >= MAX_REPLIES or own >= MAX_REPLIES_PER_USER:
             raise PipeError(Say.too_many_replies).with_status(429)
         self._settings = settings.shared
-        self.http()
-        deadline = asyncio.timeout(None)
-        self._replies[deadline] = user_id
+        groups = partial(self.host.server.groups, request.user_id)
+        who = request.is_admin, as_text(request.user.get("name"))
+        meter = Meter(settings, request.user_id, context.usage, self.ledger(settings), groups, *who)
+        running = self._replies[context.reply] = RunningReply(context, meter, asyncio.timeout(None))
         try:
-            async with deadline:
+            async with running.deadline:
                 yield
         except TimeoutError:
-            if not deadline.expired():
+            if not (running.reason and running.deadline.expired()):
                 raise
-            raise PipeError(Say.switched_off).with_status(403) from None
+            raise running.reason from None
         finally:
-            del self._replies[deadline]
+            del self._replies[context.reply]
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # A task that is cancelled before it starts skips its `finally`.
@@ -17233,13 +17420,13 @@ class Worker:
     async def _look_after(self) -> None:
         """This loop waits only for the clock, so slow upkeep cannot keep a frozen runtime alive."""
         try:
-            for tick in itertools.count():
+            while True:
                 await asyncio.sleep(TICK_SECONDS)
-                if self._is_unloaded() and not self._replies and not self.runtimes.is_busy:
+                if self.host.server.is_unloaded(self._pipe) and not self._replies and not self.runtimes.is_busy:
                     return
                 self.runtimes.tick()
-                if tick % SWITCH_TICKS == 0 and (self._replies or self.runtimes.folders):
-                    self._start_upkeep(self._obey_switch)
+                if self._replies or self.runtimes.folders:
+                    self._start_upkeep(self._enforce_rights)
                 swept_at = self._upkeep[self._sweep.__name__].started_at
                 if self._settings and time.monotonic() - swept_at > SWEEP_SECONDS:
                     self._start_upkeep(self._sweep)
@@ -17263,12 +17450,30 @@ class Worker:
 
         self._upkeep[job.__name__].start(logged)
 
-    async def _obey_switch(self) -> None:
-        if await self.host.server.is_switched_off():
+    async def _enforce_rights(self) -> None:
+        """Every worker reads the same database and disk, so a right ends on all of them."""
+        server, replies = self.host.server, list(self._replies.values())
+        if await server.is_switched_off():
             self.runtimes.retire()
-            for deadline in self._replies:
-                if not deadline.expired():
-                    deadline.reschedule(0)
+            for running in self._replies.values():
+                running.end(RightEndedError(Say.switched_off))
+        if not (replies := [running for running in replies if self._is_running(running)]):
+            return
+        valves = await server.stored_valves(self._pipe)
+        accounts = await server.accounts([running.context.request for running in replies])
+        connections = await self.host.connections.enabled() if tidy(valves.HOST_MODELS) else []
+        replies.sort(key=lambda running: running.models_read_at)
+        for place, running in enumerate(replies):
+            try:
+                if place < MODEL_READINGS_PER_TICK:
+                    await running.read_models()
+                await running.review(valves, accounts.get(running.context.request.user_id), connections)
+            except PipeError as loss:
+                if self._is_running(running):
+                    running.end(loss)
+
+    def _is_running(self, running: RunningReply) -> bool:
+        return running.context.reply in self._replies and not running.reason
 
     async def _sweep(self) -> None:
         for folder in self.runtimes.folders:
@@ -18872,7 +19077,7 @@ class Pipe:
     def __init__(self) -> None:
         self.valves = self.Valves()
         self._host = find_host()
-        self._worker = Worker(self._host, lambda: self._host.server.is_unloaded(self), COMMAND_SYNTAX)
+        self._worker = Worker(self._host, self, COMMAND_SYNTAX)
 
     async def pipes(self) -> list[Json]:
         try:
@@ -18919,9 +19124,13 @@ class Pipe:
         settings = await load_settings(valves, request, host)
         reply.show_thinking = settings.show_thinking and not request.task
         await stream.take_over()
+        if await host.server.is_switched_off():
+            raise RightEndedError(Say.switched_off)
         sign_ins = SignIns(settings, request.user_id, host.server.secret_key(), worker.http())
-        async with worker.serving(settings, request.user_id), sign_ins.in_use() as settings:
-            context = RequestContext(request, settings, host, worker.http(), reply, usage, secrets)
+        async with (
+            sign_ins.in_use() as settings,
+            worker.serving(context := RequestContext(request, settings, host, worker.http(), reply, usage, secrets)),
+        ):
             visible = await in_thread(read_visible_chat, request, COMMAND_SYNTAX)
             opening, turn = partial(self._open_chat, context, visible), visible.last_turn
             report_commands_not_run(reply, visible)
@@ -19124,6 +19333,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.upload_missing: "{name} 已不存在或你无权读取，智能体无法使用它。",
     Say.upload_too_large: "{name} 超过 {limit} MB，未复制到工作区。",
     Say.switched_off: "管理员已停用此函数。请刷新页面并选择其他模型。",
+    Say.account_changed: "管理员已更改或删除你的账号，此回复已结束。",
+    Say.signed_out_meanwhile: "你的 GitHub 登录已被移除，此回复已结束。",
+    Say.key_changed: "{source} 的密钥或模型已更改，此回复已结束。发送“继续”即可按当前设置继续。",
+    Say.right_narrowed: "{valves} 已更改，此回复已结束。发送“继续”即可按当前设置继续。",
     Say.too_many_replies: "同时生成的回复过多，请稍后重试。",
     Say.message_too_large: ("第 {number} 条消息超过 {limit:,} 个字符。请编辑它，并以文件形式发送文本。"),
     Say.bad_tools: '"tools" 中的每一项都必须是带名称的函数。',

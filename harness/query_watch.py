@@ -15,7 +15,10 @@ from open_webui.tasks import stop_item_tasks
 from sqlalchemy import event
 from sqlalchemy.util import await_only
 
-SWEEP_QUERIES = ("is_deleted", "user_names", "remove_orphans")
+UPKEEP_QUERIES = (
+    *("is_deleted", "user_names", "remove_orphans"),
+    *("stored_valves", "accounts", "stored_layers", "chosen_rows", "require_access"),
+)
 
 
 def asker():
@@ -47,7 +50,7 @@ class Pipe:
         if not self.chat_id or name in ("host", *self.report["disturbed"]):
             return
         # The reply does not wait for these, so Stop would hit whatever the host is doing meanwhile.
-        if name in SWEEP_QUERIES or chat_id not in (None, self.chat_id):
+        if name in UPKEEP_QUERIES or chat_id not in (None, self.chat_id):
             return
         self.stopping = asyncio.create_task(stop_item_tasks(None, self.chat_id))
         self.chat_id = None

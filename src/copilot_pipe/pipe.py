@@ -24,8 +24,9 @@ from copilot_pipe.commands.table import (
 from copilot_pipe.compaction.gate import decide_compaction
 from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.concurrency import in_thread
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import PipeError, RightEndedError
 from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import Secrets
 from copilot_pipe.core.usage import Usage
 from copilot_pipe.github.sign_in import SignIns
@@ -53,9 +54,7 @@ class Pipe:
     def __init__(self) -> None:
         self.valves = self.Valves()
         self._host = find_host()
-        self._worker = Worker(
-            self._host, lambda: self._host.server.is_unloaded(self), COMMAND_SYNTAX
-        )
+        self._worker = Worker(self._host, self, COMMAND_SYNTAX)
 
     async def pipes(self) -> list[Json]:
         try:
@@ -104,9 +103,17 @@ class Pipe:
         settings = await load_settings(valves, request, host)
         reply.show_thinking = settings.show_thinking and not request.task
         await stream.take_over()
+        if await host.server.is_switched_off():
+            raise RightEndedError(Say.switched_off)
         sign_ins = SignIns(settings, request.user_id, host.server.secret_key(), worker.http())
-        async with worker.serving(settings, request.user_id), sign_ins.in_use() as settings:
-            context = RequestContext(request, settings, host, worker.http(), reply, usage, secrets)
+        async with (
+            sign_ins.in_use() as settings,
+            worker.serving(
+                context := RequestContext(
+                    request, settings, host, worker.http(), reply, usage, secrets
+                )
+            ),
+        ):
             visible = await in_thread(read_visible_chat, request, COMMAND_SYNTAX)
             opening, turn = partial(self._open_chat, context, visible), visible.last_turn
             report_commands_not_run(reply, visible)

@@ -8,7 +8,7 @@ import trustme
 from harness import install
 from harness.openwebui import User, two_workers, wait_until
 from harness.provider import Provider
-from harness.wires import call
+from harness.wires import Reply, call
 
 pytestmark = [pytest.mark.host, pytest.mark.servers]
 
@@ -58,6 +58,14 @@ def test_two_workers_alternate_turns_of_one_chat(workers, secure_provider):
         chat.user = user
         chat.say("after the summary")
         assert len(provider.summaries) == 1 and "SUMMARY" in provider.last.chat[0][1]
+
+    provider.say(Reply("half of it", end="stall"))
+    asked = len(provider.requests)
+    chat.start("a long answer from the second worker")
+    wait_until(lambda: len(provider.requests) > asked)
+    first.set_valves(BYOK_BASE_URL=f"{provider.url}/v1", **valves, SHELL_ACCESS="off")
+    assert "SHELL_ACCESS was changed" in wait_until(chat.finished_reply).error
+    first.set_valves(BYOK_BASE_URL=f"{provider.url}/v1", **valves)
 
     (old,) = workers[1].runtimes()
     first.save_function(content=install.PIPE_FILE.read_text() + "# saved again\n")

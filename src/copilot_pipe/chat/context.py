@@ -35,9 +35,9 @@ def shared_settings(valves: AdminValves, server: HostServer) -> Settings:
 
 async def load_settings(valves: AdminValves, request: ChatRequest, host: Host) -> Settings:
     user = request.user.get("valves") or PersonalValves()
-    settings = replace(shared_settings(valves, host.server), user=user)
     models = await host.models.parameter_layers(request)
     # The host has copied the chosen model's parameters into the body, beside the chat's own.
     copied = models[-1].parameters if models else {}
     own = {name: value for name, value in request.body.items() if copied.get(name) != value}
+    settings = replace(shared_settings(valves, host.server), user=user)
     return reduce(Settings.under, [*models, ParameterLayer(own)], settings)

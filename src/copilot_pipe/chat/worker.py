@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import itertools
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,15 +18,18 @@ from copilot_pipe.chat.context import RequestContext
 from copilot_pipe.chat.deleted_users import sweep_users, users_on_disk
 from copilot_pipe.chat.menu import MenuBuilder
 from copilot_pipe.chat.model_lists import ModelLists
+from copilot_pipe.chat.rights import RunningReply
 from copilot_pipe.chat.routing import Router
 from copilot_pipe.chat.sweep import sweep_state
+from copilot_pipe.config.parsing import tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import SharedTask, TaskSet, in_thread
-from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.errors import PipeError, RightEndedError, log
 from copilot_pipe.core.json_values import as_text
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.history import CommandSyntax
 from copilot_pipe.openwebui.host import Host
+from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.http import new_http_session
 from copilot_pipe.providers.payers import PayerCheck
 from copilot_pipe.sdk.manager import RuntimeManager
@@ -37,16 +39,14 @@ from copilot_pipe.spend.meter import Meter
 from copilot_pipe.tools.shell.access import SandboxFinder
 
 TICK_SECONDS = 1.0
-SWITCH_TICKS = 3
+MODEL_READINGS_PER_TICK = 8  # Each takes several queries, so many replies take turns.
 SWEEP_SECONDS = 600
 MAX_REPLIES = 256  # Each running reply holds a connection, and perhaps a session.
 MAX_REPLIES_PER_USER = 64
 
 
 class Worker:
-    def __init__(
-        self, host: Host, is_unloaded: Callable[[], bool], commands: CommandSyntax
-    ) -> None:
+    def __init__(self, host: Host, pipe: object, commands: CommandSyntax) -> None:
         self.host = host
         self.chats = StoredChats(host.chats, commands)
         self.runtimes = RuntimeManager(self.http)
@@ -57,11 +57,11 @@ class Worker:
         self.running_commands: Counter[str] = Counter()  # The key is a user.
         self.background_tasks = TaskSet()
         self._has_translated = False
-        self._is_unloaded = is_unloaded
+        self._pipe = pipe
         self._http: aiohttp.ClientSession | None = None
         self._janitor: SharedTask[None] = SharedTask()
         self._upkeep: dict[str, SharedTask[None]] = defaultdict(SharedTask)
-        self._replies: dict[asyncio.Timeout, str] = {}  # This maps a reply's timeout to its user.
+        self._replies: dict[Reply, RunningReply] = {}
         self._settings: Settings | None = None  # These are the latest reply's, for the sweep.
         self._ledgers: dict[Path, Ledger] = {}
 
@@ -78,10 +78,7 @@ class Worker:
         return self._ledgers[settings.state_dir]
 
     def meter(self, context: RequestContext) -> Meter:
-        settings, user_id = context.settings, context.request.user_id
-        groups = partial(self.host.server.groups, user_id)
-        who = context.request.is_admin, as_text(context.request.user.get("name"))
-        return Meter(settings, user_id, context.usage, self.ledger(settings), groups, *who)
+        return self._replies[context.reply].meter
 
     def router(self, context: RequestContext) -> Router:
         return Router(context, self.lists, self.runtimes, self.menus, self.payers)
@@ -96,26 +93,26 @@ class Worker:
         return self._http
 
     @contextlib.asynccontextmanager
-    async def serving(self, settings: Settings, user_id: str) -> AsyncIterator[None]:
-        """Admit a reply, and end it if the function is switched off or deleted meanwhile."""
-        if await self.host.server.is_switched_off():
-            raise PipeError(Say.switched_off).with_status(403)
-        own_replies = sum(user == user_id for user in self._replies.values())
-        if len(self._replies) >= MAX_REPLIES or own_replies >= MAX_REPLIES_PER_USER:
+    async def serving(self, context: RequestContext) -> AsyncIterator[None]:
+        """Admit a reply, and end it if it loses a right meanwhile."""
+        request, settings = context.request, context.settings
+        own = sum(reply.request.user_id == request.user_id for reply in self._replies)
+        if len(self._replies) >= MAX_REPLIES or own >= MAX_REPLIES_PER_USER:
             raise PipeError(Say.too_many_replies).with_status(429)
         self._settings = settings.shared
-        self.http()
-        deadline = asyncio.timeout(None)
-        self._replies[deadline] = user_id
+        groups = partial(self.host.server.groups, request.user_id)
+        who = request.is_admin, as_text(request.user.get("name"))
+        meter = Meter(settings, request.user_id, context.usage, self.ledger(settings), groups, *who)
+        running = self._replies[context.reply] = RunningReply(context, meter, asyncio.timeout(None))
         try:
-            async with deadline:
+            async with running.deadline:
                 yield
         except TimeoutError:
-            if not deadline.expired():
+            if not (running.reason and running.deadline.expired()):
                 raise
-            raise PipeError(Say.switched_off).with_status(403) from None
+            raise running.reason from None
         finally:
-            del self._replies[deadline]
+            del self._replies[context.reply]
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # A task that is cancelled before it starts skips its `finally`.
@@ -124,13 +121,17 @@ class Worker:
     async def _look_after(self) -> None:
         """This loop waits only for the clock, so slow upkeep cannot keep a frozen runtime alive."""
         try:
-            for tick in itertools.count():
+            while True:
                 await asyncio.sleep(TICK_SECONDS)
-                if self._is_unloaded() and not self._replies and not self.runtimes.is_busy:
+                if (
+                    self.host.server.is_unloaded(self._pipe)
+                    and not self._replies
+                    and not self.runtimes.is_busy
+                ):
                     return
                 self.runtimes.tick()
-                if tick % SWITCH_TICKS == 0 and (self._replies or self.runtimes.folders):
-                    self._start_upkeep(self._obey_switch)
+                if self._replies or self.runtimes.folders:
+                    self._start_upkeep(self._enforce_rights)
                 swept_at = self._upkeep[self._sweep.__name__].started_at
                 if self._settings and time.monotonic() - swept_at > SWEEP_SECONDS:
                     self._start_upkeep(self._sweep)
@@ -154,12 +155,32 @@ class Worker:
 
         self._upkeep[job.__name__].start(logged)
 
-    async def _obey_switch(self) -> None:
-        if await self.host.server.is_switched_off():
+    async def _enforce_rights(self) -> None:
+        """Every worker reads the same database and disk, so a right ends on all of them."""
+        server, replies = self.host.server, list(self._replies.values())
+        if await server.is_switched_off():
             self.runtimes.retire()
-            for deadline in self._replies:
-                if not deadline.expired():
-                    deadline.reschedule(0)
+            for running in self._replies.values():
+                running.end(RightEndedError(Say.switched_off))
+        if not (replies := [running for running in replies if self._is_running(running)]):
+            return
+        valves = await server.stored_valves(self._pipe)
+        accounts = await server.accounts([running.context.request for running in replies])
+        connections = await self.host.connections.enabled() if tidy(valves.HOST_MODELS) else []
+        replies.sort(key=lambda running: running.models_read_at)
+        for place, running in enumerate(replies):
+            try:
+                if place < MODEL_READINGS_PER_TICK:
+                    await running.read_models()
+                await running.review(
+                    valves, accounts.get(running.context.request.user_id), connections
+                )
+            except PipeError as loss:
+                if self._is_running(running):
+                    running.end(loss)
+
+    def _is_running(self, running: RunningReply) -> bool:
+        return running.context.reply in self._replies and not running.reason
 
     async def _sweep(self) -> None:
         for folder in self.runtimes.folders:

@@ -46,6 +46,7 @@ class Settings:
     admin: AdminValves  # The overrides have been applied to these.
     data_dir: Path
     user: PersonalValves = field(default_factory=PersonalValves)
+    layers: tuple[ParameterLayer, ...] = ()  # The models' come first, and the chat's last.
     overrides: tuple[Override, ...] = ()
     private_paths: tuple[Path, ...] = ()  # The host keeps secrets and users' data there.
     sign_in: SignIn | None = None
@@ -59,13 +60,14 @@ class Settings:
         """These settings with a model's or a chat's parameters laid over them."""
         overrides = apply_layer(self.admin, layer)
         admin = self.admin.model_copy(update={o.valve: o.value for o in overrides})
-        return replace(self, admin=admin, overrides=(*self.overrides, *overrides))
+        layers = (*self.layers, layer)
+        return replace(self, admin=admin, layers=layers, overrides=(*self.overrides, *overrides))
 
     @property
     def shared(self) -> Settings:
         """The admin's valves alone. Whatever serves more than one chat must use these."""
         admin = self.admin.model_copy(update={o.valve: o.before for o in reversed(self.overrides)})
-        return replace(self, admin=admin, user=PersonalValves(), overrides=(), sign_in=None)
+        return Settings(admin, self.data_dir, private_paths=self.private_paths)
 
     @cached_property
     def named_entries(self) -> dict[str, EndpointEntry | PipeError]:

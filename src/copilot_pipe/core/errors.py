@@ -117,6 +117,12 @@ class RequestLimitError(PipeError):
         self.limit = limit
 
 
+class RightEndedError(PipeError):
+    """A right that the reply needs was taken away."""
+
+    status = 403
+
+
 class RuntimeCallError(PipeError):
     """The Copilot runtime is alive, but has refused a call or failed a turn."""
 

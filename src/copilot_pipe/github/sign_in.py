@@ -84,6 +84,11 @@ class SignIns:
                 raise sign_in_failure(answer)
         raise PipeError(Say.sign_in_expired)
 
+    async def login(self) -> str:
+        """Name the account that the user is signed in to now, if there is one."""
+        sign_in = await in_thread(self._read) if self.client_id else None
+        return sign_in.login if sign_in and sign_in.access_token else ""
+
     async def forget(self) -> bool:
         """Delete the stored sign-in, and tell whether there was one."""
         async with file_lock(self._file.with_name("change.lock")):

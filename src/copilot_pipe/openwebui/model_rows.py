@@ -36,6 +36,10 @@ class HostModels:
         """List the base model's and then the workspace model's parameters, if they set valves."""
         return []
 
+    async def stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
+        """List them as they are stored now, whatever the request shows of them."""
+        return []
+
     async def hides_prompt(self, request: ChatRequest) -> bool:
         """Whether the chat's model has a system prompt that this user may use but not read."""
         return False
@@ -105,10 +109,10 @@ class WebUIModels(WebUIPart, HostModels):
         is_base = request.metadata.get("model_id") == request.body.get("model")
         if is_base and not any(map(valve_named, request.body)):
             return []
-        return await self._stored_layers(request)
+        return await self.stored_layers(request)
 
     @host_query
-    async def _stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
+    async def stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
         from open_webui.utils.payload import apply_model_params_to_body_openai
 
         layers = []

@@ -7,11 +7,12 @@ import os
 import re
 import ssl
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from copilot_pipe.config.amounts import group_key
 from copilot_pipe.config.valves import AdminValves, PersonalValves, masked, valve_groups
@@ -25,8 +26,17 @@ from copilot_pipe.core.languages.chinese_valves import (
 )
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.queries import WebUIPart, host_query, run_statement
+from copilot_pipe.openwebui.request import ChatRequest
 
 OLDEST_HOST = (0, 12)
+
+
+@dataclass(frozen=True, repr=False)
+class Account:
+    """A user who may use the server."""
+
+    is_admin: bool
+    valves: PersonalValves
 
 
 class HostServer:
@@ -64,6 +74,18 @@ class HostServer:
 
     async def is_switched_off(self) -> bool:
         return False
+
+    async def stored_valves(self, pipe: Any) -> AdminValves:
+        """Give the admin's valves as they are now, whichever worker has saved them."""
+        valves: AdminValves = pipe.valves
+        return valves
+
+    async def accounts(self, requests: Iterable[ChatRequest]) -> dict[str, Account]:
+        """Give these requests' users as they are now. Those who were shut out are missing."""
+        return {
+            one.user_id: Account(one.is_admin, one.user.get("valves") or PersonalValves())
+            for one in requests
+        }
 
     async def default_language(self) -> str:
         return "en"
@@ -147,6 +169,37 @@ class WebUIServer(WebUIPart, HostServer):
             select(Function.is_active).where(Function.id == self.function_id)
         )
         return not found.scalar()  # A deleted function has no row.
+
+    @host_query
+    async def stored_valves(self, pipe: Any) -> AdminValves:
+        from open_webui.models.functions import Function
+        from open_webui.utils.valves import decrypt_valves
+        from sqlalchemy import select
+
+        # The host's own query answers a failure of the database as if no valve were set.
+        found = await run_statement(select(Function.valves).where(Function.id == self.function_id))
+        stored = decrypt_valves(found.scalar()).items()
+        return AdminValves(**{name: value for name, value in stored if value is not None})
+
+    @host_query
+    async def accounts(self, requests: Iterable[ChatRequest]) -> dict[str, Account]:
+        from open_webui.models.users import User
+        from open_webui.utils.auth import VERIFIED_USER_ROLES
+        from open_webui.utils.valves import decrypt_valves
+        from sqlalchemy import select
+
+        def valves(settings: object) -> PersonalValves:
+            stored = as_object(as_object(as_object(settings).get("functions")).get("valves"))
+            try:
+                return PersonalValves(**decrypt_valves(stored.get(self.function_id)))
+            except ValidationError:  # The host gives a reply the defaults then, and logs why.
+                return PersonalValves()
+
+        query = select(User.id, User.role, User.settings).where(
+            User.id.in_({one.user_id for one in requests}), User.role.in_(VERIFIED_USER_ROLES)
+        )
+        rows = await run_statement(query)
+        return {key: Account(role == "admin", valves(settings)) for key, role, settings in rows}
 
     @host_query
     async def default_language(self) -> str:

@@ -48,6 +48,9 @@ class Meter:
     groups: Callable[[], Awaitable[Mapping[str, bool]]]
     is_admin: bool
     user_name: str
+    routes: dict[str, Route] = field(
+        default_factory=dict
+    )  # The reply has asked these, by identity.
     _groups: Mapping[str, bool] | None = None
     _admitted: int = 0
     _in_flight: dict[int, LedgerRow] = field(default_factory=dict)  # The key is an attempt's id.
@@ -58,6 +61,7 @@ class Meter:
         if 0 < limit <= self._admitted:
             raise RequestLimitError(limit)
         self._admitted += 1
+        self.routes[route.identity] = route
         estimate = await in_thread(self._estimate, route, attempt.expected)
         row = LedgerRow(
             user_id=self.user_id,
@@ -93,6 +97,9 @@ class Meter:
         self.usage.add(request.kind, charge, request.subagent)
         ended = {"outcome": outcome, "counts": charge.totals}
         await self.ledger.end(self._in_flight.pop(id(attempt)).model_copy(update=ended))
+
+    def forget_groups(self) -> None:
+        self._groups = None
 
     def _estimate(self, route: Route, prompt_size: int) -> Charge:
         """Blocks. A typo in the prices fails here, before anything is paid."""

@@ -194,6 +194,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.upload_missing: "{name} 已不存在或你无权读取，智能体无法使用它。",
     Say.upload_too_large: "{name} 超过 {limit} MB，未复制到工作区。",
     Say.switched_off: "管理员已停用此函数。请刷新页面并选择其他模型。",
+    Say.account_changed: "管理员已更改或删除你的账号，此回复已结束。",
+    Say.signed_out_meanwhile: "你的 GitHub 登录已被移除，此回复已结束。",
+    Say.key_changed: "{source} 的密钥或模型已更改，此回复已结束。发送“继续”即可按当前设置继续。",
+    Say.right_narrowed: "{valves} 已更改，此回复已结束。发送“继续”即可按当前设置继续。",
     Say.too_many_replies: "同时生成的回复过多，请稍后重试。",
     Say.message_too_large: (
         "第 {number} 条消息超过 {limit:,} 个字符。请编辑它，并以文件形式发送文本。"

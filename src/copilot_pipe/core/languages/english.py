@@ -258,6 +258,16 @@ class Say(Phrase):
     switched_off = (
         "An admin has switched this function off. Reload the page and choose another model."
     )
+    account_changed = "An admin has changed or removed your account, so this reply was ended."
+    signed_out_meanwhile = "This reply was ended, because your sign-in to GitHub was removed."
+    key_changed = (
+        "This reply was ended, because the key or the models for {source} were changed. Send "
+        '"continue" to go on with what is set now.'
+    )
+    right_narrowed = (
+        'This reply was ended, because {valves} was changed. Send "continue" to go on with what is '
+        "set now."
+    )
     too_many_replies = "Too many replies are being written at once. Try again in a moment."
     message_too_large = (
         "Message {number} has more than {limit:,} characters. Edit it, and send the text as a file."
