@@ -965,7 +965,12 @@ class Say(Phrase):
     changes_counted = 'Files changed: {count:,}. "/diff" shows the change.'
     diff_empty = "No reply on this branch has made such a change to the workspace."
     diff_removed = "The version before this change was removed to make room."
-    diff_not_compared = " (not compared: it is not text, is too large, or has no changed line)"
+    diff_maybe_removed = "No such change is among the versions that are left. Others were removed to make room."
+    diff_not_compared = (
+        " (not compared: it is not text, is too large, differs too much, has no changed line, or "
+        "its earlier content was not kept)"
+    )
+    diff_left_out = " (left out here: `/diff <path>` shows it)"
     diff_more_lines = "{count:,} more lines are left out."
     instructions_unreadable = "The folder's {name} is not text, so it does not apply."
     saved_to_project = '"{name}" was saved to the folder.'
@@ -973,6 +978,11 @@ class Say(Phrase):
     file_added = "added"
     file_changed = "changed"
     file_deleted = "deleted"
+    folder_cloned = "a repository was cloned here"
+    files_not_zipped = (
+        "\n\n**Not in the download: {count:,}**{names}\n\n"
+        "`/files <path>` fetches one of these files, if the workspace has room for it."
+    )
     files_advice = "\n\n`/files <path>` downloads a file or folder, and `/files all` everything."
     no_download = '"{name}" cannot be downloaded ({detail}). "/files" lists what there is.'
     sandbox_bubblewrap = "It is bubblewrap: a command sees only its workspace, the system's programs and Python."
@@ -7408,6 +7418,99 @@ def scan_folder(job: FileJob, root: Path, trees: TreeStore, known: Scan, touched
     return scan
 
 
+# ==== workspace/originals.py: Cloned and borrowed files as they arrived, so that only a reply's edits count as its
+# changes.
+#
+# The originals lie beside the folder for the length of one reply. A version keeps only those that a diff will show.
+# Every function blocks.
+
+LARGEST_COMPARED_FILE = 5_000_000
+UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def is_comparable(start: bytes) -> bool:
+    """Judge a file by its bytes, of which one more than the limit is enough."""
+    is_text = b"\0" not in start or start.startswith(UTF16_MARKS)
+    return is_text and len(start) <= LARGEST_COMPARED_FILE
+
+
+@dataclass(frozen=True)
+class Originals:
+    root: Path  # The agent works here.
+    folder: Path  # Each content is named by its digest, and `index` lists paths and entries.
+
+    def keep_file(self, job: FileJob, path: str) -> None:
+        self.folder.mkdir(exist_ok=True)
+        self._note([(path, self._copy(job, path))])
+
+    def keep_clone(self, job: FileJob, name: str) -> None:
+        self.folder.mkdir(exist_ok=True)
+        entries: Tree = {name: "folder"}
+        for inner, facts in list_folder(job, self.root / name, [".git"]).facts.items():
+            path = f"{name}/{inner}"
+            if stat.S_ISREG(facts.st_mode):
+                entries[path] = self._copy(job, path)
+            elif stat.S_ISLNK(facts.st_mode):
+                entries[path] = LinkEntry(os.readlink(self.root / path))
+        self._note(entries.items())
+
+    def starting_point(self, known: Tree, now: Tree) -> tuple[Tree, list[str]]:
+        """Give the tree from which the reply's edits began, and the clones that are still there."""
+        if not (arrived := self._read()):
+            return known, []
+        clones = {name for name in arrived if arrived[name] == now.get(name) == "folder"}
+        gone = {path for path in arrived if path not in now and not top_among(path, clones)}
+        before = {path: entry for path, entry in arrived.items() if path not in gone} | known
+        folders = {name for name, entry in arrived.items() if entry == "folder"}
+        for path in gone:
+            if not top_among(path, folders):  # A borrowed file has gone back, and is not deleted.
+                before.pop(path, None)
+        return before, sorted(clones)
+
+    def needed(self, before: Tree, now: Tree, shown: Iterable[str], room: int) -> Iterator[str]:
+        """Name the contents that a diff of these paths needs, as far as they fit."""
+        for path in shown:
+            old = before.get(path)
+            if not (isinstance(old, FileEntry) and (file := self.folder / old.digest).exists()):
+                continue
+            if isinstance(now.get(path), FileEntry):
+                with read_inside(self.root, path) as edited:
+                    if not is_comparable(edited.read(LARGEST_COMPARED_FILE + 1)):
+                        continue
+            if (size := real_size(file.stat().st_size)) <= room:
+                room -= size
+                yield old.digest
+
+    def remove(self) -> None:
+        remove_folder(self.folder)
+
+    def _copy(self, job: FileJob, path: str) -> FileEntry:
+        job.check()
+        with read_inside(self.root, path) as file:
+            digest = hashlib.sha256(start := file.read(LARGEST_COMPARED_FILE + 1))
+            for chunk in job.chunks(file):
+                digest.update(chunk)
+            facts = os.fstat(file.fileno())
+        if is_comparable(start) and len(start) < spare_disk(self.folder):
+            (draft := self.folder / "draft").write_bytes(start)
+            draft.replace(self.folder / digest.hexdigest())
+        return FileEntry(facts.st_mode & 0o777, facts.st_mtime_ns, digest.hexdigest())
+
+    def _note(self, entries: Iterable[tuple[str, Entry]]) -> None:
+        with open(self.folder / "index", "ab") as index:
+            index.write(os.fsencode("".join(f"{path}\0{entry}\0" for path, entry in entries)))
+
+    def _read(self) -> Tree:
+        index, tree = self.folder / "index", Tree()
+        # A crash can cut the last entry short.
+        fields = os.fsdecode(index.read_bytes()).split("\0")[:-1] if index.exists() else []
+        for path, entry in zip(fields[::2], map(parse_entry, fields[1::2]), strict=False):
+            if entry == "folder":  # A clone takes the place of an earlier one of its name.
+                tree = {old: one for old, one in tree.items() if not top_among(old, {path})}
+            tree[path] = entry
+        return tree
+
+
 # ==== workspace/versions.py: The records of a chat's versions, and the names under which messages find them.
 #
 # Files change only through tool calls and attachments, so a version is named after the call or the answer that went
@@ -7430,11 +7533,17 @@ class Version(BaseModel):
     before: str = Field(default="", pattern=r"^[0-9a-f]*$")  # The changes began at this tree.
     changes: dict[str, Change] = {}
     changed: int = 0  # It also counts the changes that are not noted.
+    cloned: list[str] = []  # The files of these folders count as changes only once edited.
     unversioned: list[str] = Field(default=[], validation_alias=AliasChoices("unversioned", "beyond"))
     lacks_own_files: bool = False  # Not everything that is unversioned can be rebuilt.
     instructions: str = ""
     saved_at: float = 0
     is_removed: bool = False  # Its files made room for newer ones, and only this record is left.
+
+    @property
+    def outline(self) -> dict[str, str]:
+        """Say what happened to each clone, and to each of the noted files."""
+        return {**{f"{name}/": "cloned" for name in self.cloned}, **self.changes}
 
 
 def call_key(call: Call) -> str:
@@ -7551,6 +7660,10 @@ class Checkout:
         return self.own.workspace
 
     @property
+    def originals(self) -> Originals:
+        return Originals(self.path, self.own.folder / "originals")
+
+    @property
     def is_beside(self) -> bool:
         return self.own is not self.chat
 
@@ -7629,6 +7742,80 @@ def remove_borrowed(checkout: Checkout) -> None:
                 for folder in PurePosixPath(path).parents[:-1]:
                     (checkout.path / folder).rmdir()
     (checkout.own.folder / "borrowed.json").unlink(missing_ok=True)
+
+
+# ==== workspace/changes.py: Finding a change among a branch's versions. Every function blocks.
+
+SAME_PATH = 3  # No match is closer.
+
+
+def branch_versions(store: ChatStore, keys: Sequence[str]) -> Iterator[Version]:
+    """Give the versions under these keys, newest first."""
+    saved = store.names("version-")
+    found = (read_version(store, key) for key in (*reversed(keys), ORIGIN) if key in saved)
+    versions = list(filter(None, found))
+    for place, version in enumerate(versions):
+        if version.changes and not version.changed:  # Release 1.1 noted no count and no start.
+            earlier = (one.tree for one in versions[place:] if one.tree != version.tree)
+            update = {"before": next(earlier, ""), "changed": len(version.changes)}
+            yield version.model_copy(update=update)
+        elif version not in versions[place + 1 : place + 2]:  # A reply saves under two keys.
+            yield version
+
+
+def every_change(trees: TreeStore, version: Version) -> dict[str, Change]:
+    """A version notes only its first changes, so the others come from its trees."""
+    is_kept = all(map(trees.has, filter(None, (version.before, version.tree))))
+    if version.changed <= len(version.changes) or not is_kept:
+        return version.changes
+    before, after = trees.load(version.before), trees.load(version.tree)
+    left_out = set(version.unversioned)
+    for path in before.keys() | after.keys():
+        folder, _, name = path.rpartition("/")
+        if name in REBUILDABLE_NAMES or name in REBUILDABLE_MARKS:
+            left_out.add(path if name in REBUILDABLE_NAMES else folder)
+    return changes_between(before, after, left_out)
+
+
+def closeness(path: str, wanted: str) -> int:
+    """Rank a path or its folder above a whole name in it, and that above a part of a name."""
+    if f"{path}/".startswith(f"{wanted}/"):
+        return SAME_PATH
+    path, wanted = (unicodedata.normalize("NFC", one).casefold() for one in (path, wanted))
+    return (f"/{wanted}/" in f"/{path}/") + (wanted in path)
+
+
+def narrowed(trees: TreeStore, version: Version, wanted: str) -> tuple[int, Version]:
+    """Keep of a version the changes that match best, and say how well they do."""
+    changes = every_change(trees, version)
+    ranks = {path: closeness(path, wanted) for path in (*changes, *version.cloned)}
+    if not (best := max(ranks.values(), default=0)):
+        # A file that was never edited came with its clone.
+        cloned = [name for name in version.cloned if wanted.startswith(f"{name}/")]
+        return len(cloned), Version(cloned=cloned)
+    chosen = {path: change for path, change in changes.items() if ranks[path] == best}
+    cloned = [name for name in version.cloned if ranks[name] == best]
+    update = {"changes": first_changes(chosen), "changed": len(chosen), "cloned": cloned}
+    return best, version.model_copy(update=update)
+
+
+def find_change(job: FileJob, store: ChatStore, keys: Sequence[str], wanted: str) -> Version:
+    """Find the latest change to the wanted path, or to any if that is blank.
+
+    If there is none, the result `is_removed` where a removed version may have held it.
+    """
+    best, found = 0, Version()
+    for version in branch_versions(store, keys):
+        job.check()
+        if version.is_removed and not best:
+            found = version
+        elif version.outline and not wanted:
+            return version
+        elif version.outline and (match := narrowed(trees_of(store), version, wanted))[0] > best:
+            best, found = match
+            if best == SAME_PATH:
+                break
+    return found
 
 
 # ==== workspace/copies.py: Passing versions on to clones and forks. Every function blocks.
@@ -7748,7 +7935,7 @@ class Keeper:
 
     def save(self, checkout: Checkout, state: CheckedOut, touched: Container[str] | None = None) -> Version:
         """Make the folder's files the version under the state's keys, as far as they fit."""
-        storage, digest = self.job.storage, state.tree or ""
+        digest = began = state.tree or ""
         remove_borrowed(checkout)
         known = checkout.last_scan(digest)
         scan = scan_folder(self.job, checkout.path, self.trees, known, touched)
@@ -7757,33 +7944,36 @@ class Keeper:
             if ORIGIN not in state.keys:  # An upgrade removes nothing.
                 self._make_room(checkout, scan)
             scan.fit_unstored(self._room())
-            stored = storage.noted(self.trees.objects)
-            digest, added = self.trees.save(self.job, checkout.path, scan.tree, scan.unstored)
-            storage.note(FolderSize(path=stored.path, size=stored.size + added))
+            digest = self._store(checkout.path, scan.tree, scan.unstored)
         checkout.note_scan(digest, scan.tree, scan.stamps)
-        before = scan.tree if ORIGIN in state.keys else known.tree
+        earlier = scan.tree if ORIGIN in state.keys else known.tree
+        before, cloned = checkout.originals.starting_point(earlier, scan.tree)
         own = scan.own_left_out
         left_out = list(dict.fromkeys([*own, *scan.left_out]))
         changes = changes_between(before, scan.tree, {*left_out, *scan.rebuildable})
+        if changes and before != earlier:
+            began = self._store_start(checkout, before, scan.tree, changes)
         version = Version(
             tree=digest,
             uploads=state.uploads,
-            before=state.tree or "",
+            before=began,
             changes=first_changes(changes),
             changed=len(changes),
+            cloned=cloned,
             unversioned=list(map(well_formed, left_out[:MOST_NOTED_UNVERSIONED])),
             lacks_own_files=bool(own),
             instructions=read_instructions(self.trees, scan.tree, self.language),
             saved_at=time.time(),
         )
         for key in state.keys:
-            if key != RECOVERED or version.changes or own:
+            if key != RECOVERED or version.outline or own:
                 self.store.write(f"version-{key}", version)
         return version
 
     def release(self, checkout: Checkout, state: CheckedOut, version: Version) -> None:
         """A folder beside the chat's own stays only for files that no version holds."""
         remove_borrowed(checkout)
+        checkout.originals.remove()
         if checkout.is_beside and not version.lacks_own_files:
             remove_folder(checkout.own.folder)
         else:
@@ -7804,7 +7994,7 @@ class Keeper:
                     self.job.storage.measure(self.trees.objects)
                     version = Keeper(self.job, self.store, self.language).save(checkout, state)
                     self.release(checkout, state, version)
-                    if state.status == "working" and (version.changes or version.lacks_own_files):
+                    if state.status == "working" and (version.outline or version.lacks_own_files):
                         recovered = version
         return recovered
 
@@ -7861,6 +8051,18 @@ class Keeper:
             if copy_id != own_id and not is_anothers and not has_inherited(copy):
                 copy.folder.mkdir(parents=True, exist_ok=True)
                 Keeper(self.job, copy, self.language).inherit(original_id)
+
+    def _store(self, source: Path, tree: Tree, unstored: dict[str, str]) -> str:
+        stored = self.job.storage.noted(self.trees.objects)
+        digest, added = self.trees.save(self.job, source, tree, unstored)
+        self.job.storage.note(FolderSize(path=stored.path, size=stored.size + added))
+        return digest
+
+    def _store_start(self, checkout: Checkout, start: Tree, now: Tree, paths: Iterable[str]) -> str:
+        """Store the tree from which the edits began, with the originals of the edited files."""
+        needed = checkout.originals.needed(start, now, paths, self._room())
+        unstored = {name: name for name in needed if not self.trees.has(name)}
+        return self._store(checkout.originals.folder, start, unstored)
 
     def _require_space(self, size: int) -> None:
         if size > max((free := self.job.storage.free_space()).size, 0):
@@ -8115,10 +8317,21 @@ class BranchWorkspace:
         """Load the list of this version's files. It blocks."""
         return trees_of(self.store).load(self.version.tree)
 
-    def latest_change(self) -> Version:
-        """Find the branch's latest version that changed a file. It blocks."""
-        found = (read_version(self.store, key) for key in reversed(self._keys) if key in self._saved)
-        return next((version for version in found if version and version.changed), Version())
+    async def latest_change(self, wanted: str) -> Version:
+        """Find the branch's latest change to the wanted path, or to any if that is blank."""
+        return await self.run(lambda k: find_change(k.job, self.store, self._keys, wanted))
+
+    async def keep_original(self, path: str) -> None:
+        """Note a borrowed file as it is now, so that only later edits count as changes."""
+        if checkout := self._checkout:
+            with despite_full_disk():
+                await self.run(lambda keeper: checkout.originals.keep_file(keeper.job, path))
+
+    async def keep_clone(self, name: str) -> None:
+        """Note a cloned folder as it is now, so that only later edits count as changes."""
+        if checkout := self._checkout:
+            with despite_full_disk():
+                await self.run(lambda keeper: checkout.originals.keep_clone(keeper.job, name))
 
     def note_borrowed(self, stamps: dict[str, Stamp]) -> None:
         """Have these copies removed before the folder is saved or used again. It blocks."""
@@ -8201,7 +8414,7 @@ class BranchWorkspace:
             self._question_key = keys.pop()
             self._forget_question()
         self.key, self.version, self.is_outdated = latest_version(self.store, keys)
-        if self.key.startswith(UNANSWERED_MARK) and self.version.changes:
+        if self.key.startswith(UNANSWERED_MARK) and self.version.outline:
             self.recovered = self.recovered or self.version
             if read_version(self.store, RECOVERED) != self.recovered:  # A shutdown saved it.
                 self._saved.add(RECOVERED)
@@ -12169,6 +12382,67 @@ def within_tool_limit(tools: list[AgentTool], room: int) -> list[AgentTool]:
     return [*tools[: room - 1], typed_tool(name, f"Call one of these tools:{menu}", OtherTool, call_other)]
 
 
+# ==== tools/page_text.py: The encodings of pages, style sheets and scripts. Every function blocks.
+
+BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+DECLARED_CHARSET = re.compile(
+    r"""((?:<meta\s[^<>]{0,200}?charset\s{0,9}=|\A@charset|\A<\?xml\s[^<>]{0,99}?encoding=)"""
+    r"""[\s"']{0,9})([\w-]{1,40})""",
+    re.I | re.A,
+)
+DECLARATION_BYTES = 8_192
+# Python also has codecs that no browser knows, such as the very slow `punycode`.
+WEB_CODECS = ("cp", "iso", "koi8", "euc", "gb", "big5", "shift", "mac", "tis", "ascii")
+# Browsers read these as their supersets: https://encoding.spec.whatwg.org/#names-and-labels
+WEB_SUPERSETS = {
+    **dict.fromkeys(("ascii", "iso8859-1"), "cp1252"),
+    **dict.fromkeys(("gb2312", "gbk"), "gb18030"),
+    **dict.fromkeys(("tis-620", "iso8859-11"), "cp874"),
+    "iso8859-9": "cp1254",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    "big5": "cp950",
+}
+
+
+def legacy_codec(label: str) -> str:
+    """Give "" for Unicode, and for a label that names no encoding of the web."""
+    try:
+        name = codecs.lookup(label.lower().removeprefix("x-").replace("windows-", "cp")).name
+    except LookupError:
+        return ""
+    return WEB_SUPERSETS.get(name, name) if name.startswith(WEB_CODECS) else ""
+
+
+def web_encoding(content: bytes, language: str, inherited: str) -> str:
+    """Choose as a browser does, except that evident UTF-8 outranks a declaration."""
+    for mark, encoding in BYTE_ORDER_MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    declared = DECLARED_CHARSET.search(content[:DECLARATION_BYTES].decode("latin-1"))
+    stated = legacy_codec(declared[2] if declared else inherited)
+    for encoding in filter(None, (stated,) if content.isascii() else ("utf-8", stated)):
+        with contextlib.suppress(UnicodeDecodeError):
+            content.decode(encoding)
+            return encoding
+    try:
+        return encoding_of("", content, language)
+    except ToolError:  # A browser shows even what is no text.
+        return "latin-1"
+
+
+def decode_web_text(content: bytes, language: str, inherited: str = "") -> tuple[str, str]:
+    """Give the text and its encoding. `inherited` is that of the page that names the file."""
+    encoding = web_encoding(content, language, inherited)
+    return content.decode(encoding, "replace"), encoding
+
+
+def page_as_utf8(page: str) -> bytes:
+    """The mark holds even where a picture has pushed the declaration out of a browser's sight."""
+    declared = DECLARED_CHARSET.sub(r"\1utf-8", page, count=1 + page.startswith("<?xml"))
+    return declared.encode("utf-8" if declared.isascii() else "utf-8-sig")
+
+
 # ==== tools/page_assets.py: Putting a page's local pictures, styles, scripts and fonts into the page itself.
 
 MAX_EMBED_BYTES = 5_000_000
@@ -12183,21 +12457,27 @@ LOCAL_ASSET = re.compile(
 ASSET_TYPES = ("image/", "font/", "audio/", "video/", "text/css", "text/javascript")
 
 
+def base64_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};charset=utf-8;base64,{base64.b64encode(content).decode()}"
+
+
 @dataclass(repr=False)
 class PageAssets:
     fetch: Callable[[str, BinaryIO], Awaitable[object]]
+    language: str = ""  # The user's language helps to tell a file's encoding.
     missing: list[str] = field(default_factory=list)
     _urls: dict[str, str] = field(default_factory=dict)
     _room: int = 2 * MAX_EMBED_BYTES
 
-    async def put_into(self, text: str, folder: PurePosixPath) -> str:
+    async def put_into(self, text: str, folder: PurePosixPath, encoding: str = "") -> str:
+        """A file that states no encoding may have `encoding`, which the text was saved in."""
         pieces = await in_thread(LOCAL_ASSET.split, text)
         for place in range(3, len(pieces), 4):  # These are the addresses.
             name = unquote(re.split("[?#]", html.unescape(pieces[place]))[0]).lstrip("/")
             path = posixpath.normpath(folder / name)
             if path not in self._urls and len(self._urls) < MOST_PAGE_ASSETS:
                 self._urls[path] = ""  # Style sheets can import each other.
-                self._urls[path] = await self._data_url(path)
+                self._urls[path] = await self._data_url(path, encoding)
             if 0 < len(url := self._urls.get(path, "")) <= self._room:
                 self._room -= len(url)
                 pieces[place] = url
@@ -12205,7 +12485,7 @@ class PageAssets:
                 self.missing.append(name)
         return "".join(pieces)
 
-    async def _data_url(self, path: str) -> str:
+    async def _data_url(self, path: str, inherited: str) -> str:
         kind = (mimetypes.guess_type(path)[0] or "").replace("application/j", "text/j")
         if not kind.startswith(ASSET_TYPES):
             return ""
@@ -12218,10 +12498,15 @@ class PageAssets:
                 return ""
             file.seek(0)
             content = await in_thread(file.read)
-        if kind != "text/css":
-            return f"data:{kind};charset=utf-8;base64,{base64.b64encode(content).decode()}"
-        # It stays legible, because `rich_page` looks for the colours that a page sets.
-        style = await self.put_into(content.decode("utf-8-sig", "replace"), PurePosixPath(path).parent)
+        if not kind.startswith(("text/", "image/svg")):
+            return base64_url(kind, content)
+        text, encoding = await in_thread(decode_web_text, content, self.language, inherited)
+        if kind == "text/javascript":
+            return base64_url(kind, text.encode())
+        if kind != "text/css":  # Chromium reads an SVG picture only as UTF-8.
+            return base64_url(kind, await in_thread(page_as_utf8, text))
+        # A style sheet stays legible, because `rich_page` looks for the colours that a page sets.
+        style = await self.put_into(text, PurePosixPath(path).parent, encoding)
         return f"data:{kind};charset=utf-8,{await in_thread(quote, style, ':')}"
 
 
@@ -12569,7 +12854,8 @@ async def check_size(context: ToolContext, name: str, size: int) -> None:
 
 async def store_file(context: ToolContext, path: str) -> StoredFile:
     """Put a file into the host's storage, unless this reply has stored the same already."""
-    page, assets, known = "", PageAssets(partial(fetch_file, context)), context.reply.stored_files
+    page, known, language = "", context.reply.stored_files, context.request.language
+    assets = PageAssets(partial(fetch_file, context), language)
     with tempfile.TemporaryFile() as file:
         name, left_out = await fetch_file(context, path, file)
         await check_size(context, name, size := file.tell())
@@ -12578,11 +12864,11 @@ async def store_file(context: ToolContext, path: str) -> StoredFile:
         content: Any = file
         file.seek(0)
         if name.lower().endswith((".html", ".htm")) and size <= MAX_EMBED_BYTES:
-            text = (await in_thread(file.read)).decode("utf-8-sig", "replace")
-            page = await assets.put_into(text, PurePosixPath(path).parent)
+            text, encoding = await in_thread(lambda: decode_web_text(file.read(), language))
+            page = await assets.put_into(text, PurePosixPath(path).parent, encoding)
             file.seek(0)
             if page != text:
-                content = io.BytesIO(whole := page.encode())
+                content = io.BytesIO(whole := await in_thread(page_as_utf8, page))
                 size = len(whole)
         key = name, (await in_thread(hashlib.file_digest, content, "sha256")).hexdigest()
         if key not in known:
@@ -12731,6 +13017,7 @@ class BorrowedFiles:
                 else:
                     root = await context.workspace.path()
                     await context.workspace.run(lambda k: copy_in(k.job, content, root, path))
+                    await context.workspace.keep_original(path)
         finally:  # A partial copy gets a stamp too, so that it is removed later.
             if stamp := await self.stamp(path):
                 self.stamps[path] = stamp
@@ -13097,6 +13384,320 @@ class Confinement:
         """Let commands work on what the pipe has written since the last one."""
 
 
+# ==== tools/shell/processes.py: Finding, measuring and ending the processes of a command. Every function blocks.
+
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+COMMAND_MARK = "COPILOT_COMMAND_ID"
+# It kills a command's process group, and then whatever is in its session or carries its mark.
+GUARD_SCRIPT = """read -r _; exec 2>&-; kill -KILL "-$1"
+for round in 1 2 3; do kill -KILL $({
+  grep -lE "[)] . [0-9]+ [0-9]+ $1 " /proc/[0-9]*/stat; grep -lzx "$2" /proc/[0-9]*/environ
+} | cut -d/ -f3); done"""
+
+
+class ProcessFacts(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+    threads: int
+    memory: int
+    uid: int
+
+
+def running_processes() -> Iterator[ProcessFacts]:
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        # A process can end at any moment.
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            parent, session, threads, pages = (int(fields[place]) for place in (1, 3, 17, 21))
+            if fields[0] != b"Z" or threads > 1:
+                uid = os.fstat(file.fileno()).st_uid
+                yield ProcessFacts(int(name), parent, session, threads, pages * PAGE_BYTES, uid)
+
+
+def family_of(root: int) -> list[ProcessFacts]:
+    """List the processes of the root's session, and all that descend from them."""
+    children: defaultdict[int, list[ProcessFacts]] = defaultdict(list)
+    family: list[ProcessFacts] = []
+    for process in running_processes():
+        (family if process.session == root else children[process.parent]).append(process)
+    for member in family:  # The list grows during the loop.
+        family += children.pop(member.pid, [])
+    return family
+
+
+def memory_of(family: list[ProcessFacts], limit: int) -> int:
+    """Shared pages count once. Finding them is slow, so it is done only above the limit."""
+    if (roughly := sum(process.memory for process in family)) <= limit:
+        return roughly
+    total = 0
+    for process in family:
+        try:
+            share = re.search(r"Pss: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
+        except OSError:  # A container hides this for another user's process.
+            share = None
+        total += int(share[1]) * 1024 if share else process.memory
+    return total
+
+
+def end_family(root: int) -> None:
+    """Return when none is left, so that the workspace is then safe to touch."""
+    for _ in range(500):
+        family = family_of(root)
+        # The group is always signalled, since a listing can miss a process that has just forked.
+        for target in (-root, *(member.pid for member in family)):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(target, signal.SIGKILL)
+        if not family:
+            return
+        time.sleep(0.01)
+    raise OSError("a command could not be ended")
+
+
+@contextlib.contextmanager
+def ending_with_server(process: subprocess.Popen[bytes], mark: str = "") -> Iterator[None]:
+    """End the process's family on leaving. If the server dies, a guard sees its input close."""
+    line = ["/bin/sh", "-c", GUARD_SCRIPT, "guard", str(process.pid), f"{COMMAND_MARK}={mark}"]
+    with contextlib.ExitStack() as stack:
+        stack.callback(process.wait)
+        stack.callback(end_family, process.pid)
+        guard = subprocess.Popen(line, env={}, stdin=subprocess.PIPE, start_new_session=True)
+        stack.callback(stack.enter_context(guard).kill)
+        yield
+
+
+def end_marked(mark: str) -> None:
+    """Kill the marked processes, since an unconfined command's can leave its session and tree."""
+    marker = f"{COMMAND_MARK}={mark}".encode()
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # It has just ended, or belongs to someone else.
+            if marker in Path(f"/proc/{name}/environ").read_bytes().split(b"\0"):
+                os.kill(int(name), signal.SIGKILL)
+
+
+# ==== tools/shell/command.py: One running command, watched so that it cannot hurt the server.
+
+MAX_PROCESSES = 256  # Threads count too.
+MAX_OUTPUT_BYTES = 50_000_000
+KEPT_OUTPUT_BYTES = 4_000_000
+LATEST_OUTPUT_BYTES = 16_000
+WATCH_SECONDS = 0.1
+DISK_SECONDS = 1.0
+AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
+TIDYING_BYTES = 64 << 10  # A command that only deletes may still make a few folders or locks.
+MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
+PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
+OUT_OF_MEMORY = re.compile(rb"\n  .*\n[\w.]*MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
+OUT_OF_PROCESSES = re.compile(rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread")
+
+
+class DiskUse(NamedTuple):
+    held: int
+    largest_file: int
+    free: FreeSpace
+    disk_free: int  # The disk's own count is quick to read, and shows when a walk cannot wait.
+
+
+class ShellCommand:
+    def __init__(
+        self, command: str, env: dict[str, str], confinement: Confinement, settings: Settings, storage: UserStorage
+    ) -> None:
+        """Start the command. It blocks."""
+        self._cell, self._storage = confinement.cell, storage
+        self._memory_mb, self._seconds = settings.admin.COMMAND_MEMORY_MB, settings.tool_timeout
+        self._disk_at_start, self._ending = self._disk_use(), contextlib.ExitStack()
+        limits = self._kernel_limits(confinement.plan.get("uid", os.getuid()))
+        streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
+        self._process = confinement.start(["bash", "-c", command], limits, env, streams)
+        self._ending.enter_context(ending_with_server(self._process, env[COMMAND_MARK]))
+        self._output, self._received = bytearray(), 0
+        self._output_closed = asyncio.Event()
+        self.verdict = ""  # This says why it was ended, or which limit it ran into.
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    @property
+    def output(self) -> str:
+        left_out = self._received - len(self._output)
+        cut = f"[{left_out:,} earlier bytes are left out]\n" if left_out else ""
+        return cut + self._output.decode(errors="replace")
+
+    def latest_output(self) -> str:
+        cut = "[…]\n" if self._received > LATEST_OUTPUT_BYTES else ""
+        return cut + self._output[-LATEST_OUTPUT_BYTES:].decode(errors="replace")
+
+    async def watch(self) -> None:
+        """Return when the command and all that it started have ended."""
+        assert self._process.stdout
+        pipe, loop = self._process.stdout, asyncio.get_running_loop()
+        started = time.monotonic()
+        os.set_blocking(pipe.fileno(), False)
+        loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+        try:
+            await self._wait_within_limits()
+        finally:
+            await finish_despite_stop(in_thread(self._ending.close))
+            loop.remove_reader(pipe.fileno())
+            self._read(pipe.fileno())
+            pipe.close()
+        self.verdict = self.verdict or self._kernel_verdict()
+        # Measuring is slow with many files, and is done before the next command in any case.
+        if time.monotonic() - started > WATCH_SECONDS or self._disk_at_start.free.size < AMPLE_FREE_BYTES:
+            self.verdict = self.verdict or await in_thread(self._disk_verdict)
+
+    def _read(self, descriptor: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not (chunk := os.read(descriptor, 1 << 20)):
+                asyncio.get_running_loop().remove_reader(descriptor)
+                self._output_closed.set()
+            self._received += len(chunk)
+            self._output += chunk
+            del self._output[:-KEPT_OUTPUT_BYTES]
+
+    async def _wait_within_limits(self) -> None:
+        started = measured = time.monotonic()
+        disk = self._disk_at_start
+        while not self.verdict and self._process.poll() is None:
+            if self._output_closed.is_set():  # The command is probably just ending.
+                await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
+            else:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._output_closed.wait(), WATCH_SECONDS)
+            if time.monotonic() - started < WATCH_SECONDS:
+                continue
+            self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
+            written = disk.disk_free - (await in_thread(shutil.disk_usage, self._cell.workspace)).free
+            if time.monotonic() - measured > DISK_SECONDS or written > max(disk.free.size, 0):
+                self.verdict = self.verdict or await in_thread(self._disk_verdict)
+                measured = time.monotonic()
+
+    def _disk_use(self) -> DiskUse:
+        cell = self._cell
+        sizes = [self._storage.measure(folder) for folder in (cell.workspace, cell.scratch)]
+        held, rooms = sum(one.size for one in sizes), []
+        if cell.packages and cell.installs:  # In a shared chat they can be another user's.
+            installer = replace(self._storage, user=cell.packages.name)
+            held += installer.measure(cell.packages).size
+            rooms.append(installer.free_space())
+        free = min([*rooms, self._storage.space_in(*sizes)])
+        return DiskUse(held, sizes[0].largest_file, free, shutil.disk_usage(cell.workspace).free)
+
+    def _kernel_limits(self, uid: int) -> dict[str, int]:
+        """The kernel enforces these for each process. `watch` checks their sum."""
+        # The kernel counts all of a user's threads, the host's among them, and none of root's.
+        others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
+        limits, disk = {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES}, self._disk_at_start
+        # The largest file can still grow. With no space at all, reading and deleting still work.
+        limits["FSIZE"] = disk.largest_file + disk.free.size if disk.free.size > 0 else 0
+        return limits | ({"DATA": self._memory_mb << 20} if self._memory_mb > 0 else {})
+
+    def _disk_verdict(self) -> str:
+        """Blame a command for a full workspace only if it added to it, so that deleting works."""
+        disk = self._disk_use()
+        is_over = disk.free.size <= 0 and disk.held > self._disk_at_start.held + TIDYING_BYTES
+        return f"reached {self._storage.describe(disk.free.limit)}" if is_over else ""
+
+    def _process_verdict(self, seconds: float) -> str:
+        memory, family = self._memory_mb << 20, family_of(self._process.pid)
+        if sum(process.threads for process in family) > MAX_PROCESSES:
+            return PROCESSES_REACHED
+        if 0 < memory < memory_of(family, memory):
+            return MEMORY_REACHED.format(self._memory_mb)
+        if self._seconds and seconds > self._seconds:
+            return f"was ended after {self._seconds} seconds (TOOL_TIMEOUT)"
+        if self._received > MAX_OUTPUT_BYTES:
+            return f"wrote more than {MAX_OUTPUT_BYTES:,} bytes of output"
+        return ""
+
+    def _kernel_verdict(self) -> str:
+        """Guess from how a command failed which of the kernel's limits it has reached."""
+        tail = self._output[-2_000:] if self.exit_code else b""
+        preface = f"completed with exit code {self.exit_code}; it may have "
+        if self._memory_mb > 0 and OUT_OF_MEMORY.search(tail):
+            return preface + MEMORY_REACHED.format(self._memory_mb)
+        was_refused = self._disk_at_start.free.size <= 0 and b"File too large" in tail
+        if was_refused or self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
+            return f"reached {self._storage.describe(self._disk_at_start.free.limit)}"
+        return preface + PROCESSES_REACHED if OUT_OF_PROCESSES.search(tail) else ""
+
+
+# ==== tools/shell/own_programs.py: Running one of the pipe's own programs under limits, in a sandbox or outside.
+
+PROGRAM_MEMORY = 1 << 30
+
+
+@contextlib.asynccontextmanager
+async def scratch_folder(state_dir: Path) -> AsyncIterator[Path]:
+    folder = await in_thread(new_scratch_folder, state_dir)
+    try:
+        yield folder
+    finally:
+        await finish_despite_stop(in_thread(remove_folder, folder))
+
+
+@dataclass(frozen=True, repr=False)
+class OwnProgram:
+    source: str
+    confinement: Confinement
+    largest_file: int
+    variables: Mapping[str, str] | None = None
+    check: Callable[[], None] = lambda: None  # It may block, and raises to end the program.
+
+    async def run(self, *arguments: object, stdin: BinaryIO | None = None) -> tuple[int, str]:
+        """Give the exit code, and the output or, after a failure, the errors."""
+        program = [sys.executable, "-P", "-W", "ignore", "-c", self.source, *map(str, arguments)]
+        try:
+            process, *files = await finish_despite_stop(in_thread(self._start, program, stdin))
+            started = time.monotonic()
+            while process.poll() is None:
+                await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
+                await in_thread(self.check)
+            (file := files[bool(process.returncode)]).seek(0)
+            return process.returncode, (await in_thread(file.read)).decode(errors="replace")
+        finally:
+            await finish_despite_stop(in_thread(self.confinement.resources.close))
+
+    def _start(self, program: list[str], stdin: BinaryIO | None) -> tuple[subprocess.Popen[bytes], BinaryIO, BinaryIO]:
+        self.confinement.open()
+        resources, scratch = self.confinement.resources, str(self.confinement.cell.scratch)
+        output, errors = (resources.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
+        plain = {"PATH": SYSTEM_PATH, "HOME": scratch, "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
+        env = {**(self.variables or plain), "TMPDIR": scratch}
+        limits = {"CORE": 0, "DATA": PROGRAM_MEMORY, "FSIZE": self.largest_file}
+        streams = (stdin or subprocess.DEVNULL, output, errors)
+        process = self.confinement.start(program, limits, env, streams)
+        resources.enter_context(ending_with_server(process))
+        return process, output, errors
+
+
+# ==== tools/comparison.py: Comparing two texts within limits of time and memory. Stop ends a comparison.
+
+COMPARISON_SECONDS = 10
+LARGEST_COMPARISON = 12 * LARGEST_COMPARED_FILE  # Texts grow in UTF-8, and each line gets a sign.
+# `difflib` can take minutes, and no thread can be ended. `diff` exits with 1 for a difference.
+DIFF_PROGRAM = "import subprocess, sys; sys.exit(subprocess.call(['diff', '-U2', 'old', 'new']) not in (0, 1))"
+
+
+async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) -> list[str]:
+    """Give the lines of a unified diff, without its header. A `ToolError` says why not."""
+    if max(len(old), len(new)) > LARGEST_COMPARED_FILE:
+        raise ToolError("The file is too large to compare.")
+    try:
+        async with asyncio.timeout(COMPARISON_SECONDS), scratch_folder(state_dir) as folder:
+            for name, content in (("old", old), ("new", new)):
+                text = await in_thread(decoded_text, "The file", content, language)
+                await finish_despite_stop(in_thread((folder / name).write_text, text, "utf-8"))
+            unconfined = Confinement(Cell(folder, folder))
+            code, output = await OwnProgram(DIFF_PROGRAM, unconfined, LARGEST_COMPARISON).run()
+    except TimeoutError:
+        raise ToolError(f"The comparison was ended after {COMPARISON_SECONDS} seconds.") from None
+    if code:
+        raise ToolError(f"The comparison failed: {output.strip()[-200:]}")
+    return await in_thread(lambda: output.replace("\r", "").split("\n")[2:-1])
+
+
 # ==== tools/shell/seccomp.py: The system calls that no sandboxed command may make, refused through the system's
 # libseccomp.
 
@@ -13418,294 +14019,6 @@ class Landlock(Confinement):
         if complaint := subprocess.run(list(map(str, line)), capture_output=True).stderr:
             log.warning("Some files kept their owner: %r", complaint[:300])
         self._handed_at = self.cell.scratch.stat().st_ctime_ns  # chown does the workspace first.
-
-
-# ==== tools/shell/processes.py: Finding, measuring and ending the processes of a command. Every function blocks.
-
-PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-COMMAND_MARK = "COPILOT_COMMAND_ID"
-# It kills a command's process group, and then whatever is in its session or carries its mark.
-GUARD_SCRIPT = """read -r _; exec 2>&-; kill -KILL "-$1"
-for round in 1 2 3; do kill -KILL $({
-  grep -lE "[)] . [0-9]+ [0-9]+ $1 " /proc/[0-9]*/stat; grep -lzx "$2" /proc/[0-9]*/environ
-} | cut -d/ -f3); done"""
-
-
-class ProcessFacts(NamedTuple):
-    pid: int
-    parent: int
-    session: int
-    threads: int
-    memory: int
-    uid: int
-
-
-def running_processes() -> Iterator[ProcessFacts]:
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        # A process can end at any moment.
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
-            parent, session, threads, pages = (int(fields[place]) for place in (1, 3, 17, 21))
-            if fields[0] != b"Z" or threads > 1:
-                uid = os.fstat(file.fileno()).st_uid
-                yield ProcessFacts(int(name), parent, session, threads, pages * PAGE_BYTES, uid)
-
-
-def family_of(root: int) -> list[ProcessFacts]:
-    """List the processes of the root's session, and all that descend from them."""
-    children: defaultdict[int, list[ProcessFacts]] = defaultdict(list)
-    family: list[ProcessFacts] = []
-    for process in running_processes():
-        (family if process.session == root else children[process.parent]).append(process)
-    for member in family:  # The list grows during the loop.
-        family += children.pop(member.pid, [])
-    return family
-
-
-def memory_of(family: list[ProcessFacts], limit: int) -> int:
-    """Shared pages count once. Finding them is slow, so it is done only above the limit."""
-    if (roughly := sum(process.memory for process in family)) <= limit:
-        return roughly
-    total = 0
-    for process in family:
-        try:
-            share = re.search(r"Pss: +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text())
-        except OSError:  # A container hides this for another user's process.
-            share = None
-        total += int(share[1]) * 1024 if share else process.memory
-    return total
-
-
-def end_family(root: int) -> None:
-    """Return when none is left, so that the workspace is then safe to touch."""
-    for _ in range(500):
-        family = family_of(root)
-        # The group is always signalled, since a listing can miss a process that has just forked.
-        for target in (-root, *(member.pid for member in family)):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(target, signal.SIGKILL)
-        if not family:
-            return
-        time.sleep(0.01)
-    raise OSError("a command could not be ended")
-
-
-@contextlib.contextmanager
-def ending_with_server(process: subprocess.Popen[bytes], mark: str = "") -> Iterator[None]:
-    """End the process's family on leaving. If the server dies, a guard sees its input close."""
-    line = ["/bin/sh", "-c", GUARD_SCRIPT, "guard", str(process.pid), f"{COMMAND_MARK}={mark}"]
-    with contextlib.ExitStack() as stack:
-        stack.callback(process.wait)
-        stack.callback(end_family, process.pid)
-        guard = subprocess.Popen(line, env={}, stdin=subprocess.PIPE, start_new_session=True)
-        stack.callback(stack.enter_context(guard).kill)
-        yield
-
-
-def end_marked(mark: str) -> None:
-    """Kill the marked processes, since an unconfined command's can leave its session and tree."""
-    marker = f"{COMMAND_MARK}={mark}".encode()
-    for name in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # It has just ended, or belongs to someone else.
-            if marker in Path(f"/proc/{name}/environ").read_bytes().split(b"\0"):
-                os.kill(int(name), signal.SIGKILL)
-
-
-# ==== tools/shell/command.py: One running command, watched so that it cannot hurt the server.
-
-MAX_PROCESSES = 256  # Threads count too.
-MAX_OUTPUT_BYTES = 50_000_000
-KEPT_OUTPUT_BYTES = 4_000_000
-LATEST_OUTPUT_BYTES = 16_000
-WATCH_SECONDS = 0.1
-DISK_SECONDS = 1.0
-AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
-TIDYING_BYTES = 64 << 10  # A command that only deletes may still make a few folders or locks.
-MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
-PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
-OUT_OF_MEMORY = re.compile(rb"\n  .*\n[\w.]*MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
-OUT_OF_PROCESSES = re.compile(rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread")
-
-
-class DiskUse(NamedTuple):
-    held: int
-    largest_file: int
-    free: FreeSpace
-    disk_free: int  # The disk's own count is quick to read, and shows when a walk cannot wait.
-
-
-class ShellCommand:
-    def __init__(
-        self, command: str, env: dict[str, str], confinement: Confinement, settings: Settings, storage: UserStorage
-    ) -> None:
-        """Start the command. It blocks."""
-        self._cell, self._storage = confinement.cell, storage
-        self._memory_mb, self._seconds = settings.admin.COMMAND_MEMORY_MB, settings.tool_timeout
-        self._disk_at_start, self._ending = self._disk_use(), contextlib.ExitStack()
-        limits = self._kernel_limits(confinement.plan.get("uid", os.getuid()))
-        streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
-        self._process = confinement.start(["bash", "-c", command], limits, env, streams)
-        self._ending.enter_context(ending_with_server(self._process, env[COMMAND_MARK]))
-        self._output, self._received = bytearray(), 0
-        self._output_closed = asyncio.Event()
-        self.verdict = ""  # This says why it was ended, or which limit it ran into.
-
-    @property
-    def exit_code(self) -> int | None:
-        return self._process.returncode
-
-    @property
-    def output(self) -> str:
-        left_out = self._received - len(self._output)
-        cut = f"[{left_out:,} earlier bytes are left out]\n" if left_out else ""
-        return cut + self._output.decode(errors="replace")
-
-    def latest_output(self) -> str:
-        cut = "[…]\n" if self._received > LATEST_OUTPUT_BYTES else ""
-        return cut + self._output[-LATEST_OUTPUT_BYTES:].decode(errors="replace")
-
-    async def watch(self) -> None:
-        """Return when the command and all that it started have ended."""
-        assert self._process.stdout
-        pipe, loop = self._process.stdout, asyncio.get_running_loop()
-        started = time.monotonic()
-        os.set_blocking(pipe.fileno(), False)
-        loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
-        try:
-            await self._wait_within_limits()
-        finally:
-            await finish_despite_stop(in_thread(self._ending.close))
-            loop.remove_reader(pipe.fileno())
-            self._read(pipe.fileno())
-            pipe.close()
-        self.verdict = self.verdict or self._kernel_verdict()
-        # Measuring is slow with many files, and is done before the next command in any case.
-        if time.monotonic() - started > WATCH_SECONDS or self._disk_at_start.free.size < AMPLE_FREE_BYTES:
-            self.verdict = self.verdict or await in_thread(self._disk_verdict)
-
-    def _read(self, descriptor: int) -> None:
-        with contextlib.suppress(BlockingIOError):
-            if not (chunk := os.read(descriptor, 1 << 20)):
-                asyncio.get_running_loop().remove_reader(descriptor)
-                self._output_closed.set()
-            self._received += len(chunk)
-            self._output += chunk
-            del self._output[:-KEPT_OUTPUT_BYTES]
-
-    async def _wait_within_limits(self) -> None:
-        started = measured = time.monotonic()
-        disk = self._disk_at_start
-        while not self.verdict and self._process.poll() is None:
-            if self._output_closed.is_set():  # The command is probably just ending.
-                await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
-            else:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._output_closed.wait(), WATCH_SECONDS)
-            if time.monotonic() - started < WATCH_SECONDS:
-                continue
-            self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
-            written = disk.disk_free - (await in_thread(shutil.disk_usage, self._cell.workspace)).free
-            if time.monotonic() - measured > DISK_SECONDS or written > max(disk.free.size, 0):
-                self.verdict = self.verdict or await in_thread(self._disk_verdict)
-                measured = time.monotonic()
-
-    def _disk_use(self) -> DiskUse:
-        cell = self._cell
-        sizes = [self._storage.measure(folder) for folder in (cell.workspace, cell.scratch)]
-        held, rooms = sum(one.size for one in sizes), []
-        if cell.packages and cell.installs:  # In a shared chat they can be another user's.
-            installer = replace(self._storage, user=cell.packages.name)
-            held += installer.measure(cell.packages).size
-            rooms.append(installer.free_space())
-        free = min([*rooms, self._storage.space_in(*sizes)])
-        return DiskUse(held, sizes[0].largest_file, free, shutil.disk_usage(cell.workspace).free)
-
-    def _kernel_limits(self, uid: int) -> dict[str, int]:
-        """The kernel enforces these for each process. `watch` checks their sum."""
-        # The kernel counts all of a user's threads, the host's among them, and none of root's.
-        others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
-        limits, disk = {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES}, self._disk_at_start
-        # The largest file can still grow. With no space at all, reading and deleting still work.
-        limits["FSIZE"] = disk.largest_file + disk.free.size if disk.free.size > 0 else 0
-        return limits | ({"DATA": self._memory_mb << 20} if self._memory_mb > 0 else {})
-
-    def _disk_verdict(self) -> str:
-        """Blame a command for a full workspace only if it added to it, so that deleting works."""
-        disk = self._disk_use()
-        is_over = disk.free.size <= 0 and disk.held > self._disk_at_start.held + TIDYING_BYTES
-        return f"reached {self._storage.describe(disk.free.limit)}" if is_over else ""
-
-    def _process_verdict(self, seconds: float) -> str:
-        memory, family = self._memory_mb << 20, family_of(self._process.pid)
-        if sum(process.threads for process in family) > MAX_PROCESSES:
-            return PROCESSES_REACHED
-        if 0 < memory < memory_of(family, memory):
-            return MEMORY_REACHED.format(self._memory_mb)
-        if self._seconds and seconds > self._seconds:
-            return f"was ended after {self._seconds} seconds (TOOL_TIMEOUT)"
-        if self._received > MAX_OUTPUT_BYTES:
-            return f"wrote more than {MAX_OUTPUT_BYTES:,} bytes of output"
-        return ""
-
-    def _kernel_verdict(self) -> str:
-        """Guess from how a command failed which of the kernel's limits it has reached."""
-        tail = self._output[-2_000:] if self.exit_code else b""
-        preface = f"completed with exit code {self.exit_code}; it may have "
-        if self._memory_mb > 0 and OUT_OF_MEMORY.search(tail):
-            return preface + MEMORY_REACHED.format(self._memory_mb)
-        was_refused = self._disk_at_start.free.size <= 0 and b"File too large" in tail
-        if was_refused or self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
-            return f"reached {self._storage.describe(self._disk_at_start.free.limit)}"
-        return preface + PROCESSES_REACHED if OUT_OF_PROCESSES.search(tail) else ""
-
-
-# ==== tools/shell/own_programs.py: Running one of the pipe's own programs under limits, in a sandbox or outside.
-
-PROGRAM_MEMORY = 1 << 30
-
-
-@contextlib.asynccontextmanager
-async def scratch_folder(state_dir: Path) -> AsyncIterator[Path]:
-    folder = await in_thread(new_scratch_folder, state_dir)
-    try:
-        yield folder
-    finally:
-        await finish_despite_stop(in_thread(remove_folder, folder))
-
-
-@dataclass(frozen=True, repr=False)
-class OwnProgram:
-    source: str
-    confinement: Confinement
-    largest_file: int
-    variables: Mapping[str, str] | None = None
-    check: Callable[[], None] = lambda: None  # It may block, and raises to end the program.
-
-    async def run(self, *arguments: object, stdin: BinaryIO | None = None) -> tuple[int, str]:
-        """Give the exit code, and the output or, after a failure, the errors."""
-        program = [sys.executable, "-P", "-W", "ignore", "-c", self.source, *map(str, arguments)]
-        try:
-            process, *files = await finish_despite_stop(in_thread(self._start, program, stdin))
-            started = time.monotonic()
-            while process.poll() is None:
-                await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
-                await in_thread(self.check)
-            (file := files[bool(process.returncode)]).seek(0)
-            return process.returncode, (await in_thread(file.read)).decode(errors="replace")
-        finally:
-            await finish_despite_stop(in_thread(self.confinement.resources.close))
-
-    def _start(self, program: list[str], stdin: BinaryIO | None) -> tuple[subprocess.Popen[bytes], BinaryIO, BinaryIO]:
-        self.confinement.open()
-        resources, scratch = self.confinement.resources, str(self.confinement.cell.scratch)
-        output, errors = (resources.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
-        plain = {"PATH": SYSTEM_PATH, "HOME": scratch, "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
-        env = {**(self.variables or plain), "TMPDIR": scratch}
-        limits = {"CORE": 0, "DATA": PROGRAM_MEMORY, "FSIZE": self.largest_file}
-        streams = (stdin or subprocess.DEVNULL, output, errors)
-        process = self.confinement.start(program, limits, env, streams)
-        resources.enter_context(ending_with_server(process))
-        return process, output, errors
 
 
 # ==== tools/shell/environment.py: A command's variables, and its home folder.
@@ -15574,6 +15887,8 @@ async def save_to_project(borrowed: BorrowedFiles, lock: Path, given: SaveToProj
     borrowed.renew(saved, Loan(new_id, size))
     if stamp and saved == place:  # The agent's file is now a copy like the others.
         borrowed.stamps[place] = stamp
+        if not context.terminal:
+            await context.workspace.keep_original(place)
     context.reply.notice(Text(Say.saved_to_project, name=name))
     return ToolOutput(f"{'Replaced' if old else 'Added'} {saved} for every chat of the project.")
 
@@ -15777,7 +16092,7 @@ def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
         return [*notes, instructions_note(context)]
     if workspace.is_outdated:
         notes.append("The latest files of this branch were removed to make room. Check what is left.")
-    elif workspace.key.startswith(UNANSWERED_MARK) and (changes := workspace.version.changes):
+    elif workspace.key.startswith(UNANSWERED_MARK) and (changes := workspace.version.outline):
         notes.append(f"An interrupted reply left these changes: {json.dumps(changes, ensure_ascii=False)}")
     elif workspace.key == ORIGIN and not workspace.version.tree and has_made_files(context.messages):
         notes.append("This chat was copied without its files: what earlier messages made is not in the workspace.")
@@ -16035,6 +16350,7 @@ def clone_tool(context: ToolContext) -> AgentTool:
                     raise ToolError(f"{error}{advice}") from None
                 state = await git.run("-C", "clone", "status", "--short", "--branch")
                 await finish_despite_stop(in_thread(move_into, workspace, git.folder / "clone", name))
+            await context.workspace.keep_clone(name)
         return ToolOutput(f"Cloned into {name}/, with up to {CLONED_COMMITS} commits.\n{state}")
 
     return typed_tool("clone_repository", "Clone a git repository into the workspace.", Clone, clone)
@@ -16561,7 +16877,7 @@ def file_notices(workspace: BranchWorkspace) -> Iterator[Text]:
         if warning and (version.lacks_own_files or store.first_time(str(version.unversioned))):
             yield warning
         if (found := workspace.recovered) and store.first_time(f"recovered {found.tree}"):
-            yield Text(Say.files_recovered, names=first_names([*found.changes, *found.unversioned]))
+            yield Text(Say.files_recovered, names=first_names([*found.outline, *found.unversioned]))
 
 
 @contextlib.asynccontextmanager
@@ -18282,7 +18598,12 @@ async def payer_text(route: Route, router: Router) -> Text:
 
 MOST_LISTED_FILES = 100
 MOST_FILES_OF_A_FOLDER = 20
-CHANGE_WORDS = {"added": Say.file_added, "changed": Say.file_changed, "deleted": Say.file_deleted}
+CHANGE_WORDS = {
+    "added": Say.file_added,
+    "changed": Say.file_changed,
+    "deleted": Say.file_deleted,
+    "cloned": Say.folder_cloned,
+}
 
 
 async def files_command(invocation: Invocation) -> None:
@@ -18303,9 +18624,7 @@ async def files_command(invocation: Invocation) -> None:
             # A listed name means that file, even if it is "all" or begins with "~".
             path = f"./{path}" if path in tree else "." if path.lower() == "all" else path
             try:
-                if any(f"{loan}/".startswith(f"{path.rstrip('/')}/") for loan in borrowed.loans):
-                    await borrowed.fetch(path)
-                return await offer_download(context, path)
+                return await download_with_borrowed(borrowed, path)
             finally:
                 await finish_despite_stop(borrowed.give_back())
     if uses_terminal(context):
@@ -18319,15 +18638,17 @@ async def files_command(invocation: Invocation) -> None:
         reply.say(Text(Say.files_borrowed, count=len(loans), names=file_list(reply, loans)))
     if warning := unversioned_warning(workspace.version):
         reply.notice(warning)
-    if changes := workspace.version.changes:
-        lines = [
-            f"{code_span(name)}: {reply.render(Text(CHANGE_WORDS[change]))}"
-            for name, change in list(changes.items())[:MOST_FILES_OF_A_FOLDER]
-        ]
-        more = max(workspace.version.changed, len(changes)) - len(lines)
+    if outline := (version := workspace.version).outline:
+        listed = list(outline.items())[:MOST_FILES_OF_A_FOLDER]
+        lines = [change_line(reply, name, change) for name, change in listed]
+        more = max(version.changed + len(version.cloned), len(outline)) - len(lines)
         lines += [reply.render(Text(Say.more_files, count=more))] if more else []
         reply.say(Text(Say.files_changed, names=bullets(lines)))
     reply.say(Text(Say.recovered_advice if is_recovered else Say.files_advice))
+
+
+def change_line(reply: Reply, path: str, change: str) -> str:
+    return f"{code_span(path)}: {reply.render(Text(CHANGE_WORDS[change]))}"
 
 
 def file_list(reply: Reply, paths: Collection[str]) -> str:
@@ -18362,6 +18683,20 @@ def bullets(lines: Iterable[str]) -> str:
     return "".join(f"\n- {line}" for line in lines)
 
 
+async def download_with_borrowed(borrowed: BorrowedFiles, path: str) -> None:
+    """Include the borrowed files at or under the path, and name those that did not arrive."""
+    reply, start = borrowed.context.reply, f"{posixpath.normpath(path)}/".removeprefix("./")
+    wanted = [one for one in borrowed.loans if f"{one}/".casefold().startswith(start.casefold())]
+    if wanted:
+        await borrowed.fetch(path)
+    missing = [one for one in wanted if not await borrowed.stamp(one)]
+    try:
+        await offer_download(borrowed.context, path)
+    finally:
+        if missing and missing != [start.rstrip("/")]:
+            reply.say(Text(Say.files_not_zipped, count=len(missing), names=file_list(reply, missing)))
+
+
 async def offer_download(context: ToolContext, path: str) -> None:
     try:
         result = json.loads((await publish(context, Publish(filename=path))).text)
@@ -18374,65 +18709,80 @@ async def offer_download(context: ToolContext, path: str) -> None:
 
 # ==== commands/diff.py: `/diff`: the latest change to this branch's files. It asks no model.
 
-LARGEST_COMPARED_FILE = 5_000_000
+DIFF_SECONDS = 20  # No further comparison starts after this long.
 LONGEST_DIFF = 20_000
 MOST_DIFF_LINES = 60  # One file gets this many, unless it is the only one.
 LONGEST_DIFF_LINE = 300
 
 
-def compared_text(trees: TreeStore, entry: Entry | None, language: str) -> bytes:
+def compared_content(trees: TreeStore, entry: Entry | None) -> bytes:
+    """Read one byte more than can be compared. It blocks."""
     if not isinstance(entry, FileEntry):
         return f"{entry}\n".encode(errors="replace") if entry else b""
-    if trees.size_of([entry]) > LARGEST_COMPARED_FILE:
-        raise ToolError("The file is too large.")
-    return decoded_text("", trees.object_path(entry.digest).read_bytes(), language).encode()
+    with trees.object_path(entry.digest).open("rb") as file:
+        return file.read(LARGEST_COMPARED_FILE + 1)
 
 
-def diff_lines(trees: TreeStore, old: Entry | None, new: Entry | None, language: str) -> list[str]:
-    """Run `diff`, because `difflib` can take minutes and would hold up the server meanwhile."""
-    with tempfile.TemporaryDirectory() as folder:
+@dataclass(repr=False)
+class DiffPage:
+    reply: Reply
+    trees: TreeStore
+    state_dir: Path
+    _room: int = LONGEST_DIFF
+
+    async def render(self, version: Version) -> str:
+        before = await in_thread(self.trees.load, version.before)
+        after = await in_thread(self.trees.load, version.tree)
+        most_lines = MOST_DIFF_LINES if len(version.changes) > 1 else LONGEST_DIFF
+        page, deadline = list[str](), time.monotonic() + DIFF_SECONDS
+        for path, change in version.outline.items():
+            page.append(change_line(self.reply, path, change))
+            if change == "cloned":
+                continue
+            if self._room <= 0 or time.monotonic() > deadline:
+                page[-1] += self.reply.render(Text(Say.diff_left_out))
+            elif (path in before or change == "added") and (
+                lines := await self._compare(before.get(path), after.get(path))
+            ):
+                page += self._excerpt(lines, most_lines)
+            else:
+                page[-1] += self.reply.render(Text(Say.diff_not_compared))
+        if (more := version.changed - len(version.changes)) > 0:
+            page.append(self.reply.render(Text(Say.more_files, count=more)))
+        return "\n\n".join(page)
+
+    async def _compare(self, old: Entry | None, new: Entry | None) -> list[str]:
         try:
-            Path(folder, "old").write_bytes(compared_text(trees, old, language))
-            Path(folder, "new").write_bytes(compared_text(trees, new, language))
+            first, second = [await in_thread(compared_content, self.trees, e) for e in (old, new)]
+            return await compare_texts(self.state_dir, first, second, self.reply.request.language)
         except (ToolError, FileNotFoundError):
             return []
-        found = subprocess.run(["diff", "-U2", "old", "new"], cwd=folder, capture_output=True)
-    return found.stdout.decode().replace("\r", "").split("\n")[2:-1]
 
-
-def diff_page(reply: Reply, trees: TreeStore, version: Version, wanted: str) -> str:
-    """Render the changes to the paths that contain `wanted`. It blocks."""
-    if version.before and not trees.has(version.before):
-        return reply.render(Text(Say.diff_removed))
-    before, after = trees.load(version.before), trees.load(version.tree)
-    room, page = LONGEST_DIFF, []
-    chosen = {path: change for path, change in version.changes.items() if wanted in path}
-    chosen = {wanted: chosen[wanted]} if wanted in chosen else chosen
-    for path, change in chosen.items():
-        page.append(f"{code_span(path)}: {reply.render(Text(CHANGE_WORDS[change]))}")
-        lines = diff_lines(trees, before.get(path), after.get(path), reply.request.language)
+    def _excerpt(self, lines: list[str], most: int) -> list[str]:
         shown = []
-        for line in lines[: MOST_DIFF_LINES if len(chosen) > 1 else None]:
+        for line in lines[:most]:
             line = line[:LONGEST_DIFF_LINE] + "…" * (len(line) > LONGEST_DIFF_LINE)
-            if (room := room - len(line) - 1) > 0:
+            self._room -= len(line) + 1
+            if self._room > 0:
                 shown.append(line)
-        page += [fenced("\n".join(shown), "diff")] if shown else []
-        if not lines:
-            page[-1] += reply.render(Text(Say.diff_not_compared))
-        elif more := len(lines) - len(shown):
-            page.append(reply.render(Text(Say.diff_more_lines, count=more)))
-    if not wanted and (more := version.changed - len(chosen)) > 0:
-        page.append(reply.render(Text(Say.more_files, count=more)))
-    return "\n\n".join(page)
+        parts = [fenced("\n".join(shown), "diff")] if shown else []
+        if more := len(lines) - len(shown):
+            parts.append(self.reply.render(Text(Say.diff_more_lines, count=more)))
+        return parts
 
 
 async def diff_command(invocation: Invocation) -> None:
-    reply = invocation.context.reply
-    wanted = invocation.argument.strip(QUOTE_MARKS).removeprefix("./")
+    reply, state_dir = invocation.context.reply, invocation.context.settings.state_dir
+    wanted = posixpath.normpath(invocation.argument.strip(QUOTE_MARKS)).strip("/")
     async with invocation.open_workspace() as workspace:
-        version = await in_thread(workspace.latest_change)
-        page = await in_thread(diff_page, reply, trees_of(workspace.store), version, wanted)
-    reply.text(page or reply.render(Text(Say.diff_empty)))
+        version = await workspace.latest_change("" if wanted == "." else wanted)
+        trees = trees_of(workspace.store)
+        if not version.outline:
+            reply.say(Text(Say.diff_maybe_removed if version.is_removed else Say.diff_empty))
+        elif version.before and not await in_thread(trees.has, version.before):
+            reply.say(Text(Say.diff_removed))
+        else:
+            reply.text(await DiffPage(reply, trees, state_dir).render(version))
 
 
 # ==== commands/doctor.py: `/doctor`: an admin's check of the shared settings. Only `/doctor deep` spends.
@@ -19536,7 +19886,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.changes_counted: "改动的文件：{count:,} 个。发送“/diff”可查看改动。",
     Say.diff_empty: "此分支上没有回复对工作区做过这样的改动。",
     Say.diff_removed: "为腾出空间，此改动之前的版本已被删除。",
-    Say.diff_not_compared: "（未比较：不是文本、文件过大，或没有改动的行）",
+    Say.diff_maybe_removed: "现存的版本中没有这样的改动。其他版本已为腾出空间而删除。",
+    Say.diff_not_compared: "（未比较：不是文本、文件过大、差异过多、没有改动的行，或未保留原内容）",
+    Say.diff_left_out: "（此处未显示，可用 `/diff <路径>` 查看）",
     Say.diff_more_lines: "另有 {count:,} 行未显示。",
     Say.instructions_unreadable: "文件夹中的 {name} 不是文本，因此未生效。",
     Say.saved_to_project: "“{name}”已保存到文件夹。",
@@ -19544,6 +19896,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.file_added: "新增",
     Say.file_changed: "已修改",
     Say.file_deleted: "已删除",
+    Say.folder_cloned: "已在此克隆仓库",
+    Say.files_not_zipped: (
+        "\n\n**未包含在下载中：{count:,} 个**{names}\n\n工作区空间足够时，可用 `/files <路径>` 获取其中的单个文件。"
+    ),
     Say.files_advice: "\n\n`/files <路径>` 可下载文件或文件夹，`/files all` 可下载全部。",
     Say.no_download: "无法下载“{name}”（{detail}）。发送“/files”可查看现有文件。",
     Say.sandbox_bubblewrap: "沙箱为 bubblewrap：命令只能看到自己的工作区、系统程序和 Python。",

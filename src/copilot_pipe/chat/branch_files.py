@@ -80,7 +80,7 @@ def file_notices(workspace: BranchWorkspace) -> Iterator[Text]:
         if warning and (version.lacks_own_files or store.first_time(str(version.unversioned))):
             yield warning
         if (found := workspace.recovered) and store.first_time(f"recovered {found.tree}"):
-            yield Text(Say.files_recovered, names=first_names([*found.changes, *found.unversioned]))
+            yield Text(Say.files_recovered, names=first_names([*found.outline, *found.unversioned]))
 
 
 @contextlib.asynccontextmanager

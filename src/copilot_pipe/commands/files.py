@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import posixpath
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -26,7 +27,12 @@ from copilot_pipe.workspace.versions import RECOVERED, own_files_first
 
 MOST_LISTED_FILES = 100
 MOST_FILES_OF_A_FOLDER = 20
-CHANGE_WORDS = {"added": Say.file_added, "changed": Say.file_changed, "deleted": Say.file_deleted}
+CHANGE_WORDS = {
+    "added": Say.file_added,
+    "changed": Say.file_changed,
+    "deleted": Say.file_deleted,
+    "cloned": Say.folder_cloned,
+}
 
 
 async def files_command(invocation: Invocation) -> None:
@@ -47,9 +53,7 @@ async def files_command(invocation: Invocation) -> None:
             # A listed name means that file, even if it is "all" or begins with "~".
             path = f"./{path}" if path in tree else "." if path.lower() == "all" else path
             try:
-                if any(f"{loan}/".startswith(f"{path.rstrip('/')}/") for loan in borrowed.loans):
-                    await borrowed.fetch(path)
-                return await offer_download(context, path)
+                return await download_with_borrowed(borrowed, path)
             finally:
                 await finish_despite_stop(borrowed.give_back())
     if uses_terminal(context):
@@ -63,15 +67,17 @@ async def files_command(invocation: Invocation) -> None:
         reply.say(Text(Say.files_borrowed, count=len(loans), names=file_list(reply, loans)))
     if warning := unversioned_warning(workspace.version):
         reply.notice(warning)
-    if changes := workspace.version.changes:
-        lines = [
-            f"{code_span(name)}: {reply.render(Text(CHANGE_WORDS[change]))}"
-            for name, change in list(changes.items())[:MOST_FILES_OF_A_FOLDER]
-        ]
-        more = max(workspace.version.changed, len(changes)) - len(lines)
+    if outline := (version := workspace.version).outline:
+        listed = list(outline.items())[:MOST_FILES_OF_A_FOLDER]
+        lines = [change_line(reply, name, change) for name, change in listed]
+        more = max(version.changed + len(version.cloned), len(outline)) - len(lines)
         lines += [reply.render(Text(Say.more_files, count=more))] if more else []
         reply.say(Text(Say.files_changed, names=bullets(lines)))
     reply.say(Text(Say.recovered_advice if is_recovered else Say.files_advice))
+
+
+def change_line(reply: Reply, path: str, change: str) -> str:
+    return f"{code_span(path)}: {reply.render(Text(CHANGE_WORDS[change]))}"
 
 
 def file_list(reply: Reply, paths: Collection[str]) -> str:
@@ -106,6 +112,22 @@ async def list_terminal(context: ToolContext) -> None:
 
 def bullets(lines: Iterable[str]) -> str:
     return "".join(f"\n- {line}" for line in lines)
+
+
+async def download_with_borrowed(borrowed: BorrowedFiles, path: str) -> None:
+    """Include the borrowed files at or under the path, and name those that did not arrive."""
+    reply, start = borrowed.context.reply, f"{posixpath.normpath(path)}/".removeprefix("./")
+    wanted = [one for one in borrowed.loans if f"{one}/".casefold().startswith(start.casefold())]
+    if wanted:
+        await borrowed.fetch(path)
+    missing = [one for one in wanted if not await borrowed.stamp(one)]
+    try:
+        await offer_download(borrowed.context, path)
+    finally:
+        if missing and missing != [start.rstrip("/")]:
+            reply.say(
+                Text(Say.files_not_zipped, count=len(missing), names=file_list(reply, missing))
+            )
 
 
 async def offer_download(context: ToolContext, path: str) -> None:

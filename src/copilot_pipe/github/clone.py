@@ -52,6 +52,7 @@ def clone_tool(context: ToolContext) -> AgentTool:
                 await finish_despite_stop(
                     in_thread(move_into, workspace, git.folder / "clone", name)
                 )
+            await context.workspace.keep_clone(name)
         return ToolOutput(f"Cloned into {name}/, with up to {CLONED_COMMITS} commits.\n{state}")
 
     return typed_tool(

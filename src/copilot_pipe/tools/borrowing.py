@@ -134,6 +134,7 @@ class BorrowedFiles:
                 else:
                     root = await context.workspace.path()
                     await context.workspace.run(lambda k: copy_in(k.job, content, root, path))
+                    await context.workspace.keep_original(path)
         finally:  # A partial copy gets a stamp too, so that it is removed later.
             if stamp := await self.stamp(path):
                 self.stamps[path] = stamp

@@ -109,6 +109,8 @@ async def save_to_project(borrowed: BorrowedFiles, lock: Path, given: SaveToProj
     borrowed.renew(saved, Loan(new_id, size))
     if stamp and saved == place:  # The agent's file is now a copy like the others.
         borrowed.stamps[place] = stamp
+        if not context.terminal:
+            await context.workspace.keep_original(place)
     context.reply.notice(Text(Say.saved_to_project, name=name))
     return ToolOutput(f"{'Replaced' if old else 'Added'} {saved} for every chat of the project.")
 

@@ -28,6 +28,7 @@ from copilot_pipe.openwebui.dialogs import call_browser
 from copilot_pipe.tools.arguments import existing_spelling
 from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.page_assets import MAX_EMBED_BYTES, PageAssets
+from copilot_pipe.tools.page_text import decode_web_text, page_as_utf8
 from copilot_pipe.tools.richui import rich_page
 from copilot_pipe.tools.tool import AgentTool, ToolContext, folded, typed_tool
 from copilot_pipe.tools.uploads import MAX_FILE_BYTES
@@ -127,7 +128,8 @@ async def check_size(context: ToolContext, name: str, size: int) -> None:
 
 async def store_file(context: ToolContext, path: str) -> StoredFile:
     """Put a file into the host's storage, unless this reply has stored the same already."""
-    page, assets, known = "", PageAssets(partial(fetch_file, context)), context.reply.stored_files
+    page, known, language = "", context.reply.stored_files, context.request.language
+    assets = PageAssets(partial(fetch_file, context), language)
     with tempfile.TemporaryFile() as file:
         name, left_out = await fetch_file(context, path, file)
         await check_size(context, name, size := file.tell())
@@ -136,11 +138,11 @@ async def store_file(context: ToolContext, path: str) -> StoredFile:
         content: Any = file
         file.seek(0)
         if name.lower().endswith((".html", ".htm")) and size <= MAX_EMBED_BYTES:
-            text = (await in_thread(file.read)).decode("utf-8-sig", "replace")
-            page = await assets.put_into(text, PurePosixPath(path).parent)
+            text, encoding = await in_thread(lambda: decode_web_text(file.read(), language))
+            page = await assets.put_into(text, PurePosixPath(path).parent, encoding)
             file.seek(0)
             if page != text:
-                content = io.BytesIO(whole := page.encode())
+                content = io.BytesIO(whole := await in_thread(page_as_utf8, page))
                 size = len(whole)
         key = name, (await in_thread(hashlib.file_digest, content, "sha256")).hexdigest()
         if key not in known:

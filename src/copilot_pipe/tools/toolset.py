@@ -88,7 +88,7 @@ def workspace_notes(context: ToolContext, uploads: list[str]) -> list[str]:
         notes.append(
             "The latest files of this branch were removed to make room. Check what is left."
         )
-    elif workspace.key.startswith(UNANSWERED_MARK) and (changes := workspace.version.changes):
+    elif workspace.key.startswith(UNANSWERED_MARK) and (changes := workspace.version.outline):
         notes.append(
             f"An interrupted reply left these changes: {json.dumps(changes, ensure_ascii=False)}"
         )

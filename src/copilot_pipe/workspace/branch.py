@@ -16,6 +16,7 @@ from copilot_pipe.core.concurrency import Result, finish_despite_stop, in_thread
 from copilot_pipe.core.disk import despite_full_disk, try_lock
 from copilot_pipe.core.messages import Call, Message
 from copilot_pipe.workspace.borrowed import Borrowed, Stamp, remove_borrowed
+from copilot_pipe.workspace.changes import find_change
 from copilot_pipe.workspace.checkouts import CheckedOut, Checkout, FolderStatus
 from copilot_pipe.workspace.copies import INHERITED_MARK, has_inherited
 from copilot_pipe.workspace.jobs import SavedChats, run_job
@@ -124,12 +125,21 @@ class BranchWorkspace:
         """Load the list of this version's files. It blocks."""
         return trees_of(self.store).load(self.version.tree)
 
-    def latest_change(self) -> Version:
-        """Find the branch's latest version that changed a file. It blocks."""
-        found = (
-            read_version(self.store, key) for key in reversed(self._keys) if key in self._saved
-        )
-        return next((version for version in found if version and version.changed), Version())
+    async def latest_change(self, wanted: str) -> Version:
+        """Find the branch's latest change to the wanted path, or to any if that is blank."""
+        return await self.run(lambda k: find_change(k.job, self.store, self._keys, wanted))
+
+    async def keep_original(self, path: str) -> None:
+        """Note a borrowed file as it is now, so that only later edits count as changes."""
+        if checkout := self._checkout:
+            with despite_full_disk():
+                await self.run(lambda keeper: checkout.originals.keep_file(keeper.job, path))
+
+    async def keep_clone(self, name: str) -> None:
+        """Note a cloned folder as it is now, so that only later edits count as changes."""
+        if checkout := self._checkout:
+            with despite_full_disk():
+                await self.run(lambda keeper: checkout.originals.keep_clone(keeper.job, name))
 
     def note_borrowed(self, stamps: dict[str, Stamp]) -> None:
         """Have these copies removed before the folder is saved or used again. It blocks."""
@@ -212,7 +222,7 @@ class BranchWorkspace:
             self._question_key = keys.pop()
             self._forget_question()
         self.key, self.version, self.is_outdated = latest_version(self.store, keys)
-        if self.key.startswith(UNANSWERED_MARK) and self.version.changes:
+        if self.key.startswith(UNANSWERED_MARK) and self.version.outline:
             self.recovered = self.recovered or self.version
             if read_version(self.store, RECOVERED) != self.recovered:  # A shutdown saved it.
                 self._saved.add(RECOVERED)

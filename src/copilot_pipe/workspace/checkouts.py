@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.disk import despite_full_disk, try_lock, write_cache
 from copilot_pipe.core.errors import log
+from copilot_pipe.workspace.originals import Originals
 from copilot_pipe.workspace.paths import HOME_FOLDER
 from copilot_pipe.workspace.scanning import Scan
 from copilot_pipe.workspace.trees import Tree
@@ -57,6 +58,10 @@ class Checkout:
     @property
     def path(self) -> Path:
         return self.own.workspace
+
+    @property
+    def originals(self) -> Originals:
+        return Originals(self.path, self.own.folder / "originals")
 
     @property
     def is_beside(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from copilot_pipe.workspace.paths import HOME_FOLDER, is_vacant
 from copilot_pipe.workspace.places import saved_store
 from copilot_pipe.workspace.quota import FolderSize, NoSpaceError, measure_folder, real_size
 from copilot_pipe.workspace.scanning import Scan, scan_folder, top_among
-from copilot_pipe.workspace.trees import FileEntry, TreeStore
+from copilot_pipe.workspace.trees import FileEntry, Tree, TreeStore
 from copilot_pipe.workspace.versions import (
     MOST_NOTED_UNVERSIONED,
     ORIGIN,
@@ -55,7 +55,7 @@ class Keeper:
         self, checkout: Checkout, state: CheckedOut, touched: Container[str] | None = None
     ) -> Version:
         """Make the folder's files the version under the state's keys, as far as they fit."""
-        storage, digest = self.job.storage, state.tree or ""
+        digest = began = state.tree or ""
         remove_borrowed(checkout)
         known = checkout.last_scan(digest)
         scan = scan_folder(self.job, checkout.path, self.trees, known, touched)
@@ -64,33 +64,36 @@ class Keeper:
             if ORIGIN not in state.keys:  # An upgrade removes nothing.
                 self._make_room(checkout, scan)
             scan.fit_unstored(self._room())
-            stored = storage.noted(self.trees.objects)
-            digest, added = self.trees.save(self.job, checkout.path, scan.tree, scan.unstored)
-            storage.note(FolderSize(path=stored.path, size=stored.size + added))
+            digest = self._store(checkout.path, scan.tree, scan.unstored)
         checkout.note_scan(digest, scan.tree, scan.stamps)
-        before = scan.tree if ORIGIN in state.keys else known.tree
+        earlier = scan.tree if ORIGIN in state.keys else known.tree
+        before, cloned = checkout.originals.starting_point(earlier, scan.tree)
         own = scan.own_left_out
         left_out = list(dict.fromkeys([*own, *scan.left_out]))
         changes = changes_between(before, scan.tree, {*left_out, *scan.rebuildable})
+        if changes and before != earlier:
+            began = self._store_start(checkout, before, scan.tree, changes)
         version = Version(
             tree=digest,
             uploads=state.uploads,
-            before=state.tree or "",
+            before=began,
             changes=first_changes(changes),
             changed=len(changes),
+            cloned=cloned,
             unversioned=list(map(well_formed, left_out[:MOST_NOTED_UNVERSIONED])),
             lacks_own_files=bool(own),
             instructions=read_instructions(self.trees, scan.tree, self.language),
             saved_at=time.time(),
         )
         for key in state.keys:
-            if key != RECOVERED or version.changes or own:
+            if key != RECOVERED or version.outline or own:
                 self.store.write(f"version-{key}", version)
         return version
 
     def release(self, checkout: Checkout, state: CheckedOut, version: Version) -> None:
         """A folder beside the chat's own stays only for files that no version holds."""
         remove_borrowed(checkout)
+        checkout.originals.remove()
         if checkout.is_beside and not version.lacks_own_files:
             remove_folder(checkout.own.folder)
         else:
@@ -111,7 +114,7 @@ class Keeper:
                     self.job.storage.measure(self.trees.objects)
                     version = Keeper(self.job, self.store, self.language).save(checkout, state)
                     self.release(checkout, state, version)
-                    if state.status == "working" and (version.changes or version.lacks_own_files):
+                    if state.status == "working" and (version.outline or version.lacks_own_files):
                         recovered = version
         return recovered
 
@@ -170,6 +173,18 @@ class Keeper:
             if copy_id != own_id and not is_anothers and not has_inherited(copy):
                 copy.folder.mkdir(parents=True, exist_ok=True)
                 Keeper(self.job, copy, self.language).inherit(original_id)
+
+    def _store(self, source: Path, tree: Tree, unstored: dict[str, str]) -> str:
+        stored = self.job.storage.noted(self.trees.objects)
+        digest, added = self.trees.save(self.job, source, tree, unstored)
+        self.job.storage.note(FolderSize(path=stored.path, size=stored.size + added))
+        return digest
+
+    def _store_start(self, checkout: Checkout, start: Tree, now: Tree, paths: Iterable[str]) -> str:
+        """Store the tree from which the edits began, with the originals of the edited files."""
+        needed = checkout.originals.needed(start, now, paths, self._room())
+        unstored = {name: name for name in needed if not self.trees.has(name)}
+        return self._store(checkout.originals.folder, start, unstored)
 
     def _require_space(self, size: int) -> None:
         if size > max((free := self.job.storage.free_space()).size, 0):

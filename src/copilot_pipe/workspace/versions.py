@@ -38,6 +38,7 @@ class Version(BaseModel):
     before: str = Field(default="", pattern=r"^[0-9a-f]*$")  # The changes began at this tree.
     changes: dict[str, Change] = {}
     changed: int = 0  # It also counts the changes that are not noted.
+    cloned: list[str] = []  # The files of these folders count as changes only once edited.
     unversioned: list[str] = Field(
         default=[], validation_alias=AliasChoices("unversioned", "beyond")
     )
@@ -45,6 +46,11 @@ class Version(BaseModel):
     instructions: str = ""
     saved_at: float = 0
     is_removed: bool = False  # Its files made room for newer ones, and only this record is left.
+
+    @property
+    def outline(self) -> dict[str, str]:
+        """Say what happened to each clone, and to each of the noted files."""
+        return {**{f"{name}/": "cloned" for name in self.cloned}, **self.changes}
 
 
 def call_key(call: Call) -> str:

@@ -423,7 +423,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.changes_counted: "改动的文件：{count:,} 个。发送“/diff”可查看改动。",
     Say.diff_empty: "此分支上没有回复对工作区做过这样的改动。",
     Say.diff_removed: "为腾出空间，此改动之前的版本已被删除。",
-    Say.diff_not_compared: "（未比较：不是文本、文件过大，或没有改动的行）",
+    Say.diff_maybe_removed: "现存的版本中没有这样的改动。其他版本已为腾出空间而删除。",
+    Say.diff_not_compared: "（未比较：不是文本、文件过大、差异过多、没有改动的行，或未保留原内容）",
+    Say.diff_left_out: "（此处未显示，可用 `/diff <路径>` 查看）",
     Say.diff_more_lines: "另有 {count:,} 行未显示。",
     Say.instructions_unreadable: "文件夹中的 {name} 不是文本，因此未生效。",
     Say.saved_to_project: "“{name}”已保存到文件夹。",
@@ -431,6 +433,11 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.file_added: "新增",
     Say.file_changed: "已修改",
     Say.file_deleted: "已删除",
+    Say.folder_cloned: "已在此克隆仓库",
+    Say.files_not_zipped: (
+        "\n\n**未包含在下载中：{count:,} 个**{names}\n\n"
+        "工作区空间足够时，可用 `/files <路径>` 获取其中的单个文件。"
+    ),
     Say.files_advice: "\n\n`/files <路径>` 可下载文件或文件夹，`/files all` 可下载全部。",
     Say.no_download: "无法下载“{name}”（{detail}）。发送“/files”可查看现有文件。",
     Say.sandbox_bubblewrap: "沙箱为 bubblewrap：命令只能看到自己的工作区、系统程序和 Python。",

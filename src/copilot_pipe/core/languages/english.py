@@ -539,7 +539,14 @@ class Say(Phrase):
     changes_counted = 'Files changed: {count:,}. "/diff" shows the change.'
     diff_empty = "No reply on this branch has made such a change to the workspace."
     diff_removed = "The version before this change was removed to make room."
-    diff_not_compared = " (not compared: it is not text, is too large, or has no changed line)"
+    diff_maybe_removed = (
+        "No such change is among the versions that are left. Others were removed to make room."
+    )
+    diff_not_compared = (
+        " (not compared: it is not text, is too large, differs too much, has no changed line, or "
+        "its earlier content was not kept)"
+    )
+    diff_left_out = " (left out here: `/diff <path>` shows it)"
     diff_more_lines = "{count:,} more lines are left out."
     instructions_unreadable = "The folder's {name} is not text, so it does not apply."
     saved_to_project = '"{name}" was saved to the folder.'
@@ -547,6 +554,11 @@ class Say(Phrase):
     file_added = "added"
     file_changed = "changed"
     file_deleted = "deleted"
+    folder_cloned = "a repository was cloned here"
+    files_not_zipped = (
+        "\n\n**Not in the download: {count:,}**{names}\n\n"
+        "`/files <path>` fetches one of these files, if the workspace has room for it."
+    )
     files_advice = "\n\n`/files <path>` downloads a file or folder, and `/files all` everything."
     no_download = '"{name}" cannot be downloaded ({detail}). "/files" lists what there is.'
     sandbox_bubblewrap = (
