@@ -142,9 +142,10 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, date, datetime, timedelta
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, unique
-from functools import cache, cached_property, partial, reduce, wraps
+from functools import cache, cached_property, lru_cache, partial, reduce, wraps
 from importlib.util import find_spec
-from itertools import product
+from itertools import product, takewhile
+from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 from socket import AF_INET, AF_INET6, SOCK_DGRAM
 from socket import socket as new_socket
@@ -215,17 +216,6 @@ def both_modes(now: str, asked: str) -> str:
     return ", ".join(mode for mode in ("interactive", "plan") if mode in now + asked) or now
 
 
-def common_names(now: str, asked: str) -> str:
-    """Keep the names that both lists allow."""
-    allowed, wanted = (
-        {name.strip("\"'`“”‘’[]") for name in re.split(r"[\s,;，；、]+", text.lower())} - {""} for text in (now, asked)
-    )
-    if wanted & EVERY_NAME:
-        return now
-    return asked if allowed & EVERY_NAME else ", ".join(sorted(allowed & wanted)) or "off"
-
-
-EVERY_NAME = {"*", "on", "true", "yes"}
 SERVER_WIDE = Scope(per_chat=False)  # Credentials, addresses, paths, budgets and logs are.
 ADMINS_CHOICE = Scope()  # No value is narrower than another.
 ANYONES_CHOICE = Scope(narrow=lambda now, asked: asked)  # No value gives a right.
@@ -233,7 +223,8 @@ PERMISSION = strictest(bool)
 CEILING = strictest(lambda value: math.inf if value is None else value)
 LIMIT = strictest(lambda value: value if value > 0 else math.inf)
 DENY_LIST = Scope(narrow=lambda now, asked: f"{now}, {asked}" if now.strip() else asked)
-ALLOW_LIST = Scope(narrow=common_names)
+# `apply_layer` narrows this one, so that the valves import nothing and can open the built file.
+PACKAGE_LIST = Scope(narrow=lambda now, asked: now)
 SHELL_LEVEL = strictest(["off", "auto", "unconfined_admins", "unconfined_everyone"].index)
 
 
@@ -419,7 +410,7 @@ class AdminValves(ForgivingValves):
         "*",
         "Python packages that the agent may install into its sandbox from this server's index: "
         "`*` for all, `off`, or names, comma-separated. Under OFFLINE_MODE it installs none.",
-        ALLOW_LIST,
+        PACKAGE_LIST,
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.", LIMIT)
     WORKSPACE_MB: int = valve(
@@ -549,6 +540,14 @@ class Say(Phrase):
     )
     bad_json = "{name} is not valid JSON: see line {line}, column {column}. Use straight double quotes."
     bad_pairs = '{name} must be a JSON object of names and one-line values, such as {{"NAME": "value"}}.'
+    given_twice = '{name} gives "{field}" two values. Remove one, or check the braces between them.'
+    no_exceptions = '{name} cannot use "{value}": it takes no exceptions. List what is allowed.'
+    no_patterns = '{name} cannot use "{value}": it takes no patterns. Write plain words, comma-separated.'
+    bad_packages = (
+        '{name} cannot use "{value}". Write only * for all, only off, or the names of packages '
+        "without versions, comma-separated."
+    )
+    installs_are_off = "The agent cannot install packages. {cause}"
     bad_secret = "{name} holds a line break or a character that no key has. Paste it again."
     bad_url = "{name} must be an address that starts with http:// or https://, with no password in it."
     bad_endpoint_name = 'Entry {number} of BYOK_ENDPOINTS needs its own "name", of letters, digits and dashes.'
@@ -579,6 +578,11 @@ class Say(Phrase):
     of_user = "your own valves"
     server_wide = "{name} can be set only in the function's valves. Remove it from {origin}."
     bad_override = "{name} in {origin} cannot be {value}. Expected: {expected}."
+    bad_parameter = "{cause} It is set in {origin}."
+    nearly_a_valve = (
+        "{typed} in {origin} is nearly the name of the valve {name}. Nothing was sent. Whoever set "
+        "it can correct or remove it."
+    )
     a_switch = "on or off"
     a_text = "a text of at most {length:,} characters"
     a_count = "a whole number from 0 to {limit}"
@@ -877,6 +881,7 @@ class Say(Phrase):
         "The others are free. The model sees neither these commands nor their answers."
     )
     mistyped_command = 'There is no such command. Did you mean "/{name}"? Nothing was spent.'
+    nothing_to_continue = "A command's answer cannot be continued. Send a message instead."
     commands_not_run = (
         "Not run: {names}. A command has to be a message of its own, and Open WebUI joins what is "
         "sent during a reply. Send it again by itself."
@@ -888,6 +893,7 @@ class Say(Phrase):
         "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}"
     )
     payer_user = "you, with your own key"
+    payer_own_seat = "you, with your own Copilot seat"
     payer_admin = "this server, with the admin's key"
     window_assumed = " (assumed; see BYOK_CONTEXT_WINDOW)"
     summary_covers = "A summary stands for the first {count} messages; `/summary` shows it."
@@ -939,7 +945,13 @@ class Say(Phrase):
     own_model_unlisted = (
         "{source} does not list {model}, so messages may fail until you choose again. It offers {models}."
     )
-    own_model_chosen = "From here on, this chat uses {model} at {source}. `/models default` goes back."
+    own_model_chosen = (
+        "From here on, this chat uses {model} at {source}. `/models default` goes back, and "
+        "picking another entry in the menu ends it too."
+    )
+    own_model_holds = 'Model: {model} at {source}, chosen with "/models". Paid by {payer}.'
+    own_model_failed = 'This chat uses {model}, chosen with "/models". "/models default" goes back to the menu.'
+    own_model_ended = 'Your choice of {model} with "/models" has ended, so the menu decides.'
     own_model_left = "From here on, this chat uses the model that is chosen in the menu."
     check_host_models = "Open WebUI's connections"
     source_unlisted = "{source} has no model list, so its address, key and model names could not be checked."
@@ -1105,6 +1117,7 @@ class Say(Phrase):
 ADMINS_MATTERS = {
     *(Say.no_credentials, Say.no_endpoint, Say.nothing_left, Say.old_host),
     *(Say.no_sdk, Say.wrong_sdk, Say.download_failed, Say.no_executable, Say.start_failed),
+    Say.installs_are_off,
     *(Say.bad_endpoint_name, Say.bad_group_budget, Say.team_incomplete, Say.no_such_leader),
 }
 PAYERS_MATTERS = {
@@ -2252,6 +2265,17 @@ SMALLEST_WINDOW = 1_000
 SWITCH_WORDS = {**dict.fromkeys(("true", "on", "yes", "1"), True), **dict.fromkeys(("false", "off", "no", "0"), False)}
 # Open WebUI's editor and phones turn straight quotes into curly ones.
 QUOTE_MARKS = "\"'`“”‘’"
+# A list in brackets was pasted from JSON or YAML. Others may have been joined to it by commas.
+PASTED_LIST = re.compile(
+    rf"(?:^|(?<=,)) ?\[(?=\s*+[{QUOTE_MARKS}\]]|[^\[\],]*+,)"
+    r"((?:[^\[\]]|\[[^\[\]]*+\])*+)\](?=\s*+(?:,|$))"
+)
+# People write exceptions so, and each would be read as one more name.
+EXCEPTION_PATTERN = re.compile(
+    r"(^|\s)([!^~-]|(except|excluding|exclude|without|but|not|minus|sauf|sans|außer|ausser|ohne"
+    r"|excepto|exceto|salvo|menos|tranne|кроме):?(\s|$))|除了|除外",
+    re.IGNORECASE,
+)
 
 
 def tidy(text: str) -> str:
@@ -2266,12 +2290,27 @@ def unquoted(text: str) -> str:
 
 
 def read_list(text: str) -> tuple[str, ...]:
-    listed = tidy(text)
-    # A list in brackets was pasted from JSON or YAML.
-    if listed.endswith("]") and re.match(r"\[(\s*[\"']|[^\]]*,)", listed):
-        listed = listed[1:-1]
+    listed = PASTED_LIST.sub(r"\1", tidy(text))
+    if listed.startswith(("- ", "• ")):  # Each line has a bullet.
+        listed = re.sub(r"(?m)^ *[-•] ", "", listed)
     items = map(unquoted, re.split(r"[,;、\t\r\n]", listed))
     return tuple(dict.fromkeys(item for item in items if item))
+
+
+def read_plain_list(name: str, text: str) -> tuple[str, ...]:
+    """A list that decides what is allowed, where a misread exception would allow its subject."""
+    items = read_list(text)
+    if exception := next(filter(EXCEPTION_PATTERN.search, items), ""):
+        raise SettingError(Say.no_exceptions, name, value=exception[:200])
+    return items
+
+
+def read_denied(name: str, text: str) -> tuple[str, ...]:
+    """Names or keywords in lower case. A pattern would match nothing, and so withhold nothing."""
+    items = read_list(text.lower())
+    if pattern := next((item for item in items if re.search(r"[*|]|^[!^]|\$$", item)), ""):
+        raise SettingError(Say.no_patterns, name, value=pattern[:200])
+    return items
 
 
 def read_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
@@ -2311,8 +2350,16 @@ def read_windows(name: str, text: str) -> dict[str, int]:
 
 
 def read_json(name: str, text: str) -> object:
+    def without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        """Two entries that lack the braces between them would send one's key to the other."""
+        fields = dict(pairs)
+        for key, value in pairs:
+            if fields[key] is not value and fields[key] != value:
+                raise SettingError(Say.given_twice, name, field=key[:40])
+        return fields
+
     try:
-        return json.loads(text.strip().lstrip("\ufeff"))
+        return json.loads(text.strip().lstrip("\ufeff"), object_pairs_hook=without_conflicts)
     except json.JSONDecodeError as error:
         # The text may hold a secret, so name only the place.
         raise SettingError(Say.bad_json, name, line=error.lineno, column=error.colno) from None
@@ -2331,7 +2378,9 @@ def read_pairs(name: str, value: object) -> dict[str, str]:
         for key, item in value.items()
     ):
         raise SettingError(Say.bad_pairs, name)
-    return {key.strip(): str(item).strip() for key, item in value.items()}
+    return {
+        key.strip(): json.dumps(item) if isinstance(item, bool) else str(item).strip() for key, item in value.items()
+    }
 
 
 def read_secret(name: str, text: str) -> str:
@@ -2570,12 +2619,73 @@ def read_named_entries(text: str) -> dict[str, EndpointEntry | PipeError]:
     return entries
 
 
+# ==== config/package_names.py: Reading PACKAGE_INSTALLS.
+
+EVERY_PACKAGE = "*"
+PACKAGE_WORDS = {
+    **SWITCH_WORDS,
+    **dict.fromkeys((EVERY_PACKAGE, "all", "any", "everything", "enabled"), True),
+    **dict.fromkeys(("none", "nothing", "disabled"), False),
+}
+# A word of digits and dots is a version, as in "duckdb 1.1".
+PACKAGE_NAME = re.compile(r"(?!v?[\d.]+$)[a-z0-9]([\w.-]*[a-z0-9])?", re.ASCII)
+
+
+def project_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def read_packages(text: str) -> set[str]:
+    """Give the allowed names, or `EVERY_PACKAGE` alone."""
+    items = read_plain_list("PACKAGE_INSTALLS", text.lower())
+    for item in items:
+        if item in PACKAGE_WORDS:
+            is_clear = PACKAGE_WORDS[item] or len(items) == 1
+        else:
+            words = map(unquoted, item.split())
+            is_clear = all(PACKAGE_NAME.fullmatch(w) and w not in PACKAGE_WORDS for w in words)
+        if not is_clear:
+            raise SettingError(Say.bad_packages, "PACKAGE_INSTALLS", value=item[:200])
+    if any(map(PACKAGE_WORDS.get, items)):
+        return {EVERY_PACKAGE}
+    names = (unquoted(word) for item in items for word in item.split())
+    return {project_name(name) for name in names if name not in PACKAGE_WORDS}
+
+
+def common_packages(now: str, asked: str) -> str:
+    """Keep the names that both lists allow."""
+    if not (wanted := read_packages(asked)):
+        return "off"
+    try:
+        allowed = read_packages(now)
+    except SettingError:
+        return now  # Such a value allows nothing, and is named where the agent would use it.
+    if EVERY_PACKAGE in wanted:
+        return now
+    return asked if EVERY_PACKAGE in allowed else ", ".join(sorted(allowed & wanted)) or "off"
+
+
+# ==== config/spelling.py: Telling a slip of the fingers from another word.
+
+
+def is_within_slips(typed: str, meant: str, slips: int) -> bool:
+    """A slip is a letter that is missing, extra, wrong, or swapped with the next."""
+    if typed == meant or not slips or abs(len(typed) - len(meant)) > slips:
+        return typed == meant
+    start = len(commonprefix([typed, meant]))
+    typed, meant = typed[start:], meant[start:]
+    repairs = [(typed[1:], meant), (typed, meant[1:]), (typed[1:], meant[1:])]
+    repairs += [(typed[2:], meant[2:])] if typed[:2] == meant[1::-1] else []
+    return any(is_within_slips(*repair, slips - 1) for repair in repairs)
+
+
 # ==== config/overrides.py: Valves that a workspace model or a chat sets through its parameters.
 
 MAX_USER_VALVE = 20_000  # It is counted in characters.
 LARGEST_SETTING = 10**9
-# In exactly this spelling, these are parameters of Open WebUI and of OpenRouter.
-PROVIDERS_OWN = ("reasoning_effort", "debug")
+# In exactly this spelling, these are parameters of Open WebUI, OpenRouter and other gateways.
+PROVIDERS_OWN = ("reasoning_effort", "reasoningEffort", "debug")
+LETTERS_FOR_TWO_SLIPS = 12  # Two slips can make a shorter name another word.
 
 
 @dataclass(frozen=True)
@@ -2601,9 +2711,18 @@ class Override:
 
 
 def valve_named(parameter: str) -> str:
-    """The valve that a parameter stands for. It is blank if the parameter is a provider's."""
-    name = parameter_name(parameter).upper()
-    return name if name in AdminValves.model_fields and parameter not in PROVIDERS_OWN else ""
+    """The valve that a parameter names, or nearly. It is blank for a provider's parameter."""
+    return "" if parameter in PROVIDERS_OWN else nearest_valve(parameter_name(parameter).upper())
+
+
+@lru_cache(maxsize=1_000)
+def nearest_valve(name: str) -> str:
+    letters = re.sub(r"[\W_]", "", name)
+    for slips in range(3 if len(letters) >= LETTERS_FOR_TWO_SLIPS else 2):
+        for valve in AdminValves.model_fields:
+            if is_within_slips(letters, valve.replace("_", ""), slips):
+                return valve
+    return ""
 
 
 def read_override(name: str, given: object, origin: Text) -> Any:
@@ -2615,7 +2734,11 @@ def read_override(name: str, given: object, origin: Text) -> Any:
     if len(text) <= MAX_USER_VALVE and not isinstance(given, dict):
         with contextlib.suppress(ValidationError):
             value = getattr(AdminValves.model_validate({name: tidy(text).strip(QUOTE_MARKS)}), name)
-            if not isinstance(value, int | float) or 0 <= value <= LARGEST_SETTING:
+            # In much of the world "1.000" is a thousand.
+            is_unclear = isinstance(value, int) and re.search(r"\.\d{3}", text)
+            if isinstance(value, str) or value is None:
+                return value
+            if 0 <= value <= LARGEST_SETTING and not is_unclear:
                 return value
     kind: Any = AdminValves.model_fields[name].annotation
     choices = ", ".join(choice for choice in get_args(kind) if isinstance(choice, str))
@@ -2625,13 +2748,30 @@ def read_override(name: str, given: object, origin: Text) -> Any:
     raise SettingError(Say.bad_override, name, origin=origin, value=shown, expected=expected)
 
 
+def read_parameter(key: str, given: object, origin: Text) -> Any:
+    name = valve_named(key)
+    if parameter_name(key).upper() != name:
+        raise SettingError(Say.nearly_a_valve, name, typed=code_span(key[:100]), origin=origin)
+    value = read_override(name, given, origin)
+    if VALVE_SCOPES[name] is PACKAGE_LIST:
+        try:
+            read_packages(value)
+        except SettingError as error:
+            raise SettingError(Say.bad_parameter, name, origin=origin, cause=error.text) from None
+    return value
+
+
 def apply_layer(valves: AdminValves, layer: ParameterLayer) -> list[Override]:
-    overrides = []
-    for name, given in {valve_named(key): v for key, v in layer.parameters.items()}.items():
+    """Two spellings of one name both count, the later on top of the earlier."""
+    overrides, values = [], dict[str, Any]()
+    for key, given in layer.parameters.items():
+        name = valve_named(key)
         if name and given is not None and str(given).strip().lower() not in ("", "inherit"):
-            asked, now = read_override(name, given, layer.origin), getattr(valves, name)
-            value = asked if layer.may_widen else VALVE_SCOPES[name].narrow(now, asked)
-            overrides.append(Override(name, layer, asked, now, value))
+            asked, scope = read_parameter(key, given, layer.origin), VALVE_SCOPES[name]
+            now = values.get(name, getattr(valves, name))
+            narrow = common_packages if scope is PACKAGE_LIST else scope.narrow
+            values[name] = asked if layer.may_widen else narrow(now, asked)
+            overrides.append(Override(name, layer, asked, now, values[name]))
     return overrides
 
 
@@ -2715,11 +2855,11 @@ class Settings:
 
     @cached_property
     def excluded_keywords(self) -> tuple[str, ...]:
-        return read_list(f"{self.admin.EXCLUDE_KEYWORDS},{self.user.EXCLUDE_KEYWORDS}".lower())
+        return read_denied("EXCLUDE_KEYWORDS", f"{self.admin.EXCLUDE_KEYWORDS},{self.user.EXCLUDE_KEYWORDS}")
 
     @property
     def disabled_skills(self) -> tuple[str, ...]:
-        return read_list(f"{self.admin.DISABLED_SKILLS},{self.user.DISABLED_SKILLS}".lower())
+        return read_denied("DISABLED_SKILLS", f"{self.admin.DISABLED_SKILLS},{self.user.DISABLED_SKILLS}")
 
     @property
     def reasoning_effort(self) -> str:
@@ -3343,7 +3483,7 @@ def server_names(url: URL, addresses: list[IPAddress]) -> set[str]:
 def pinned_endpoint(endpoint: Endpoint, addresses: list[IPAddress], listed: str) -> Endpoint:
     """Raises unless users may reach all of these addresses."""
     root, networks = endpoint.root, []
-    for entry in re.findall(r'[^\s"“”]+', " ".join(read_list(listed))):
+    for entry in re.findall(r'[^\s"“”]+', " ".join(read_plain_list("USER_ENDPOINT_HOSTS", listed))):
         try:
             networks.append(ipaddress.ip_network(entry, strict=False))
         except ValueError:
@@ -5220,6 +5360,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
     for name, value in read_pairs(label("headers"), entry.headers or {}).items():
         if payer is Payer.ADMIN or name.lower() != "host":  # It could lead to another server.
             headers[name.lower()] = value
+    models = read_plain_list(label("models"), entry.models)
     return Endpoint(
         name=entry.name,
         dialect=dialect,
@@ -5227,7 +5368,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
         root=root,
         headers=headers,
         payer=payer,
-        models=() if (models := read_list(entry.models)) == ("*",) else models,
+        models=() if models == ("*",) else models,
         windows=read_windows(label("context_window"), entry.context_window),
         azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), entry.infinite_session),
@@ -8499,9 +8640,28 @@ class ChatRequest:
         return read_system(self.messages)
 
     @property
+    def question(self) -> Json:
+        """The user's latest message as the page holds it, where the host tells us."""
+        return as_object(self.metadata.get("user_message"))
+
+    @property
+    def question_id(self) -> str:
+        return as_text(self.metadata.get("user_message_id"))
+
+    @property
+    def entry(self) -> str:
+        """The menu entry that the message was sent to. It is blank on the host's task model."""
+        model = as_text(self.body.get("model"))
+        if not self.task:
+            return as_text(self.metadata.get("model_id")) or model
+        chosen = as_text(as_object(self.metadata.get("model")).get("id"))
+        entry = as_text(as_object(self.metadata.get("task_body")).get("model")) or chosen
+        return entry if entry == model or (entry == chosen and self.is_for_chosen_model) else ""
+
+    @property
     def typed(self) -> str:
         """The user's latest message as the chat shows it, where the host tells us."""
-        return as_text(as_object(self.metadata.get("user_message")).get("content"))
+        return as_text(self.question.get("content"))
 
     @property
     def user_id(self) -> str:
@@ -8655,6 +8815,11 @@ def host_user(request: ChatRequest) -> Any:
 LONGEST_TITLE = 100
 
 
+def chat_messages(chat: Any) -> Json:
+    history = as_object(as_object(chat.chat if chat else None).get("history"))
+    return as_object(history.get("messages"))
+
+
 class HostChats:
     async def is_deleted(self, chat_id: str) -> bool:
         return False
@@ -8667,9 +8832,9 @@ class HostChats:
         """Give the id of the chat's owner if the user may write in it, and else the user's own."""
         return request.user_id
 
-    async def others_turns(self, request: ChatRequest) -> set[int]:
-        """Tell which of the branch's questions others wrote. The latest is number 0."""
-        return set()
+    async def stored_messages(self, request: ChatRequest) -> Json:
+        """Give all messages of the saved chat by id, if the request's question is among them."""
+        return {}
 
     async def own_chat(self, request: ChatRequest, chat_id: str) -> tuple[str, str] | None:
         """Give its title and the id of the last message on screen, if the chat is the user's."""
@@ -8724,13 +8889,15 @@ class WebUIChats(WebUIPart, HostChats):
         return str(chat.user_id) if chat else request.user_id
 
     @host_query
-    async def others_turns(self, request: ChatRequest) -> set[int]:
-        from open_webui.utils.middleware import get_message_list
-
-        messages = await self.chat_table.get_messages_map_by_chat_id(request.chat_id) or {}
-        branch = get_message_list(messages, request.metadata.get("message_id"))
-        authors = [one.get("user_id") for one in reversed(branch) if one.get("role") == "user"]
-        return {n for n, author in enumerate(authors) if author not in (None, request.user_id)}
+    async def stored_messages(self, request: ChatRequest) -> Json:
+        if not (request.is_saved and request.question_id):
+            return {}
+        # The messages' own rows do not say which entries stood side by side.
+        chat = await self.chat_table.get_chat_by_id(request.chat_id)
+        if request.question_id not in (messages := chat_messages(chat)):
+            return {}
+        # A message that names no author is the owner's.
+        return {key: {"user_id": chat.user_id} | as_object(one) for key, one in messages.items()}
 
     @host_query
     async def own_chat(self, request: ChatRequest, chat_id: str) -> tuple[str, str] | None:
@@ -8789,9 +8956,8 @@ class WebUIChats(WebUIPart, HostChats):
         if not (request.is_saved and request.is_displayed):
             return {}
         # The message's own row will not do, because the host adds to its usage at every save.
-        stored = await self.chat_table.get_chat_by_id(request.chat_id)
-        history = as_object(as_object(stored.chat if stored else None).get("history"))
-        return as_object(as_object(history.get("messages")).get(request.metadata["message_id"]))
+        messages = chat_messages(await self.chat_table.get_chat_by_id(request.chat_id))
+        return as_object(messages.get(request.metadata["message_id"]))
 
     @host_query
     async def update_reply(self, request: ChatRequest, fields: Json) -> None:
@@ -10271,6 +10437,13 @@ QUEUE_JOINT = "\n\n"  # The page joins queued messages with this separator.
 # Open WebUI's page takes `/model` for itself now, but stored chats still hold it.
 RENAMED_COMMANDS = {"model": "models"}
 CommandSyntax = Mapping[str, str]  # It gives the pattern of each command's argument.
+MISTYPED = "?"  # It stands for a command's name, and its argument is the command that was meant.
+# Each is nearly a command that takes any text, but before several words it begins a sentence.
+ORDINARY_WORDS = (
+    *("file", "filed", "filer", "fills", "films", "fires", "fixes", "filters", "flies", "tiles"),
+    *("miles", "compat", "compacted", "diffs", "modes", "modals", "plans", "plane", "planet"),
+    "plant",
+)
 
 
 def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
@@ -10284,15 +10457,30 @@ def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
     word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
     name = word.lower().rstrip(".?!:。？！：")
     name = RENAMED_COMMANDS.get(name, name)
-    is_command = name in syntax and re.fullmatch(syntax[name], argument, re.I | re.S)
-    return (name, argument) if is_command else None
+    if name not in syntax:
+        meant = "" if others else command_meant(name, argument, syntax)
+        return (MISTYPED, meant) if meant else None
+    return (name, argument) if re.fullmatch(syntax[name], argument, re.I | re.S) else None
+
+
+def command_meant(word: str, argument: str, syntax: CommandSyntax) -> str:
+    """Name the command that this nearly is, if the argument would suit it."""
+    if not re.fullmatch("[a-z]{3,12}", word) or (word in ORDINARY_WORDS and " " in argument):
+        return ""
+    swapped = [n for n in syntax if sorted(n) == sorted(word) and is_within_slips(word, n, 1)]
+    for name in swapped or difflib.get_close_matches(word, syntax, cutoff=0.8):
+        takes_any = not argument or name == "plan"  # `/plan <task>` is not in the syntax.
+        if takes_any or re.fullmatch(syntax[name], argument, re.I | re.S):
+            return name
+    return ""
 
 
 def commands_not_run(text: str, syntax: CommandSyntax) -> list[str]:
     """The commands that stand in a message beside other text, or behind another command."""
     paragraphs = text.strip().split(QUEUE_JOINT)[bool(match_command(text, syntax)) :]
     matches = (match_command(paragraph, syntax) for paragraph in paragraphs)
-    return list(dict.fromkeys(f"/{match[0]}" for match in matches if match))
+    names = (match[0] for match in matches if match and match[0] != MISTYPED)
+    return [f"/{name}" for name in dict.fromkeys(names)]
 
 
 def asks_for_plan(message: Message) -> bool:
@@ -10323,14 +10511,15 @@ class VisibleChat:
 
     def latest_argument(self, *commands: str) -> str:
         """Return the latest argument of these commands on this branch that was not refused."""
-        counted = [turn for turn in self.turns if turn.is_answered or turn is self.last_turn]
+        counted = [turn for turn in self.turns if turn.is_answered]
         arguments = (turn.argument for turn in reversed(counted) if turn.command in commands)
         return next(filter(None, arguments), "")
 
 
-def has_reply(following: Json) -> bool:
-    content = str(following.get("content") or "")
-    return following["role"] == "assistant" and bool(content.strip(BLANK_REPLY))
+def has_reply(entries: Sequence[Json], index: int) -> bool:
+    following = entries[index + 1] if index + 1 < len(entries) else {}
+    content = str(following.get("content") or "").strip(BLANK_REPLY)
+    return following.get("role") == "assistant" and bool(content or following.get("tool_calls"))
 
 
 def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleChat:
@@ -10342,6 +10531,8 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
         if message.role == "user":
             typed = typed_text(request, message.text) if index == last_user else message.text
             command, argument = (not request.task and match_command(typed, syntax)) or ("", "")
+            if command == MISTYPED and has_reply(entries, index):
+                command, argument = "", ""  # A model has answered it, so it was a message.
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
             shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
             message = replace(message, shown_as=shown)
@@ -10355,7 +10546,7 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
         if not command and (has_content or message.role == "tool"):
             history.extend([message])
         if message.role == "user":
-            is_answered = bool(command) and index != last_user and has_reply(entries[index + 1])
+            is_answered = bool(command) and index != last_user and has_reply(entries, index)
             turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
     return VisibleChat(history, turns, is_planning, commands_not_run(request.typed, syntax))
 
@@ -10573,6 +10764,59 @@ class Host:
 
 def find_host() -> Host:
     return Host(sys.modules.get("open_webui.env"))
+
+
+# ==== openwebui/menu_entries.py: Reading from a saved chat which entry of the model menu each message was sent to.
+
+
+def is_side_by_side(question: Json) -> bool:
+    return len(question.get("models") or ()) > 1
+
+
+def exchanges_on_entry(request: ChatRequest, stored: Json) -> list[Json]:
+    """Give the user's questions and replies on this branch, since they last used another entry."""
+    own_id = None if request.task else request.metadata.get("message_id")
+    own = as_object(stored.get(as_text(own_id)))
+    entry = own.get("model") or request.entry  # An arena or a filter may have replaced the entry.
+    exchanges: list[Json] = []
+    for question, shown in branch_upwards(stored, request.question_id, own):
+        is_past = question.get("id") != request.question_id
+        if is_past and question.get("user_id") != request.user_id:
+            continue  # What others pick in a shared chat neither makes nor ends a choice.
+        replies = [stored[child] for child in question.get("childrenIds") or () if child in stored]
+        if is_side_by_side(question) and entry in question["models"]:
+            replies = [reply for reply in replies if reply.get("model") == entry]
+            shown = shown if shown.get("model") == entry else next(reversed(replies), {})
+        if is_past and shown.get("model") != entry:
+            break
+        if is_past:
+            asked = {"role": "user", "content": question.get("content")}
+            exchanges += [{"role": "assistant", "content": reply_text(shown)}, asked]
+        if any(reply.get("model") != entry for reply in replies_before(shown, replies)):
+            break  # The question was regenerated after a visit to another entry.
+    # The current question stands last, so that the reply before it counts as given.
+    return [*reversed(exchanges), {"role": "user", "content": ""}]
+
+
+def branch_upwards(stored: Json, question_id: str, reply: Json) -> Iterator[tuple[Json, Json]]:
+    """Give each question with the reply that the branch shows, the latest first."""
+    message, seen = as_object(stored.get(question_id)), set[int]()
+    while message and id(message) not in seen:  # An imported chat may hold a circle.
+        seen.add(id(message))
+        if message.get("role") == "user":
+            yield message, reply
+        reply = message if message.get("role") == "assistant" else {}
+        message = as_object(stored.get(as_text(message.get("parentId"))))
+
+
+def replies_before(shown: Json, replies: list[Json]) -> Iterator[Json]:
+    return takewhile(lambda reply: reply is not shown, replies)
+
+
+def reply_text(reply: Json) -> str:
+    items = (item for item in as_objects(reply.get("output")) if item.get("type") == "message")
+    parts = (part for item in items for part in as_objects(item.get("content")))
+    return "".join(as_text(part.get("text")) for part in parts) or as_text(reply.get("content"))
 
 
 # ==== sdk/events.py: What the runtime wants from the pipe while it runs an agent.
@@ -15695,23 +15939,22 @@ class InstallPackages(BaseModel):
     reset: bool = Field(False, description="First remove all that were installed earlier")
 
 
-def project_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
 def installable_names(context: ToolContext) -> set[str]:
-    """Give the names that PACKAGE_INSTALLS allows. A star stands for all."""
-    listed = " ".join(read_list(context.settings.admin.PACKAGE_INSTALLS))
-    names = set(map(project_name, listed.split())) - {"off", "none", "false", "no", "0"}
-    names |= {"*"} if names & EVERY_NAME else set()
-    return set() if context.host.server.is_offline() else names
+    """A mistake in PACKAGE_INSTALLS allows nothing, and stops nothing else that the agent does."""
+    if context.host.server.is_offline():
+        return set()
+    try:
+        return read_packages(context.settings.admin.PACKAGE_INSTALLS)
+    except SettingError as error:
+        context.reply.notice(Text(Say.installs_are_off, cause=error.text))
+        return set()
 
 
 def check_requirement(requirement: str, allowed: set[str]) -> None:
     found = REQUIREMENT.fullmatch(requirement)
     if not found or ARCHIVE_NAME.search(requirement):
         raise ToolError(f"{requirement} is not a name with an optional version, such as six==1.17.")
-    if not {"*", project_name(found[1])} & allowed:
+    if not {EVERY_PACKAGE, project_name(found[1])} & allowed:
         raise ToolError(f"The admin allows only {', '.join(sorted(allowed))} (PACKAGE_INSTALLS).")
 
 
@@ -15797,7 +16040,7 @@ def install_packages_tool(context: ToolContext, sandbox: Sandbox, prefix: Path) 
         return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.")
 
     description = "Install Python packages for the shell."
-    description += "" if "*" in allowed else f" Allowed: {', '.join(sorted(allowed))}."
+    description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
     return typed_tool("install_packages", description, InstallPackages, install)
 
 
@@ -17189,7 +17432,8 @@ def names_model(entry: str, host_id: str) -> bool:
 
 
 def is_host_model_offered(settings: Settings, host_id: str) -> bool:
-    return any(names_model(entry, host_id) for entry in read_list(settings.admin.HOST_MODELS))
+    entries = read_plain_list("HOST_MODELS", settings.admin.HOST_MODELS)
+    return any(names_model(entry, host_id) for entry in entries)
 
 
 class MenuBuilder:
@@ -17278,6 +17522,12 @@ class MenuBuilder:
 ROUTE_WAIT = 3  # A message waits this many seconds for an endpoint's first list, then goes on.
 
 
+def choice_notice(route: Route) -> Text:
+    """The host heads each reply with the menu's entry. A choice runs only on the user's account."""
+    payer = Text(Say.payer_user if route.is_byok_model else Say.payer_own_seat)
+    return Text(Say.own_model_holds, model=route.model.id, source=route.source.label, payer=payer)
+
+
 @dataclass(frozen=True, repr=False)
 class Router:
     context: RequestContext
@@ -17295,7 +17545,14 @@ class Router:
         request, models = self.context.request, self.context.host.models
         if not is_byok_model(request.model_id) and (account := copilot_account(self.settings)):
             self.context.reply.is_payer = account.payer is Payer.USER  # Its list can fail first.
-        route = await self.resolve(request.model_id, own_model, messages)
+        try:
+            route = await self.resolve(request.model_id, own_model, messages)
+        except PipeError:
+            if own_model:  # The failure is not that of the model which heads the reply.
+                self.context.reply.notice(Text(Say.own_model_failed, model=own_model))
+            raise
+        if own_model:
+            self.context.reply.notice(choice_notice(route))
         self.context.reply.is_payer = route.payer is Payer.USER
         if route.auto_token:
             price = official_price(route.model)
@@ -17312,7 +17569,7 @@ class Router:
     async def resolve(self, model_id: str, own_model: str = "", messages: Sequence[Message] = ()) -> Route:
         """`own_model` is what the user chose with `/models`. `auto` chooses by the messages."""
         endpoint_name, name = split_byok_id(model_id)
-        if own_model and own_model.lower() != "default":
+        if own_model:
             source, name = await self.own_source(own_model)
             route = await (self.at_endpoint(source, name) if isinstance(source, Endpoint) else self._official(name))
         elif model_id in PLACEHOLDER_IDS or is_notice(model_id):
@@ -18451,6 +18708,85 @@ async def answer_task(chat: OpenChat) -> None:
     reply.finish_reason = completion.answer.finish
 
 
+# ==== chat/model_choice.py: The choice made with `/models`. It binds its author, on the menu entry on which it was
+# made.
+#
+# A request does not say which entries the earlier messages went to. The host stores that for a saved chat. In any other
+# chat, each reply leaves a record for the next. Without either, the menu decides.
+
+
+class ChoiceRecord(BaseModel):
+    entry: str
+    model: str  # It is blank where the menu's model answers.
+
+
+def chosen_name(argument: str) -> str:
+    """The model's id. It is blank for `default`."""
+    name = "-".join(argument.strip(QUOTE_MARKS).split())
+    return "" if name.lower() == "default" else name
+
+
+async def own_model_choice(context: RequestContext, visible: VisibleChat, syntax: CommandSyntax) -> str:
+    """Give the choice that holds for this request. Every reply calls this, to pass it on."""
+    request = context.request
+    if request.task:
+        visible = await in_thread(read_entries, request.task_branch, syntax)
+    is_in_channel = request.chat_id.startswith("channel:")  # No notice would name the model there.
+    if is_in_channel or not (visible.latest_argument("models") and request.entry):
+        return ""
+    if stored := await context.host.chats.stored_messages(request):
+        exchanges = await in_thread(exchanges_on_entry, request, stored)
+        visible = await in_thread(read_entries, exchanges, syntax)
+        return chosen_name(visible.latest_argument("models"))
+    name = chosen_name(visible.latest_argument("models"))
+    if request.is_api_call and request.model_id in PLACEHOLDER_IDS:
+        return name  # Such an entry stands for the caller's own models, and names no other.
+    return await passed_on(context, visible.turns, name)
+
+
+def read_entries(entries: Sequence[object], syntax: CommandSyntax) -> VisibleChat:
+    return read_visible_chat(ChatRequest({"messages": entries}), syntax)
+
+
+async def passed_on(context: RequestContext, turns: Sequence[UserTurn], name: str) -> str:
+    """Keep the name if the replies before this one had it, on the same entry."""
+    request, store = context.request, await open_store(context, History())
+    names = earlier_records(request, turns)
+    records = await in_thread(lambda: [store.read(record, ChoiceRecord) for record in names])
+    holds = all(record == ChoiceRecord(entry=request.entry, model=name) for record in records)
+    if name and not holds and (not records[0] or records[0].model):
+        context.reply.notice(Text(Say.own_model_ended, model=name))
+    if not request.task:
+        await record_choice(context, turns, name if holds else "")
+    return name if holds else ""
+
+
+async def record_choice(context: RequestContext, turns: Sequence[UserTurn], name: str) -> None:
+    request, store = context.request, await open_store(context, History())
+    reply = request.metadata.get("message_id") if request.question.get("id") else turns_key(turns)
+    await in_thread(store.write, record_name(reply), ChoiceRecord(entry=request.entry, model=name))
+
+
+def earlier_records(request: ChatRequest, turns: Sequence[UserTurn]) -> list[str]:
+    """Name the records of the previous reply, and of the earlier replies to this question."""
+    question = request.question
+    if not question.get("id"):
+        return [record_name(turns_key(turns[:-1]))]
+    replies = [] if is_side_by_side(question) else list(question.get("childrenIds") or ())
+    own = request.metadata.get("message_id") or next(reversed(replies), "")  # A task has no id.
+    earlier = takewhile(lambda reply: reply != own, replies)
+    return list(map(record_name, [question.get("parentId"), *earlier]))
+
+
+def turns_key(turns: Sequence[UserTurn]) -> str:
+    """An API caller's messages have no ids."""
+    return digest_of([(turn.digest, turn.command, turn.argument) for turn in turns])
+
+
+def record_name(reply: object) -> str:
+    return f"choice-{digest_of(reply)}"
+
+
 # ==== commands/differences.py: The part of `/context` that says which settings differ from the admin's, and who set
 # them.
 
@@ -19038,21 +19374,19 @@ async def logout_command(invocation: Invocation) -> None:
 MOST_LISTED_MODELS = 200
 
 
-async def own_model_choice(context: RequestContext, visible: VisibleChat) -> str:
-    """The choice is read from the chat, and so follows branches. It binds only its author."""
-    if visible.latest_argument("models") and context.request.is_saved:
-        others = await context.host.chats.others_turns(context.request)
-        own = [turn for n, turn in enumerate(reversed(visible.turns)) if n not in others]
-        visible = replace(visible, turns=own[::-1])
-    return "-".join(visible.latest_argument("models").strip(QUOTE_MARKS).split())
-
-
 async def models_command(invocation: Invocation) -> None:
-    context, worker = invocation.context, invocation.worker
-    name = await own_model_choice(context, invocation.visible) if invocation.argument else ""
-    if name.lower() == "default":
-        return context.reply.say(Text(Say.own_model_left))
-    source, name = await worker.router(context).own_source(name)
+    context, name = invocation.context, chosen_name(invocation.argument)
+    if invocation.argument and not name:
+        context.reply.say(Text(Say.own_model_left))
+    else:
+        await show_own_models(invocation, name)
+    if invocation.argument and not await context.host.chats.stored_messages(context.request):
+        await record_choice(context, invocation.visible.turns, name)
+
+
+async def show_own_models(invocation: Invocation, name: str) -> None:
+    context = invocation.context
+    source, name = await invocation.worker.router(context).own_source(name)
     if isinstance(source, Endpoint):
         await show_endpoint_models(invocation, source, name)
     if isinstance(source, CopilotAccount):
@@ -19367,15 +19701,15 @@ def report_commands_not_run(reply: Reply, visible: VisibleChat) -> None:
         reply.notice(Text(Say.commands_not_run, names=", ".join(visible.commands_not_run)))
 
 
-def refuse_mistyped_command(request: ChatRequest) -> None:
-    """A lone word that is nearly a command's name is not worth a paid request."""
-    if typed := re.fullmatch(r"[/／]([a-z]{3,12})", request.typed.strip().lower()):
-        near = difflib.get_close_matches(typed[1], COMMANDS, n=1, cutoff=0.8)
-        if near and typed[1] not in COMMANDS:
-            raise PipeError(Say.mistyped_command, name=near[0])
+def refuse_to_continue(reply: Reply) -> None:
+    """The answer stays as it is. Text or a notice would be stored with it at each press."""
+    words = reply.render(Text(Say.nothing_to_continue))
+    reply.event("notification", {"type": "info", "content": words})
 
 
 async def run_command(name: str, invocation: Invocation) -> None:
+    if name == MISTYPED:
+        raise PipeError(Say.mistyped_command, name=invocation.argument)
     context = invocation.context
     with audited(context.settings, context.request, {"command": f"/{name}"}, context.secrets):
         await COMMANDS[name].run(invocation)
@@ -19410,14 +19744,6 @@ def name_chat_begun_by_commands(context: RequestContext, worker: Worker, visible
 
 
 # ==== pipe.py: The class that Open WebUI calls.
-
-
-async def deciding_chat(request: ChatRequest, visible: VisibleChat) -> VisibleChat:
-    """A task on the chat's own model, such as a title, follows that chat's `/models`."""
-    if not (request.task and request.is_for_chosen_model):
-        return visible
-    branch = ChatRequest({"messages": request.task_branch})
-    return await in_thread(read_visible_chat, branch, COMMAND_SYNTAX)
 
 
 class Pipe:
@@ -19473,20 +19799,20 @@ class Pipe:
         host.server.require_recent()
         settings = await load_settings(valves, request, host)
         reply.show_thinking = settings.show_thinking and not request.task
+        visible = await in_thread(read_visible_chat, request, COMMAND_SYNTAX)
+        if request.is_continuation and visible.last_turn.command:
+            return refuse_to_continue(reply)
         await stream.take_over()
         if await host.server.is_switched_off():
             raise RightEndedError(Say.switched_off)
         sign_ins = SignIns(settings, request.user_id, host.server.secret_key(), worker.http())
-        async with (
-            sign_ins.in_use() as settings,
-            worker.serving(context := RequestContext(request, settings, host, worker.http(), reply, usage, secrets)),
-        ):
-            visible = await in_thread(read_visible_chat, request, COMMAND_SYNTAX)
-            opening, turn = partial(self._open_chat, context, visible), visible.last_turn
+        context = RequestContext(request, settings, host, worker.http(), reply, usage, secrets)
+        async with sign_ins.in_use() as settings, worker.serving(context := replace(context, settings=settings)):
+            own_model = await own_model_choice(context, visible, COMMAND_SYNTAX)
+            opening, turn = partial(self._open_chat, context, visible, own_model), visible.last_turn
             report_commands_not_run(reply, visible)
             if turn.command:
                 return await run_command(turn.command, Invocation(turn.argument, context, worker, visible, opening))
-            refuse_mistyped_command(request)
             if is_needless_task(request):
                 return reply.text("{}")
             async with opening() as chat:
@@ -19497,9 +19823,10 @@ class Pipe:
                     await answer_message(chat, worker)
 
     @contextlib.asynccontextmanager
-    async def _open_chat(self, context: RequestContext, visible: VisibleChat) -> AsyncIterator[OpenChat]:
+    async def _open_chat(
+        self, context: RequestContext, visible: VisibleChat, own_model: str
+    ) -> AsyncIterator[OpenChat]:
         """The route resolves `is_byok_model`, and that chooses the valve behind the gate."""
-        own_model = await own_model_choice(context, await deciding_chat(context.request, visible))
         # GitHub's `auto` reads these, and no filter has seen those of a task yet.
         messages = () if context.request.task else visible.history.messages
         route, request = await self._worker.router(context).choose(own_model, messages)
@@ -19552,6 +19879,11 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.bad_json: "{name} 不是有效的 JSON：见第 {line} 行第 {column} 列。请使用半角双引号。",
     Say.bad_pairs: '{name} 必须是由名称和单行值组成的 JSON 对象，例如 {{"NAME": "value"}}。',
+    Say.given_twice: "{name} 为“{field}”给出了两个值。请删除一个，或检查两者之间的花括号。",
+    Say.no_exceptions: "{name} 无法使用“{value}”：不支持排除项。请列出允许的内容。",
+    Say.no_patterns: "{name} 无法使用“{value}”：不支持通配模式。请填写普通词语，用逗号分隔。",
+    Say.bad_packages: ("{name} 无法使用“{value}”。请只填 * 表示全部、只填 off，或填写不带版本的包名（逗号分隔）。"),
+    Say.installs_are_off: "智能体无法安装软件包。{cause}",
     Say.bad_secret: "{name} 含有换行或密钥中不应出现的字符，请重新粘贴。",
     Say.bad_url: "{name} 必须是以 http:// 或 https:// 开头且不含密码的地址。",
     Say.bad_endpoint_name: ('BYOK_ENDPOINTS 的第 {number} 项需要唯一的 "name"，由字母、数字和短横线组成。'),
@@ -19579,6 +19911,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.of_user: "你自己的设置",
     Say.server_wide: "{name} 只能在函数的设置中填写。请将它从{origin}中删除。",
     Say.bad_override: "{origin}中的 {name} 不能是 {value}。应为：{expected}。",
+    Say.bad_parameter: "{cause}该值来自{origin}。",
+    Say.nearly_a_valve: ("{origin}中的 {typed} 与配置项 {name} 的名称相近。未发送任何内容。请设置者更正或删除。"),
     Say.a_switch: "on 或 off",
     Say.a_text: "不超过 {length:,} 个字符的文本",
     Say.a_count: "0 到 {limit} 之间的整数",
@@ -19804,6 +20138,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "其余命令均免费。模型看不到这些命令及其回复。"
     ),
     Say.mistyped_command: "没有这个命令。您是想发送“/{name}”吗？未产生任何费用。",
+    Say.nothing_to_continue: "命令的回答无法继续。请改为发送消息。",
     Say.commands_not_run: (
         "未执行：{names}。命令必须单独成为一条消息，而 Open WebUI 会合并回复期间发送的内容。请单独再发送一次。"
     ),
@@ -19814,6 +20149,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}"
     ),
     Say.payer_user: "你（使用自己的密钥）",
+    Say.payer_own_seat: "你（使用自己的 Copilot 席位）",
     Say.payer_admin: "本服务器（使用管理员的密钥）",
     Say.window_assumed: "（假定值，见 BYOK_CONTEXT_WINDOW）",
     Say.summary_covers: "前 {count} 条消息已由摘要代替，发送 `/summary` 可查看。",
@@ -19861,7 +20197,12 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_sandbox_unconfined_admins: "普通用户没有 Shell，管理员的 Shell 不受限制。",
     Say.own_models: "{source} 提供 {models}。发送 `/models <名称>` 即可在本对话中使用。",
     Say.own_model_unlisted: ("{source} 未列出 {model}，在重新选择之前消息可能会失败。可用模型：{models}。"),
-    Say.own_model_chosen: ("从现在起，本对话使用 {source} 的 {model}。发送 `/models default` 可恢复。"),
+    Say.own_model_chosen: (
+        "从现在起，本对话使用 {source} 的 {model}。发送 `/models default` 可恢复，在菜单中改选其他条目也会结束此选择。"
+    ),
+    Say.own_model_holds: "模型：{source} 的 {model}，通过“/models”选择。付费方：{payer}。",
+    Say.own_model_failed: "本对话使用通过“/models”选择的 {model}。发送“/models default”可恢复。",
+    Say.own_model_ended: "通过“/models”对 {model} 的选择已结束，现以菜单为准。",
     Say.own_model_left: "从现在起，本对话使用菜单中选择的模型。",
     Say.check_host_models: "Open WebUI 的外部连接",
     Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",

@@ -10,14 +10,14 @@ from typing import Any
 
 from copilot_pipe.chat.answers import answer_message, answer_task
 from copilot_pipe.chat.context import RequestContext, load_settings, shared_settings
+from copilot_pipe.chat.model_choice import own_model_choice
 from copilot_pipe.chat.open_chat import OpenChat, open_chat
 from copilot_pipe.chat.worker import Worker
 from copilot_pipe.commands.host_tasks import is_needless_task, name_chat_begun_by_commands
 from copilot_pipe.commands.invocation import Invocation
-from copilot_pipe.commands.models import own_model_choice
 from copilot_pipe.commands.table import (
     COMMAND_SYNTAX,
-    refuse_mistyped_command,
+    refuse_to_continue,
     report_commands_not_run,
     run_command,
 )
@@ -37,14 +37,6 @@ from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest, HostCallback
 from copilot_pipe.openwebui.stream import ReplyStream
 from copilot_pipe.sdk.session_config import SessionConfig, infinite_session_config
-
-
-async def deciding_chat(request: ChatRequest, visible: VisibleChat) -> VisibleChat:
-    """A task on the chat's own model, such as a title, follows that chat's `/models`."""
-    if not (request.task and request.is_for_chosen_model):
-        return visible
-    branch = ChatRequest({"messages": request.task_branch})
-    return await in_thread(read_visible_chat, branch, COMMAND_SYNTAX)
 
 
 class Pipe:
@@ -102,26 +94,25 @@ class Pipe:
         host.server.require_recent()
         settings = await load_settings(valves, request, host)
         reply.show_thinking = settings.show_thinking and not request.task
+        visible = await in_thread(read_visible_chat, request, COMMAND_SYNTAX)
+        if request.is_continuation and visible.last_turn.command:
+            return refuse_to_continue(reply)
         await stream.take_over()
         if await host.server.is_switched_off():
             raise RightEndedError(Say.switched_off)
         sign_ins = SignIns(settings, request.user_id, host.server.secret_key(), worker.http())
+        context = RequestContext(request, settings, host, worker.http(), reply, usage, secrets)
         async with (
             sign_ins.in_use() as settings,
-            worker.serving(
-                context := RequestContext(
-                    request, settings, host, worker.http(), reply, usage, secrets
-                )
-            ),
+            worker.serving(context := replace(context, settings=settings)),
         ):
-            visible = await in_thread(read_visible_chat, request, COMMAND_SYNTAX)
-            opening, turn = partial(self._open_chat, context, visible), visible.last_turn
+            own_model = await own_model_choice(context, visible, COMMAND_SYNTAX)
+            opening, turn = partial(self._open_chat, context, visible, own_model), visible.last_turn
             report_commands_not_run(reply, visible)
             if turn.command:
                 return await run_command(
                     turn.command, Invocation(turn.argument, context, worker, visible, opening)
                 )
-            refuse_mistyped_command(request)
             if is_needless_task(request):
                 return reply.text("{}")
             async with opening() as chat:
@@ -133,10 +124,9 @@ class Pipe:
 
     @contextlib.asynccontextmanager
     async def _open_chat(
-        self, context: RequestContext, visible: VisibleChat
+        self, context: RequestContext, visible: VisibleChat, own_model: str
     ) -> AsyncIterator[OpenChat]:
         """The route resolves `is_byok_model`, and that chooses the valve behind the gate."""
-        own_model = await own_model_choice(context, await deciding_chat(context.request, visible))
         # GitHub's `auto` reads these, and no filter has seen those of a task yet.
         messages = () if context.request.task else visible.history.messages
         route, request = await self._worker.router(context).choose(own_model, messages)

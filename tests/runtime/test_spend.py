@@ -66,7 +66,7 @@ async def test_commands_are_free_and_stay_out_of_the_history(pipe, provider):
     for text in ("/help me cook", "/compaction", "/etc/hosts"):
         await chat.say(text)
     asked = [text for role, text in provider.last.chat if role == "user"]
-    assert asked == ["one", "/help me cook", "/compaction", "/etc/hosts"]
+    assert asked == ["one", "/help me cook", "/etc/hosts"]
 
 
 async def test_a_summary_reaches_the_other_worker(make_pipe, provider):

@@ -73,6 +73,7 @@ def some_values(chance):
     for name in chance.sample(PER_CHAT, len(PER_CHAT) // 2):
         kind = AdminValves.model_fields[name].annotation
         choices = [choice for choice in get_args(kind) if isinstance(choice, str)]
+        choices += [text for text in texts if text != "*"] if name in LISTS else []
         values[name] = chance.choice(choices or samples.get(kind, [0, 0.5, 3.0]))
     return values
 

@@ -157,7 +157,7 @@ def test_a_command_is_the_whole_message_however_it_is_typed(chance, name):
         gaps = [text_from(chance, " \n\t\u3000", 2) for _ in range(3)]
         typed = f"{files}{gaps[0]}{chance.choice('/／')}{word} {gaps[1]}{argument}{gaps[2]}"
         assert match(typed) == ((name, argument) if argument in taken else None)
-        assert not match(f"x{typed}") and not match(f"/{name}x {argument}")
+        assert not match(f"x{typed}") and not match(f"/{name}-x {argument}")
 
 
 def test_any_error_body_becomes_short_words(chance):

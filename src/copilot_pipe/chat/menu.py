@@ -7,7 +7,7 @@ import fnmatch
 from dataclasses import dataclass, field
 
 from copilot_pipe.chat.model_lists import BRIEF_WAIT, ModelLists
-from copilot_pipe.config.parsing import read_list, tidy
+from copilot_pipe.config.parsing import read_plain_list, tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import TaskSet, in_thread
 from copilot_pipe.core.errors import NoAnswerYetError, PipeError, log
@@ -58,7 +58,8 @@ def names_model(entry: str, host_id: str) -> bool:
 
 
 def is_host_model_offered(settings: Settings, host_id: str) -> bool:
-    return any(names_model(entry, host_id) for entry in read_list(settings.admin.HOST_MODELS))
+    entries = read_plain_list("HOST_MODELS", settings.admin.HOST_MODELS)
+    return any(names_model(entry, host_id) for entry in entries)
 
 
 class MenuBuilder:

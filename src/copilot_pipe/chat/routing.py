@@ -45,6 +45,12 @@ from copilot_pipe.spend.ceilings import rejection_reason
 ROUTE_WAIT = 3  # A message waits this many seconds for an endpoint's first list, then goes on.
 
 
+def choice_notice(route: Route) -> Text:
+    """The host heads each reply with the menu's entry. A choice runs only on the user's account."""
+    payer = Text(Say.payer_user if route.is_byok_model else Say.payer_own_seat)
+    return Text(Say.own_model_holds, model=route.model.id, source=route.source.label, payer=payer)
+
+
 @dataclass(frozen=True, repr=False)
 class Router:
     context: RequestContext
@@ -64,7 +70,14 @@ class Router:
         request, models = self.context.request, self.context.host.models
         if not is_byok_model(request.model_id) and (account := copilot_account(self.settings)):
             self.context.reply.is_payer = account.payer is Payer.USER  # Its list can fail first.
-        route = await self.resolve(request.model_id, own_model, messages)
+        try:
+            route = await self.resolve(request.model_id, own_model, messages)
+        except PipeError:
+            if own_model:  # The failure is not that of the model which heads the reply.
+                self.context.reply.notice(Text(Say.own_model_failed, model=own_model))
+            raise
+        if own_model:
+            self.context.reply.notice(choice_notice(route))
         self.context.reply.is_payer = route.payer is Payer.USER
         if route.auto_token:
             price = official_price(route.model)
@@ -85,7 +98,7 @@ class Router:
     ) -> Route:
         """`own_model` is what the user chose with `/models`. `auto` chooses by the messages."""
         endpoint_name, name = split_byok_id(model_id)
-        if own_model and own_model.lower() != "default":
+        if own_model:
             source, name = await self.own_source(own_model)
             route = await (
                 self.at_endpoint(source, name)

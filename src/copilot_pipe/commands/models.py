@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from copilot_pipe.chat.context import RequestContext
+from copilot_pipe.chat.model_choice import chosen_name, record_choice
 from copilot_pipe.commands.invocation import Invocation
-from copilot_pipe.config.parsing import QUOTE_MARKS
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
-from copilot_pipe.openwebui.history import VisibleChat
 from copilot_pipe.providers.copilot_models import official_price
 from copilot_pipe.providers.credentials import own_account
 from copilot_pipe.providers.model_ids import OFFICIAL_PREFIXES
@@ -21,21 +17,19 @@ from copilot_pipe.spend.ceilings import rejection_reason
 MOST_LISTED_MODELS = 200
 
 
-async def own_model_choice(context: RequestContext, visible: VisibleChat) -> str:
-    """The choice is read from the chat, and so follows branches. It binds only its author."""
-    if visible.latest_argument("models") and context.request.is_saved:
-        others = await context.host.chats.others_turns(context.request)
-        own = [turn for n, turn in enumerate(reversed(visible.turns)) if n not in others]
-        visible = replace(visible, turns=own[::-1])
-    return "-".join(visible.latest_argument("models").strip(QUOTE_MARKS).split())
-
-
 async def models_command(invocation: Invocation) -> None:
-    context, worker = invocation.context, invocation.worker
-    name = await own_model_choice(context, invocation.visible) if invocation.argument else ""
-    if name.lower() == "default":
-        return context.reply.say(Text(Say.own_model_left))
-    source, name = await worker.router(context).own_source(name)
+    context, name = invocation.context, chosen_name(invocation.argument)
+    if invocation.argument and not name:
+        context.reply.say(Text(Say.own_model_left))
+    else:
+        await show_own_models(invocation, name)
+    if invocation.argument and not await context.host.chats.stored_messages(context.request):
+        await record_choice(context, invocation.visible.turns, name)
+
+
+async def show_own_models(invocation: Invocation, name: str) -> None:
+    context = invocation.context
+    source, name = await invocation.worker.router(context).own_source(name)
     if isinstance(source, Endpoint):
         await show_endpoint_models(invocation, source, name)
     if isinstance(source, CopilotAccount):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -20,9 +18,8 @@ from copilot_pipe.commands.usage import usage_command
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
-from copilot_pipe.openwebui.history import VisibleChat
+from copilot_pipe.openwebui.history import MISTYPED, VisibleChat
 from copilot_pipe.openwebui.reply import Reply
-from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.tools.audit import audited
 
 
@@ -66,15 +63,15 @@ def report_commands_not_run(reply: Reply, visible: VisibleChat) -> None:
         reply.notice(Text(Say.commands_not_run, names=", ".join(visible.commands_not_run)))
 
 
-def refuse_mistyped_command(request: ChatRequest) -> None:
-    """A lone word that is nearly a command's name is not worth a paid request."""
-    if typed := re.fullmatch(r"[/／]([a-z]{3,12})", request.typed.strip().lower()):
-        near = difflib.get_close_matches(typed[1], COMMANDS, n=1, cutoff=0.8)
-        if near and typed[1] not in COMMANDS:
-            raise PipeError(Say.mistyped_command, name=near[0])
+def refuse_to_continue(reply: Reply) -> None:
+    """The answer stays as it is. Text or a notice would be stored with it at each press."""
+    words = reply.render(Text(Say.nothing_to_continue))
+    reply.event("notification", {"type": "info", "content": words})
 
 
 async def run_command(name: str, invocation: Invocation) -> None:
+    if name == MISTYPED:
+        raise PipeError(Say.mistyped_command, name=invocation.argument)
     context = invocation.context
     with audited(context.settings, context.request, {"command": f"/{name}"}, context.secrets):
         await COMMANDS[name].run(invocation)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from copilot_pipe.config.package_names import common_packages, read_packages
 from copilot_pipe.config.parsing import QUOTE_MARKS, parameter_name, tidy
-from copilot_pipe.config.valves import SERVER_WIDE, VALVE_SCOPES, AdminValves
+from copilot_pipe.config.spelling import is_within_slips
+from copilot_pipe.config.valves import PACKAGE_LIST, SERVER_WIDE, VALVE_SCOPES, AdminValves
 from copilot_pipe.core.errors import SettingError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
@@ -19,8 +23,9 @@ from copilot_pipe.core.text import Text
 
 MAX_USER_VALVE = 20_000  # It is counted in characters.
 LARGEST_SETTING = 10**9
-# In exactly this spelling, these are parameters of Open WebUI and of OpenRouter.
-PROVIDERS_OWN = ("reasoning_effort", "debug")
+# In exactly this spelling, these are parameters of Open WebUI, OpenRouter and other gateways.
+PROVIDERS_OWN = ("reasoning_effort", "reasoningEffort", "debug")
+LETTERS_FOR_TWO_SLIPS = 12  # Two slips can make a shorter name another word.
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,18 @@ class Override:
 
 
 def valve_named(parameter: str) -> str:
-    """The valve that a parameter stands for. It is blank if the parameter is a provider's."""
-    name = parameter_name(parameter).upper()
-    return name if name in AdminValves.model_fields and parameter not in PROVIDERS_OWN else ""
+    """The valve that a parameter names, or nearly. It is blank for a provider's parameter."""
+    return "" if parameter in PROVIDERS_OWN else nearest_valve(parameter_name(parameter).upper())
+
+
+@lru_cache(maxsize=1_000)
+def nearest_valve(name: str) -> str:
+    letters = re.sub(r"[\W_]", "", name)
+    for slips in range(3 if len(letters) >= LETTERS_FOR_TWO_SLIPS else 2):
+        for valve in AdminValves.model_fields:
+            if is_within_slips(letters, valve.replace("_", ""), slips):
+                return valve
+    return ""
 
 
 def read_override(name: str, given: object, origin: Text) -> Any:
@@ -60,7 +74,11 @@ def read_override(name: str, given: object, origin: Text) -> Any:
     if len(text) <= MAX_USER_VALVE and not isinstance(given, dict):
         with contextlib.suppress(ValidationError):
             value = getattr(AdminValves.model_validate({name: tidy(text).strip(QUOTE_MARKS)}), name)
-            if not isinstance(value, int | float) or 0 <= value <= LARGEST_SETTING:
+            # In much of the world "1.000" is a thousand.
+            is_unclear = isinstance(value, int) and re.search(r"\.\d{3}", text)
+            if isinstance(value, str) or value is None:
+                return value
+            if 0 <= value <= LARGEST_SETTING and not is_unclear:
                 return value
     kind: Any = AdminValves.model_fields[name].annotation
     choices = ", ".join(choice for choice in get_args(kind) if isinstance(choice, str))
@@ -70,11 +88,28 @@ def read_override(name: str, given: object, origin: Text) -> Any:
     raise SettingError(Say.bad_override, name, origin=origin, value=shown, expected=expected)
 
 
+def read_parameter(key: str, given: object, origin: Text) -> Any:
+    name = valve_named(key)
+    if parameter_name(key).upper() != name:
+        raise SettingError(Say.nearly_a_valve, name, typed=code_span(key[:100]), origin=origin)
+    value = read_override(name, given, origin)
+    if VALVE_SCOPES[name] is PACKAGE_LIST:
+        try:
+            read_packages(value)
+        except SettingError as error:
+            raise SettingError(Say.bad_parameter, name, origin=origin, cause=error.text) from None
+    return value
+
+
 def apply_layer(valves: AdminValves, layer: ParameterLayer) -> list[Override]:
-    overrides = []
-    for name, given in {valve_named(key): v for key, v in layer.parameters.items()}.items():
+    """Two spellings of one name both count, the later on top of the earlier."""
+    overrides, values = [], dict[str, Any]()
+    for key, given in layer.parameters.items():
+        name = valve_named(key)
         if name and given is not None and str(given).strip().lower() not in ("", "inherit"):
-            asked, now = read_override(name, given, layer.origin), getattr(valves, name)
-            value = asked if layer.may_widen else VALVE_SCOPES[name].narrow(now, asked)
-            overrides.append(Override(name, layer, asked, now, value))
+            asked, scope = read_parameter(key, given, layer.origin), VALVE_SCOPES[name]
+            now = values.get(name, getattr(valves, name))
+            narrow = common_packages if scope is PACKAGE_LIST else scope.narrow
+            values[name] = asked if layer.may_widen else narrow(now, asked)
+            overrides.append(Override(name, layer, asked, now, values[name]))
     return overrides

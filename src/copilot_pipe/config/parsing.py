@@ -19,6 +19,17 @@ SWITCH_WORDS = {
 }
 # Open WebUI's editor and phones turn straight quotes into curly ones.
 QUOTE_MARKS = "\"'`“”‘’"
+# A list in brackets was pasted from JSON or YAML. Others may have been joined to it by commas.
+PASTED_LIST = re.compile(
+    rf"(?:^|(?<=,)) ?\[(?=\s*+[{QUOTE_MARKS}\]]|[^\[\],]*+,)"
+    r"((?:[^\[\]]|\[[^\[\]]*+\])*+)\](?=\s*+(?:,|$))"
+)
+# People write exceptions so, and each would be read as one more name.
+EXCEPTION_PATTERN = re.compile(
+    r"(^|\s)([!^~-]|(except|excluding|exclude|without|but|not|minus|sauf|sans|außer|ausser|ohne"
+    r"|excepto|exceto|salvo|menos|tranne|кроме):?(\s|$))|除了|除外",
+    re.IGNORECASE,
+)
 
 
 def tidy(text: str) -> str:
@@ -33,12 +44,27 @@ def unquoted(text: str) -> str:
 
 
 def read_list(text: str) -> tuple[str, ...]:
-    listed = tidy(text)
-    # A list in brackets was pasted from JSON or YAML.
-    if listed.endswith("]") and re.match(r"\[(\s*[\"']|[^\]]*,)", listed):
-        listed = listed[1:-1]
+    listed = PASTED_LIST.sub(r"\1", tidy(text))
+    if listed.startswith(("- ", "• ")):  # Each line has a bullet.
+        listed = re.sub(r"(?m)^ *[-•] ", "", listed)
     items = map(unquoted, re.split(r"[,;、\t\r\n]", listed))
     return tuple(dict.fromkeys(item for item in items if item))
+
+
+def read_plain_list(name: str, text: str) -> tuple[str, ...]:
+    """A list that decides what is allowed, where a misread exception would allow its subject."""
+    items = read_list(text)
+    if exception := next(filter(EXCEPTION_PATTERN.search, items), ""):
+        raise SettingError(Say.no_exceptions, name, value=exception[:200])
+    return items
+
+
+def read_denied(name: str, text: str) -> tuple[str, ...]:
+    """Names or keywords in lower case. A pattern would match nothing, and so withhold nothing."""
+    items = read_list(text.lower())
+    if pattern := next((item for item in items if re.search(r"[*|]|^[!^]|\$$", item)), ""):
+        raise SettingError(Say.no_patterns, name, value=pattern[:200])
+    return items
 
 
 def read_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
@@ -78,8 +104,16 @@ def read_windows(name: str, text: str) -> dict[str, int]:
 
 
 def read_json(name: str, text: str) -> object:
+    def without_conflicts(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        """Two entries that lack the braces between them would send one's key to the other."""
+        fields = dict(pairs)
+        for key, value in pairs:
+            if fields[key] is not value and fields[key] != value:
+                raise SettingError(Say.given_twice, name, field=key[:40])
+        return fields
+
     try:
-        return json.loads(text.strip().lstrip("\ufeff"))
+        return json.loads(text.strip().lstrip("\ufeff"), object_pairs_hook=without_conflicts)
     except json.JSONDecodeError as error:
         # The text may hold a secret, so name only the place.
         raise SettingError(Say.bad_json, name, line=error.lineno, column=error.colno) from None
@@ -98,7 +132,10 @@ def read_pairs(name: str, value: object) -> dict[str, str]:
         for key, item in value.items()
     ):
         raise SettingError(Say.bad_pairs, name)
-    return {key.strip(): str(item).strip() for key, item in value.items()}
+    return {
+        key.strip(): json.dumps(item) if isinstance(item, bool) else str(item).strip()
+        for key, item in value.items()
+    }
 
 
 def read_secret(name: str, text: str) -> str:

@@ -14,7 +14,7 @@ from yarl import URL
 from copilot_pipe.config.amounts import Prices, read_prices
 from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
 from copilot_pipe.config.overrides import MAX_USER_VALVE, Override, ParameterLayer, apply_layer
-from copilot_pipe.config.parsing import QUOTE_MARKS, read_base_url, read_list, tidy
+from copilot_pipe.config.parsing import QUOTE_MARKS, read_base_url, read_denied, read_list, tidy
 from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.errors import PipeError, SettingError
 from copilot_pipe.core.languages.english import Say
@@ -97,11 +97,15 @@ class Settings:
 
     @cached_property
     def excluded_keywords(self) -> tuple[str, ...]:
-        return read_list(f"{self.admin.EXCLUDE_KEYWORDS},{self.user.EXCLUDE_KEYWORDS}".lower())
+        return read_denied(
+            "EXCLUDE_KEYWORDS", f"{self.admin.EXCLUDE_KEYWORDS},{self.user.EXCLUDE_KEYWORDS}"
+        )
 
     @property
     def disabled_skills(self) -> tuple[str, ...]:
-        return read_list(f"{self.admin.DISABLED_SKILLS},{self.user.DISABLED_SKILLS}".lower())
+        return read_denied(
+            "DISABLED_SKILLS", f"{self.admin.DISABLED_SKILLS},{self.user.DISABLED_SKILLS}"
+        )
 
     @property
     def reasoning_effort(self) -> str:

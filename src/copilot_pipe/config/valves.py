@@ -7,7 +7,6 @@ A valve belongs to the group that was last opened above it.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -33,18 +32,6 @@ def both_modes(now: str, asked: str) -> str:
     return ", ".join(mode for mode in ("interactive", "plan") if mode in now + asked) or now
 
 
-def common_names(now: str, asked: str) -> str:
-    """Keep the names that both lists allow."""
-    allowed, wanted = (
-        {name.strip("\"'`“”‘’[]") for name in re.split(r"[\s,;，；、]+", text.lower())} - {""}
-        for text in (now, asked)
-    )
-    if wanted & EVERY_NAME:
-        return now
-    return asked if allowed & EVERY_NAME else ", ".join(sorted(allowed & wanted)) or "off"
-
-
-EVERY_NAME = {"*", "on", "true", "yes"}
 SERVER_WIDE = Scope(per_chat=False)  # Credentials, addresses, paths, budgets and logs are.
 ADMINS_CHOICE = Scope()  # No value is narrower than another.
 ANYONES_CHOICE = Scope(narrow=lambda now, asked: asked)  # No value gives a right.
@@ -52,7 +39,8 @@ PERMISSION = strictest(bool)
 CEILING = strictest(lambda value: math.inf if value is None else value)
 LIMIT = strictest(lambda value: value if value > 0 else math.inf)
 DENY_LIST = Scope(narrow=lambda now, asked: f"{now}, {asked}" if now.strip() else asked)
-ALLOW_LIST = Scope(narrow=common_names)
+# `apply_layer` narrows this one, so that the valves import nothing and can open the built file.
+PACKAGE_LIST = Scope(narrow=lambda now, asked: now)
 SHELL_LEVEL = strictest(["off", "auto", "unconfined_admins", "unconfined_everyone"].index)
 
 
@@ -302,7 +290,7 @@ class AdminValves(ForgivingValves):
         "*",
         "Python packages that the agent may install into its sandbox from this server's index: "
         "`*` for all, `off`, or names, comma-separated. Under OFFLINE_MODE it installs none.",
-        ALLOW_LIST,
+        PACKAGE_LIST,
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.", LIMIT)
     WORKSPACE_MB: int = valve(

@@ -7,6 +7,7 @@ from copilot_pipe.core.languages.english import Phrase, Say
 ADMINS_MATTERS = {
     *(Say.no_credentials, Say.no_endpoint, Say.nothing_left, Say.old_host),
     *(Say.no_sdk, Say.wrong_sdk, Say.download_failed, Say.no_executable, Say.start_failed),
+    Say.installs_are_off,
     *(Say.bad_endpoint_name, Say.bad_group_budget, Say.team_incomplete, Say.no_such_leader),
 }
 PAYERS_MATTERS = {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text, parse_json
 from copilot_pipe.openwebui.queries import (
@@ -16,6 +18,11 @@ from copilot_pipe.openwebui.request import ChatRequest
 LONGEST_TITLE = 100
 
 
+def chat_messages(chat: Any) -> Json:
+    history = as_object(as_object(chat.chat if chat else None).get("history"))
+    return as_object(history.get("messages"))
+
+
 class HostChats:
     async def is_deleted(self, chat_id: str) -> bool:
         return False
@@ -28,9 +35,9 @@ class HostChats:
         """Give the id of the chat's owner if the user may write in it, and else the user's own."""
         return request.user_id
 
-    async def others_turns(self, request: ChatRequest) -> set[int]:
-        """Tell which of the branch's questions others wrote. The latest is number 0."""
-        return set()
+    async def stored_messages(self, request: ChatRequest) -> Json:
+        """Give all messages of the saved chat by id, if the request's question is among them."""
+        return {}
 
     async def own_chat(self, request: ChatRequest, chat_id: str) -> tuple[str, str] | None:
         """Give its title and the id of the last message on screen, if the chat is the user's."""
@@ -87,13 +94,15 @@ class WebUIChats(WebUIPart, HostChats):
         return str(chat.user_id) if chat else request.user_id
 
     @host_query
-    async def others_turns(self, request: ChatRequest) -> set[int]:
-        from open_webui.utils.middleware import get_message_list
-
-        messages = await self.chat_table.get_messages_map_by_chat_id(request.chat_id) or {}
-        branch = get_message_list(messages, request.metadata.get("message_id"))
-        authors = [one.get("user_id") for one in reversed(branch) if one.get("role") == "user"]
-        return {n for n, author in enumerate(authors) if author not in (None, request.user_id)}
+    async def stored_messages(self, request: ChatRequest) -> Json:
+        if not (request.is_saved and request.question_id):
+            return {}
+        # The messages' own rows do not say which entries stood side by side.
+        chat = await self.chat_table.get_chat_by_id(request.chat_id)
+        if request.question_id not in (messages := chat_messages(chat)):
+            return {}
+        # A message that names no author is the owner's.
+        return {key: {"user_id": chat.user_id} | as_object(one) for key, one in messages.items()}
 
     @host_query
     async def own_chat(self, request: ChatRequest, chat_id: str) -> tuple[str, str] | None:
@@ -156,9 +165,8 @@ class WebUIChats(WebUIPart, HostChats):
         if not (request.is_saved and request.is_displayed):
             return {}
         # The message's own row will not do, because the host adds to its usage at every save.
-        stored = await self.chat_table.get_chat_by_id(request.chat_id)
-        history = as_object(as_object(stored.chat if stored else None).get("history"))
-        return as_object(as_object(history.get("messages")).get(request.metadata["message_id"]))
+        messages = chat_messages(await self.chat_table.get_chat_by_id(request.chat_id))
+        return as_object(messages.get(request.metadata["message_id"]))
 
     @host_query
     async def update_reply(self, request: ChatRequest, fields: Json) -> None:

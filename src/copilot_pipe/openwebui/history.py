@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from copilot_pipe.config.spelling import is_within_slips
 from copilot_pipe.core.chat_format import SYSTEM_ROLES, read_message
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.markup import ATTACHMENT_TAGS, split_blocks, without_blocks
@@ -18,6 +20,13 @@ QUEUE_JOINT = "\n\n"  # The page joins queued messages with this separator.
 # Open WebUI's page takes `/model` for itself now, but stored chats still hold it.
 RENAMED_COMMANDS = {"model": "models"}
 CommandSyntax = Mapping[str, str]  # It gives the pattern of each command's argument.
+MISTYPED = "?"  # It stands for a command's name, and its argument is the command that was meant.
+# Each is nearly a command that takes any text, but before several words it begins a sentence.
+ORDINARY_WORDS = (
+    *("file", "filed", "filer", "fills", "films", "fires", "fixes", "filters", "flies", "tiles"),
+    *("miles", "compat", "compacted", "diffs", "modes", "modals", "plans", "plane", "planet"),
+    "plant",
+)
 
 
 def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
@@ -31,15 +40,30 @@ def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
     word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
     name = word.lower().rstrip(".?!:。？！：")
     name = RENAMED_COMMANDS.get(name, name)
-    is_command = name in syntax and re.fullmatch(syntax[name], argument, re.I | re.S)
-    return (name, argument) if is_command else None
+    if name not in syntax:
+        meant = "" if others else command_meant(name, argument, syntax)
+        return (MISTYPED, meant) if meant else None
+    return (name, argument) if re.fullmatch(syntax[name], argument, re.I | re.S) else None
+
+
+def command_meant(word: str, argument: str, syntax: CommandSyntax) -> str:
+    """Name the command that this nearly is, if the argument would suit it."""
+    if not re.fullmatch("[a-z]{3,12}", word) or (word in ORDINARY_WORDS and " " in argument):
+        return ""
+    swapped = [n for n in syntax if sorted(n) == sorted(word) and is_within_slips(word, n, 1)]
+    for name in swapped or difflib.get_close_matches(word, syntax, cutoff=0.8):
+        takes_any = not argument or name == "plan"  # `/plan <task>` is not in the syntax.
+        if takes_any or re.fullmatch(syntax[name], argument, re.I | re.S):
+            return name
+    return ""
 
 
 def commands_not_run(text: str, syntax: CommandSyntax) -> list[str]:
     """The commands that stand in a message beside other text, or behind another command."""
     paragraphs = text.strip().split(QUEUE_JOINT)[bool(match_command(text, syntax)) :]
     matches = (match_command(paragraph, syntax) for paragraph in paragraphs)
-    return list(dict.fromkeys(f"/{match[0]}" for match in matches if match))
+    names = (match[0] for match in matches if match and match[0] != MISTYPED)
+    return [f"/{name}" for name in dict.fromkeys(names)]
 
 
 def asks_for_plan(message: Message) -> bool:
@@ -70,14 +94,15 @@ class VisibleChat:
 
     def latest_argument(self, *commands: str) -> str:
         """Return the latest argument of these commands on this branch that was not refused."""
-        counted = [turn for turn in self.turns if turn.is_answered or turn is self.last_turn]
+        counted = [turn for turn in self.turns if turn.is_answered]
         arguments = (turn.argument for turn in reversed(counted) if turn.command in commands)
         return next(filter(None, arguments), "")
 
 
-def has_reply(following: Json) -> bool:
-    content = str(following.get("content") or "")
-    return following["role"] == "assistant" and bool(content.strip(BLANK_REPLY))
+def has_reply(entries: Sequence[Json], index: int) -> bool:
+    following = entries[index + 1] if index + 1 < len(entries) else {}
+    content = str(following.get("content") or "").strip(BLANK_REPLY)
+    return following.get("role") == "assistant" and bool(content or following.get("tool_calls"))
 
 
 def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleChat:
@@ -89,6 +114,8 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
         if message.role == "user":
             typed = typed_text(request, message.text) if index == last_user else message.text
             command, argument = (not request.task and match_command(typed, syntax)) or ("", "")
+            if command == MISTYPED and has_reply(entries, index):
+                command, argument = "", ""  # A model has answered it, so it was a message.
             files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
             shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
             message = replace(message, shown_as=shown)
@@ -102,6 +129,6 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
         if not command and (has_content or message.role == "tool"):
             history.extend([message])
         if message.role == "user":
-            is_answered = bool(command) and index != last_user and has_reply(entries[index + 1])
+            is_answered = bool(command) and index != last_user and has_reply(entries, index)
             turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
     return VisibleChat(history, turns, is_planning, commands_not_run(request.typed, syntax))

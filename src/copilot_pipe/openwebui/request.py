@@ -57,9 +57,28 @@ class ChatRequest:
         return read_system(self.messages)
 
     @property
+    def question(self) -> Json:
+        """The user's latest message as the page holds it, where the host tells us."""
+        return as_object(self.metadata.get("user_message"))
+
+    @property
+    def question_id(self) -> str:
+        return as_text(self.metadata.get("user_message_id"))
+
+    @property
+    def entry(self) -> str:
+        """The menu entry that the message was sent to. It is blank on the host's task model."""
+        model = as_text(self.body.get("model"))
+        if not self.task:
+            return as_text(self.metadata.get("model_id")) or model
+        chosen = as_text(as_object(self.metadata.get("model")).get("id"))
+        entry = as_text(as_object(self.metadata.get("task_body")).get("model")) or chosen
+        return entry if entry == model or (entry == chosen and self.is_for_chosen_model) else ""
+
+    @property
     def typed(self) -> str:
         """The user's latest message as the chat shows it, where the host tells us."""
-        return as_text(as_object(self.metadata.get("user_message")).get("content"))
+        return as_text(self.question.get("content"))
 
     @property
     def user_id(self) -> str:

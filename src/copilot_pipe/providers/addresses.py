@@ -16,7 +16,7 @@ from socket import socket as new_socket
 import aiohttp
 from yarl import URL
 
-from copilot_pipe.config.parsing import read_base_url, read_list
+from copilot_pipe.config.parsing import read_base_url, read_plain_list
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.http import CONNECT_SECONDS
@@ -69,7 +69,7 @@ def server_names(url: URL, addresses: list[IPAddress]) -> set[str]:
 def pinned_endpoint(endpoint: Endpoint, addresses: list[IPAddress], listed: str) -> Endpoint:
     """Raises unless users may reach all of these addresses."""
     root, networks = endpoint.root, []
-    for entry in re.findall(r'[^\s"“”]+', " ".join(read_list(listed))):
+    for entry in re.findall(r'[^\s"“”]+', " ".join(read_plain_list("USER_ENDPOINT_HOSTS", listed))):
         try:
             networks.append(ipaddress.ip_network(entry, strict=False))
         except ValueError:

@@ -9,8 +9,8 @@ from copilot_pipe.config.endpoint_entries import EndpointEntry, HostConnection
 from copilot_pipe.config.parsing import (
     read_base_url,
     read_choice,
-    read_list,
     read_pairs,
+    read_plain_list,
     read_secret,
     read_switch,
     read_windows,
@@ -63,6 +63,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
     for name, value in read_pairs(label("headers"), entry.headers or {}).items():
         if payer is Payer.ADMIN or name.lower() != "host":  # It could lead to another server.
             headers[name.lower()] = value
+    models = read_plain_list(label("models"), entry.models)
     return Endpoint(
         name=entry.name,
         dialect=dialect,
@@ -70,7 +71,7 @@ def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint
         root=root,
         headers=headers,
         payer=payer,
-        models=() if (models := read_list(entry.models)) == ("*",) else models,
+        models=() if models == ("*",) else models,
         windows=read_windows(label("context_window"), entry.context_window),
         azure_api_version=tidy(entry.azure_api_version) or root.query.get("api-version", ""),
         compaction=read_switch(label("infinite_session"), entry.infinite_session),

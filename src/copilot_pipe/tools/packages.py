@@ -12,11 +12,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from copilot_pipe.config.parsing import read_list
-from copilot_pipe.config.valves import EVERY_NAME
+from copilot_pipe.config.package_names import EVERY_PACKAGE, project_name, read_packages
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
 from copilot_pipe.core.disk import file_lock, remove_folder
-from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.errors import SettingError, ToolError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.core.text import Text
@@ -46,23 +45,22 @@ class InstallPackages(BaseModel):
     reset: bool = Field(False, description="First remove all that were installed earlier")
 
 
-def project_name(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
 def installable_names(context: ToolContext) -> set[str]:
-    """Give the names that PACKAGE_INSTALLS allows. A star stands for all."""
-    listed = " ".join(read_list(context.settings.admin.PACKAGE_INSTALLS))
-    names = set(map(project_name, listed.split())) - {"off", "none", "false", "no", "0"}
-    names |= {"*"} if names & EVERY_NAME else set()
-    return set() if context.host.server.is_offline() else names
+    """A mistake in PACKAGE_INSTALLS allows nothing, and stops nothing else that the agent does."""
+    if context.host.server.is_offline():
+        return set()
+    try:
+        return read_packages(context.settings.admin.PACKAGE_INSTALLS)
+    except SettingError as error:
+        context.reply.notice(Text(Say.installs_are_off, cause=error.text))
+        return set()
 
 
 def check_requirement(requirement: str, allowed: set[str]) -> None:
     found = REQUIREMENT.fullmatch(requirement)
     if not found or ARCHIVE_NAME.search(requirement):
         raise ToolError(f"{requirement} is not a name with an optional version, such as six==1.17.")
-    if not {"*", project_name(found[1])} & allowed:
+    if not {EVERY_PACKAGE, project_name(found[1])} & allowed:
         raise ToolError(f"The admin allows only {', '.join(sorted(allowed))} (PACKAGE_INSTALLS).")
 
 
@@ -148,5 +146,5 @@ def install_packages_tool(context: ToolContext, sandbox: Sandbox, prefix: Path) 
         return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.")
 
     description = "Install Python packages for the shell."
-    description += "" if "*" in allowed else f" Allowed: {', '.join(sorted(allowed))}."
+    description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
     return typed_tool("install_packages", description, InstallPackages, install)

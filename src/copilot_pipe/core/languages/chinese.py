@@ -43,6 +43,13 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.bad_json: "{name} 不是有效的 JSON：见第 {line} 行第 {column} 列。请使用半角双引号。",
     Say.bad_pairs: '{name} 必须是由名称和单行值组成的 JSON 对象，例如 {{"NAME": "value"}}。',
+    Say.given_twice: "{name} 为“{field}”给出了两个值。请删除一个，或检查两者之间的花括号。",
+    Say.no_exceptions: "{name} 无法使用“{value}”：不支持排除项。请列出允许的内容。",
+    Say.no_patterns: "{name} 无法使用“{value}”：不支持通配模式。请填写普通词语，用逗号分隔。",
+    Say.bad_packages: (
+        "{name} 无法使用“{value}”。请只填 * 表示全部、只填 off，或填写不带版本的包名（逗号分隔）。"
+    ),
+    Say.installs_are_off: "智能体无法安装软件包。{cause}",
     Say.bad_secret: "{name} 含有换行或密钥中不应出现的字符，请重新粘贴。",
     Say.bad_url: "{name} 必须是以 http:// 或 https:// 开头且不含密码的地址。",
     Say.bad_endpoint_name: (
@@ -73,6 +80,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.of_user: "你自己的设置",
     Say.server_wide: "{name} 只能在函数的设置中填写。请将它从{origin}中删除。",
     Say.bad_override: "{origin}中的 {name} 不能是 {value}。应为：{expected}。",
+    Say.bad_parameter: "{cause}该值来自{origin}。",
+    Say.nearly_a_valve: (
+        "{origin}中的 {typed} 与配置项 {name} 的名称相近。未发送任何内容。请设置者更正或删除。"
+    ),
     Say.a_switch: "on 或 off",
     Say.a_text: "不超过 {length:,} 个字符的文本",
     Say.a_count: "0 到 {limit} 之间的整数",
@@ -335,6 +346,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "其余命令均免费。模型看不到这些命令及其回复。"
     ),
     Say.mistyped_command: "没有这个命令。您是想发送“/{name}”吗？未产生任何费用。",
+    Say.nothing_to_continue: "命令的回答无法继续。请改为发送消息。",
     Say.commands_not_run: (
         "未执行：{names}。命令必须单独成为一条消息，而 Open WebUI 会合并回复期间发送的内容。请单独"
         "再发送一次。"
@@ -346,6 +358,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- **压缩**：{state}，由{decided_by} 决定{ignored}{summary}"
     ),
     Say.payer_user: "你（使用自己的密钥）",
+    Say.payer_own_seat: "你（使用自己的 Copilot 席位）",
     Say.payer_admin: "本服务器（使用管理员的密钥）",
     Say.window_assumed: "（假定值，见 BYOK_CONTEXT_WINDOW）",
     Say.summary_covers: "前 {count} 条消息已由摘要代替，发送 `/summary` 可查看。",
@@ -396,8 +409,12 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{source} 未列出 {model}，在重新选择之前消息可能会失败。可用模型：{models}。"
     ),
     Say.own_model_chosen: (
-        "从现在起，本对话使用 {source} 的 {model}。发送 `/models default` 可恢复。"
+        "从现在起，本对话使用 {source} 的 {model}。发送 `/models default` 可恢复，"
+        "在菜单中改选其他条目也会结束此选择。"
     ),
+    Say.own_model_holds: "模型：{source} 的 {model}，通过“/models”选择。付费方：{payer}。",
+    Say.own_model_failed: "本对话使用通过“/models”选择的 {model}。发送“/models default”可恢复。",
+    Say.own_model_ended: "通过“/models”对 {model} 的选择已结束，现以菜单为准。",
     Say.own_model_left: "从现在起，本对话使用菜单中选择的模型。",
     Say.check_host_models: "Open WebUI 的外部连接",
     Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",

@@ -54,6 +54,16 @@ class Say(Phrase):
     bad_pairs = (
         '{name} must be a JSON object of names and one-line values, such as {{"NAME": "value"}}.'
     )
+    given_twice = '{name} gives "{field}" two values. Remove one, or check the braces between them.'
+    no_exceptions = '{name} cannot use "{value}": it takes no exceptions. List what is allowed.'
+    no_patterns = (
+        '{name} cannot use "{value}": it takes no patterns. Write plain words, comma-separated.'
+    )
+    bad_packages = (
+        '{name} cannot use "{value}". Write only * for all, only off, or the names of packages '
+        "without versions, comma-separated."
+    )
+    installs_are_off = "The agent cannot install packages. {cause}"
     bad_secret = "{name} holds a line break or a character that no key has. Paste it again."
     bad_url = (
         "{name} must be an address that starts with http:// or https://, with no password in it."
@@ -90,6 +100,11 @@ class Say(Phrase):
     of_user = "your own valves"
     server_wide = "{name} can be set only in the function's valves. Remove it from {origin}."
     bad_override = "{name} in {origin} cannot be {value}. Expected: {expected}."
+    bad_parameter = "{cause} It is set in {origin}."
+    nearly_a_valve = (
+        "{typed} in {origin} is nearly the name of the valve {name}. Nothing was sent. Whoever set "
+        "it can correct or remove it."
+    )
     a_switch = "on or off"
     a_text = "a text of at most {length:,} characters"
     a_count = "a whole number from 0 to {limit}"
@@ -439,6 +454,7 @@ class Say(Phrase):
         "The others are free. The model sees neither these commands nor their answers."
     )
     mistyped_command = 'There is no such command. Did you mean "/{name}"? Nothing was spent.'
+    nothing_to_continue = "A command's answer cannot be continued. Send a message instead."
     commands_not_run = (
         "Not run: {names}. A command has to be a message of its own, and Open WebUI joins what is "
         "sent during a reply. Send it again by itself."
@@ -450,6 +466,7 @@ class Say(Phrase):
         "- **Compaction**: {state}, decided by {decided_by}{ignored}{summary}"
     )
     payer_user = "you, with your own key"
+    payer_own_seat = "you, with your own Copilot seat"
     payer_admin = "this server, with the admin's key"
     window_assumed = " (assumed; see BYOK_CONTEXT_WINDOW)"
     summary_covers = "A summary stands for the first {count} messages; `/summary` shows it."
@@ -507,8 +524,14 @@ class Say(Phrase):
         "{models}."
     )
     own_model_chosen = (
-        "From here on, this chat uses {model} at {source}. `/models default` goes back."
+        "From here on, this chat uses {model} at {source}. `/models default` goes back, and "
+        "picking another entry in the menu ends it too."
     )
+    own_model_holds = 'Model: {model} at {source}, chosen with "/models". Paid by {payer}.'
+    own_model_failed = (
+        'This chat uses {model}, chosen with "/models". "/models default" goes back to the menu.'
+    )
+    own_model_ended = 'Your choice of {model} with "/models" has ended, so the menu decides.'
     own_model_left = "From here on, this chat uses the model that is chosen in the menu."
     check_host_models = "Open WebUI's connections"
     source_unlisted = (
