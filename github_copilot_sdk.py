@@ -27,8 +27,9 @@ that are unconfined or have SANDBOX_NETWORK.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and
-each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived files lie in the system's
-temporary folder. Open WebUI gets replies, titles, published files, files saved to a folder, task
+of saves to folders, and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
+files lie in the system's temporary folder.
+Open WebUI gets replies, titles, published files, files saved to a folder, task
 lists, skills and the price in a shared model's name. Three tables in its database, copilot_pipe_*,
 hold spending and the spenders' names. With AUDIT_LOG, its log gets each tool call. A terminal gets
 attachments, and for one reply the files of a folder, a knowledge base or a referenced chat. No key
@@ -169,6 +170,7 @@ from typing import (
 )
 from urllib.parse import quote, unquote
 from weakref import WeakValueDictionary
+from xml.etree import ElementTree
 
 import aiohttp
 from pydantic import (
@@ -986,6 +988,15 @@ class Say(Phrase):
     diff_more_lines = "{count:,} more lines are left out."
     instructions_unreadable = "The folder's {name} is not text, so it does not apply."
     saved_to_project = '"{name}" was saved to the folder.'
+    not_saved_to_project = '"{name}" was not saved, because that would undo other work in it.'
+    confirm_replace = 'Replace "{name}" in the folder, and undo other work in it?'
+    save_choices = "Confirm replaces the file for everyone. Cancel keeps it, and the agent can merge."
+    save_drops = "**Rows that would be lost: {count:,}**"
+    save_revives = "**Rows that were removed, and would come back: {count:,}**"
+    only_copies_gone = (
+        "{names}: only this chat's copy was removed or moved. To remove the file itself, "
+        "edit the folder, knowledge base or chat that holds it."
+    )
     copies_left = "Copies of borrowed files are still on the terminal. {detail}"
     file_added = "added"
     file_changed = "changed"
@@ -7852,6 +7863,8 @@ class Checkout:
 # blocks.
 
 Stamp = tuple[int, float]  # It is a file's size and date.
+BEING_COPIED: Stamp = (-1, 0)  # Whatever a crash leaves under this stamp is a copy, or part of one.
+NOT_COPIED: Stamp = (-2, 0)  # No file has this stamp.
 
 
 class Borrowed(BaseModel):
@@ -7868,8 +7881,12 @@ def stamp_of(root: Path, path: str) -> Stamp | None:
 
 def copy_in(job: FileJob, source: BinaryIO, root: Path, path: str) -> None:
     with write_inside(root, path, replace=True) as copy:
-        copy.writelines(job.chunks(source))
-        copy.flush()
+        try:
+            copy.writelines(job.chunks(source))
+            copy.flush()
+        except OSError:
+            os.ftruncate(copy.fileno(), 0)  # A part must not pass for the file.
+            raise
         # With a date in the past, even a change within the clock's next tick shows.
         os.utime(copy.fileno(), (int(os.fstat(source.fileno()).st_mtime) - 1,) * 2)
 
@@ -7878,7 +7895,7 @@ def remove_borrowed(checkout: Checkout) -> None:
     """Remove the unchanged copies, and the folders that held nothing else."""
     for path, stamp in (checkout.own.read("borrowed", Borrowed) or Borrowed()).stamps.items():
         with contextlib.suppress(OSError):  # A folder that is not empty stays.
-            if stamp_of(checkout.path, path) == stamp:
+            if (found := stamp_of(checkout.path, path)) and stamp in (found, BEING_COPIED):
                 (checkout.path / path).unlink()
                 for folder in PurePosixPath(path).parents[:-1]:
                     (checkout.path / folder).rmdir()
@@ -10056,6 +10073,7 @@ class RemoteTerminal:
 # ==== openwebui/files.py: The host's uploads, and what it makes of a tool's result.
 
 PREVIEW_BYTES = 100_000
+MOST_DOWNLOADS = 5
 PUBLISHED_MARK = "copilot_pipe"  # This key in its metadata tells our copy from an upload.
 
 
@@ -10066,6 +10084,39 @@ class HostToolResult:
     embeds: Sequence[str] = ()
     events: Sequence[Json] = ()  # They refresh a terminal's files.
     sources: list[Json] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class OpenUpload:
+    name: str
+    content: BinaryIO  # The receiver closes it.
+    size: int
+
+
+def whole_content(stored_path: str, meta: Json) -> BinaryIO:
+    """Open an upload so that no other reader can change it. It blocks.
+
+    A cloud storage empties and rewrites one local file for every reader, the host's previews
+    included. So a private copy is checked: by its hash, or else by a second download, since old
+    uploads have no hash and a client may have given a wrong one.
+    """
+    from open_webui.storage.provider import Storage
+
+    digests = {meta.get("file_hash")}
+    for _ in range(MOST_DOWNLOADS):
+        if (path := Storage.get_file(stored_path)) == stored_path:
+            return open(path, "rb")
+        with contextlib.ExitStack() as unless_whole, open(path, "rb") as shared:
+            copy, digest = unless_whole.enter_context(tempfile.TemporaryFile()), hashlib.sha256()
+            while chunk := shared.read(1 << 20):
+                copy.write(chunk)
+                digest.update(chunk)
+            if copy.tell() == (meta.get("size") or copy.tell()) and digest.hexdigest() in digests:
+                copy.seek(0)
+                unless_whole.pop_all()
+                return copy
+            digests.add(digest.hexdigest())
+    raise RuntimeError("no download was whole")
 
 
 async def upload_as(request: ChatRequest, owner: Any, name: str, content: BinaryIO, metadata: Json) -> Any:
@@ -10093,8 +10144,14 @@ async def upload_as(request: ChatRequest, owner: Any, name: str, content: Binary
 class HostFiles:
     can_store = False
 
-    async def upload(self, request: ChatRequest, file_id: str, *, is_granted: bool = False) -> tuple[str, Path] | None:
-        """The name and local path of an upload, if this user may read it or a folder grants it."""
+    async def upload(
+        self, request: ChatRequest, file_id: str, lock: Path, *, is_granted: bool = False
+    ) -> OpenUpload | None:
+        """Open an upload under the lock, if this user may read it or a folder grants it."""
+        return None
+
+    async def attached_on_branch(self, request: ChatRequest) -> set[str] | None:
+        """Give the ids of the files in the branch's messages, if the host stores the chat."""
         return None
 
     async def store(self, request: ChatRequest, name: str, content: BinaryIO) -> str:
@@ -10122,17 +10179,31 @@ class WebUIFiles(WebUIPart, HostFiles):
         is_theirs = is_granted or file.user_id == request.user_id or request.is_admin
         return file if is_theirs or await has_access_to_file(file_id, "read", host_user(request)) else None
 
-    async def upload(self, request: ChatRequest, file_id: str, *, is_granted: bool = False) -> tuple[str, Path] | None:
-        from open_webui.storage.provider import Storage
-
+    async def upload(
+        self, request: ChatRequest, file_id: str, lock: Path, *, is_granted: bool = False
+    ) -> OpenUpload | None:
         if not (file := await self._readable_upload(request, file_id, is_granted)):
             return None
+        meta = file.meta or {}
         try:
-            path = await in_thread(Storage.get_file, file.path)
-        except RuntimeError as error:  # The host's cloud storages raise this for a missing object.
+            async with file_lock(lock):
+                content = await in_thread(whole_content, file.path, meta)
+        except (RuntimeError, FileNotFoundError) as error:  # The cloud storages raise the first.
             log.warning("The upload %s could not be fetched: %s", file_id, error)
             return None
-        return (file.meta or {}).get("name") or file.filename, Path(path)
+        size = os.fstat(content.fileno()).st_size
+        return OpenUpload(meta.get("name") or file.filename, content, size)
+
+    @host_query
+    async def attached_on_branch(self, request: ChatRequest) -> set[str] | None:
+        from open_webui.utils.middleware import get_message_list
+
+        if not request.is_saved:
+            return None
+        messages = await self.chat_table.get_messages_map_by_chat_id(request.chat_id) or {}
+        branch = get_message_list(messages, request.metadata.get("message_id"))
+        entries = (entry for message in branch for entry in as_objects(message.get("files")))
+        return {str(entry.get("id")) for entry in entries} if branch else None
 
     @uninterrupted
     async def store(self, request: ChatRequest, name: str, content: BinaryIO) -> str:
@@ -10566,6 +10637,7 @@ class Project:
     """A folder of the host that the user may read."""
 
     id: str
+    owner_id: str
     is_writable: bool
     files: list[ListedFile]
     entries: list[Json]  # These also name its knowledge bases.
@@ -10575,9 +10647,16 @@ def ids_of(entries: list[Json], kind: str) -> list[str]:
     return list(dict.fromkeys(str(e["id"]) for e in entries if e.get("type") == kind and "id" in e))
 
 
+def automation_of(request: ChatRequest) -> str:
+    """Give the id of the automation that sent the message, if one did."""
+    kind, _, automation_id = str(request.metadata.get("session_id")).partition(":")
+    return automation_id if kind == "automation" else ""
+
+
 def listed_files(rows: list[Any]) -> list[ListedFile]:
     """List the newest file first, so that it keeps a name that several files share."""
-    metas = ((row.id, dict(row.meta or {})) for row in sorted(rows, key=lambda r: -r.created_at))
+    rows = sorted(rows, key=lambda row: (-row.created_at, row.id))
+    metas = ((row.id, dict(row.meta or {})) for row in rows)
     return [ListedFile(key, meta.get("name") or key, meta.get("size") or 0) for key, meta in metas]
 
 
@@ -10614,7 +10693,7 @@ class WebUIProjects(WebUIPart, HostProjects):
             return None
         entries = await get_owner_accessible_folder_files(folder)
         files = listed_files(await Files.get_file_metadatas_by_ids(ids_of(entries, "file")))
-        return Project(folder.id, await may("write"), files, entries)
+        return Project(folder.id, folder.user_id, await may("write"), files, entries)
 
     @uninterrupted
     async def knowledge(self, request: ChatRequest, project: Project | None) -> list[tuple[str, list[ListedFile]]]:
@@ -10639,7 +10718,7 @@ class WebUIProjects(WebUIPart, HostProjects):
         from open_webui.routers.folders import check_folders_permission
 
         await check_folders_permission(request.http, host_user(request))
-        owner_id = (await Folders.get_folder_by_id(project.id)).user_id
+        owner_id = project.owner_id
         limit = int(await Config.get("folders.max_file_count") or 0)
         if not old_id and 0 < limit <= len(project.entries):
             raise ToolError(f"A folder may hold {limit} files, and this one is full.")
@@ -12875,6 +12954,7 @@ def rich_page(html: str, theme: object) -> str:
 
 MAX_FILE_BYTES = 500_000_000
 MAX_STEM_BYTES = 200
+BORROWED_FOLDERS = ("project", "chats", "knowledge")
 
 
 class UploadRecord(BaseModel):
@@ -12920,45 +13000,63 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return next(n for n in names if n not in taken and n not in (HOME_FOLDER, ".skills"))
 
 
-def copy_upload(workspace: Path, name: str, chunks: Iterable[bytes], outdated: Collection[str] = ()) -> str:
-    """Give the name that it got. It takes the place of an upload that has left the chat."""
-    name = unused_name(name, {DRAFT_FILE, *os.listdir(workspace)} - set(outdated))
+def copy_upload(
+    workspace: Path, name: str, chunks: Iterable[bytes], held: Collection[str] = (), outdated: Collection[str] = ()
+) -> str:
+    """Give the name that it got. Of the names that uploads hold, only an outdated one is free."""
+    taken = {DRAFT_FILE, *BORROWED_FOLDERS, *held, *os.listdir(workspace)}
+    name = unused_name(name, taken - set(outdated))
     remove_folder(workspace / name)
     place_file(workspace, name, chunks)
     return name
 
 
-async def import_upload(context: ToolContext, name: str, source: Path | bytes, outdated: Collection[str]) -> str:
+async def outdated_names(context: ToolContext, uploads: dict[str, str]) -> list[str]:
+    """Name the uploads whose messages were deleted. A request does not list earlier pictures."""
+    if not (unlisted := uploads.keys() - attached_files(context.request)):
+        return []
+    on_branch = await context.host.files.attached_on_branch(context.request)
+    return [] if on_branch is None else [uploads[file_id] for file_id in unlisted - on_branch]
+
+
+async def import_upload(context: ToolContext, upload: OpenUpload, uploads: dict[str, str]) -> str:
     """Give the name that it got, or "" if it does not fit."""
     workspace = context.workspace
 
     def copy(keeper: Keeper) -> str:
-        with io.BytesIO(source) if isinstance(source, bytes) else open_to_read(source) as file:
-            return copy_upload(folder, name, keeper.job.chunks(file), outdated)
+        chunks = keeper.job.chunks(upload.content)
+        return copy_upload(folder, upload.name, chunks, uploads.values(), outdated)
 
-    size = len(source) if isinstance(source, bytes) else await in_thread(os.path.getsize, source)
-    if not await workspace.has_space(size):
-        context.reply.notice(Text(Say.upload_no_room, name=name))
-        return ""
-    folder = await workspace.path()
-    return await workspace.run(copy)
+    with upload.content:
+        if not await workspace.has_space(upload.size):
+            context.reply.notice(Text(Say.upload_no_room, name=upload.name))
+            return ""
+        folder, outdated = await workspace.path(), await outdated_names(context, uploads)
+        return await workspace.run(copy)
 
 
-def open_to_read(path: Path) -> BinaryIO:
-    return path.open("rb")
+async def open_upload(context: ToolContext, file_id: str, *, is_granted: bool = False) -> OpenUpload | None:
+    lock = context.settings.state_dir / "locks" / f"upload-{short_digest(file_id)[:3]}"
+    return await context.host.files.upload(context.request, file_id, lock, is_granted=is_granted)
 
 
 async def usable_upload(
     context: ToolContext, file_id: str, label: str, *, is_granted: bool = False
-) -> tuple[str, Path] | None:
-    upload = await context.host.files.upload(context.request, file_id, is_granted=is_granted)
-    if not upload or not await in_thread(upload[1].is_file):
+) -> OpenUpload | None:
+    if not (upload := await open_upload(context, file_id, is_granted=is_granted)):
         context.reply.notice(Text(Say.upload_missing, name=label))
-    elif (await in_thread(upload[1].stat)).st_size > MAX_FILE_BYTES:
+    elif upload.size > MAX_FILE_BYTES:
+        upload.content.close()
         context.reply.notice(Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6))
     else:
         return upload
     return None
+
+
+def text_upload(context: ToolContext, name: str, content: bytes) -> OpenUpload:
+    if "\ufffd".encode() in content:
+        context.reply.notice(Text(Say.upload_mangled, name=name))
+    return OpenUpload(name, io.BytesIO(content), len(content))
 
 
 async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
@@ -12977,13 +13075,15 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     for file_id in [file_id for file_id in attached if file_id not in uploads]:
         if earlier := await in_thread(store.read, f"upload-{short_digest(file_id)}", UploadRecord):
             uploads[file_id] = earlier.name  # Release 1.0 copied it.
-        elif upload := texts.get(file_id) or await usable_upload(context, file_id, attached[file_id]):
-            if isinstance(upload[1], bytes) and "\ufffd".encode() in upload[1]:
-                context.reply.notice(Text(Say.upload_mangled, name=attached[file_id]))
-            outdated = [name for known, name in uploads.items() if known not in attached]
-            if name := await import_upload(context, upload[0], upload[1], outdated):
-                uploads = {known: held for known, held in uploads.items() if held != name}
-                uploads[file_id] = name
+            continue
+        upload = (
+            text_upload(context, *texts[file_id])
+            if file_id in texts
+            else await usable_upload(context, file_id, attached[file_id])
+        )
+        if upload and (name := await import_upload(context, upload, uploads)):
+            uploads = {known: held for known, held in uploads.items() if held != name}
+            uploads[file_id] = name
     if uploads != workspace.version.uploads:
         await workspace.save_uploads(uploads)
     return list(uploads.values())
@@ -13000,9 +13100,9 @@ async def upload_to_terminal(context: ToolContext, store: ChatStore, attached: d
                 if not (record := await in_thread(store.read, note, UploadRecord)):
                     if not (upload := await usable_upload(context, file_id, label)):
                         continue
-                    folder = await terminal.folder()
-                    path = folder / unused_name(upload[0], await terminal.entries(folder))
-                    with await in_thread(open_to_read, upload[1]) as content:
+                    with upload.content as content:
+                        folder = await terminal.folder()
+                        path = folder / unused_name(upload.name, await terminal.entries(folder))
                         await terminal.upload(path, content)
                     await in_thread(store.write, note, record := UploadRecord(name=str(path)))
                     context.reply.event("terminal:write_file", {"path": str(path)})
@@ -13153,6 +13253,11 @@ MOST_BYTES_AT_ONCE = 100_000_000
 MOST_NAMED_LOANS = 100
 LONGEST_FETCH_NOTES = 2_000
 SAVE_TOOL = "save_to_project"
+UNSAVED_LOCAL = "is an unsaved local file"  # Stored chats are searched for these words.
+ONLY_COPIES_GONE = (
+    "\n[Only this chat's copy of {names} was removed or moved. The stored file is unchanged, and "
+    "is back in the next message. Only the user can remove it, in Open WebUI where it is kept.]"
+)
 COMPUTER_TOOLS = (*FILE_TOOLS, "bash", "move", "delete", PUBLISH_TOOL, SAVE_TOOL)
 
 
@@ -13175,6 +13280,8 @@ class BorrowedFiles:
     due: set[str] = field(default_factory=set)  # The next call fetches these, named or not.
     fetched: dict[str, Loan] = field(default_factory=dict)
     stamps: dict[str, Stamp] = field(default_factory=dict)  # An unchanged copy keeps its stamp.
+    _places: dict[str, str] = field(default_factory=dict)  # Each loan's copy lies at this path.
+    _gone: set[str] = field(default_factory=set)  # The model has been told of these.
     _notes: str = ""
     _room: int = MOST_BYTES_AT_ONCE
     _home: PurePosixPath | None = None  # On a terminal, the copies lie under this folder.
@@ -13211,14 +13318,21 @@ class BorrowedFiles:
             if size and not (self.context.terminal or await workspace.has_space(size)):
                 self._notes += f"\n[The workspace has no room to fetch {wanted}]"
                 return
-            for path in wanted:
-                self.fetched[path] = self.loans[path]
-                try:
-                    await self._fetch(path)
-                except (ToolError, OSError) as error:
-                    self._notes += f"\n[{path} was not fetched: {error}]"
             if wanted:
-                await in_thread(workspace.note_borrowed, dict(self.stamps))
+                self.fetched |= {path: self.loans[path] for path in wanted}
+                await self._fetch_all(wanted)
+
+    async def note_removals(self) -> None:
+        """Have the model told of the copies that a call has removed or moved."""
+        async with self._lock:
+            try:
+                gone = await self._missing()
+            except ToolError as error:  # The call's own result must still arrive.
+                self._notes += f"\n[{error}]"
+                return
+            if news := sorted(gone - self._gone):
+                self._notes += ONLY_COPIES_GONE.format(names=first_names(news))
+            self._gone = gone
 
     def take_notes(self) -> str:
         """Give what the model must know of the fetched files, once."""
@@ -13232,8 +13346,24 @@ class BorrowedFiles:
         self._home = self._home or await terminal.folder()
         return await terminal.stamp(self._home / path)
 
+    async def is_at(self, given: str, path: str) -> bool:
+        """Tell whether a path that the model gave is this one."""
+        terminal = self.context.terminal
+        home = await terminal.folder() if terminal else await self.context.workspace.path()
+        return home / given == home / path
+
+    async def adopt(self, path: str, stamp: Stamp) -> None:
+        """Treat one of the agent's files as a copy from now on."""
+        async with self._lock:
+            self.stamps[path] = stamp
+            await in_thread(self.context.workspace.note_borrowed, dict(self.stamps))
+            if not self.context.terminal:
+                await self.context.workspace.keep_original(path)
+
     async def give_back(self) -> None:
         """Remove the copies from a terminal. A workspace does that itself, also after a crash."""
+        if self._gone:
+            self.context.reply.notice(Text(Say.only_copies_gone, names=first_names(sorted(self._gone))))
         if self.stamps and not self.context.terminal:
             return await in_thread(self.context.workspace.note_borrowed, self.stamps)
         try:
@@ -13243,30 +13373,76 @@ class BorrowedFiles:
         except ToolError as error:
             self.context.reply.notice(Text(Say.copies_left, detail=error))
 
-    async def _fetch(self, wanted: str) -> None:
-        context, source, path = self.context, self.loans[wanted].source, wanted
-        if isinstance(source, str):
-            if not (upload := await usable_upload(context, source, wanted, is_granted=True)):
-                raise ToolError("it is missing or too large")
-            source = upload[1]
-        folder, _, name = wanted.rpartition("/")
-        taken = {name}
-        while await self.stamp(path) not in (None, self.stamps.get(path)):
-            path = f"{folder}/{unused_name(name, taken)}"
-            taken.add(PurePosixPath(path).name)
+    async def _missing(self) -> set[str]:
+        copied = [path for path in self._places if self.stamps.get(path) != NOT_COPIED]
+        if not copied:
+            return set()
+        if not (self.context.terminal and self._home):
+            root = await self.context.workspace.path()
+            return await in_thread(lambda: {p for p in copied if not os.path.lexists(root / p)})
+        missing = set(copied)
+        for folder in {path.rpartition("/")[0] for path in copied}:
+            with contextlib.suppress(MissingOnTerminal):
+                names = await self.context.terminal.entries(self._home / folder)
+                missing -= {f"{folder}/{name}" for name in names}
+        return missing
+
+    async def _fetch_all(self, wanted: list[str]) -> None:
+        """The places are recorded first, so that no crash leaves a copy as the chat's own."""
+        note_borrowed, places = self.context.workspace.note_borrowed, dict[str, str]()
+        for path in wanted:
+            with self._reporting(path):
+                places[path] = self._places[path] = await self._free_place(path)
+                self.stamps.setdefault(places[path], NOT_COPIED)
         try:
-            with await in_thread(open_to_read, source) as content:
+            announced = self.stamps | dict.fromkeys(places.values(), BEING_COPIED)
+            await finish_despite_stop(in_thread(note_borrowed, announced))
+            for path, place in places.items():
+                with self._reporting(path):
+                    await self._copy(path, place)
+        finally:
+            await finish_despite_stop(in_thread(note_borrowed, dict(self.stamps)))
+
+    @contextlib.contextmanager
+    def _reporting(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (ToolError, OSError) as error:
+            self._notes += f"\n[{path} was not fetched: {error}]"
+
+    async def _free_place(self, wanted: str) -> str:
+        """Find a path that holds none of the chat's own files, and belongs to no other loan."""
+        (folder, _, name), path, tried = wanted.rpartition("/"), wanted, set[str]()
+        others = {*self.loans, *self._places.values()} - {wanted, self._places.get(wanted)}
+        while path in others or await self.stamp(path) not in (None, self.stamps.get(path)):
+            tried.add(PurePosixPath(path).name)
+            path = f"{folder}/{unused_name(name, tried)}"
+        return path
+
+    async def _open(self, wanted: str) -> BinaryIO:
+        if isinstance(source := self.loans[wanted].source, Path):
+            return await in_thread(lambda: source.open("rb"))
+        if not (upload := await usable_upload(self.context, source, wanted, is_granted=True)):
+            raise ToolError("it is missing or too large")
+        return upload.content
+
+    async def _copy(self, wanted: str, path: str) -> None:
+        context = self.context
+        with await self._open(wanted) as content:
+            if await self.stamp(path) not in (None, self.stamps[path]):
+                raise ToolError(f"a running command has written {path}")
+            self.stamps[path] = BEING_COPIED
+            try:
                 if context.terminal and self._home:
                     await context.terminal.upload(self._home / path, content)
                 else:
                     root = await context.workspace.path()
                     await context.workspace.run(lambda k: copy_in(k.job, content, root, path))
                     await context.workspace.keep_original(path)
-        finally:  # A partial copy gets a stamp too, so that it is removed later.
-            if stamp := await self.stamp(path):
-                self.stamps[path] = stamp
+            finally:  # A partial copy gets a stamp too, so that it is removed later.
+                self.stamps[path] = await self.stamp(path) or NOT_COPIED
         if path != wanted:
-            self._notes += f"\n[{wanted} is an unsaved local file. The stored one is now {path}.]"
+            self._notes += f"\n[{wanted} {UNSAVED_LOCAL}. The stored one is now {path}.]"
 
 
 # ==== tools/live_output.py: Showing what a command prints while it runs.
@@ -13359,6 +13535,8 @@ class ToolRunner:
             RUNNING_CARD.set(call.id)
         try:
             output = await self._run(call)
+            if uses_computer(self.context, call.name):
+                await self.borrowed.note_removals()
             text = await self._bounded(output.text, call.name)
             return replace(output, text=text + self.borrowed.take_notes())
         except NoAnswer:
@@ -15147,6 +15325,124 @@ class FileLinks:
         return ""
 
 
+# ==== tools/file_rows.py: A file as the rows by which two of its versions are compared. Every function blocks.
+
+LARGEST_COMPARED = 30_000_000  # A larger file, or a zip that unpacks to more, is one row.
+TABLE_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+ZERO_DECIMALS = re.compile(r"(?<![\w.])(\d+)(?:\.0+|(\.\d*[1-9])0+)(?![\w.])")
+WORKBOOK_PART = "xl/workbook.xml"
+UNREADABLE_CONTENT = (
+    *(ToolError, zipfile.BadZipFile, zlib.error, ElementTree.ParseError),
+    *(LookupError, ValueError, RuntimeError, EOFError),
+)
+
+
+@dataclass
+class FileRows:
+    counts: Counter[str] = field(default_factory=Counter)  # Each key comes from `row_key`.
+    spellings: dict[str, str] = field(default_factory=dict)
+
+
+def row_key(name: str, line: str) -> str:
+    """Leave out what programs change when they read a file and write it back."""
+    line, suffix = line.lstrip("\ufeff").rstrip(), os.path.splitext(name)[1].lower()
+    if suffix == ".json":
+        return line.strip().removesuffix(",")
+    if not (separator := TABLE_SEPARATORS.get(suffix)):
+        return line
+    if '"' in line and len(line) < csv.field_size_limit():
+        line = "\0".join(next(csv.reader(line.splitlines(), delimiter=separator)))
+    else:
+        line = line.replace(separator, "\0")
+    return ZERO_DECIMALS.sub(r"\1\2", line).rstrip("\0")
+
+
+def xml_elements(archive: zipfile.ZipFile, part: str, tag: str) -> Iterator[ElementTree.Element]:
+    with archive.open(part) as content:
+        for _, element in ElementTree.iterparse(content):
+            if element.tag.rpartition("}")[2] == tag:
+                yield element
+                element.clear()
+
+
+def xml_text(element: ElementTree.Element) -> str:
+    return "".join(part.text or "" for part in element.iterfind(".//{*}t"))
+
+
+def stored_cell(cell: ElementTree.Element, strings: list[str]) -> str:
+    if formula := cell.findtext("{*}f"):
+        return f"={formula}"
+    if cell.find("{*}f") is not None:  # The cell shares the formula of another.
+        return "="
+    if not (value := cell.findtext("{*}v")):
+        return xml_text(cell)
+    if cell.get("t") == "s":
+        return strings[int(value)]
+    is_fraction = cell.get("t", "n") == "n" and not value.isdigit()
+    return f"{float(value):.15g}" if is_fraction else value
+
+
+def workbook_lines(archive: zipfile.ZipFile) -> Iterator[str]:
+    """Give the cells and comments. Rows have no number, since an insertion would change it."""
+    parts, shared = archive.namelist(), "xl/sharedStrings.xml"
+    strings = list(map(xml_text, xml_elements(archive, shared, "si"))) if shared in parts else []
+    links = xml_elements(archive, "xl/_rels/workbook.xml.rels", "Relationship")
+    targets = {link.attrib["Id"]: link.attrib["Target"] for link in links}
+    for sheet in xml_elements(archive, WORKBOOK_PART, "sheet"):
+        target = targets[{key[-3:]: value for key, value in sheet.items()}["}id"]]
+        for row in xml_elements(archive, target[1:] if target[0] == "/" else f"xl/{target}", "row"):
+            cells = ((c.get("r", "").rstrip("0123456789"), stored_cell(c, strings)) for c in row)
+            if line := " | ".join(f"{column}: {value}" for column, value in cells if value):
+                yield f"{sheet.get('name')} | {line}"
+    for part in parts:
+        if re.fullmatch(r"xl/comments.*\.xml", part):
+            yield from map(xml_text, xml_elements(archive, part, "comment"))
+        elif part.startswith("xl/media/"):
+            yield f"(a picture, checksum {archive.getinfo(part).CRC:08x})"
+
+
+def content_lines(name: str, file: BinaryIO, language: str) -> Iterable[str]:
+    if file.seek(0, os.SEEK_END) > LARGEST_COMPARED:
+        raise ToolError(f"{name} is too large.")
+    file.seek(0)
+    if (content := file.read()).startswith(b"PK\3\4"):
+        parts = (archive := zipfile.ZipFile(file)).infolist()
+        if WORKBOOK_PART in archive.namelist():
+            if sum(part.file_size for part in parts) > LARGEST_COMPARED:
+                raise ToolError(f"{name} is too large.")
+            return workbook_lines(archive)
+        return (f"({part.filename}, checksum {part.CRC:08x})" for part in parts)
+    text = decoded_text(name, content, language)
+    if name.lower().endswith(".json") and "\n" not in text.strip():
+        text = json.dumps(json.loads(text), indent=0, ensure_ascii=False)
+    return text.splitlines()
+
+
+def read_rows(job: FileJob, name: str, file: BinaryIO, language: str) -> FileRows:
+    """A file that is no text, workbook or zip is one row, which any change replaces."""
+    rows = FileRows()
+    try:
+        for line in content_lines(name, file, language):
+            job.check()
+            if key := row_key(name, line):
+                rows.counts[key] += 1
+                rows.spellings[key] = line
+    except UNREADABLE_CONTENT:
+        digest = hashlib.sha256()
+        file.seek(0)
+        for chunk in job.chunks(file):
+            digest.update(chunk)
+        whole = f"(the whole file, {file.tell():,} bytes, checksum {digest.hexdigest()[:16]})"
+        return FileRows(Counter([whole]), {whole: whole})
+    return rows
+
+
+def only_appends(job: FileJob, old: BinaryIO, new: BinaryIO) -> bool:
+    old.seek(0)
+    new.seek(0)
+    return all(new.read(len(chunk)) == chunk for chunk in job.chunks(old))
+
+
 # ==== tools/text_files.py: Text as people save it: in other encodings than UTF-8, and with mixed line endings.
 #
 # The runtime's tools know only UTF-8. Everything here blocks.
@@ -16044,6 +16340,242 @@ def install_packages_tool(context: ToolContext, sandbox: Sandbox, prefix: Path) 
     return typed_tool("install_packages", description, InstallPackages, install)
 
 
+# ==== tools/project_history.py: Who made each version of a project's files. Open WebUI keeps the versions, but not
+# that.
+
+MOST_REVISIONS = 20
+
+
+class Revision(BaseModel):
+    id: str  # The host's upload has this id.
+    user: str = ""
+    automation: str = ""
+
+    @property
+    def receipt(self) -> str:
+        """A save's result has these words, by which a branch and its copies know their own."""
+        return f"(version {short_digest(self.id)[:8]})"
+
+
+class Revisions(BaseModel):
+    by_name: dict[str, list[Revision]] = {}  # The oldest comes first.
+
+
+@dataclass(frozen=True)
+class ProjectHistory:
+    """Every method blocks. Only the holder of `lock` may change the history."""
+
+    state_dir: Path
+    project_id: str
+
+    @property
+    def lock(self) -> Path:
+        return self.state_dir / "locks" / f"project-{path_name(self.project_id)}"
+
+    @property
+    def _path(self) -> Path:
+        return self.state_dir / "projects" / f"{path_name(self.project_id)}.json"
+
+    def revisions(self) -> dict[str, list[Revision]]:
+        return (read_record(self._path, Revisions) or Revisions()).by_name
+
+    def unknown(self, latest: Mapping[str, Revision]) -> dict[str, Revision]:
+        known = {name: revisions[-1].id for name, revisions in self.revisions().items()}
+        return {name: one for name, one in latest.items() if known.get(name) != one.id}
+
+    def add(self, latest: Mapping[str, Revision], *, is_first: bool = False) -> None:
+        if not (added := self.unknown(latest)):
+            return
+        by_name = self.revisions()
+        for name, revision in added.items():
+            earlier = [] if is_first else by_name.get(name, [])
+            if earlier and revision.automation and earlier[-1].automation == revision.automation:
+                earlier.pop()  # An automation's runs count as one change.
+            if len(earlier) >= MOST_REVISIONS:  # The oldest then holds the work of several.
+                earlier[:2] = [Revision(id=earlier[1].id)]
+            by_name[name] = [*earlier, revision]
+        write_record(self._path, Revisions(by_name=by_name))
+
+
+# ==== tools/save_losses.py: What a save to a project would undo, judged by content and by the branch's own messages.
+#
+# A row may go unasked only if the branch or the same automation saved it, if a call spelled out its change, or if it is
+# from the user's own first version and the model read it before any conflict.
+
+NOTHING_SAVED = "Nothing was saved"
+LARGE_FILE_BYTES = 2_000_000  # Reading the earlier versions of such a file would take too long.
+MOST_CHANGES_TRACED = 4
+MOST_ROWS_TRACED = 5_000
+SED_REPLACEMENT = re.compile(r"\bs([/|#])([^/|#\n]+)\1([^/|#\n]*)\1(g?)")
+
+
+@dataclass(frozen=True)
+class SaveLosses:
+    dropped: list[str]
+    revived: list[str]  # Someone else has removed these rows, and the save would bring them back.
+
+    def __bool__(self) -> bool:
+        return bool(self.dropped or self.revived)
+
+
+@dataclass
+class SpelledEdits:
+    """The changes to one file whose old text the model wrote out, and so has seen."""
+
+    removed: list[str] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    replacements: list[tuple[str, str, int]] = field(default_factory=list)
+
+    def note(self, call: Call) -> None:
+        given = {key: str(value) for key, value in call.arguments.items()}
+        if call.name == "edit":
+            old, new = (given.get(key, "").split("\n") for key in ("old_str", "new_str"))
+            self.removed += (Counter(old) - Counter(new)).elements()
+            self.added += (Counter(new) - Counter(old)).elements()
+            # An edit can begin and end in the middle of a line.
+            ends = dict.fromkeys([(old[0], new[0]), (old[-1], new[-1])])
+            self.replacements += [(before, after, 1) for before, after in ends if before]
+        elif call.name == "apply_patch":
+            lines = "\n".join(given.values()).splitlines()
+            self.removed += [line[1:] for line in lines if line.startswith("-")]
+            self.added += [line[1:] for line in lines if line.startswith("+")]
+        elif "sed " in (command := given.get("command", "")):
+            found = SED_REPLACEMENT.findall(command)
+            self.replacements += [(old, new, -1 if every else 1) for _, old, new, every in found]
+
+    def outcomes(self, line: str) -> Iterator[str]:
+        """Give what the replacements make of a line, one by one and in turn."""
+        latest = line
+        for replacement in self.replacements:
+            yield line.replace(*replacement)
+            yield (latest := latest.replace(*replacement))
+
+
+def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[Call, Message]]:
+    calls: dict[str, Call] = {}
+    for message in messages:
+        calls |= {call.id: call for call in message.calls}
+        if message.call_id in calls:
+            yield calls[message.call_id], message
+
+
+def spelled_edits(messages: Sequence[Message], name: str) -> SpelledEdits:
+    """Collect those since the branch last saved the file."""
+    edits, mention = SpelledEdits(), re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])")
+    for call, result in answered_calls(messages):
+        if not result.failed and any(map(mention.search, map(str, call.arguments.values()))):
+            edits = SpelledEdits() if call.name == SAVE_TOOL else edits
+            edits.note(call)
+    return edits
+
+
+def read_before_conflict(messages: Sequence[Message], name: str) -> str:
+    """A look at the stored file after a conflict does not make an older file right."""
+
+    def is_calm(text: str) -> bool:
+        return not (name in text and (NOTHING_SAVED in text or UNSAVED_LOCAL in text))
+
+    answered = answered_calls(messages)
+    results = (one.text for call, one in answered if call.name != SAVE_TOOL or one.failed)
+    return "\n".join(itertools.takewhile(is_calm, results))
+
+
+@dataclass(repr=False)
+class SaveReview:
+    context: ToolContext
+    name: str
+    revisions: list[Revision]  # The last is the one that the save would replace.
+    _loaded: dict[int, FileRows | None] = field(default_factory=dict)
+
+    async def losses(self, file: BinaryIO) -> SaveLosses:
+        context, latest = self.context, len(self.revisions) - 1
+        if not (upload := await open_upload(context, self.revisions[-1].id, is_granted=True)):
+            return SaveLosses(["(the whole file, which cannot be read)"], [])
+        with upload.content as old:
+            is_large = upload.size > LARGE_FILE_BYTES
+            if is_large and await context.workspace.run(lambda k: only_appends(k.job, old, file)):
+                return SaveLosses([], [])
+            stored = self._loaded[latest] = await self._read(old)
+        saved = await self._read(file)
+        dropped, added = await in_thread(self._unspelled, stored, saved)
+        if dropped:
+            dropped = await in_thread(dropped.__sub__, await self._own_rows())
+        if dropped and self.revisions[0].user == context.request.user_id:
+            dropped = await in_thread(self._unread, dropped, await self._rows(0))
+        # A run of an automation is a new chat, and may well make a removed row again.
+        is_checked = added and not (is_large or automation_of(context.request))
+        revived = await self._revived(added) if is_checked else Counter()
+        return SaveLosses(
+            await in_thread(list, map(stored.spellings.__getitem__, dropped.elements())),
+            await in_thread(list, map(saved.spellings.__getitem__, revived.elements())),
+        )
+
+    def _unspelled(self, stored: FileRows, saved: FileRows) -> tuple[Counter[str], Counter[str]]:
+        """Give the rows that go and those that come, without the spelled edits. It blocks."""
+        edits = spelled_edits(self.context.messages, self.name)
+        dropped, added = stored.counts - saved.counts, saved.counts - stored.counts
+        dropped -= Counter(row_key(self.name, line) for line in edits.removed)
+        for key in list(itertools.islice(dropped.elements(), MOST_ROWS_TRACED)):
+            outcomes = (row_key(self.name, one) for one in edits.outcomes(stored.spellings[key]))
+            if outcome := next((one for one in outcomes if added[one] > 0), ""):
+                dropped[key] -= 1
+                added[outcome] -= 1
+        return +dropped, added - Counter(row_key(self.name, line) for line in edits.added)
+
+    def _unread(self, dropped: Counter[str], first: FileRows | None) -> Counter[str]:
+        if not first or len(dropped) > MOST_ROWS_TRACED:
+            return dropped
+        read = read_before_conflict(self.context.messages, self.name)
+        # The tools put a number or a file's name before a line.
+        lines = {*read.splitlines(), *re.findall(r"(?m)^(?:\s*\d+[.:\t] ?|[^:\n]+:)(.*)$", read)}
+        keys = {row_key(self.name, line) for line in lines}
+        return dropped - Counter({key: first.counts[key] for key in dropped if key in keys})
+
+    def _changes(self, *, are_own: bool) -> list[tuple[int, int]]:
+        """Give the places before and after the latest changes of this branch, or of others."""
+        answered = answered_calls(self.context.messages)
+        receipts = "".join(result.text for call, result in answered if call.name == SAVE_TOOL)
+        automation, changes = automation_of(self.context.request), list[tuple[int, int]]()
+        for place, one in enumerate(self.revisions):
+            is_own = one.receipt in receipts or bool(automation and one.automation == automation)
+            if is_own == are_own:
+                goes_on = is_own and changes and changes[-1][1] == place - 1
+                changes.append((changes.pop()[0] if goes_on else place - 1, place))
+        return changes[-MOST_CHANGES_TRACED:]
+
+    async def _own_rows(self) -> Counter[str]:
+        own = Counter[str]()
+        for before, after in self._changes(are_own=True):
+            await in_thread(own.update, await self._surplus(after, before))
+        return own
+
+    async def _revived(self, added: Counter[str]) -> Counter[str]:
+        removed = Counter[str]()
+        for before, after in self._changes(are_own=False):
+            await in_thread(removed.update, await self._surplus(before, after))
+        return await in_thread(added.__and__, removed)
+
+    async def _surplus(self, place: int, other: int) -> Counter[str]:
+        """Give the rows that one revision has and another lacks, if both are still stored."""
+        if (rows := await self._rows(place)) and (others := await self._rows(other)):
+            return await in_thread(rows.counts.__sub__, others.counts)
+        return Counter()
+
+    async def _rows(self, place: int) -> FileRows | None:
+        if place < 0:
+            return FileRows()
+        if place not in self._loaded:
+            self._loaded[place] = None
+            if found := await open_upload(self.context, self.revisions[place].id, is_granted=True):
+                with found.content as content:
+                    self._loaded[place] = await self._read(content)
+        return self._loaded[place]
+
+    async def _read(self, file: BinaryIO) -> FileRows:
+        language = self.context.request.language
+        return await self.context.workspace.run(lambda keeper: read_rows(keeper.job, self.name, file, language))
+
+
 # ==== tools/project.py: A folder of Open WebUI as a project: its files under project/, and saving one to it.
 
 PROJECT_FOLDER = "project"
@@ -16051,26 +16583,27 @@ SAVE_DESCRIPTION = (
     "Add a file to project/ for every chat of this project, or replace the one of that name. "
     "What you only write under project/ stays in this chat."
 )
-REPLACED_MEANWHILE = (
-    "Nothing was saved, because the project's {name} was replaced after this chat had read it. "
-    "Your next call fetches the new one. Merge it into your file, and save that again."
+HOW_TO_MERGE = (
+    "{start}, because your file would undo other work in the project's {name}, and {why}. "
+    "Your next call fetches the stored file, and says where it is if yours is in the way. "
+    "Merge it into your file, and save that. If it cannot be merged, save under another name."
 )
+MOST_ROWS_SHOWN = 500
+LONGEST_ROW_SHOWN = 1_000
+LONGEST_ROWS_TOLD = 600
 
 
 class SaveToProject(BaseModel):
     path: str
 
 
-class KnownFiles(BaseModel):
-    """The ids, by name, of the project's files as this chat has met or saved them."""
-
-    ids: dict[str, str] = {}
-
-
-def loans_of(files: Iterable[ListedFile]) -> dict[str, Loan]:
-    loans: dict[str, Loan] = {}
-    for file in files:
-        loans[unused_name(file.name, loans)] = Loan(file.id, file.size)
+def loans_of(files: Sequence[ListedFile]) -> dict[str, Loan]:
+    """A file whose name is taken gets one that no other file has."""
+    names = [unused_name(file.name, ()) for file in files]
+    taken, loans = set(names), dict[str, Loan]()
+    for name, file in zip(names, files, strict=True):
+        taken.add(free := unused_name(name, taken) if name in loans else name)
+        loans[free] = Loan(file.id, file.size)
     return loans
 
 
@@ -16079,7 +16612,7 @@ async def project_note(context: ToolContext, project: Project | None) -> str:
         if file.name.lower() == INSTRUCTIONS_FILE.lower() and (
             upload := await usable_upload(context, file.id, file.name, is_granted=True)
         ):
-            with await in_thread(open_to_read, upload[1]) as content:
+            with upload.content as content:
                 try:
                     text = await in_thread(instructions_text, content, context.request.language)
                     return f"The project's {INSTRUCTIONS_FILE} says:\n{text}"
@@ -16088,58 +16621,104 @@ async def project_note(context: ToolContext, project: Project | None) -> str:
     return ""
 
 
-async def known_files(context: ToolContext, met: dict[str, str], saved: dict[str, str]) -> dict[str, str]:
-    """Update and give the chat's record of ids. `met` only fills gaps, and `saved` overwrites."""
-    store = context.workspace.store
-    known = (await in_thread(store.read, "project", KnownFiles) or KnownFiles()).ids
-    if (ids := met | known | saved) != known:
-        await in_thread(store.write, "project", KnownFiles(ids=ids))
-    return ids
+def latest_revisions(project: Project) -> dict[str, Revision]:
+    """A file that no save has recorded counts as an upload by the folder's owner."""
+    loans = loans_of(project.files).items()
+    return {name: Revision(id=str(loan.source), user=project.owner_id) for name, loan in loans}
 
 
 async def offer_project(borrowed: BorrowedFiles, project: Project) -> None:
-    borrowed.offer(PROJECT_FOLDER, loans := loans_of(project.files))
-    await known_files(borrowed.context, {name: str(one.source) for name, one in loans.items()}, {})
+    context = borrowed.context
+    borrowed.offer(PROJECT_FOLDER, loans_of(project.files))
+    history = ProjectHistory(context.settings.state_dir, project.id)
+    if await in_thread(history.unknown, latest_revisions(project)):
+        async with file_lock(history.lock):  # A save may have come first.
+            if (found := await context.host.projects.find(context.request)) and found.id == project.id:
+                with despite_full_disk():
+                    await in_thread(history.add, latest_revisions(found))
 
 
-async def save_to_project(borrowed: BorrowedFiles, lock: Path, given: SaveToProject) -> ToolOutput:
-    context, path = borrowed.context, posixpath.normpath(given.path.strip())
-    request, projects = context.request, context.host.projects
+def loss_question(context: ToolContext, name: str, losses: SaveLosses) -> tuple[Text, str]:
+    parts = []
+    for key, tag, rows in ((Say.save_drops, "del", losses.dropped), (Say.save_revives, "ins", losses.revived)):
+        shown = (shorten(well_formed(row), LONGEST_ROW_SHOWN) for row in rows[:MOST_ROWS_SHOWN])
+        if marked := "".join(f"<{tag}>{html.escape(row)}</{tag}>" for row in shown):
+            parts += [context.reply.render(Text(key, count=len(rows))), f"<pre>{marked}</pre>"]
+        if (more := len(rows) - MOST_ROWS_SHOWN) > 0:
+            parts.append(context.reply.render(Text(Say.diff_more_lines, count=more)))
+    advice = context.reply.render(Text(Say.save_choices))
+    return Text(Say.confirm_replace, name=name), "\n\n".join([advice, *parts])
+
+
+def merge_advice(context: ToolContext, name: str, losses: SaveLosses) -> str:
+    why = "the user said no" if context.request.has_browser else "no user is here to agree"
+    advice = HOW_TO_MERGE.format(start=NOTHING_SAVED, name=name, why=why)
+    for words, rows in (("lacks", losses.dropped), ("brings back the removed", losses.revived)):
+        if told := shorten("\n".join(rows[:MOST_ROWS_SHOWN]), LONGEST_ROWS_TOLD):
+            advice += f"\nYour file {words} rows ({len(rows):,}):\n{told}"
+    return well_formed(advice)
+
+
+async def writable_project(context: ToolContext, project_id: str) -> Project:
+    project = await context.host.projects.find(context.request)
+    if not (project and project.id == project_id and project.is_writable):
+        raise ToolError("The user may not change this project.")
+    return project
+
+
+async def put_revision(context: ToolContext, project: Project, name: str, file: BinaryIO, old: Loan | None) -> Revision:
+    request, history = context.request, ProjectHistory(context.settings.state_dir, project.id)
+    file.seek(0)
+    new_id = await context.host.projects.put(request, project, name, file, str(old.source) if old else "")
+    automation = automation_of(request)
+    revision = Revision(id=new_id, user="" if automation else request.user_id, automation=automation)
+    await in_thread(history.add, {name: revision}, is_first=not old)
+    return revision
+
+
+async def save_unless_lossy(
+    runner: ToolRunner, history: ProjectHistory, name: str, file: BinaryIO
+) -> tuple[Revision, bool]:
+    """Give the new revision, and whether it replaced one. No lock is held while a user decides."""
+    context, cleared = runner.context, None
+    while True:
+        async with file_lock(history.lock):
+            project = await writable_project(context, history.project_id)
+            await in_thread(history.add, latest_revisions(project))
+            if (old := loans_of(project.files).get(name)) in (None, cleared):
+                saving = put_revision(context, project, name, file, old)
+                return await finish_despite_stop(saving), bool(old)
+            revisions = (await in_thread(history.revisions))[name]
+        losses = await SaveReview(context, name, revisions).losses(file)
+        if old and losses and not await runner.confirm(*loss_question(context, name, losses)):
+            runner.borrowed.renew(f"{PROJECT_FOLDER}/{name}", old)
+            context.reply.notice(Text(Say.not_saved_to_project, name=name))
+            raise ToolError(merge_advice(context, name, losses))
+        cleared = old
+
+
+async def save_to_project(runner: ToolRunner, history: ProjectHistory, given: SaveToProject) -> ToolOutput:
+    context, borrowed, path = (runner.context, runner.borrowed, posixpath.normpath(given.path.strip()))
     place = f"{PROJECT_FOLDER}/{posixpath.basename(path)}"
-    stamp = await borrowed.stamp(place) if f"/{path}".endswith(f"/{place}") else None
-    # A copy that this reply has fetched may be newer than what the chat had met before.
-    origin = borrowed.fetched.get(place) if stamp and place in borrowed.stamps else None
+    stamp = await borrowed.stamp(place) if await borrowed.is_at(path, place) else None
     with tempfile.TemporaryFile() as file:
         name, left_out = await fetch_file(context, path, file)
         if left_out:
-            raise ToolError(f"Nothing was saved, because the zip would lack {left_out[0]}.")
+            raise ToolError(f"{NOTHING_SAVED}, because the zip would lack {left_out[0]}.")
         await check_size(context, name := unused_name(name, ()), size := file.tell())
-        saved = f"{PROJECT_FOLDER}/{name}"
-        async with file_lock(lock):
-            if not (project := await projects.find(request)) or not project.is_writable:
-                raise ToolError("The user may not change this project.")
-            old, known = loans_of(project.files).get(name), await known_files(context, {}, {})
-            old_id = str(old.source) if old else ""
-            if old and old != origin and old_id != known.get(name):
-                await known_files(context, {}, {name: old_id})
-                borrowed.renew(saved, old)
-                raise ToolError(REPLACED_MEANWHILE.format(name=name))
-            file.seek(0)
-            new_id = await projects.put(request, project, name, file, old_id)
-    await known_files(context, {}, {name: new_id})
-    borrowed.renew(saved, Loan(new_id, size))
+        revision, has_replaced = await save_unless_lossy(runner, history, name, file)
+    borrowed.renew(saved := f"{PROJECT_FOLDER}/{name}", Loan(revision.id, size))
     if stamp and saved == place:  # The agent's file is now a copy like the others.
-        borrowed.stamps[place] = stamp
-        if not context.terminal:
-            await context.workspace.keep_original(place)
+        await borrowed.adopt(place, stamp)
     context.reply.notice(Text(Say.saved_to_project, name=name))
-    return ToolOutput(f"{'Replaced' if old else 'Added'} {saved} for every chat of the project.")
+    verb = "Replaced" if has_replaced else "Added"
+    return ToolOutput(f"{verb} {saved} for every chat of the project {revision.receipt}.")
 
 
-def save_tool(borrowed: BorrowedFiles, project: Project) -> AgentTool:
-    lock = borrowed.context.settings.state_dir / "locks" / f"project-{path_name(project.id)}"
-    run = partial(save_to_project, borrowed, lock)
-    return typed_tool(SAVE_TOOL, SAVE_DESCRIPTION, SaveToProject, run)
+def save_tool(runner: ToolRunner, project: Project) -> AgentTool:
+    history = ProjectHistory(runner.context.settings.state_dir, project.id)
+    run = partial(save_to_project, runner, history)
+    return replace(typed_tool(SAVE_TOOL, SAVE_DESCRIPTION, SaveToProject, run), has_own_clock=True)
 
 
 # ==== tools/recall.py: The tool `recall`, which the model has while a summary is in use.
@@ -18659,7 +19238,7 @@ async def run_agent(chat: OpenChat, worker: Worker, toolset: Toolset, project: P
         await toolset.add_own_tools()
         if context.terminal or not uses_terminal(context):
             await offer_files(runner.borrowed, project, worker.chats)
-            runner.add([save_tool(runner.borrowed, project)] if project and project.is_writable else ())
+            runner.add([save_tool(runner, project)] if project and project.is_writable else ())
         team = await load_team(chat)
         members = (HELPER, *team.members)
         runner.add([task_tool(chat, runner, lambda: driver, members), *await skill_tools(context)])
@@ -20233,6 +20812,14 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.diff_more_lines: "另有 {count:,} 行未显示。",
     Say.instructions_unreadable: "文件夹中的 {name} 不是文本，因此未生效。",
     Say.saved_to_project: "“{name}”已保存到文件夹。",
+    Say.not_saved_to_project: "“{name}”未保存，因为这会撤销其中的其他改动。",
+    Say.confirm_replace: "替换文件夹中的“{name}”并撤销其中的其他改动？",
+    Say.save_choices: "确认后将为所有人替换该文件。取消则保留该文件，智能体可以进行合并。",
+    Say.save_drops: "**将丢失的行：{count:,}**",
+    Say.save_revives: "**已被删除、将重新出现的行：{count:,}**",
+    Say.only_copies_gone: (
+        "{names}：仅删除或移动了本对话中的副本。要删除文件本身，请编辑它所在的文件夹、知识库或对话。"
+    ),
     Say.copies_left: "借用文件的副本仍留在终端上。{detail}",
     Say.file_added: "新增",
     Say.file_changed: "已修改",

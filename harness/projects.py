@@ -1,5 +1,6 @@
 """A folder of Open WebUI, made and read through its API."""
 
+import copy
 import uuid
 
 
@@ -25,3 +26,14 @@ class Folder:
         assert len({entry["name"] for entry in entries}) == len(entries)
         read = self.owner.http.get
         return {e["name"]: read(f"/api/v1/files/{e['id']}/content").text for e in entries}
+
+    def replace_by_hand(self, name, content):
+        entries = self.owner.get(f"/api/v1/folders/{self.id}")["data"]["files"]
+        entries = [*(e for e in entries if e["name"] != name), self.owner.upload(name, content)]
+        self.owner.post(f"/api/v1/folders/{self.id}/update", {"data": {"files": entries}})
+
+
+def clone_of(chat):
+    clone = copy.copy(chat)
+    clone.id = chat.user.post(f"/api/v1/chats/{chat.id}/clone", {})["id"]
+    return clone

@@ -27,8 +27,9 @@ that are unconfined or have SANDBOX_NETWORK.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and
-each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived files lie in the system's
-temporary folder. Open WebUI gets replies, titles, published files, files saved to a folder, task
+of saves to folders, and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
+files lie in the system's temporary folder.
+Open WebUI gets replies, titles, published files, files saved to a folder, task
 lists, skills and the price in a shared model's name. Three tables in its database, copilot_pipe_*,
 hold spending and the spenders' names. With AUDIT_LOG, its log gets each tool call. A terminal gets
 attachments, and for one reply the files of a folder, a knowledge base or a referenced chat. No key

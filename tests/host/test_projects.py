@@ -42,7 +42,8 @@ def test_a_chat_reads_the_folder_as_it_is_now_and_keeps_no_copy(host, ann, provi
     assert not copies_of(host, b"first-canary")
     assert "project/t.csv" in chat.say("/files").text
 
-    provider.say(bash("echo second > t.csv"), save("t.csv"), bash("cat project/t.csv"), "done")
+    write = bash("cat project/t.csv; echo second > t.csv")
+    provider.say(write, save("t.csv"), bash("cat project/t.csv"), "done")
     assert folder.chat().say("Replace it").results[2].startswith("second")
     provider.say(bash("cat project/t.csv; echo third >> project/t.csv"), save("./project/t.csv"))
     assert chat.say("Add to it").results[0].startswith("second")

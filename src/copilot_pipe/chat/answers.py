@@ -68,9 +68,7 @@ async def run_agent(
         await toolset.add_own_tools()
         if context.terminal or not uses_terminal(context):
             await offer_files(runner.borrowed, project, worker.chats)
-            runner.add(
-                [save_tool(runner.borrowed, project)] if project and project.is_writable else ()
-            )
+            runner.add([save_tool(runner, project)] if project and project.is_writable else ())
         team = await load_team(chat)
         members = (HELPER, *team.members)
         runner.add([task_tool(chat, runner, lambda: driver, members), *await skill_tools(context)])

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import json
 import mimetypes
+import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.disk import file_lock
 from copilot_pipe.core.errors import ToolError, log
-from copilot_pipe.core.json_values import Json, as_object
+from copilot_pipe.core.json_values import Json, as_object, as_objects
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.queries import (
@@ -25,6 +30,7 @@ from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.openwebui.terminal import is_terminal_tool
 
 PREVIEW_BYTES = 100_000
+MOST_DOWNLOADS = 5
 PUBLISHED_MARK = "copilot_pipe"  # This key in its metadata tells our copy from an upload.
 
 
@@ -35,6 +41,39 @@ class HostToolResult:
     embeds: Sequence[str] = ()
     events: Sequence[Json] = ()  # They refresh a terminal's files.
     sources: list[Json] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class OpenUpload:
+    name: str
+    content: BinaryIO  # The receiver closes it.
+    size: int
+
+
+def whole_content(stored_path: str, meta: Json) -> BinaryIO:
+    """Open an upload so that no other reader can change it. It blocks.
+
+    A cloud storage empties and rewrites one local file for every reader, the host's previews
+    included. So a private copy is checked: by its hash, or else by a second download, since old
+    uploads have no hash and a client may have given a wrong one.
+    """
+    from open_webui.storage.provider import Storage
+
+    digests = {meta.get("file_hash")}
+    for _ in range(MOST_DOWNLOADS):
+        if (path := Storage.get_file(stored_path)) == stored_path:
+            return open(path, "rb")
+        with contextlib.ExitStack() as unless_whole, open(path, "rb") as shared:
+            copy, digest = unless_whole.enter_context(tempfile.TemporaryFile()), hashlib.sha256()
+            while chunk := shared.read(1 << 20):
+                copy.write(chunk)
+                digest.update(chunk)
+            if copy.tell() == (meta.get("size") or copy.tell()) and digest.hexdigest() in digests:
+                copy.seek(0)
+                unless_whole.pop_all()
+                return copy
+            digests.add(digest.hexdigest())
+    raise RuntimeError("no download was whole")
 
 
 async def upload_as(
@@ -67,9 +106,13 @@ class HostFiles:
     can_store = False
 
     async def upload(
-        self, request: ChatRequest, file_id: str, *, is_granted: bool = False
-    ) -> tuple[str, Path] | None:
-        """The name and local path of an upload, if this user may read it or a folder grants it."""
+        self, request: ChatRequest, file_id: str, lock: Path, *, is_granted: bool = False
+    ) -> OpenUpload | None:
+        """Open an upload under the lock, if this user may read it or a folder grants it."""
+        return None
+
+    async def attached_on_branch(self, request: ChatRequest) -> set[str] | None:
+        """Give the ids of the files in the branch's messages, if the host stores the chat."""
         return None
 
     async def store(self, request: ChatRequest, name: str, content: BinaryIO) -> str:
@@ -106,18 +149,30 @@ class WebUIFiles(WebUIPart, HostFiles):
         )
 
     async def upload(
-        self, request: ChatRequest, file_id: str, *, is_granted: bool = False
-    ) -> tuple[str, Path] | None:
-        from open_webui.storage.provider import Storage
-
+        self, request: ChatRequest, file_id: str, lock: Path, *, is_granted: bool = False
+    ) -> OpenUpload | None:
         if not (file := await self._readable_upload(request, file_id, is_granted)):
             return None
+        meta = file.meta or {}
         try:
-            path = await in_thread(Storage.get_file, file.path)
-        except RuntimeError as error:  # The host's cloud storages raise this for a missing object.
+            async with file_lock(lock):
+                content = await in_thread(whole_content, file.path, meta)
+        except (RuntimeError, FileNotFoundError) as error:  # The cloud storages raise the first.
             log.warning("The upload %s could not be fetched: %s", file_id, error)
             return None
-        return (file.meta or {}).get("name") or file.filename, Path(path)
+        size = os.fstat(content.fileno()).st_size
+        return OpenUpload(meta.get("name") or file.filename, content, size)
+
+    @host_query
+    async def attached_on_branch(self, request: ChatRequest) -> set[str] | None:
+        from open_webui.utils.middleware import get_message_list
+
+        if not request.is_saved:
+            return None
+        messages = await self.chat_table.get_messages_map_by_chat_id(request.chat_id) or {}
+        branch = get_message_list(messages, request.metadata.get("message_id"))
+        entries = (entry for message in branch for entry in as_objects(message.get("files")))
+        return {str(entry.get("id")) for entry in entries} if branch else None
 
     @uninterrupted
     async def store(self, request: ChatRequest, name: str, content: BinaryIO) -> str:

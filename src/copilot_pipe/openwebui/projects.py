@@ -24,6 +24,7 @@ class Project:
     """A folder of the host that the user may read."""
 
     id: str
+    owner_id: str
     is_writable: bool
     files: list[ListedFile]
     entries: list[Json]  # These also name its knowledge bases.
@@ -33,9 +34,16 @@ def ids_of(entries: list[Json], kind: str) -> list[str]:
     return list(dict.fromkeys(str(e["id"]) for e in entries if e.get("type") == kind and "id" in e))
 
 
+def automation_of(request: ChatRequest) -> str:
+    """Give the id of the automation that sent the message, if one did."""
+    kind, _, automation_id = str(request.metadata.get("session_id")).partition(":")
+    return automation_id if kind == "automation" else ""
+
+
 def listed_files(rows: list[Any]) -> list[ListedFile]:
     """List the newest file first, so that it keeps a name that several files share."""
-    metas = ((row.id, dict(row.meta or {})) for row in sorted(rows, key=lambda r: -r.created_at))
+    rows = sorted(rows, key=lambda row: (-row.created_at, row.id))
+    metas = ((row.id, dict(row.meta or {})) for row in rows)
     return [ListedFile(key, meta.get("name") or key, meta.get("size") or 0) for key, meta in metas]
 
 
@@ -78,7 +86,7 @@ class WebUIProjects(WebUIPart, HostProjects):
             return None
         entries = await get_owner_accessible_folder_files(folder)
         files = listed_files(await Files.get_file_metadatas_by_ids(ids_of(entries, "file")))
-        return Project(folder.id, await may("write"), files, entries)
+        return Project(folder.id, folder.user_id, await may("write"), files, entries)
 
     @uninterrupted
     async def knowledge(
@@ -107,7 +115,7 @@ class WebUIProjects(WebUIPart, HostProjects):
         from open_webui.routers.folders import check_folders_permission
 
         await check_folders_permission(request.http, host_user(request))
-        owner_id = (await Folders.get_folder_by_id(project.id)).user_id
+        owner_id = project.owner_id
         limit = int(await Config.get("folders.max_file_count") or 0)
         if not old_id and 0 < limit <= len(project.entries):
             raise ToolError(f"A folder may hold {limit} files, and this one is full.")

@@ -82,6 +82,8 @@ class ToolRunner:
             RUNNING_CARD.set(call.id)
         try:
             output = await self._run(call)
+            if uses_computer(self.context, call.name):
+                await self.borrowed.note_removals()
             text = await self._bounded(output.text, call.name)
             return replace(output, text=text + self.borrowed.take_notes())
         except NoAnswer:

@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from pydantic import BaseModel
 
@@ -19,6 +18,7 @@ from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import as_text, digest_of
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.files import OpenUpload
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.tools.host_tools import uses_terminal
 from copilot_pipe.tools.tool import ToolContext
@@ -27,6 +27,7 @@ from copilot_pipe.workspace.paths import DRAFT_FILE, HOME_FOLDER, place_file
 
 MAX_FILE_BYTES = 500_000_000
 MAX_STEM_BYTES = 200
+BORROWED_FOLDERS = ("project", "chats", "knowledge")
 
 
 class UploadRecord(BaseModel):
@@ -73,48 +74,68 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 
 
 def copy_upload(
-    workspace: Path, name: str, chunks: Iterable[bytes], outdated: Collection[str] = ()
+    workspace: Path,
+    name: str,
+    chunks: Iterable[bytes],
+    held: Collection[str] = (),
+    outdated: Collection[str] = (),
 ) -> str:
-    """Give the name that it got. It takes the place of an upload that has left the chat."""
-    name = unused_name(name, {DRAFT_FILE, *os.listdir(workspace)} - set(outdated))
+    """Give the name that it got. Of the names that uploads hold, only an outdated one is free."""
+    taken = {DRAFT_FILE, *BORROWED_FOLDERS, *held, *os.listdir(workspace)}
+    name = unused_name(name, taken - set(outdated))
     remove_folder(workspace / name)
     place_file(workspace, name, chunks)
     return name
 
 
-async def import_upload(
-    context: ToolContext, name: str, source: Path | bytes, outdated: Collection[str]
-) -> str:
+async def outdated_names(context: ToolContext, uploads: dict[str, str]) -> list[str]:
+    """Name the uploads whose messages were deleted. A request does not list earlier pictures."""
+    if not (unlisted := uploads.keys() - attached_files(context.request)):
+        return []
+    on_branch = await context.host.files.attached_on_branch(context.request)
+    return [] if on_branch is None else [uploads[file_id] for file_id in unlisted - on_branch]
+
+
+async def import_upload(context: ToolContext, upload: OpenUpload, uploads: dict[str, str]) -> str:
     """Give the name that it got, or "" if it does not fit."""
     workspace = context.workspace
 
     def copy(keeper: Keeper) -> str:
-        with io.BytesIO(source) if isinstance(source, bytes) else open_to_read(source) as file:
-            return copy_upload(folder, name, keeper.job.chunks(file), outdated)
+        chunks = keeper.job.chunks(upload.content)
+        return copy_upload(folder, upload.name, chunks, uploads.values(), outdated)
 
-    size = len(source) if isinstance(source, bytes) else await in_thread(os.path.getsize, source)
-    if not await workspace.has_space(size):
-        context.reply.notice(Text(Say.upload_no_room, name=name))
-        return ""
-    folder = await workspace.path()
-    return await workspace.run(copy)
+    with upload.content:
+        if not await workspace.has_space(upload.size):
+            context.reply.notice(Text(Say.upload_no_room, name=upload.name))
+            return ""
+        folder, outdated = await workspace.path(), await outdated_names(context, uploads)
+        return await workspace.run(copy)
 
 
-def open_to_read(path: Path) -> BinaryIO:
-    return path.open("rb")
+async def open_upload(
+    context: ToolContext, file_id: str, *, is_granted: bool = False
+) -> OpenUpload | None:
+    lock = context.settings.state_dir / "locks" / f"upload-{short_digest(file_id)[:3]}"
+    return await context.host.files.upload(context.request, file_id, lock, is_granted=is_granted)
 
 
 async def usable_upload(
     context: ToolContext, file_id: str, label: str, *, is_granted: bool = False
-) -> tuple[str, Path] | None:
-    upload = await context.host.files.upload(context.request, file_id, is_granted=is_granted)
-    if not upload or not await in_thread(upload[1].is_file):
+) -> OpenUpload | None:
+    if not (upload := await open_upload(context, file_id, is_granted=is_granted)):
         context.reply.notice(Text(Say.upload_missing, name=label))
-    elif (await in_thread(upload[1].stat)).st_size > MAX_FILE_BYTES:
+    elif upload.size > MAX_FILE_BYTES:
+        upload.content.close()
         context.reply.notice(Text(Say.upload_too_large, name=label, limit=MAX_FILE_BYTES // 10**6))
     else:
         return upload
     return None
+
+
+def text_upload(context: ToolContext, name: str, content: bytes) -> OpenUpload:
+    if "\ufffd".encode() in content:
+        context.reply.notice(Text(Say.upload_mangled, name=name))
+    return OpenUpload(name, io.BytesIO(content), len(content))
 
 
 async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
@@ -135,15 +156,15 @@ async def import_uploads(context: ToolContext, store: ChatStore) -> list[str]:
     for file_id in [file_id for file_id in attached if file_id not in uploads]:
         if earlier := await in_thread(store.read, f"upload-{short_digest(file_id)}", UploadRecord):
             uploads[file_id] = earlier.name  # Release 1.0 copied it.
-        elif upload := texts.get(file_id) or await usable_upload(
-            context, file_id, attached[file_id]
-        ):
-            if isinstance(upload[1], bytes) and "\ufffd".encode() in upload[1]:
-                context.reply.notice(Text(Say.upload_mangled, name=attached[file_id]))
-            outdated = [name for known, name in uploads.items() if known not in attached]
-            if name := await import_upload(context, upload[0], upload[1], outdated):
-                uploads = {known: held for known, held in uploads.items() if held != name}
-                uploads[file_id] = name
+            continue
+        upload = (
+            text_upload(context, *texts[file_id])
+            if file_id in texts
+            else await usable_upload(context, file_id, attached[file_id])
+        )
+        if upload and (name := await import_upload(context, upload, uploads)):
+            uploads = {known: held for known, held in uploads.items() if held != name}
+            uploads[file_id] = name
     if uploads != workspace.version.uploads:
         await workspace.save_uploads(uploads)
     return list(uploads.values())
@@ -162,9 +183,9 @@ async def upload_to_terminal(
                 if not (record := await in_thread(store.read, note, UploadRecord)):
                     if not (upload := await usable_upload(context, file_id, label)):
                         continue
-                    folder = await terminal.folder()
-                    path = folder / unused_name(upload[0], await terminal.entries(folder))
-                    with await in_thread(open_to_read, upload[1]) as content:
+                    with upload.content as content:
+                        folder = await terminal.folder()
+                        path = folder / unused_name(upload.name, await terminal.entries(folder))
                         await terminal.upload(path, content)
                     await in_thread(store.write, note, record := UploadRecord(name=str(path)))
                     context.reply.event("terminal:write_file", {"path": str(path)})

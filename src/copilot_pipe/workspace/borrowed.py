@@ -14,6 +14,8 @@ from copilot_pipe.workspace.jobs import FileJob
 from copilot_pipe.workspace.paths import write_inside
 
 Stamp = tuple[int, float]  # It is a file's size and date.
+BEING_COPIED: Stamp = (-1, 0)  # Whatever a crash leaves under this stamp is a copy, or part of one.
+NOT_COPIED: Stamp = (-2, 0)  # No file has this stamp.
 
 
 class Borrowed(BaseModel):
@@ -30,8 +32,12 @@ def stamp_of(root: Path, path: str) -> Stamp | None:
 
 def copy_in(job: FileJob, source: BinaryIO, root: Path, path: str) -> None:
     with write_inside(root, path, replace=True) as copy:
-        copy.writelines(job.chunks(source))
-        copy.flush()
+        try:
+            copy.writelines(job.chunks(source))
+            copy.flush()
+        except OSError:
+            os.ftruncate(copy.fileno(), 0)  # A part must not pass for the file.
+            raise
         # With a date in the past, even a change within the clock's next tick shows.
         os.utime(copy.fileno(), (int(os.fstat(source.fileno()).st_mtime) - 1,) * 2)
 
@@ -40,7 +46,7 @@ def remove_borrowed(checkout: Checkout) -> None:
     """Remove the unchanged copies, and the folders that held nothing else."""
     for path, stamp in (checkout.own.read("borrowed", Borrowed) or Borrowed()).stamps.items():
         with contextlib.suppress(OSError):  # A folder that is not empty stays.
-            if stamp_of(checkout.path, path) == stamp:
+            if (found := stamp_of(checkout.path, path)) and stamp in (found, BEING_COPIED):
                 (checkout.path / path).unlink()
                 for folder in PurePosixPath(path).parents[:-1]:
                     (checkout.path / folder).rmdir()

@@ -446,6 +446,14 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.diff_more_lines: "另有 {count:,} 行未显示。",
     Say.instructions_unreadable: "文件夹中的 {name} 不是文本，因此未生效。",
     Say.saved_to_project: "“{name}”已保存到文件夹。",
+    Say.not_saved_to_project: "“{name}”未保存，因为这会撤销其中的其他改动。",
+    Say.confirm_replace: "替换文件夹中的“{name}”并撤销其中的其他改动？",
+    Say.save_choices: "确认后将为所有人替换该文件。取消则保留该文件，智能体可以进行合并。",
+    Say.save_drops: "**将丢失的行：{count:,}**",
+    Say.save_revives: "**已被删除、将重新出现的行：{count:,}**",
+    Say.only_copies_gone: (
+        "{names}：仅删除或移动了本对话中的副本。要删除文件本身，请编辑它所在的文件夹、知识库或对话。"
+    ),
     Say.copies_left: "借用文件的副本仍留在终端上。{detail}",
     Say.file_added: "新增",
     Say.file_changed: "已修改",

@@ -573,6 +573,17 @@ class Say(Phrase):
     diff_more_lines = "{count:,} more lines are left out."
     instructions_unreadable = "The folder's {name} is not text, so it does not apply."
     saved_to_project = '"{name}" was saved to the folder.'
+    not_saved_to_project = '"{name}" was not saved, because that would undo other work in it.'
+    confirm_replace = 'Replace "{name}" in the folder, and undo other work in it?'
+    save_choices = (
+        "Confirm replaces the file for everyone. Cancel keeps it, and the agent can merge."
+    )
+    save_drops = "**Rows that would be lost: {count:,}**"
+    save_revives = "**Rows that were removed, and would come back: {count:,}**"
+    only_copies_gone = (
+        "{names}: only this chat's copy was removed or moved. To remove the file itself, "
+        "edit the folder, knowledge base or chat that holds it."
+    )
     copies_left = "Copies of borrowed files are still on the terminal. {detail}"
     file_added = "added"
     file_changed = "changed"
