@@ -13,7 +13,8 @@ mount, nsenter and slirp4netns; a trial command finds out which works. The docum
 runs in the sandbox where there is one. pip fetches wheels outside the sandbox and installs them
 inside it. git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
 The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
-work on the pipe's own files, and fc-list finds fonts. The pipe also runs a chat's Open WebUI tools
+work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
+files and give commits their public address. The pipe also runs a chat's Open WebUI tools
 and the admin's request filters. Scripts in the user's tab style dialogs, tell whether the chat is
 open and what its theme is, and show the pages that the agent publishes.
 
@@ -68,6 +69,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import bz2
 import codecs
 import contextlib
 import copy
@@ -79,6 +81,7 @@ import errno
 import fcntl
 import fnmatch
 import glob
+import gzip
 import hashlib
 import heapq
 import hmac
@@ -90,6 +93,7 @@ import ipaddress
 import itertools
 import json
 import logging
+import lzma
 import math
 import mimetypes
 import operator
@@ -1680,6 +1684,9 @@ async def finish_despite_stop(work: Coroutine[Any, Any, Result]) -> Result:
 
 # ==== core/disk.py: Files that survive a power cut, and damage that costs only the file. All of it blocks.
 
+SYSTEM_TOOL_SECONDS = 600
+LONGEST_COMPLAINT = 300
+
 
 def short_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
@@ -1756,13 +1763,39 @@ def read_record(path: Path, kind: type[Record]) -> Record | None:
         return None
 
 
+@contextlib.contextmanager
+def system_tool(*line: object, errors: int = subprocess.DEVNULL) -> Iterator[IO[bytes]]:
+    """Yield the output of a program such as find. The program is killed on leaving, or if late."""
+    words, pipe = list(map(str, line)), subprocess.PIPE
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=pipe, stderr=errors) as process:
+        began, deadline = time.monotonic(), threading.Timer(SYSTEM_TOOL_SECONDS, process.kill)
+        try:
+            deadline.start()
+            assert process.stdout
+            yield process.stdout
+            if time.monotonic() - began >= SYSTEM_TOOL_SECONDS:
+                raise TimeoutError(f"{words[0]} was ended after {SYSTEM_TOOL_SECONDS} seconds")
+        finally:
+            deadline.cancel()
+            process.kill()
+
+
+def complaint_of(*line: object) -> str:
+    """Run a program that is silent if all is well, and give the start of what it says."""
+    with system_tool(*line, errors=subprocess.STDOUT) as output:
+        complaint = output.read(LONGEST_COMPLAINT)
+        while output.read(1 << 16):
+            pass
+    return complaint.decode(errors="replace")
+
+
 def remove_folder(folder: Path) -> None:
     """With the system's tools, because Python's recurse and the agent can nest without end."""
-    remove = ["rm", "-rf", "--", str(folder)]
-    if os.path.lexists(folder) and subprocess.run(remove, capture_output=True).returncode:
-        subprocess.run(["chmod", "-R", "u+rwX", "--", str(folder)], capture_output=True)
-        if complaint := subprocess.run(remove, capture_output=True, text=True, errors="replace").stderr:
-            raise OSError(complaint[:300])
+    remove = ("rm", "-rf", "--", folder)
+    if os.path.lexists(folder) and complaint_of(*remove):
+        complaint_of("chmod", "-R", "u+rwX", "--", folder)
+        if complaint := complaint_of(*remove):
+            raise OSError(complaint)
 
 
 def try_flock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
@@ -7061,7 +7094,8 @@ def place_file(workspace: Path, relative: str, chunks: Iterable[bytes]) -> None:
 
 # ==== workspace/quota.py: How much a user's files take, and how much room is left. Every function blocks.
 #
-# A folder's size is noted whenever it is measured, so a user's total needs no walk over all chats.
+# A folder's size is noted whenever it is measured, so a user's total needs no walk over all chats. Each note also
+# changes a running total, so that the notes need not be read either.
 
 BLOCK_UNIT = 512  # The system counts a file's blocks in this unit.
 RESERVED_SHARE = 0.1  # The host keeps this much of its disk, up to LARGEST_RESERVE.
@@ -7070,6 +7104,8 @@ NEARLY_FULL_SHARE = 0.1  # Storage is nearly full with this share left, up to NE
 NEARLY_FULL_BYTES = 100 << 20
 VERSIONS_SHARE = 2  # A chat's versions may take this many times WORKSPACE_MB.
 UNLIMITED = 1 << 60
+RECENT_FOLDERS = 16
+RECOUNT_SECONDS = 60
 StorageLimit = Literal["workspace", "user", "disk"]
 
 
@@ -7088,6 +7124,18 @@ class FolderSize(BaseModel):
     path: str
     size: int = 0
     largest_file: int = 0
+    is_partial: bool = False  # A command has locked the server out of some folder.
+
+
+class StorageTotal(BaseModel):
+    size: int
+    counted_at: float  # All notes were last read at this time.
+    recent: list[str] = []  # These folders were noted last. Temporary ones vanish unannounced.
+
+
+class DiskSpace(NamedTuple):
+    free: int
+    reserve: int
 
 
 def limit_bytes(megabytes: int) -> int:
@@ -7099,16 +7147,31 @@ def real_size(length: int, blocks: int = 1) -> int:
     return max(length, blocks * BLOCK_UNIT, BLOCK_UNIT)
 
 
-def find_files(folder: Path, *expression: str) -> bytes:
-    """The system's `find` reaches any depth, follows no link, and leaves Python free meanwhile."""
-    return subprocess.run(["find", folder, *expression], capture_output=True).stdout
-
-
 def measure_folder(folder: Path) -> FolderSize:
-    """Each hard link counts, since a version restores it as a file of its own."""
-    numbers = map(int, find_files(folder, "-mindepth", "1", "-printf", "%s %b ").split())
-    sizes = list(map(real_size, numbers, numbers))
-    return FolderSize(path=str(folder), size=sum(sizes), largest_file=max(sizes, default=0))
+    """Each hard link counts, since a version restores it as a file of its own.
+
+    The system's `find` reaches any depth, follows no link, and leaves Python free meanwhile.
+    """
+    is_locked = os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK)
+    found = FolderSize(path=str(folder), is_partial=is_locked)
+    locked = ("-type", "d", "!", "(", "-readable", "-executable", ")", "-printf", "-1 0\\n")
+    with system_tool("find", folder, "-mindepth", 1, *locked, ",", "-printf", "%s %b\\n") as output:
+        while lines := output.readlines(1 << 16):
+            numbers = map(int, b"".join(lines).split())
+            sizes = list(map(real_size, numbers, numbers))
+            found.size += sum(sizes)
+            found.largest_file = max(found.largest_file, *sizes)
+            found.is_partial |= b"-1 0\n" in lines
+    return found
+
+
+def disk_space(folder: Path) -> DiskSpace:
+    """A disk is also full when it has no inode left, so the scarcer of the two counts."""
+    disk = os.statvfs(next(filter(Path.exists, (folder, *folder.parents))))
+    total, free = disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize
+    if disk.f_files:  # Some file systems have no fixed number of them.
+        free = min(free, total * disk.f_favail // disk.f_files)
+    return DiskSpace(free, min(int(total * RESERVED_SHARE), LARGEST_RESERVE))
 
 
 def spare_disk(folder: Path, held: int = 0) -> int:
@@ -7116,9 +7179,8 @@ def spare_disk(folder: Path, held: int = 0) -> int:
 
     The host keeps a reserve. A user also leaves free as much as they hold, up to a second reserve.
     """
-    disk = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents))))
-    reserve = min(int(disk.total * RESERVED_SHARE), LARGEST_RESERVE)
-    return max((disk.free - reserve - held) // 2, disk.free - 2 * reserve)
+    free, reserve = disk_space(folder)
+    return max((free - reserve - held) // 2, free - 2 * reserve)
 
 
 @dataclass(frozen=True)
@@ -7158,23 +7220,44 @@ class UserStorage:
         return min(FreeSpace(left, "workspace"), self.free_space())
 
     def used(self) -> int:
+        """The notes are read only if the total is lost, or would refuse the user and is old."""
+        total = read_record(self._total, StorageTotal)
+        for path in total.recent if total else ():
+            if not os.path.exists(path):
+                self.note(FolderSize(path=path))
+                total = read_record(self._total, StorageTotal)
+        if total and (
+            total.size < limit_bytes(self.user_mb) - self.margin or time.time() - total.counted_at < RECOUNT_SECONDS
+        ):
+            return total.size
         return sum(folder.size for folder in self.folder_sizes())
 
     def folder_sizes(self) -> list[FolderSize]:
+        """Read every note, and put the total right."""
         if not (self.notes / "complete").exists():  # Earlier releases noted no sizes.
             for objects in self.state_dir.glob(f"chats/{self.user}/*/objects"):
                 self.measure(objects)
                 self.measure(self.data_dir / WORKSPACES_FOLDER / self.user / objects.parent.name)
             self.measure(self.state_dir / "packages" / self.user)
             write_cache(self.notes / "complete", "")
-        sizes = []
-        for record in self.notes.glob("*.json"):
-            noted = read_record(record, FolderSize)
-            if noted and noted.size and os.path.exists(noted.path):
-                sizes.append(noted)
-            else:
-                record.unlink(missing_ok=True)
+        with self._changing_notes():
+            dated = []
+            for record in self.notes.glob("*.json"):
+                noted = read_record(record, FolderSize)
+                if noted and noted.size and os.path.exists(noted.path):
+                    dated.append((record.stat().st_mtime, noted))
+                else:
+                    record.unlink(missing_ok=True)
+            sizes = [noted for _, noted in sorted(dated, key=lambda pair: pair[0])]
+            total = StorageTotal(size=sum(one.size for one in sizes), counted_at=time.time())
+            total.recent = [one.path for one in sizes[-RECENT_FOLDERS:]]
+            write_cache(self._total, total.model_dump_json())
         return sizes
+
+    def forget_total(self) -> None:
+        """Call this after removing folders that may have been noted long ago."""
+        with self._changing_notes():
+            self._total.unlink(missing_ok=True)
 
     def measure(self, folder: Path) -> FolderSize:
         return self.note(measure_folder(folder))
@@ -7183,7 +7266,21 @@ class UserStorage:
         return read_record(self._record(str(folder)), FolderSize) or self.measure(folder)
 
     def note(self, size: FolderSize) -> FolderSize:
-        write_cache(self._record(size.path), size.model_dump_json())
+        record = self._record(size.path)
+        with self._changing_notes():
+            if size == (old := read_record(record, FolderSize) or FolderSize(path=size.path)):
+                return size
+            total = read_record(self._total, StorageTotal)
+            self._total.unlink(missing_ok=True)  # A crash must not leave a total that is wrong.
+            if size.size:
+                write_cache(record, size.model_dump_json())
+            else:
+                record.unlink(missing_ok=True)
+            if total and record.exists() == bool(size.size):
+                total.size += size.size - old.size
+                others = [path for path in total.recent if path != size.path]
+                total.recent = [*others, *([size.path] if size.size else [])][-RECENT_FOLDERS:]
+                write_cache(self._total, total.model_dump_json())
         return size
 
     def describe(self, limit: StorageLimit) -> str:
@@ -7193,6 +7290,20 @@ class UserStorage:
             "user": f"the limit of {self.user_mb} MB for all of the user's chats (USER_STORAGE_MB)",
             "disk": "the limit of the server's free disk space",
         }[limit] + "; delete files"
+
+    @property
+    def _total(self) -> Path:
+        return self.notes / "total"
+
+    @contextlib.contextmanager
+    def _changing_notes(self) -> Iterator[None]:
+        """Shut out other threads and workers, so that the notes and their total agree."""
+        with contextlib.ExitStack() as resources:
+            with despite_full_disk():
+                self.notes.mkdir(parents=True, exist_ok=True)
+                resources.callback(os.close, folder := os.open(self.notes, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
 
     def _record(self, folder: str) -> Path:
         return self.notes / f"{short_digest(os.path.realpath(folder))}.json"
@@ -7432,6 +7543,7 @@ LONGEST_VERSIONED_PATH = 1_000
 LARGEST_VERSION_SHARE = 1.5
 REBUILDABLE_NAMES = {"node_modules", "__pycache__", ".tox", ".mypy_cache", ".gradle", ".next"}
 REBUILDABLE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+EVERY_FILE = "/"  # This stands among the touched paths when they are too many to name.
 FileStats = dict[str, os.stat_result]
 
 
@@ -7544,7 +7656,8 @@ def scan_folder(job: FileJob, root: Path, trees: TreeStore, known: Scan, touched
             moved = facts.st_ctime_ns if touched is None else 0
             stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, moved, facts.st_mode))
             scan.stamps[path] = stamp
-            if known.stamps.get(path) == stamp and not (touched and path in touched):
+            is_touched = touched and (path in touched or EVERY_FILE in touched)
+            if known.stamps.get(path) == stamp and not is_touched:
                 scan.tree[path] = known.tree[path]
                 room -= facts.st_size
             else:
@@ -8359,6 +8472,7 @@ def remove_chat(job: FileJob, store: ChatStore) -> None:
             remove_folder(store.workspace)
         job.storage.note(FolderSize(path=str(store.workspace)))  # Upstream's stays, but uncounted.
         remove_folder(store.folder)
+        job.storage.forget_total()
         own_mark(job.storage, store).unlink(missing_ok=True)
 
 
@@ -8387,6 +8501,11 @@ async def sweep_chats(data_dir: Path, state_dir: Path, chats: SavedChats) -> Non
     await in_thread(tidy_each, state_dir, "unsaved/*/*", remove_if_expired)
     for user in await in_thread(users_with_files, data_dir, state_dir):
         await remove_deleted_chats(UserStorage(data_dir, state_dir, user), chats, DELETED_LIFETIME)
+
+    def recount(total: Path) -> None:
+        UserStorage(data_dir, state_dir, total.parent.name).folder_sizes()
+
+    await in_thread(tidy_each, state_dir, "sizes/*/total", recount)
 
 
 # ==== workspace/branch.py: A workspace as part of the branch: each message starts from the files as they stood there.
@@ -13897,157 +14016,269 @@ def end_marked(mark: str) -> None:
                 os.kill(int(name), signal.SIGKILL)
 
 
-# ==== tools/shell/command.py: One running command, watched so that it cannot hurt the server.
+# ==== tools/shell/disk_guard.py: Keeping a command within its storage, whether or not its files have names. All of it
+# blocks.
+#
+# The disk's own count of free space is quick to read and misses nothing, but names no culprit. A fall in that count
+# therefore pauses the command, and what the command holds then decides.
 
-MAX_PROCESSES = 256  # Threads count too.
-MAX_OUTPUT_BYTES = 50_000_000
-KEPT_OUTPUT_BYTES = 4_000_000
-LATEST_OUTPUT_BYTES = 16_000
-WATCH_SECONDS = 0.1
+UNNAMED_FILES_PROGRAM = r'''"""Prints what some processes hold in files that have no name, which no walk of a folder finds.
+
+The arguments are their own user id or 0, whether they have a capability, and their ids.
+"""
+
+import os
+import stat
+import sys
+
+PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP = 28, 4
+SMALLEST_FILE = 512
+NOT_FILES = (b"/dev/zero (deleted)", b"/[aio] (deleted)", b"/SYSV")
+
+
+def read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def look_as(uid: int, has_capability: bool) -> None:
+    """Without CAP_SYS_PTRACE, even root sees only the processes of its file system user id."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if has_capability:  # The reader must keep each capability that the process has.
+        libc.prctl(PR_SET_SECUREBITS, *map(ctypes.c_ulong, (SECBIT_NO_SETUID_FIXUP, 0, 0, 0)))
+    libc.setfsgid(uid)
+    libc.setfsuid(uid)
+
+
+class Holdings:
+    def __init__(self) -> None:
+        self.opened: dict[tuple[int, int], int] = {}
+        self.mapped: dict[int, int] = {}
+        self.written = 0
+        self.is_partial = False
+
+    def add_descriptors(self, task: str) -> None:
+        for number in os.listdir(f"{task}/fd"):
+            try:
+                facts = os.stat(f"{task}/fd/{number}")
+                if stat.S_ISSOCK(facts.st_mode):  # Files in transit are counted, but not named.
+                    queued = read(f"{task}/fdinfo/{number}").partition(b"scm_fds:")[2].split()
+                    self.is_partial |= bool(queued and int(queued[0]))
+                elif not facts.st_nlink:
+                    size = max(facts.st_size, facts.st_blocks * 512, SMALLEST_FILE)
+                    self.opened[facts.st_dev, facts.st_ino] = size
+            except FileNotFoundError:  # The descriptor has just been closed.
+                continue
+
+    def add_mappings(self, task: str) -> None:
+        for line in read(f"{task}/maps").split(b"\n"):
+            if line.endswith(b" (deleted)"):
+                span, _, _, _, inode, path = line.split(None, 5)
+                if not path.startswith(NOT_FILES):
+                    start, end = (int(address, 16) for address in span.split(b"-"))
+                    self.mapped[int(inode)] = max(self.mapped.get(int(inode), 0), end - start)
+
+    def add_process(self, pid: str) -> None:
+        """A thread can have descriptors of its own, and can outlive the first thread."""
+        tasks = [f"/proc/{pid}/task/{name}" for name in os.listdir(f"/proc/{pid}/task")]
+        for task in tasks:
+            self.add_descriptors(task)
+        self.add_mappings(tasks[-1])
+        self.written += int(read(f"/proc/{pid}/io").partition(b"wchar:")[2].split()[0])
+
+    def report(self) -> tuple[int, int, int]:
+        """A mapping does not tell how long its file is."""
+        only_mapped = self.mapped.keys() - {inode for _, inode in self.opened}
+        size = sum(self.opened.values()) + sum(self.mapped[inode] for inode in only_mapped)
+        return size, self.written, int(self.is_partial or bool(only_mapped))
+
+
+def is_alive(pid: str) -> bool:
+    try:
+        has_memory = not read(f"/proc/{pid}/statm").startswith(b"0 ")
+        return has_memory or len(os.listdir(f"/proc/{pid}/task")) > 1
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def survey(uid: str, has_capability: str, *pids: str) -> None:
+    if int(uid):
+        look_as(int(uid), bool(int(has_capability)))
+    holdings = Holdings()
+    for pid in pids:
+        try:
+            holdings.add_process(pid)
+        except OSError:  # The process has ended, or has made itself unreadable.
+            holdings.is_partial |= is_alive(pid)
+    print(*holdings.report())
+
+
+if __name__ == "__main__":
+    survey(*sys.argv[1:])
+'''
+SURVEY_SECONDS = 5
 DISK_SECONDS = 1.0
-AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
+IDLE_DISK_SECONDS = 5.0  # A disk that stands still is measured this rarely.
+SHORTEST_GLANCE, LONGEST_GLANCE = 0.002, 0.1
+FASTEST_WRITING = 8 << 30  # This is in bytes a second.
+GIVE_WAY_SECONDS = 1.0
 TIDYING_BYTES = 64 << 10  # A command that only deletes may still make a few folders or locks.
-MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
-PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
-OUT_OF_MEMORY = re.compile(rb"\n  .*\n[\w.]*MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
-OUT_OF_PROCESSES = re.compile(rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread")
+NOTABLE_BYTES = 1 << 20
+
+
+class UnnamedFiles(NamedTuple):
+    size: int = 0
+    written: int = 0  # This counts all that the processes have written, also to pipes.
+    is_partial: bool = False  # Some file's size cannot be seen, such as one's inside a socket.
 
 
 class DiskUse(NamedTuple):
     held: int
     largest_file: int
     free: FreeSpace
-    disk_free: int  # The disk's own count is quick to read, and shows when a walk cannot wait.
+    disk_free: int
+    written: int
+    is_partial: bool
 
 
-class ShellCommand:
-    def __init__(
-        self, command: str, env: dict[str, str], confinement: Confinement, settings: Settings, storage: UserStorage
-    ) -> None:
-        """Start the command. It blocks."""
-        self._cell, self._storage = confinement.cell, storage
-        self._memory_mb, self._seconds = settings.admin.COMMAND_MEMORY_MB, settings.tool_timeout
-        self._disk_at_start, self._ending = self._disk_use(), contextlib.ExitStack()
-        limits = self._kernel_limits(confinement.plan.get("uid", os.getuid()))
-        streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
-        self._process = confinement.start(["bash", "-c", command], limits, env, streams)
-        self._ending.enter_context(ending_with_server(self._process, env[COMMAND_MARK]))
-        self._output, self._received = bytearray(), 0
-        self._output_closed = asyncio.Event()
-        self.verdict = ""  # This says why it was ended, or which limit it ran into.
+def unnamed_files(root: int, plan: dict[str, int]) -> UnnamedFiles:
+    """A program of its own looks, because it may have to take on the command's user id."""
+    arguments = (plan.get("uid", 0), plan.get("dac", 0), *(one.pid for one in family_of(root)))
+    line = [sys.executable, "-I", "-S", "-c", UNNAMED_FILES_PROGRAM, *map(str, arguments)]
+    try:
+        report = subprocess.check_output(line, env={}, timeout=SURVEY_SECONDS)
+    except subprocess.SubprocessError as error:
+        log.warning("A command's open files could not be listed (%s)", type(error).__name__)
+        return UnnamedFiles(is_partial=True)
+    size, written, is_partial = map(int, report.split())
+    return UnnamedFiles(size, written, bool(is_partial))
 
-    @property
-    def exit_code(self) -> int | None:
-        return self._process.returncode
 
-    @property
-    def output(self) -> str:
-        left_out = self._received - len(self._output)
-        cut = f"[{left_out:,} earlier bytes are left out]\n" if left_out else ""
-        return cut + self._output.decode(errors="replace")
+def signal_group(root: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # The command has just ended.
+        os.killpg(root, number)
 
-    def latest_output(self) -> str:
-        cut = "[…]\n" if self._received > LATEST_OUTPUT_BYTES else ""
-        return cut + self._output[-LATEST_OUTPUT_BYTES:].decode(errors="replace")
 
-    async def watch(self) -> None:
-        """Return when the command and all that it started have ended."""
-        assert self._process.stdout
-        pipe, loop = self._process.stdout, asyncio.get_running_loop()
-        started = time.monotonic()
-        os.set_blocking(pipe.fileno(), False)
-        loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+@contextlib.contextmanager
+def paused(root: int) -> Iterator[None]:
+    signal_group(root, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        signal_group(root, signal.SIGCONT)
+
+
+class DiskGuard:
+    """Make it before the command starts."""
+
+    def __init__(self, confinement: Confinement, storage: UserStorage) -> None:
+        self._cell, self._plan, self._storage = confinement.cell, confinement.plan, storage
+        self.at_start = self._latest = self._measure()
+        self.stop = threading.Event()
+
+    def watch(self, root: int) -> StorageLimit | None:
+        """Return when told to stop, or with the limit at which the command was killed."""
         try:
-            await self._wait_within_limits()
+            while self._wait_for_cause():
+                if self._room() > 0 and not self._limit_passed(self._measure_running(root)):
+                    continue
+                with paused(root):
+                    if limit := self._judge(root):
+                        signal_group(root, signal.SIGKILL)
+                        return limit
+            return None
         finally:
-            await finish_despite_stop(in_thread(self._ending.close))
-            loop.remove_reader(pipe.fileno())
-            self._read(pipe.fileno())
-            pipe.close()
-        self.verdict = self.verdict or self._kernel_verdict()
-        # Measuring is slow with many files, and is done before the next command in any case.
-        if time.monotonic() - started > WATCH_SECONDS or self._disk_at_start.free.size < AMPLE_FREE_BYTES:
-            self.verdict = self.verdict or await in_thread(self._disk_verdict)
+            self._note_unnamed(root, 0)
 
-    def _read(self, descriptor: int) -> None:
-        with contextlib.suppress(BlockingIOError):
-            if not (chunk := os.read(descriptor, 1 << 20)):
-                asyncio.get_running_loop().remove_reader(descriptor)
-                self._output_closed.set()
-            self._received += len(chunk)
-            self._output += chunk
-            del self._output[:-KEPT_OUTPUT_BYTES]
+    def limit_at_end(self) -> StorageLimit | None:
+        return self._limit_passed(self._measure())
 
-    async def _wait_within_limits(self) -> None:
-        started = measured = time.monotonic()
-        disk = self._disk_at_start
-        while not self.verdict and self._process.poll() is None:
-            if self._output_closed.is_set():  # The command is probably just ending.
-                await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
-            else:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._output_closed.wait(), WATCH_SECONDS)
-            if time.monotonic() - started < WATCH_SECONDS:
-                continue
-            self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
-            written = disk.disk_free - (await in_thread(shutil.disk_usage, self._cell.workspace)).free
-            if time.monotonic() - measured > DISK_SECONDS or written > max(disk.free.size, 0):
-                self.verdict = self.verdict or await in_thread(self._disk_verdict)
-                measured = time.monotonic()
+    def _fall(self) -> int:
+        return self._latest.disk_free - disk_space(self._cell.workspace).free
 
-    def _disk_use(self) -> DiskUse:
-        cell = self._cell
+    def _room(self) -> int:
+        """Tell how much further the disk's count may fall before the command must be measured."""
+        return max(self._latest.free.size, NOTABLE_BYTES) - self._fall()
+
+    def _glance_seconds(self) -> float:
+        """The less room is left, the more often the disk's count is read."""
+        return min(max(self._room() / FASTEST_WRITING, SHORTEST_GLANCE), LONGEST_GLANCE)
+
+    def _wait_for_cause(self) -> bool:
+        began = time.monotonic()
+        while self._room() > 0 and not self.stop.wait(self._glance_seconds()):
+            due = DISK_SECONDS if abs(self._fall()) > TIDYING_BYTES else IDLE_DISK_SECONDS
+            if time.monotonic() - began > due:
+                break
+        return not self.stop.is_set()
+
+    def _measure_running(self, root: int) -> DiskUse:
+        """A walk over many files is slow, and the command must not fill the disk meanwhile."""
+        measuring = PIPE_THREADS.submit(self._measure, root)
+        while not wait([measuring], self._glance_seconds()).done:
+            if self._room() <= 0:
+                with paused(root):
+                    wait([measuring])
+        return measuring.result()
+
+    def _judge(self, root: int) -> StorageLimit | None:
+        """At the disk's limit, the commands that have more to answer for are ended first.
+
+        Each waits according to its own part, so the order also holds between workers.
+        """
+        use, start = self._measure(root), self.at_start
+        limit = self._limit_passed(use)
+        if limit != "disk" or 2 * self._growth(use) >= start.disk_free - use.disk_free:
+            return limit
+        if self.stop.wait(GIVE_WAY_SECONDS * (1 if use.is_partial else 2)):
+            return None
+        return self._limit_passed(self._measure(root))
+
+    def _growth(self, use: DiskUse) -> int:
+        return use.held - self.at_start.held
+
+    def _limit_passed(self, use: DiskUse) -> StorageLimit | None:
+        """Blame a command for a full workspace only if it added to it, so that deleting works."""
+        growth, lost = self._growth(use), self.at_start.disk_free - use.disk_free
+        # What cannot be seen is no more than the command wrote, and no more than the disk lost.
+        unseen = max(min(use.written, lost) - growth, 0) if use.is_partial else 0
+        if use.free.size <= unseen and growth + unseen > TIDYING_BYTES:
+            return use.free.limit
+        # Writing through a mapping is not counted, and an unconfined command can write anywhere.
+        is_suspect = use.is_partial or use.written - max(growth, 0) > NOTABLE_BYTES
+        if is_suspect and lost - growth > NOTABLE_BYTES:
+            held = lost if use.is_partial else 0
+            return "disk" if spare_disk(self._cell.workspace, held) <= 0 else None
+        return None
+
+    def _note_unnamed(self, root: int, size: int) -> FolderSize:
+        """The note counts against the user's other commands, for as long as the process exists."""
+        return self._storage.note(FolderSize(path=f"/proc/{root}", size=size))
+
+    def _measure(self, root: int = 0) -> DiskUse:
+        cell, disk_free = self._cell, disk_space(self._cell.workspace).free
         sizes = [self._storage.measure(folder) for folder in (cell.workspace, cell.scratch)]
+        unnamed = unnamed_files(root, self._plan) if root else UnnamedFiles()
+        sizes += [self._note_unnamed(root, unnamed.size)] if root else []
         held, rooms = sum(one.size for one in sizes), []
         if cell.packages and cell.installs:  # In a shared chat they can be another user's.
             installer = replace(self._storage, user=cell.packages.name)
             held += installer.measure(cell.packages).size
             rooms.append(installer.free_space())
         free = min([*rooms, self._storage.space_in(*sizes)])
-        return DiskUse(held, sizes[0].largest_file, free, shutil.disk_usage(cell.workspace).free)
-
-    def _kernel_limits(self, uid: int) -> dict[str, int]:
-        """The kernel enforces these for each process. `watch` checks their sum."""
-        # The kernel counts all of a user's threads, the host's among them, and none of root's.
-        others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
-        limits, disk = {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES}, self._disk_at_start
-        # The largest file can still grow. With no space at all, reading and deleting still work.
-        limits["FSIZE"] = disk.largest_file + disk.free.size if disk.free.size > 0 else 0
-        return limits | ({"DATA": self._memory_mb << 20} if self._memory_mb > 0 else {})
-
-    def _disk_verdict(self) -> str:
-        """Blame a command for a full workspace only if it added to it, so that deleting works."""
-        disk = self._disk_use()
-        is_over = disk.free.size <= 0 and disk.held > self._disk_at_start.held + TIDYING_BYTES
-        return f"reached {self._storage.describe(disk.free.limit)}" if is_over else ""
-
-    def _process_verdict(self, seconds: float) -> str:
-        memory, family = self._memory_mb << 20, family_of(self._process.pid)
-        if sum(process.threads for process in family) > MAX_PROCESSES:
-            return PROCESSES_REACHED
-        if 0 < memory < memory_of(family, memory):
-            return MEMORY_REACHED.format(self._memory_mb)
-        if self._seconds and seconds > self._seconds:
-            return f"was ended after {self._seconds} seconds (TOOL_TIMEOUT)"
-        if self._received > MAX_OUTPUT_BYTES:
-            return f"wrote more than {MAX_OUTPUT_BYTES:,} bytes of output"
-        return ""
-
-    def _kernel_verdict(self) -> str:
-        """Guess from how a command failed which of the kernel's limits it has reached."""
-        tail = self._output[-2_000:] if self.exit_code else b""
-        preface = f"completed with exit code {self.exit_code}; it may have "
-        if self._memory_mb > 0 and OUT_OF_MEMORY.search(tail):
-            return preface + MEMORY_REACHED.format(self._memory_mb)
-        was_refused = self._disk_at_start.free.size <= 0 and b"File too large" in tail
-        if was_refused or self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
-            return f"reached {self._storage.describe(self._disk_at_start.free.limit)}"
-        return preface + PROCESSES_REACHED if OUT_OF_PROCESSES.search(tail) else ""
+        is_partial = unnamed.is_partial or any(one.is_partial for one in sizes)
+        largest = sizes[0].largest_file
+        self._latest = DiskUse(held, largest, free, disk_free, unnamed.written, is_partial)
+        return self._latest
 
 
 # ==== tools/shell/own_programs.py: Running one of the pipe's own programs under limits, in a sandbox or outside.
 
 PROGRAM_MEMORY = 1 << 30
+PROGRAM_SECONDS = 1_800
+LARGEST_PROGRAM_OUTPUT = 25_000_000
 
 
 @contextlib.asynccontextmanager
@@ -14075,11 +14306,23 @@ class OwnProgram:
             started = time.monotonic()
             while process.poll() is None:
                 await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
-                await in_thread(self.check)
+                await in_thread(self._require_limits, files, time.monotonic() - started)
             (file := files[bool(process.returncode)]).seek(0)
-            return process.returncode, (await in_thread(file.read)).decode(errors="replace")
+            output = await in_thread(file.read, LARGEST_PROGRAM_OUTPUT)
+            return process.returncode, output.decode(errors="replace")
         finally:
             await finish_despite_stop(in_thread(self.confinement.resources.close))
+
+    def _require_limits(self, files: list[BinaryIO], seconds: float) -> None:
+        self.check()
+        if seconds > PROGRAM_SECONDS:
+            raise ToolError(f"The work was ended after {PROGRAM_SECONDS} seconds.")
+        if sum(os.fstat(file.fileno()).st_size for file in files) > LARGEST_PROGRAM_OUTPUT:
+            raise ToolError(f"The work gave more than {LARGEST_PROGRAM_OUTPUT:,} bytes of output.")
+        # Programs that started together were each promised the same room.
+        scratch = self.confinement.cell.scratch
+        if spare_disk(scratch) <= 0 and measure_folder(scratch).size > NOTABLE_BYTES:
+            raise ToolError("The work reached the limit of the server's free disk space.")
 
     def _start(self, program: list[str], stdin: BinaryIO | None) -> tuple[subprocess.Popen[bytes], BinaryIO, BinaryIO]:
         self.confinement.open()
@@ -14144,6 +14387,9 @@ SESSION_CALLS = ("setsid", "setpgid")  # These are ignored, so no process leaves
 # libseccomp may not know these, such as fchmodat2. They have one number on every processor.
 NEW_CALLS = range(451, 512)
 FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # They are FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR.
+# They are FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE, which work as fallocate does.
+ALLOCATING_REQUESTS = (0x40305828, 0x4030582A, 0x40305839)
+MEMFD_SECRET = 447
 NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))  # They are CLONE_NEW*.
 SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
 NOT_EQUAL, EQUAL, GREATER, MASKED_EQUAL, LOW_32_BITS = 1, 4, 6, 7, 0xFFFFFFFF
@@ -14175,7 +14421,7 @@ def call_filter(*ignored: str, has_own_network: bool = False, guards_truncation:
         add_rules(errno.EPERM, *REFUSED_CALLS)
         # fallocate would fill a disk faster than its use is measured.
         add_rules(errno.ENOTSUP, *ATTRIBUTE_CALLS, "fallocate")
-        add_rules(errno.ENOSYS, "clone3", "memfd_create", *NEW_CALLS)
+        add_rules(errno.ENOSYS, "clone3", "memfd_create", MEMFD_SECRET, *NEW_CALLS)
         add_rules(0, *SESSION_CALLS, *(call for call in ignored if call != "utimensat"))
         if "utimensat" in ignored:
             # If setting a path's time to now seemed to work, `touch` would assume that it exists.
@@ -14201,7 +14447,7 @@ def call_filter(*ignored: str, has_own_network: bool = False, guards_truncation:
             mask = os.O_TRUNC | os.O_ACCMODE
             for (call, arg), mode in product((("open", 1), ("openat", 2)), NOT_WRITING):
                 add_rule(call, errno.EPERM, Comparison(arg, MASKED_EQUAL, mask, os.O_TRUNC | mode))
-        for request in FILE_FLAG_REQUESTS:
+        for request in (*FILE_FLAG_REQUESTS, *ALLOCATING_REQUESTS):
             add_rule("ioctl", errno.EPERM, Comparison(1, MASKED_EQUAL, LOW_32_BITS, request))
         for flag in NAMESPACE_FLAGS:
             add_rule("clone", errno.EPERM, Comparison(0, MASKED_EQUAL, flag, flag))
@@ -14355,6 +14601,7 @@ GOVERNS_TRUNCATION, GOVERNS_SIGNALS = 3, 6  # These are versions of Landlock.
 SHARED_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 SANDBOX_UIDS = range(20_000, 60_000)  # A rootless container maps these too.
+MOST_TOUCHED_BYTES = 4 << 20  # The paths in a deep nest of folders can take gigabytes.
 Identity = Literal["own uid", "own uid in private folders", "the server's uid"]
 
 
@@ -14434,17 +14681,150 @@ class Landlock(Confinement):
         """Changes the files' owner and follows no link. Between replies the server owns them."""
         if self._handed_at:  # chown moves each inode's time, which shows what a command changed.
             since = "@{}.{:09}".format(*divmod(self._handed_at, 10**9))
-            found = find_files(self.cell.workspace, "-newerct", since, "-printf", "%P\\0")
-            self.cell.touched.update(os.fsdecode(found).split("\0"))
+            changed = ("-type", "f", "-newerct", since, "-printf", "%P\\0")
+            with system_tool("find", self.cell.workspace, *changed) as output:
+                found = output.read(MOST_TOUCHED_BYTES)
+            is_whole = len(found) < MOST_TOUCHED_BYTES
+            self.cell.touched.update(os.fsdecode(found).split("\0") if is_whole else [EVERY_FILE])
         only = [f"--from={owner}"] if owner else []
         line = ["chown", "-hRP", *only, f"{uid}:{gid}", "--", *self.cell.writable]
-        if complaint := subprocess.run(list(map(str, line)), capture_output=True).stderr:
-            log.warning("Some files kept their owner: %r", complaint[:300])
+        if complaint := complaint_of(*line):
+            log.warning("Some files kept their owner: %r", complaint)
         self._handed_at = self.cell.scratch.stat().st_ctime_ns  # chown does the workspace first.
+
+
+# ==== tools/shell/command.py: One running command, watched so that it cannot hurt the server.
+
+MAX_PROCESSES = 256  # Threads count too.
+MAX_OUTPUT_BYTES = 50_000_000
+KEPT_OUTPUT_BYTES = 4_000_000
+LATEST_OUTPUT_BYTES = 16_000
+WATCH_SECONDS = 0.1
+AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
+MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
+PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
+OUT_OF_MEMORY = re.compile(rb"\n  .*\n[\w.]*MemoryError|annot allocate|out of memory|bad_alloc|memory exhausted")
+OUT_OF_PROCESSES = re.compile(rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread")
+
+
+class ShellCommand:
+    def __init__(
+        self, command: str, env: dict[str, str], confinement: Confinement, settings: Settings, storage: UserStorage
+    ) -> None:
+        """Start the command. It blocks."""
+        self._storage, self._disk = storage, DiskGuard(confinement, storage)
+        self._memory_mb, self._seconds = settings.admin.COMMAND_MEMORY_MB, settings.tool_timeout
+        self._disk_at_start, self._ending = self._disk.at_start, contextlib.ExitStack()
+        limits = self._kernel_limits(confinement.plan.get("uid", os.getuid()))
+        streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
+        self._process = confinement.start(["bash", "-c", command], limits, env, streams)
+        self._ending.enter_context(ending_with_server(self._process, env[COMMAND_MARK]))
+        self._output, self._received = bytearray(), 0
+        self._output_closed = asyncio.Event()
+        self.verdict = ""  # This says why it was ended, or which limit it ran into.
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    @property
+    def output(self) -> str:
+        left_out = self._received - len(self._output)
+        cut = f"[{left_out:,} earlier bytes are left out]\n" if left_out else ""
+        return cut + self._output.decode(errors="replace")
+
+    def latest_output(self) -> str:
+        cut = "[…]\n" if self._received > LATEST_OUTPUT_BYTES else ""
+        return cut + self._output[-LATEST_OUTPUT_BYTES:].decode(errors="replace")
+
+    async def watch(self) -> None:
+        """Return when the command and all that it started have ended."""
+        assert self._process.stdout
+        pipe, loop = self._process.stdout, asyncio.get_running_loop()
+        started = time.monotonic()
+        os.set_blocking(pipe.fileno(), False)
+        loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+        guarding = asyncio.create_task(in_thread(self._disk.watch, self._process.pid))
+        try:
+            await self._wait_within_limits(guarding)
+        finally:
+            await finish_despite_stop(self._end(guarding))
+            loop.remove_reader(pipe.fileno())
+            self._read(pipe.fileno())
+            pipe.close()
+        self.verdict = self.verdict or self._disk_verdict(guarding.result()) or self._kernel_verdict()
+        # Measuring is slow with many files, and is done before the next command in any case.
+        if not self.verdict and (
+            time.monotonic() - started > WATCH_SECONDS or self._disk_at_start.free.size < AMPLE_FREE_BYTES
+        ):
+            self.verdict = self._disk_verdict(await in_thread(self._disk.limit_at_end))
+
+    async def _end(self, guarding: asyncio.Task[StorageLimit | None]) -> None:
+        self._disk.stop.set()
+        await in_thread(self._ending.close)
+        await asyncio.wait([guarding])
+
+    def _read(self, descriptor: int) -> None:
+        with contextlib.suppress(BlockingIOError):
+            if not (chunk := os.read(descriptor, 1 << 20)):
+                asyncio.get_running_loop().remove_reader(descriptor)
+                self._output_closed.set()
+            self._received += len(chunk)
+            self._output += chunk
+            del self._output[:-KEPT_OUTPUT_BYTES]
+
+    async def _wait_within_limits(self, guarding: asyncio.Task[StorageLimit | None]) -> None:
+        started = time.monotonic()
+        while not (self.verdict or guarding.done()) and self._process.poll() is None:
+            if self._output_closed.is_set():  # The command is probably just ending.
+                await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
+            else:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._output_closed.wait(), WATCH_SECONDS)
+            if time.monotonic() - started < WATCH_SECONDS:
+                continue
+            self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
+
+    def _kernel_limits(self, uid: int) -> dict[str, int]:
+        """The kernel enforces these for each process. `watch` checks their sum."""
+        # The kernel counts all of a user's threads, the host's among them, and none of root's.
+        others = sum(p.threads for p in running_processes() if p.uid == uid) if uid else 0
+        limits, disk = {"CORE": 0, "NPROC": others + 2 * MAX_PROCESSES}, self._disk_at_start
+        # The largest file can still grow. With no space at all, reading and deleting still work.
+        limits["FSIZE"] = disk.largest_file + disk.free.size if disk.free.size > 0 else 0
+        return limits | ({"DATA": self._memory_mb << 20} if self._memory_mb > 0 else {})
+
+    def _disk_verdict(self, limit: StorageLimit | None) -> str:
+        return f"reached {self._storage.describe(limit)}" if limit else ""
+
+    def _process_verdict(self, seconds: float) -> str:
+        memory, family = self._memory_mb << 20, family_of(self._process.pid)
+        if sum(process.threads for process in family) > MAX_PROCESSES:
+            return PROCESSES_REACHED
+        if 0 < memory < memory_of(family, memory):
+            return MEMORY_REACHED.format(self._memory_mb)
+        if self._seconds and seconds > self._seconds:
+            return f"was ended after {self._seconds} seconds (TOOL_TIMEOUT)"
+        if self._received > MAX_OUTPUT_BYTES:
+            return f"wrote more than {MAX_OUTPUT_BYTES:,} bytes of output"
+        return ""
+
+    def _kernel_verdict(self) -> str:
+        """Guess from how a command failed which of the kernel's limits it has reached."""
+        tail = self._output[-2_000:] if self.exit_code else b""
+        preface = f"completed with exit code {self.exit_code}; it may have "
+        if self._memory_mb > 0 and OUT_OF_MEMORY.search(tail):
+            return preface + MEMORY_REACHED.format(self._memory_mb)
+        was_refused = self._disk_at_start.free.size <= 0 and b"File too large" in tail
+        if was_refused or self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
+            return self._disk_verdict(self._disk_at_start.free.limit)
+        return preface + PROCESSES_REACHED if OUT_OF_PROCESSES.search(tail) else ""
 
 
 # ==== tools/shell/environment.py: A command's variables, and its home folder.
 
+NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
+LONGEST_FONT_LIST = 4 << 20
 # Matplotlib takes each character from the first of these that has it.
 PLOT_FONTS = (
     *("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC"),
@@ -14456,9 +14836,10 @@ def libraries_in(prefix: Path) -> str:
     return sysconfig.get_path("purelib", "posix_prefix", {"base": str(prefix)})
 
 
-def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) -> dict[str, str]:
+def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest, address: str) -> dict[str, str]:
     """Give a command the server's Python and a private home, but none of the server's variables."""
     name = "".join(filter(str.isprintable, str(request.user.get("name") or "Agent")))
+    name = "Agent" if "@" in name else name  # Single sign-on often gives the address as the name.
     variables: dict[str, object] = {
         "HOME": cell.workspace / HOME_FOLDER,
         "TMPDIR": cell.scratch,
@@ -14468,7 +14849,7 @@ def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) ->
         "MPLBACKEND": "Agg",
         "PYTHONUNBUFFERED": 1,  # Otherwise a script shows nothing while it runs, or after Stop.
         **{f"GIT_{who}_NAME": name for who in ("AUTHOR", "COMMITTER")},
-        "EMAIL": request.user.get("email") or "agent@localhost",
+        "EMAIL": address,
         "GIT_CONFIG_NOSYSTEM": 1,
         # Libraries start a thread, with its memory, for each of a large server's cores.
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), min(os.cpu_count() or 1, 4)),
@@ -14487,8 +14868,10 @@ def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) ->
 @cache
 def plot_settings() -> bytes:
     """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
-    fc_list = shutil.which("fc-list")
-    installed = subprocess.run([fc_list, ":", "family"], capture_output=True).stdout if fc_list else b""
+    installed = b""
+    if fc_list := shutil.which("fc-list"):
+        with system_tool(fc_list, ":", "family") as output:
+            installed = output.read(LONGEST_FONT_LIST)
     fonts = [PLOT_FONTS[0], *(font for font in PLOT_FONTS[1:] if font.encode() in installed)]
     return f"font.family: {', '.join(fonts)}\n".encode()
 
@@ -14529,6 +14912,8 @@ class ReplyShell:
         self._commands: dict[str, tuple[ShellCommand, asyncio.Task[None]]] = {}
         self.touched: set[str] = set()
         self._mark = uuid.uuid4().hex
+        self.find_author: Callable[[], Awaitable[str]] | None = None  # It gives commits' address.
+        self._author = NOBODYS_ADDRESS
 
     @property
     def is_running(self) -> bool:
@@ -14539,6 +14924,8 @@ class ReplyShell:
         user = self._request.user_id
         if len(command.encode(errors="replace")) > LONGEST_COMMAND_LINE:
             raise ToolError(f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file.")
+        if self.find_author and "git" in command:
+            self._author, self.find_author = await self.find_author(), None
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
             raise ToolError(
                 f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
@@ -14613,7 +15000,7 @@ class ReplyShell:
     def _spawn(self, workspace: Path, command: str) -> ShellCommand:
         confinement = self._opened(workspace)
         base = agent_environment(self._settings) | {COMMAND_MARK: self._mark}
-        env = shell_environment(base, confinement.cell, self._request)
+        env = shell_environment(base, confinement.cell, self._request, self._author)
         return ShellCommand(command, env, confinement, self._settings, self._storage)
 
 
@@ -15443,6 +15830,50 @@ def only_appends(job: FileJob, old: BinaryIO, new: BinaryIO) -> bool:
     return all(new.read(len(chunk)) == chunk for chunk in job.chunks(old))
 
 
+# ==== tools/shell/searches.py: Limits for the runtime's ripgrep, whose whole output the runtime keeps in memory.
+
+SEARCH_WATCH_SECONDS = 0.05
+SEARCH_TOO_LARGE = "The search was ended, as it found too much. Narrow its pattern or its paths."
+
+
+def searches_in(root: Path) -> list[tuple[ProcessFacts, int]]:
+    """List each search of this worker's runtime in the folder, with the bytes that it has given."""
+    processes, found = list(running_processes()), []
+    children = {process.pid for process in processes if process.parent == os.getpid()}
+    for process in (process for process in processes if process.parent in children):
+        facts = Path(f"/proc/{process.pid}")
+        with contextlib.suppress(OSError):  # The process has ended, or is a sandbox's.
+            is_search = (facts / "comm").read_bytes() == b"rg\n"
+            if is_search and (facts / "cwd").readlink().is_relative_to(root):
+                written = (facts / "io").read_text().partition("wchar:")[2].split()[0]
+                found.append((process, int(written)))
+    return found
+
+
+def is_excessive(root: Path) -> bool:
+    return any(written > MAX_OUTPUT_BYTES or process.memory > PROGRAM_MEMORY for process, written in searches_in(root))
+
+
+def end_searches(root: Path) -> None:
+    for process, _ in searches_in(root):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, signal.SIGKILL)
+
+
+async def within_search_limits(root: Path, call: Coroutine[Any, Any, Result]) -> Result:
+    """Run one of the runtime's tools in the folder. Its search ends with the call."""
+    running = asyncio.create_task(call)
+    try:
+        while not (await asyncio.wait([running], timeout=SEARCH_WATCH_SECONDS))[0]:
+            if await in_thread(is_excessive, root):
+                raise ToolError(SEARCH_TOO_LARGE)
+        return running.result()
+    finally:
+        if not running.done():
+            await cancel_all([running])
+            await finish_despite_stop(in_thread(end_searches, root))
+
+
 # ==== tools/text_files.py: Text as people save it: in other encodings than UTF-8, and with mixed line endings.
 #
 # The runtime's tools know only UTF-8. Everything here blocks.
@@ -15525,7 +15956,7 @@ class RuntimeFiles:
     async def run(self, root: Path, tool: str, arguments: object) -> ToolOutput:
         if root not in self._sessions:
             self._sessions[root] = self.open_session(root, partial(reason_to_refuse, root))
-        output = await self._sessions[root].run_tool(tool, arguments)
+        output = await within_search_limits(root, self._sessions[root].run_tool(tool, arguments))
         # The folder's place differs between the branches and forks that will read this.
         is_content = tool == "view" and not output.failed
         return output if is_content else replace(output, text=output.text.replace(f"{root}/", ""))
@@ -16013,6 +16444,9 @@ async def chosen_skill_notes(context: ToolContext, system: str) -> list[str]:
 
 MAX_ARCHIVE_BYTES = 50_000_000  # This limits both the packed and the unpacked size.
 MAX_ARCHIVE_ENTRIES = 5_000
+DEEPEST_ENTRY = 50
+ENTRY_BYTES = 4_096  # A tar file spends up to this much on an entry's headers and padding.
+ZIP_ENTRY_MARK = b"PK\x01\x02"
 ARCHIVE_SECONDS = 120
 GITHUB_FOLDER = re.compile(
     r"https://github\.com/([^/]+/[^/]+?)(?:\.git)?(?:/(?:tree|blob)/([^/]+)(/.*?)?)?(?:/SKILL\.md)?"
@@ -16028,15 +16462,38 @@ def archive_source(url: str) -> tuple[str, str]:
     return f"https://codeload.github.com/{found[1]}/tar.gz/{found[2] or 'HEAD'}", folder
 
 
+def archive_too_large() -> ToolError:
+    return ToolError(f"The limit is {MAX_ARCHIVE_BYTES} bytes in {MAX_ARCHIVE_ENTRIES} entries.")
+
+
+def plain_tar(data: bytes) -> bytes:
+    """Unpack it here, because tarfile reads a header of any length into memory."""
+    most = MAX_ARCHIVE_BYTES + MAX_ARCHIVE_ENTRIES * ENTRY_BYTES
+    for mark, packer in ((b"\x1f\x8b", gzip), (b"BZh", bz2), (b"\xfd7zXZ", lzma)):
+        if data.startswith(mark):
+            with packer.open(io.BytesIO(data)) as file:
+                data = file.read(most + 1)
+            break
+    if len(data) > most:
+        raise archive_too_large()
+    return data
+
+
 def archive_entries(data: bytes) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     """Yield each entry's name, size and content. Links and folders have no content."""
     if zipfile.is_zipfile(io.BytesIO(data)):
+        # zipfile lists every entry before it gives the first. Office files inside add marks.
+        if data.count(ZIP_ENTRY_MARK) > 10 * MAX_ARCHIVE_ENTRIES:
+            raise archive_too_large()
         with zipfile.ZipFile(io.BytesIO(data)) as bundle:
             for item in bundle.infolist():
+                # zipfile unpacks the other methods without a bound, whatever size is declared.
+                if item.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise ToolError("The zip file must use the usual compression, Deflate.")
                 plain = not item.is_dir() and not stat.S_ISLNK(item.external_attr >> 16)
                 yield item.filename, item.file_size, bundle.open(item) if plain else None
     else:
-        with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        with tarfile.open(fileobj=io.BytesIO(plain_tar(data)), mode="r:") as tar:
             for member in tar:
                 yield member.name, member.size, tar.extractfile(member) if member.isfile() else None
 
@@ -16048,7 +16505,9 @@ def read_archive(data: bytes, folder: str = "") -> list[Skill]:
         if path.is_absolute() or ".." in path.parts or len(name) > LONGEST_PATH:
             raise ToolError(f"The archive holds a path that leaves it: {name}")
         if total > MAX_ARCHIVE_BYTES or count > MAX_ARCHIVE_ENTRIES:
-            raise ToolError(f"The limit is {MAX_ARCHIVE_BYTES} bytes in {MAX_ARCHIVE_ENTRIES} entries.")
+            raise archive_too_large()
+        if len(path.parts) > DEEPEST_ENTRY:
+            raise ToolError(f"The archive nests more than {DEEPEST_ENTRY} folders.")
         if content and PurePosixPath(*path.parts[1:]).is_relative_to(folder):
             files[path] = content.read(size)
     skills = {}
@@ -16199,26 +16658,42 @@ InstallRequirement.__init__ = accept_names_only
 sys.addaudithook(refuse_programs)
 runpy.run_module("pip", run_name="__main__")
 '''
-WHEEL_INSTALLER = r'''"""Installs wheels in the sandbox. Its arguments are the prefix, its libraries and the wheels."""
+WHEEL_INSTALLER = r'''"""Installs wheels in the sandbox. Its arguments are the prefix, its libraries and the wheels.
+
+pip works in the temporary folder, so Stop leaves what was installed as it was. The files then move
+in, and a package's record comes last, so a package that is cut short counts as missing.
+"""
 
 import importlib.metadata
 import os
-import runpy
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 prefix, libraries, *wheels = sys.argv[1:]
 os.umask(0o022)  # Each reply's commands may have another user id.
-# pip removes no earlier version from a prefix.
+staging = Path(tempfile.mkdtemp())
+options = ["-q", "--no-index", "--no-deps", "-I", "--prefix", str(staging)]
+pip = [sys.executable, "-P", "-W", "ignore", "-m", "pip"]
+if code := subprocess.call([*pip, "install", *options, *wheels]):
+    sys.exit(code)
 for name in (Path(wheel).name.partition("-")[0] for wheel in wheels):
     for earlier in list(importlib.metadata.distributions(name=name, path=[libraries])):
-        for file in [Path(libraries, file) for file in earlier.files or ()]:
-            if file.parent.suffix == ".dist-info" and file.parent.exists():
-                shutil.rmtree(file.parent)
+        files = [Path(libraries, file) for file in earlier.files or ()]
+        for record in {file.parent for file in files if file.match("*.dist-info/RECORD")}:
+            shutil.rmtree(record)
+        for file in files:
             file.unlink(missing_ok=True)
-sys.argv[1:] = ["install", "-q", "--no-index", "--no-deps", "-I", "--prefix", prefix, *wheels]
-runpy.run_module("pip", run_name="__main__")
+records = list(Path(staging, os.path.relpath(libraries, prefix)).glob("*.dist-info"))
+staged = [path for path in staging.rglob("*") if path.is_file()]
+for path in [*(file for file in staged if set(records).isdisjoint(file.parents)), *records]:
+    target = Path(prefix, path.relative_to(staging))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.is_dir():  # An earlier release may have left a record unfinished.
+        shutil.rmtree(target)
+    shutil.move(path, target)
 '''
 VERSION_CLAUSE = r" *(?:[<>]=?|[=!~]=) *\d[\w.*+!]* *"
 REQUIREMENT = re.compile(rf"([a-z0-9][\w.-]*)(?:\[[\w, -]+\])?(?:{VERSION_CLAUSE}(?:,{VERSION_CLAUSE})*)?", re.I | re.A)
@@ -16331,8 +16806,7 @@ def install_packages_tool(context: ToolContext, sandbox: Sandbox, prefix: Path) 
                 return ToolOutput("They are installed already.")
             await job.fetch("download", "--no-deps", "--dest", folder, *pins)
             context.reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
-            # Stop waits for this, because half a package would not import.
-            await finish_despite_stop(job.install(sandbox, prefix, storage))
+            await job.install(sandbox, prefix, storage)
         return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.")
 
     description = "Install Python packages for the shell."
@@ -16928,6 +17402,7 @@ class Toolset:
     runner: ToolRunner
     resources: contextlib.AsyncExitStack
     notes: list[str] = field(default_factory=list)  # They are the system prompt's parts.
+    shell: ReplyShell | None = None
 
     async def add_computer(
         self, runtime: Runtime, config: SessionConfig, sandboxes: SandboxFinder, running: Counter[str]
@@ -16944,6 +17419,7 @@ class Toolset:
         packages = settings.state_dir / "packages" / path_name(request.user_id)
         storage = context.workspace.storage
         shell = ReplyShell(sandbox.confine, settings, request, storage, packages, running)
+        self.shell = shell
         is_chowned = sandbox.kind == "landlock" and access == "sandboxed"
         context.workspace.touched = shell.touched if is_chowned else None
         runtime_files = RuntimeFiles(partial(FileToolSession, runtime, config), settings.state_dir, request.language)
@@ -17050,6 +17526,47 @@ async def confirm_github_write(runner: ToolRunner, title: Text, markdown: str) -
         raise ToolError(DECLINED)
 
 
+# ==== github/author.py: The address under which a user's commits appear on GitHub.
+
+EARLIER_NOBODYS_ADDRESS = "agent@localhost"
+
+
+class KnownAuthor(BaseModel):
+    token_digest: str
+    address: str
+
+
+async def noreply_address(context: ToolContext) -> str:
+    """GitHub is asked once for each token."""
+    github = users_github(context)
+    path = github_folder(context.settings, context.request.user_id) / "author.json"
+    digest = digest_of(str(github.web), github.token)
+    if (known := await in_thread(read_record, path, KnownAuthor)) and known.token_digest == digest:
+        return known.address
+    user = as_object(await github.request(github.api / "user"))
+    if not {"id", "login"} <= user.keys():
+        raise ToolError(f"GitHub does not say whose token this is: {user.get('message')}")
+    address = f"{user['id']}+{user['login']}@users.noreply.{github.web.host}"
+    known = KnownAuthor(token_digest=digest, address=address)
+    await in_thread(write_cache, path, known.model_dump_json())
+    return address
+
+
+async def address_for_commands(context: ToolContext) -> str:
+    """A command needs no GitHub, since its commits get their address when they are pushed."""
+    try:
+        return await noreply_address(context)
+    except (PipeError, ToolError) as error:
+        log.warning("A commit's author could not be looked up: %s", error)
+        return NOBODYS_ADDRESS
+
+
+def addresses_to_replace(context: ToolContext) -> list[str]:
+    """Earlier releases committed under the user's login address."""
+    login = str(context.request.user.get("email") or "")
+    return [NOBODYS_ADDRESS, EARLIER_NOBODYS_ADDRESS, *([login] if "@" in login else [])]
+
+
 # ==== github/git.py: Running git outside the sandbox, in a folder that only the pipe has written.
 
 GIT_SECONDS = 300
@@ -17093,8 +17610,6 @@ class Git:
             raise ToolError(f"The repository needs more than the {self.room >> 20} MB allowed.")
 
     async def run(self, *arguments: object) -> str:
-        unconfined = Confinement(Cell(self.folder, self.folder))
-        program = OwnProgram(GIT_PROGRAM, unconfined, self.room, self._variables(), self._watch)
         settings = (
             *("-c", f"credential.{self.github.web}.helper={self.github.token and TOKEN_HELPER}"),
             # Only GitHub may redirect, as it does for a renamed repository.
@@ -17102,9 +17617,14 @@ class Git:
             *("-c", f"http.{self.github.web}.followRedirects=initial"),
             *("-c", "gc.auto=0", "-c", "pack.threads=2", "-c", "core.quotePath=false"),
         )
+        return await self.run_program(GIT_PROGRAM, *settings, *arguments)
+
+    async def run_program(self, source: str, *arguments: object) -> str:
+        unconfined = Confinement(Cell(self.folder, self.folder))
+        program = OwnProgram(source, unconfined, self.room, self._variables(), self._watch)
         try:
             async with asyncio.timeout(GIT_SECONDS):
-                code, output = await program.run(*settings, *arguments)
+                code, output = await program.run(*arguments)
         except TimeoutError:
             raise ToolError(f"git was ended after {GIT_SECONDS} seconds.") from None
         self.require_room((await in_thread(measure_folder, self.folder)).size)
@@ -17233,6 +17753,52 @@ def github_mcp_tool(runner: ToolRunner, connect: Callable[[], McpSession]) -> Ag
 
 GIT_DATA = re.compile(r"HEAD|shallow|packed-refs|refs/heads/.+|objects/(\w\w/\w+|pack/[\w-]+\.(pack|idx))")
 LONGEST_SHOWN_DIFF = 200_000
+LONGEST_COMMIT_LIST = 200_000
+MOST_GIT_FILES = 200_000
+ADDRESS_REPLACER = r'''"""Rewrites commits so that they carry a public address, and prints the new id of the last one.
+
+The same commits always get the same ids, so a later push continues an earlier one.
+"""
+
+import re
+import subprocess
+import sys
+
+SIGNATURE = re.compile(rb"\ngpgsig(-sha256)? .*(\n .*)*")
+
+
+def git(*arguments: str, content: bytes = b"") -> bytes:
+    line = ["git", "-C", sys.argv[1], *arguments]
+    answer = subprocess.run(line, input=content, stdout=subprocess.PIPE)
+    return sys.exit(answer.returncode) if answer.returncode else answer.stdout
+
+
+def rewritten(commit: bytes, private: re.Pattern[bytes], public: str, ids: dict[str, str]) -> bytes:
+    head, gap, message = private.sub(lambda _: public.encode(), commit).partition(b"\n\n")
+    head = re.sub(
+        rb"(?m)(?<=^parent )\w+$", lambda old: ids.get(old[0].decode(), "").encode() or old[0], head
+    )
+    # A signature does not hold for a changed commit, and can name its maker.
+    return commit if head + gap + message == commit else SIGNATURE.sub(b"", head) + gap + message
+
+
+def replace_addresses(public: str, addresses: str, tip: str, *published: str) -> None:
+    choices = "|".join(map(re.escape, addresses.split()))
+    private = re.compile(rf"(?<![\w.+-])({choices})(?![\w-]|\.\w)".encode(), re.I)
+    ids: dict[str, str] = {}
+    listed = git("rev-list", "--reverse", "--topo-order", tip, "--not", *published)
+    for old in listed.decode().split():
+        commit = git("cat-file", "commit", old)
+        if (changed := rewritten(commit, private, public, ids)) != commit:
+            new = git("hash-object", "-w", "-t", "commit", "--stdin", content=changed)
+            ids[old] = new.decode().strip()
+    print(ids.get(tip, tip))
+
+
+if __name__ == "__main__":
+    replace_addresses(*sys.argv[2:])
+'''
+BRANCH_TAKEN = "{} exists on GitHub with other commits. Choose a new branch."
 
 
 class PullRequest(BaseModel, str_strip_whitespace=True):
@@ -17245,20 +17811,31 @@ class PullRequest(BaseModel, str_strip_whitespace=True):
     fork: str = Field("", description="The user's fork, if they cannot push to the repository")
 
 
-def copy_git_data(workspace: Path, path: str, git: Git) -> None:
+def git_data_names(job: FileJob, folder: Path) -> list[str]:
+    names, seen = list[str](), 0
+    for top, folders, files in os.walk(folder):
+        job.check()
+        if (seen := seen + len(folders) + len(files)) > MOST_GIT_FILES:
+            raise ToolError(f".git holds more than {MOST_GIT_FILES:,} files. Run git gc first.")
+        paths = (os.path.join(top, name).removeprefix(f"{folder}/") for name in files)
+        names += filter(GIT_DATA.fullmatch, paths)
+    return names
+
+
+def copy_git_data(job: FileJob, workspace: Path, path: str, git: Git) -> None:
     """Copy a clone's objects and branches, but no link, hook, setting or alternate. It blocks."""
     folder, size = relative_inside(workspace, os.path.join(path, ".git")), 0
-    walked = (Path(top, name) for top, _, names in os.walk(workspace / folder) for name in names)
-    names = [str(file.relative_to(workspace / folder)) for file in walked]
+    names = git_data_names(job, workspace / folder)
     if "HEAD" not in names or (workspace / folder).is_symlink():
         raise ToolError(f"{path} is not the top folder of a clone.")
     (git.folder / "copy" / "refs").mkdir(parents=True)  # git knows a repository by this.
-    for name in filter(GIT_DATA.fullmatch, names):
+    for name in names:
+        job.check()
         (target := git.folder / "copy" / name).parent.mkdir(parents=True, exist_ok=True)
         source = os.fdopen(open_inside(workspace, f"{folder}/{name}", os.O_RDONLY), "rb")
         with source, target.open("wb") as copy:
-            while chunk := source.read(1 << 20):
-                git.require_room(size := size + copy.write(chunk))
+            for chunk in job.chunks(source):
+                git.require_room(size := size + real_size(copy.write(chunk)))
 
 
 async def find_repository(context: ToolContext, git: Git, given: str) -> Json:
@@ -17277,15 +17854,24 @@ def pushed_mark(context: ToolContext, url: URL, branch: str, commit: str) -> Pat
 
 
 async def own_branch_tip(context: ToolContext, git: Git, url: URL, branch: str) -> str:
-    """Give the remote tip, or "". It must be an ancestor of HEAD that this tool has pushed."""
+    """Give the remote tip, or "". This tool must have pushed it."""
     listed = (await git.run("ls-remote", url, ref := f"refs/heads/{branch}")).splitlines()
     tip = next((line.split()[0] for line in listed if line.split()[1] == ref), "")
-    if tip and not (
-        await in_thread(pushed_mark(context, url, branch, tip).exists)
-        and tip in await git.run("-C", "checked", "rev-list", "refs/heads/proposed")
-    ):
-        raise ToolError(f"{branch} exists on GitHub with other commits. Choose a new branch.")
+    if tip:
+        if not await in_thread(pushed_mark(context, url, branch, tip).exists):
+            raise ToolError(BRANCH_TAKEN.format(branch))
+        await git.run("-C", "checked", "fetch", "-q", "--no-tags", url, f"{ref}:refs/heads/pushed")
     return tip
+
+
+async def publishable_commit(context: ToolContext, git: Git, pushed: str) -> str:
+    """Give HEAD with the user's noreply address in each commit that GitHub does not have yet."""
+    public, private = await noreply_address(context), " ".join(addresses_to_replace(context))
+    head = await git.run("-C", "checked", "rev-parse", "refs/heads/proposed")
+    published = ["refs/heads/base", *([pushed] if pushed else [])]
+    commit = await git.run_program(ADDRESS_REPLACER, "checked", public, private, head, *published)
+    await git.run("-C", "checked", "update-ref", "refs/heads/proposed", commit)
+    return commit
 
 
 async def proposal(runner: ToolRunner, git: Git, given: PullRequest, pushed: str) -> str:
@@ -17296,12 +17882,17 @@ async def proposal(runner: ToolRunner, git: Git, given: PullRequest, pushed: str
         raise ToolError("HEAD has no commit that the base lacks. Commit your changes first.")
     # Each commit is shown, since a secret that a later one removes would be pushed all the same.
     diff = git.folder / "diff"
-    options = ("--reverse", "--patch", "--cc", "--stat=60,40", "--format=%n%h %s")
+    options = ("--reverse", "--patch", "--cc", "--stat=60,40", "--format=%n%h %s%w(0,2,2)%+b")
     await git.run("-C", "checked", "log", *options, f"--output={diff}", *span)
     with await in_thread(diff.open, errors="replace") as file:
         text = await in_thread(file.read, LONGEST_SHOWN_DIFF + 1)
     # Only the patch is coloured, or a bullet in the body would look like a removed line.
-    parts = {"title": given.title, "body": f"\n{given.body}\n", "commits": f"\n{commits}"}
+    people = await git.run("-C", "checked", "log", "--format=%an <%ae>%n%cn <%ce>", *span)
+    authors = ", ".join(dict.fromkeys(people.split("\n")))
+    if len(authors) + len(commits) > LONGEST_COMMIT_LIST:
+        raise ToolError("The list of commits is too long to show. Squash them first.")
+    parts = {"title": given.title, "author": authors, "body": f"\n{given.body}\n"}
+    parts["commits"] = f"\n{commits}"
     _, shown = await in_thread(change_question, parts | {"patch": text})
     warning = runner.context.reply.render(Text(Say.diff_cut, length=LONGEST_SHOWN_DIFF))
     return f"{warning}\n\n{shown}" if len(text) > LONGEST_SHOWN_DIFF else shown
@@ -17320,7 +17911,9 @@ async def propose(runner: ToolRunner, git: Git, given: PullRequest) -> ToolOutpu
     tip = await own_branch_tip(context, git, url, branch)
 
     title = Text(Say.confirm_pull_request, head=f"{source['full_name']}:{branch}", base=f"{target['full_name']}:{base}")
-    commit = await git.run("-C", "checked", "rev-parse", "refs/heads/proposed")
+    commit = await publishable_commit(context, git, tip)
+    if tip and await git.run("-C", "checked", "rev-list", "-1", tip, f"^{commit}"):
+        raise ToolError(BRANCH_TAKEN.format(branch))
     shown = await proposal(runner, git, given, "" if tip == commit else tip)
     # The lease makes GitHub refuse the push if anyone has made or moved the branch meanwhile.
     lease = f"--force-with-lease=refs/heads/{branch}:{tip}"
@@ -17348,7 +17941,7 @@ def pull_request_tool(runner: ToolRunner) -> AgentTool:
                 spare = await in_thread(spare_disk, context.settings.state_dir)
                 room = min(spare, 3 * MAX_REPOSITORY_BYTES)  # It holds two copies, and the base.
                 git = await resources.enter_async_context(private_git(context, room))
-                await finish_despite_stop(in_thread(copy_git_data, workspace, given.path, git))
+                await context.workspace.run(lambda keeper: copy_git_data(keeper.job, workspace, given.path, git))
             return await propose(runner, git, given)
 
     description = "Push a clone's HEAD to GitHub and open a pull request. Commit first."
@@ -17506,10 +18099,13 @@ def add_github_tools(toolset: Toolset, runtime: Runtime) -> None:
         toolset.resources.callback(session.close)
         return session
 
+    has_account = settings.sign_in or tidy(settings.user.GH_TOKEN)
+    if has_account and toolset.shell:
+        toolset.shell.find_author = partial(address_for_commands, runner.context)
     if not settings.allows("ENABLE_GITHUB_TOOLS"):
         return
     runner.add([clone_tool(runner.context)] if runner.has_file_tools else ())
-    if settings.sign_in or tidy(settings.user.GH_TOKEN):
+    if has_account:
         runner.add([github_mcp_tool(runner, connect)])
         runner.add([pull_request_tool(runner)] if "bash" in runner.tools else ())
 

@@ -8,6 +8,7 @@ import asyncio
 import json
 import secrets
 import time
+import zlib
 
 import aiohttp
 from aiohttp import web
@@ -30,7 +31,7 @@ class GitHub(Provider):
         self.codes = {}
         self.poll_errors = []  # The next polls get these, or this status.
         self.polls = []
-        self.refreshes = 0
+        self.refreshes = self.user_lookups = 0
         self.has_device_flow = True
         self.auto_choice = "fake-official"
         self.auto_paths = {"/capi/auto", "/capi/models/session"}
@@ -53,6 +54,9 @@ class GitHub(Provider):
         self.accounts[token] = login
         return token
 
+    def noreply(self, login):
+        return f"{zlib.crc32(login.encode())}+{login}@users.noreply.127.0.0.1"
+
     def add_repository(self, name, root, **options):
         self.repositories[name] = Repository(name, root / "repositories" / name, **options)
         return self.repositories[name]
@@ -72,7 +76,9 @@ class GitHub(Provider):
         if is_private and not self.login_of(request):
             return web.json_response({"message": "Bad credentials"}, status=401)
         if request.path == "/api/v3/user":
-            return web.json_response({"login": self.login_of(request)})
+            self.user_lookups += 1
+            login = self.login_of(request)
+            return web.json_response({"login": login, "id": zlib.crc32(login.encode())})
         if request.path == "/copilot_internal/user":
             user = {"login": self.login_of(request), "copilot_plan": "individual"}
             return web.json_response(user | {"endpoints": {"api": f"{self.url}/capi"}})

@@ -13,7 +13,8 @@ mount, nsenter and slirp4netns; a trial command finds out which works. The docum
 runs in the sandbox where there is one. pip fetches wheels outside the sandbox and installs them
 inside it. git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
 The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
-work on the pipe's own files, and fc-list finds fonts. The pipe also runs a chat's Open WebUI tools
+work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
+files and give commits their public address. The pipe also runs a chat's Open WebUI tools
 and the admin's request filters. Scripts in the user's tab style dialogs, tell whether the chat is
 open and what its theme is, and show the pages that the agent publishes.
 

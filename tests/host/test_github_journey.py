@@ -54,6 +54,7 @@ def test_a_user_signs_in_and_fixes_an_issue(admin, ann, github, mcp_server, open
     tab.send("Fix issue 7 of octo/sums")
     dialog = tab.page.locator(".z-99999999")
     expect(dialog.locator("ins", has_text="return a + b")).to_be_visible()
+    expect(dialog).to_contain_text(f"<{github.noreply('ann-on-github')}>")
     tab.screenshots("github-approval", tab.button("Confirm"))
     assert sums.branches == ["trunk"]
     tab.button("Confirm").click()
@@ -66,6 +67,8 @@ def test_a_user_signs_in_and_fixes_an_issue(admin, ann, github, mcp_server, open
     issue, _, _, tests, _ = (text for role, text in github.last.chat if role == "tool")
     assert "add() subtracts" in issue and "Ran 1 test" in tests and "OK" in tests
     assert "a + b" in git(sums.folder, "show", "fix-add:sums.py") and not github.refusals
+    authors = git(sums.folder, "log", "--format=%ae %ce", "trunk..fix-add").split()
+    assert authors == [github.noreply("ann-on-github")] * 2
     tab.say("/context", "Copilot seat of")
     stored = str(ann.get(f"/api/v1/chats/{tab.chat_id}")) + ann.host.log.read_text()
     assert not [token for token in (*github.accounts, *github.refresh_tokens) if token in stored]

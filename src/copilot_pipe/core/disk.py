@@ -10,16 +10,21 @@ import hashlib
 import os
 import re
 import subprocess
+import threading
+import time
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import IO, BinaryIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import log
 from copilot_pipe.core.json_values import dump_json, parse_json
+
+SYSTEM_TOOL_SECONDS = 600
+LONGEST_COMPLAINT = 300
 
 
 def short_digest(text: str) -> str:
@@ -97,15 +102,39 @@ def read_record(path: Path, kind: type[Record]) -> Record | None:
         return None
 
 
+@contextlib.contextmanager
+def system_tool(*line: object, errors: int = subprocess.DEVNULL) -> Iterator[IO[bytes]]:
+    """Yield the output of a program such as find. The program is killed on leaving, or if late."""
+    words, pipe = list(map(str, line)), subprocess.PIPE
+    with subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=pipe, stderr=errors) as process:
+        began, deadline = time.monotonic(), threading.Timer(SYSTEM_TOOL_SECONDS, process.kill)
+        try:
+            deadline.start()
+            assert process.stdout
+            yield process.stdout
+            if time.monotonic() - began >= SYSTEM_TOOL_SECONDS:
+                raise TimeoutError(f"{words[0]} was ended after {SYSTEM_TOOL_SECONDS} seconds")
+        finally:
+            deadline.cancel()
+            process.kill()
+
+
+def complaint_of(*line: object) -> str:
+    """Run a program that is silent if all is well, and give the start of what it says."""
+    with system_tool(*line, errors=subprocess.STDOUT) as output:
+        complaint = output.read(LONGEST_COMPLAINT)
+        while output.read(1 << 16):
+            pass
+    return complaint.decode(errors="replace")
+
+
 def remove_folder(folder: Path) -> None:
     """With the system's tools, because Python's recurse and the agent can nest without end."""
-    remove = ["rm", "-rf", "--", str(folder)]
-    if os.path.lexists(folder) and subprocess.run(remove, capture_output=True).returncode:
-        subprocess.run(["chmod", "-R", "u+rwX", "--", str(folder)], capture_output=True)
-        if complaint := subprocess.run(
-            remove, capture_output=True, text=True, errors="replace"
-        ).stderr:
-            raise OSError(complaint[:300])
+    remove = ("rm", "-rf", "--", folder)
+    if os.path.lexists(folder) and complaint_of(*remove):
+        complaint_of("chmod", "-R", "u+rwX", "--", folder)
+        if complaint := complaint_of(*remove):
+            raise OSError(complaint)
 
 
 def try_flock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:

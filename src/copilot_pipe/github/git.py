@@ -67,8 +67,6 @@ class Git:
             raise ToolError(f"The repository needs more than the {self.room >> 20} MB allowed.")
 
     async def run(self, *arguments: object) -> str:
-        unconfined = Confinement(Cell(self.folder, self.folder))
-        program = OwnProgram(GIT_PROGRAM, unconfined, self.room, self._variables(), self._watch)
         settings = (
             *("-c", f"credential.{self.github.web}.helper={self.github.token and TOKEN_HELPER}"),
             # Only GitHub may redirect, as it does for a renamed repository.
@@ -76,9 +74,14 @@ class Git:
             *("-c", f"http.{self.github.web}.followRedirects=initial"),
             *("-c", "gc.auto=0", "-c", "pack.threads=2", "-c", "core.quotePath=false"),
         )
+        return await self.run_program(GIT_PROGRAM, *settings, *arguments)
+
+    async def run_program(self, source: str, *arguments: object) -> str:
+        unconfined = Confinement(Cell(self.folder, self.folder))
+        program = OwnProgram(source, unconfined, self.room, self._variables(), self._watch)
         try:
             async with asyncio.timeout(GIT_SECONDS):
-                code, output = await program.run(*settings, *arguments)
+                code, output = await program.run(*arguments)
         except TimeoutError:
             raise ToolError(f"git was ended after {GIT_SECONDS} seconds.") from None
         self.require_room((await in_thread(measure_folder, self.folder)).size)

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 from yarl import URL
 
-from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import write_durably
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json, as_object, as_objects, digest_of
@@ -24,17 +24,23 @@ from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.github.account import confirm_github_write
 from copilot_pipe.github.api import github_folder
+from copilot_pipe.github.author import addresses_to_replace, noreply_address
 from copilot_pipe.github.git import MAX_REPOSITORY_BYTES, Git, private_git, repository_url
 from copilot_pipe.tools.approvals import change_question
 from copilot_pipe.tools.runner import ToolRunner
 from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
+from copilot_pipe.workspace.jobs import FileJob
 from copilot_pipe.workspace.paths import open_inside, relative_inside
-from copilot_pipe.workspace.quota import spare_disk
+from copilot_pipe.workspace.quota import real_size, spare_disk
 
 GIT_DATA = re.compile(
     r"HEAD|shallow|packed-refs|refs/heads/.+|objects/(\w\w/\w+|pack/[\w-]+\.(pack|idx))"
 )
 LONGEST_SHOWN_DIFF = 200_000
+LONGEST_COMMIT_LIST = 200_000
+MOST_GIT_FILES = 200_000
+ADDRESS_REPLACER = (Path(__file__).parents[1] / "programs/replace_addresses.py").read_text()
+BRANCH_TAKEN = "{} exists on GitHub with other commits. Choose a new branch."
 
 
 class PullRequest(BaseModel, str_strip_whitespace=True):
@@ -47,20 +53,31 @@ class PullRequest(BaseModel, str_strip_whitespace=True):
     fork: str = Field("", description="The user's fork, if they cannot push to the repository")
 
 
-def copy_git_data(workspace: Path, path: str, git: Git) -> None:
+def git_data_names(job: FileJob, folder: Path) -> list[str]:
+    names, seen = list[str](), 0
+    for top, folders, files in os.walk(folder):
+        job.check()
+        if (seen := seen + len(folders) + len(files)) > MOST_GIT_FILES:
+            raise ToolError(f".git holds more than {MOST_GIT_FILES:,} files. Run git gc first.")
+        paths = (os.path.join(top, name).removeprefix(f"{folder}/") for name in files)
+        names += filter(GIT_DATA.fullmatch, paths)
+    return names
+
+
+def copy_git_data(job: FileJob, workspace: Path, path: str, git: Git) -> None:
     """Copy a clone's objects and branches, but no link, hook, setting or alternate. It blocks."""
     folder, size = relative_inside(workspace, os.path.join(path, ".git")), 0
-    walked = (Path(top, name) for top, _, names in os.walk(workspace / folder) for name in names)
-    names = [str(file.relative_to(workspace / folder)) for file in walked]
+    names = git_data_names(job, workspace / folder)
     if "HEAD" not in names or (workspace / folder).is_symlink():
         raise ToolError(f"{path} is not the top folder of a clone.")
     (git.folder / "copy" / "refs").mkdir(parents=True)  # git knows a repository by this.
-    for name in filter(GIT_DATA.fullmatch, names):
+    for name in names:
+        job.check()
         (target := git.folder / "copy" / name).parent.mkdir(parents=True, exist_ok=True)
         source = os.fdopen(open_inside(workspace, f"{folder}/{name}", os.O_RDONLY), "rb")
         with source, target.open("wb") as copy:
-            while chunk := source.read(1 << 20):
-                git.require_room(size := size + copy.write(chunk))
+            for chunk in job.chunks(source):
+                git.require_room(size := size + real_size(copy.write(chunk)))
 
 
 async def find_repository(context: ToolContext, git: Git, given: str) -> Json:
@@ -81,15 +98,24 @@ def pushed_mark(context: ToolContext, url: URL, branch: str, commit: str) -> Pat
 
 
 async def own_branch_tip(context: ToolContext, git: Git, url: URL, branch: str) -> str:
-    """Give the remote tip, or "". It must be an ancestor of HEAD that this tool has pushed."""
+    """Give the remote tip, or "". This tool must have pushed it."""
     listed = (await git.run("ls-remote", url, ref := f"refs/heads/{branch}")).splitlines()
     tip = next((line.split()[0] for line in listed if line.split()[1] == ref), "")
-    if tip and not (
-        await in_thread(pushed_mark(context, url, branch, tip).exists)
-        and tip in await git.run("-C", "checked", "rev-list", "refs/heads/proposed")
-    ):
-        raise ToolError(f"{branch} exists on GitHub with other commits. Choose a new branch.")
+    if tip:
+        if not await in_thread(pushed_mark(context, url, branch, tip).exists):
+            raise ToolError(BRANCH_TAKEN.format(branch))
+        await git.run("-C", "checked", "fetch", "-q", "--no-tags", url, f"{ref}:refs/heads/pushed")
     return tip
+
+
+async def publishable_commit(context: ToolContext, git: Git, pushed: str) -> str:
+    """Give HEAD with the user's noreply address in each commit that GitHub does not have yet."""
+    public, private = await noreply_address(context), " ".join(addresses_to_replace(context))
+    head = await git.run("-C", "checked", "rev-parse", "refs/heads/proposed")
+    published = ["refs/heads/base", *([pushed] if pushed else [])]
+    commit = await git.run_program(ADDRESS_REPLACER, "checked", public, private, head, *published)
+    await git.run("-C", "checked", "update-ref", "refs/heads/proposed", commit)
+    return commit
 
 
 async def proposal(runner: ToolRunner, git: Git, given: PullRequest, pushed: str) -> str:
@@ -100,12 +126,17 @@ async def proposal(runner: ToolRunner, git: Git, given: PullRequest, pushed: str
         raise ToolError("HEAD has no commit that the base lacks. Commit your changes first.")
     # Each commit is shown, since a secret that a later one removes would be pushed all the same.
     diff = git.folder / "diff"
-    options = ("--reverse", "--patch", "--cc", "--stat=60,40", "--format=%n%h %s")
+    options = ("--reverse", "--patch", "--cc", "--stat=60,40", "--format=%n%h %s%w(0,2,2)%+b")
     await git.run("-C", "checked", "log", *options, f"--output={diff}", *span)
     with await in_thread(diff.open, errors="replace") as file:
         text = await in_thread(file.read, LONGEST_SHOWN_DIFF + 1)
     # Only the patch is coloured, or a bullet in the body would look like a removed line.
-    parts = {"title": given.title, "body": f"\n{given.body}\n", "commits": f"\n{commits}"}
+    people = await git.run("-C", "checked", "log", "--format=%an <%ae>%n%cn <%ce>", *span)
+    authors = ", ".join(dict.fromkeys(people.split("\n")))
+    if len(authors) + len(commits) > LONGEST_COMMIT_LIST:
+        raise ToolError("The list of commits is too long to show. Squash them first.")
+    parts = {"title": given.title, "author": authors, "body": f"\n{given.body}\n"}
+    parts["commits"] = f"\n{commits}"
     _, shown = await in_thread(change_question, parts | {"patch": text})
     warning = runner.context.reply.render(Text(Say.diff_cut, length=LONGEST_SHOWN_DIFF))
     return f"{warning}\n\n{shown}" if len(text) > LONGEST_SHOWN_DIFF else shown
@@ -128,7 +159,9 @@ async def propose(runner: ToolRunner, git: Git, given: PullRequest) -> ToolOutpu
         head=f"{source['full_name']}:{branch}",
         base=f"{target['full_name']}:{base}",
     )
-    commit = await git.run("-C", "checked", "rev-parse", "refs/heads/proposed")
+    commit = await publishable_commit(context, git, tip)
+    if tip and await git.run("-C", "checked", "rev-list", "-1", tip, f"^{commit}"):
+        raise ToolError(BRANCH_TAKEN.format(branch))
     shown = await proposal(runner, git, given, "" if tip == commit else tip)
     # The lease makes GitHub refuse the push if anyone has made or moved the branch meanwhile.
     lease = f"--force-with-lease=refs/heads/{branch}:{tip}"
@@ -156,7 +189,9 @@ def pull_request_tool(runner: ToolRunner) -> AgentTool:
                 spare = await in_thread(spare_disk, context.settings.state_dir)
                 room = min(spare, 3 * MAX_REPOSITORY_BYTES)  # It holds two copies, and the base.
                 git = await resources.enter_async_context(private_git(context, room))
-                await finish_despite_stop(in_thread(copy_git_data, workspace, given.path, git))
+                await context.workspace.run(
+                    lambda keeper: copy_git_data(keeper.job, workspace, given.path, git)
+                )
             return await propose(runner, git, given)
 
     description = "Push a clone's HEAD to GitHub and open a pull request. Commit first."

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from copilot_pipe.config.package_names import EVERY_PACKAGE, project_name, read_packages
-from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import file_lock, remove_folder
 from copilot_pipe.core.errors import SettingError, ToolError
 from copilot_pipe.core.languages.english import Say
@@ -141,8 +141,7 @@ def install_packages_tool(context: ToolContext, sandbox: Sandbox, prefix: Path) 
                 return ToolOutput("They are installed already.")
             await job.fetch("download", "--no-deps", "--dest", folder, *pins)
             context.reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
-            # Stop waits for this, because half a package would not import.
-            await finish_despite_stop(job.install(sandbox, prefix, storage))
+            await job.install(sandbox, prefix, storage)
         return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.")
 
     description = "Install Python packages for the shell."

@@ -15,6 +15,7 @@ from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.sdk.file_tools import FileToolSession, PathCheck
 from copilot_pipe.tools.shell.own_programs import scratch_folder
+from copilot_pipe.tools.shell.searches import within_search_limits
 from copilot_pipe.tools.text_files import LARGEST_TEXT, TextFile, with_endings_of
 from copilot_pipe.workspace.paths import (
     OUTSIDE_WORKSPACE,
@@ -54,7 +55,7 @@ class RuntimeFiles:
     async def run(self, root: Path, tool: str, arguments: object) -> ToolOutput:
         if root not in self._sessions:
             self._sessions[root] = self.open_session(root, partial(reason_to_refuse, root))
-        output = await self._sessions[root].run_tool(tool, arguments)
+        output = await within_search_limits(root, self._sessions[root].run_tool(tool, arguments))
         # The folder's place differs between the branches and forks that will read this.
         is_content = tool == "view" and not output.failed
         return output if is_content else replace(output, text=output.text.replace(f"{root}/", ""))

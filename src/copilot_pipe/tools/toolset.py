@@ -109,6 +109,7 @@ class Toolset:
     runner: ToolRunner
     resources: contextlib.AsyncExitStack
     notes: list[str] = field(default_factory=list)  # They are the system prompt's parts.
+    shell: ReplyShell | None = None
 
     async def add_computer(
         self,
@@ -129,6 +130,7 @@ class Toolset:
         packages = settings.state_dir / "packages" / path_name(request.user_id)
         storage = context.workspace.storage
         shell = ReplyShell(sandbox.confine, settings, request, storage, packages, running)
+        self.shell = shell
         is_chowned = sandbox.kind == "landlock" and access == "sandboxed"
         context.workspace.touched = shell.touched if is_chowned else None
         runtime_files = RuntimeFiles(

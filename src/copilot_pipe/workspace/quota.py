@@ -1,20 +1,29 @@
 """How much a user's files take, and how much room is left. Every function blocks.
 
 A folder's size is noted whenever it is measured, so a user's total needs no walk over all chats.
+Each note also changes a running total, so that the notes need not be read either.
 """
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
-import shutil
-import subprocess
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from copilot_pipe.core.disk import read_record, short_digest, write_cache
+from copilot_pipe.core.disk import (
+    despite_full_disk,
+    read_record,
+    short_digest,
+    system_tool,
+    write_cache,
+)
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.workspace.paths import WORKSPACES_FOLDER
 
@@ -25,6 +34,8 @@ NEARLY_FULL_SHARE = 0.1  # Storage is nearly full with this share left, up to NE
 NEARLY_FULL_BYTES = 100 << 20
 VERSIONS_SHARE = 2  # A chat's versions may take this many times WORKSPACE_MB.
 UNLIMITED = 1 << 60
+RECENT_FOLDERS = 16
+RECOUNT_SECONDS = 60
 StorageLimit = Literal["workspace", "user", "disk"]
 
 
@@ -43,6 +54,18 @@ class FolderSize(BaseModel):
     path: str
     size: int = 0
     largest_file: int = 0
+    is_partial: bool = False  # A command has locked the server out of some folder.
+
+
+class StorageTotal(BaseModel):
+    size: int
+    counted_at: float  # All notes were last read at this time.
+    recent: list[str] = []  # These folders were noted last. Temporary ones vanish unannounced.
+
+
+class DiskSpace(NamedTuple):
+    free: int
+    reserve: int
 
 
 def limit_bytes(megabytes: int) -> int:
@@ -54,16 +77,31 @@ def real_size(length: int, blocks: int = 1) -> int:
     return max(length, blocks * BLOCK_UNIT, BLOCK_UNIT)
 
 
-def find_files(folder: Path, *expression: str) -> bytes:
-    """The system's `find` reaches any depth, follows no link, and leaves Python free meanwhile."""
-    return subprocess.run(["find", folder, *expression], capture_output=True).stdout
-
-
 def measure_folder(folder: Path) -> FolderSize:
-    """Each hard link counts, since a version restores it as a file of its own."""
-    numbers = map(int, find_files(folder, "-mindepth", "1", "-printf", "%s %b ").split())
-    sizes = list(map(real_size, numbers, numbers))
-    return FolderSize(path=str(folder), size=sum(sizes), largest_file=max(sizes, default=0))
+    """Each hard link counts, since a version restores it as a file of its own.
+
+    The system's `find` reaches any depth, follows no link, and leaves Python free meanwhile.
+    """
+    is_locked = os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK)
+    found = FolderSize(path=str(folder), is_partial=is_locked)
+    locked = ("-type", "d", "!", "(", "-readable", "-executable", ")", "-printf", "-1 0\\n")
+    with system_tool("find", folder, "-mindepth", 1, *locked, ",", "-printf", "%s %b\\n") as output:
+        while lines := output.readlines(1 << 16):
+            numbers = map(int, b"".join(lines).split())
+            sizes = list(map(real_size, numbers, numbers))
+            found.size += sum(sizes)
+            found.largest_file = max(found.largest_file, *sizes)
+            found.is_partial |= b"-1 0\n" in lines
+    return found
+
+
+def disk_space(folder: Path) -> DiskSpace:
+    """A disk is also full when it has no inode left, so the scarcer of the two counts."""
+    disk = os.statvfs(next(filter(Path.exists, (folder, *folder.parents))))
+    total, free = disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize
+    if disk.f_files:  # Some file systems have no fixed number of them.
+        free = min(free, total * disk.f_favail // disk.f_files)
+    return DiskSpace(free, min(int(total * RESERVED_SHARE), LARGEST_RESERVE))
 
 
 def spare_disk(folder: Path, held: int = 0) -> int:
@@ -71,9 +109,8 @@ def spare_disk(folder: Path, held: int = 0) -> int:
 
     The host keeps a reserve. A user also leaves free as much as they hold, up to a second reserve.
     """
-    disk = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents))))
-    reserve = min(int(disk.total * RESERVED_SHARE), LARGEST_RESERVE)
-    return max((disk.free - reserve - held) // 2, disk.free - 2 * reserve)
+    free, reserve = disk_space(folder)
+    return max((free - reserve - held) // 2, free - 2 * reserve)
 
 
 @dataclass(frozen=True)
@@ -113,23 +150,45 @@ class UserStorage:
         return min(FreeSpace(left, "workspace"), self.free_space())
 
     def used(self) -> int:
+        """The notes are read only if the total is lost, or would refuse the user and is old."""
+        total = read_record(self._total, StorageTotal)
+        for path in total.recent if total else ():
+            if not os.path.exists(path):
+                self.note(FolderSize(path=path))
+                total = read_record(self._total, StorageTotal)
+        if total and (
+            total.size < limit_bytes(self.user_mb) - self.margin
+            or time.time() - total.counted_at < RECOUNT_SECONDS
+        ):
+            return total.size
         return sum(folder.size for folder in self.folder_sizes())
 
     def folder_sizes(self) -> list[FolderSize]:
+        """Read every note, and put the total right."""
         if not (self.notes / "complete").exists():  # Earlier releases noted no sizes.
             for objects in self.state_dir.glob(f"chats/{self.user}/*/objects"):
                 self.measure(objects)
                 self.measure(self.data_dir / WORKSPACES_FOLDER / self.user / objects.parent.name)
             self.measure(self.state_dir / "packages" / self.user)
             write_cache(self.notes / "complete", "")
-        sizes = []
-        for record in self.notes.glob("*.json"):
-            noted = read_record(record, FolderSize)
-            if noted and noted.size and os.path.exists(noted.path):
-                sizes.append(noted)
-            else:
-                record.unlink(missing_ok=True)
+        with self._changing_notes():
+            dated = []
+            for record in self.notes.glob("*.json"):
+                noted = read_record(record, FolderSize)
+                if noted and noted.size and os.path.exists(noted.path):
+                    dated.append((record.stat().st_mtime, noted))
+                else:
+                    record.unlink(missing_ok=True)
+            sizes = [noted for _, noted in sorted(dated, key=lambda pair: pair[0])]
+            total = StorageTotal(size=sum(one.size for one in sizes), counted_at=time.time())
+            total.recent = [one.path for one in sizes[-RECENT_FOLDERS:]]
+            write_cache(self._total, total.model_dump_json())
         return sizes
+
+    def forget_total(self) -> None:
+        """Call this after removing folders that may have been noted long ago."""
+        with self._changing_notes():
+            self._total.unlink(missing_ok=True)
 
     def measure(self, folder: Path) -> FolderSize:
         return self.note(measure_folder(folder))
@@ -138,7 +197,21 @@ class UserStorage:
         return read_record(self._record(str(folder)), FolderSize) or self.measure(folder)
 
     def note(self, size: FolderSize) -> FolderSize:
-        write_cache(self._record(size.path), size.model_dump_json())
+        record = self._record(size.path)
+        with self._changing_notes():
+            if size == (old := read_record(record, FolderSize) or FolderSize(path=size.path)):
+                return size
+            total = read_record(self._total, StorageTotal)
+            self._total.unlink(missing_ok=True)  # A crash must not leave a total that is wrong.
+            if size.size:
+                write_cache(record, size.model_dump_json())
+            else:
+                record.unlink(missing_ok=True)
+            if total and record.exists() == bool(size.size):
+                total.size += size.size - old.size
+                others = [path for path in total.recent if path != size.path]
+                total.recent = [*others, *([size.path] if size.size else [])][-RECENT_FOLDERS:]
+                write_cache(self._total, total.model_dump_json())
         return size
 
     def describe(self, limit: StorageLimit) -> str:
@@ -148,6 +221,20 @@ class UserStorage:
             "user": f"the limit of {self.user_mb} MB for all of the user's chats (USER_STORAGE_MB)",
             "disk": "the limit of the server's free disk space",
         }[limit] + "; delete files"
+
+    @property
+    def _total(self) -> Path:
+        return self.notes / "total"
+
+    @contextlib.contextmanager
+    def _changing_notes(self) -> Iterator[None]:
+        """Shut out other threads and workers, so that the notes and their total agree."""
+        with contextlib.ExitStack() as resources:
+            with despite_full_disk():
+                self.notes.mkdir(parents=True, exist_ok=True)
+                resources.callback(os.close, folder := os.open(self.notes, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
 
     def _record(self, folder: str) -> Path:
         return self.notes / f"{short_digest(os.path.realpath(folder))}.json"

@@ -23,6 +23,7 @@ LONGEST_VERSIONED_PATH = 1_000
 LARGEST_VERSION_SHARE = 1.5
 REBUILDABLE_NAMES = {"node_modules", "__pycache__", ".tox", ".mypy_cache", ".gradle", ".next"}
 REBUILDABLE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+EVERY_FILE = "/"  # This stands among the touched paths when they are too many to name.
 FileStats = dict[str, os.stat_result]
 
 
@@ -139,7 +140,8 @@ def scan_folder(
             moved = facts.st_ctime_ns if touched is None else 0
             stamp = hash((facts.st_ino, facts.st_size, facts.st_mtime_ns, moved, facts.st_mode))
             scan.stamps[path] = stamp
-            if known.stamps.get(path) == stamp and not (touched and path in touched):
+            is_touched = touched and (path in touched or EVERY_FILE in touched)
+            if known.stamps.get(path) == stamp and not is_touched:
                 scan.tree[path] = known.tree[path]
                 room -= facts.st_size
             else:

@@ -89,6 +89,7 @@ def remove_chat(job: FileJob, store: ChatStore) -> None:
             remove_folder(store.workspace)
         job.storage.note(FolderSize(path=str(store.workspace)))  # Upstream's stays, but uncounted.
         remove_folder(store.folder)
+        job.storage.forget_total()
         own_mark(job.storage, store).unlink(missing_ok=True)
 
 
@@ -119,3 +120,8 @@ async def sweep_chats(data_dir: Path, state_dir: Path, chats: SavedChats) -> Non
     await in_thread(tidy_each, state_dir, "unsaved/*/*", remove_if_expired)
     for user in await in_thread(users_with_files, data_dir, state_dir):
         await remove_deleted_chats(UserStorage(data_dir, state_dir, user), chats, DELETED_LIFETIME)
+
+    def recount(total: Path) -> None:
+        UserStorage(data_dir, state_dir, total.parent.name).folder_sizes()
+
+    await in_thread(tidy_each, state_dir, "sizes/*/total", recount)

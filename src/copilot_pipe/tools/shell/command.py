@@ -6,15 +6,13 @@ import asyncio
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import time
-from dataclasses import replace
-from typing import NamedTuple
 
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.tools.shell.disk_guard import DiskGuard
 from copilot_pipe.tools.shell.launcher import Confinement
 from copilot_pipe.tools.shell.processes import (
     COMMAND_MARK,
@@ -23,16 +21,14 @@ from copilot_pipe.tools.shell.processes import (
     memory_of,
     running_processes,
 )
-from copilot_pipe.workspace.quota import FreeSpace, UserStorage
+from copilot_pipe.workspace.quota import StorageLimit, UserStorage
 
 MAX_PROCESSES = 256  # Threads count too.
 MAX_OUTPUT_BYTES = 50_000_000
 KEPT_OUTPUT_BYTES = 4_000_000
 LATEST_OUTPUT_BYTES = 16_000
 WATCH_SECONDS = 0.1
-DISK_SECONDS = 1.0
 AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
-TIDYING_BYTES = 64 << 10  # A command that only deletes may still make a few folders or locks.
 MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
 PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
 OUT_OF_MEMORY = re.compile(
@@ -41,13 +37,6 @@ OUT_OF_MEMORY = re.compile(
 OUT_OF_PROCESSES = re.compile(
     rb"fork: (retry: )?Resource|BlockingIOError: \[Errno 11|start new thread"
 )
-
-
-class DiskUse(NamedTuple):
-    held: int
-    largest_file: int
-    free: FreeSpace
-    disk_free: int  # The disk's own count is quick to read, and shows when a walk cannot wait.
 
 
 class ShellCommand:
@@ -60,9 +49,9 @@ class ShellCommand:
         storage: UserStorage,
     ) -> None:
         """Start the command. It blocks."""
-        self._cell, self._storage = confinement.cell, storage
+        self._storage, self._disk = storage, DiskGuard(confinement, storage)
         self._memory_mb, self._seconds = settings.admin.COMMAND_MEMORY_MB, settings.tool_timeout
-        self._disk_at_start, self._ending = self._disk_use(), contextlib.ExitStack()
+        self._disk_at_start, self._ending = self._disk.at_start, contextlib.ExitStack()
         limits = self._kernel_limits(confinement.plan.get("uid", os.getuid()))
         streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
         self._process = confinement.start(["bash", "-c", command], limits, env, streams)
@@ -92,20 +81,28 @@ class ShellCommand:
         started = time.monotonic()
         os.set_blocking(pipe.fileno(), False)
         loop.add_reader(pipe.fileno(), self._read, pipe.fileno())
+        guarding = asyncio.create_task(in_thread(self._disk.watch, self._process.pid))
         try:
-            await self._wait_within_limits()
+            await self._wait_within_limits(guarding)
         finally:
-            await finish_despite_stop(in_thread(self._ending.close))
+            await finish_despite_stop(self._end(guarding))
             loop.remove_reader(pipe.fileno())
             self._read(pipe.fileno())
             pipe.close()
-        self.verdict = self.verdict or self._kernel_verdict()
+        self.verdict = (
+            self.verdict or self._disk_verdict(guarding.result()) or self._kernel_verdict()
+        )
         # Measuring is slow with many files, and is done before the next command in any case.
-        if (
+        if not self.verdict and (
             time.monotonic() - started > WATCH_SECONDS
             or self._disk_at_start.free.size < AMPLE_FREE_BYTES
         ):
-            self.verdict = self.verdict or await in_thread(self._disk_verdict)
+            self.verdict = self._disk_verdict(await in_thread(self._disk.limit_at_end))
+
+    async def _end(self, guarding: asyncio.Task[StorageLimit | None]) -> None:
+        self._disk.stop.set()
+        await in_thread(self._ending.close)
+        await asyncio.wait([guarding])
 
     def _read(self, descriptor: int) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -116,10 +113,9 @@ class ShellCommand:
             self._output += chunk
             del self._output[:-KEPT_OUTPUT_BYTES]
 
-    async def _wait_within_limits(self) -> None:
-        started = measured = time.monotonic()
-        disk = self._disk_at_start
-        while not self.verdict and self._process.poll() is None:
+    async def _wait_within_limits(self, guarding: asyncio.Task[StorageLimit | None]) -> None:
+        started = time.monotonic()
+        while not (self.verdict or guarding.done()) and self._process.poll() is None:
             if self._output_closed.is_set():  # The command is probably just ending.
                 await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
             else:
@@ -128,23 +124,6 @@ class ShellCommand:
             if time.monotonic() - started < WATCH_SECONDS:
                 continue
             self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
-            written = (
-                disk.disk_free - (await in_thread(shutil.disk_usage, self._cell.workspace)).free
-            )
-            if time.monotonic() - measured > DISK_SECONDS or written > max(disk.free.size, 0):
-                self.verdict = self.verdict or await in_thread(self._disk_verdict)
-                measured = time.monotonic()
-
-    def _disk_use(self) -> DiskUse:
-        cell = self._cell
-        sizes = [self._storage.measure(folder) for folder in (cell.workspace, cell.scratch)]
-        held, rooms = sum(one.size for one in sizes), []
-        if cell.packages and cell.installs:  # In a shared chat they can be another user's.
-            installer = replace(self._storage, user=cell.packages.name)
-            held += installer.measure(cell.packages).size
-            rooms.append(installer.free_space())
-        free = min([*rooms, self._storage.space_in(*sizes)])
-        return DiskUse(held, sizes[0].largest_file, free, shutil.disk_usage(cell.workspace).free)
 
     def _kernel_limits(self, uid: int) -> dict[str, int]:
         """The kernel enforces these for each process. `watch` checks their sum."""
@@ -155,11 +134,8 @@ class ShellCommand:
         limits["FSIZE"] = disk.largest_file + disk.free.size if disk.free.size > 0 else 0
         return limits | ({"DATA": self._memory_mb << 20} if self._memory_mb > 0 else {})
 
-    def _disk_verdict(self) -> str:
-        """Blame a command for a full workspace only if it added to it, so that deleting works."""
-        disk = self._disk_use()
-        is_over = disk.free.size <= 0 and disk.held > self._disk_at_start.held + TIDYING_BYTES
-        return f"reached {self._storage.describe(disk.free.limit)}" if is_over else ""
+    def _disk_verdict(self, limit: StorageLimit | None) -> str:
+        return f"reached {self._storage.describe(limit)}" if limit else ""
 
     def _process_verdict(self, seconds: float) -> str:
         memory, family = self._memory_mb << 20, family_of(self._process.pid)
@@ -181,5 +157,5 @@ class ShellCommand:
             return preface + MEMORY_REACHED.format(self._memory_mb)
         was_refused = self._disk_at_start.free.size <= 0 and b"File too large" in tail
         if was_refused or self.exit_code in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
-            return f"reached {self._storage.describe(self._disk_at_start.free.limit)}"
+            return self._disk_verdict(self._disk_at_start.free.limit)
         return preface + PROCESSES_REACHED if OUT_OF_PROCESSES.search(tail) else ""

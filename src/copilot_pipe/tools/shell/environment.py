@@ -5,17 +5,19 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import subprocess
 import sys
 import sysconfig
 from functools import cache
 from pathlib import Path
 
+from copilot_pipe.core.disk import system_tool
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.tools.shell.launcher import Cell
 from copilot_pipe.workspace.paths import HOME_FOLDER, save_inside
 
+NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
+LONGEST_FONT_LIST = 4 << 20
 # Matplotlib takes each character from the first of these that has it.
 PLOT_FONTS = (
     *("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC"),
@@ -27,9 +29,12 @@ def libraries_in(prefix: Path) -> str:
     return sysconfig.get_path("purelib", "posix_prefix", {"base": str(prefix)})
 
 
-def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) -> dict[str, str]:
+def shell_environment(
+    base: dict[str, str], cell: Cell, request: ChatRequest, address: str
+) -> dict[str, str]:
     """Give a command the server's Python and a private home, but none of the server's variables."""
     name = "".join(filter(str.isprintable, str(request.user.get("name") or "Agent")))
+    name = "Agent" if "@" in name else name  # Single sign-on often gives the address as the name.
     variables: dict[str, object] = {
         "HOME": cell.workspace / HOME_FOLDER,
         "TMPDIR": cell.scratch,
@@ -39,7 +44,7 @@ def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) ->
         "MPLBACKEND": "Agg",
         "PYTHONUNBUFFERED": 1,  # Otherwise a script shows nothing while it runs, or after Stop.
         **{f"GIT_{who}_NAME": name for who in ("AUTHOR", "COMMITTER")},
-        "EMAIL": request.user.get("email") or "agent@localhost",
+        "EMAIL": address,
         "GIT_CONFIG_NOSYSTEM": 1,
         # Libraries start a thread, with its memory, for each of a large server's cores.
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), min(os.cpu_count() or 1, 4)),
@@ -58,10 +63,10 @@ def shell_environment(base: dict[str, str], cell: Cell, request: ChatRequest) ->
 @cache
 def plot_settings() -> bytes:
     """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
-    fc_list = shutil.which("fc-list")
-    installed = (
-        subprocess.run([fc_list, ":", "family"], capture_output=True).stdout if fc_list else b""
-    )
+    installed = b""
+    if fc_list := shutil.which("fc-list"):
+        with system_tool(fc_list, ":", "family") as output:
+            installed = output.read(LONGEST_FONT_LIST)
     fonts = [PLOT_FONTS[0], *(font for font in PLOT_FONTS[1:] if font.encode() in installed)]
     return f"font.family: {', '.join(fonts)}\n".encode()
 

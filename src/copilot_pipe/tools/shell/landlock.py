@@ -11,16 +11,15 @@ import os
 import pwd
 import secrets
 import struct
-import subprocess
 from pathlib import Path
 from typing import Literal
 
-from copilot_pipe.core.disk import try_flock
+from copilot_pipe.core.disk import complaint_of, system_tool, try_flock
 from copilot_pipe.core.errors import log
 from copilot_pipe.tools.shell.launcher import Cell, Confinement
 from copilot_pipe.tools.shell.seccomp import OWNERS_CALLS, TIME_CALLS, call_filter
 from copilot_pipe.tools.shell.visible_paths import VisiblePaths
-from copilot_pipe.workspace.quota import find_files
+from copilot_pipe.workspace.scanning import EVERY_FILE
 
 CREATE_RULESET, ADD_RULE = 444, 445  # These system calls have one number on every processor.
 ASK_VERSION, RULE_PATH_BENEATH, SCOPE_SOCKETS_AND_SIGNALS = 1, 1, 0b11
@@ -32,6 +31,7 @@ GOVERNS_TRUNCATION, GOVERNS_SIGNALS = 3, 6  # These are versions of Landlock.
 SHARED_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 MACHINE_FACTS = ("/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/sys/devices/system/cpu")
 SANDBOX_UIDS = range(20_000, 60_000)  # A rootless container maps these too.
+MOST_TOUCHED_BYTES = 4 << 20  # The paths in a deep nest of folders can take gigabytes.
 Identity = Literal["own uid", "own uid in private folders", "the server's uid"]
 
 
@@ -114,10 +114,13 @@ class Landlock(Confinement):
         """Changes the files' owner and follows no link. Between replies the server owns them."""
         if self._handed_at:  # chown moves each inode's time, which shows what a command changed.
             since = "@{}.{:09}".format(*divmod(self._handed_at, 10**9))
-            found = find_files(self.cell.workspace, "-newerct", since, "-printf", "%P\\0")
-            self.cell.touched.update(os.fsdecode(found).split("\0"))
+            changed = ("-type", "f", "-newerct", since, "-printf", "%P\\0")
+            with system_tool("find", self.cell.workspace, *changed) as output:
+                found = output.read(MOST_TOUCHED_BYTES)
+            is_whole = len(found) < MOST_TOUCHED_BYTES
+            self.cell.touched.update(os.fsdecode(found).split("\0") if is_whole else [EVERY_FILE])
         only = [f"--from={owner}"] if owner else []
         line = ["chown", "-hRP", *only, f"{uid}:{gid}", "--", *self.cell.writable]
-        if complaint := subprocess.run(list(map(str, line)), capture_output=True).stderr:
-            log.warning("Some files kept their owner: %r", complaint[:300])
+        if complaint := complaint_of(*line):
+            log.warning("Some files kept their owner: %r", complaint)
         self._handed_at = self.cell.scratch.stat().st_ctime_ns  # chown does the workspace first.

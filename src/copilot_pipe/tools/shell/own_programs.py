@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,11 +17,15 @@ from typing import BinaryIO
 from copilot_pipe.config.environment import SYSTEM_PATH
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
 from copilot_pipe.core.disk import new_scratch_folder, remove_folder
-from copilot_pipe.tools.shell.command import DISK_SECONDS
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.tools.shell.disk_guard import DISK_SECONDS, NOTABLE_BYTES
 from copilot_pipe.tools.shell.launcher import Confinement
 from copilot_pipe.tools.shell.processes import ending_with_server
+from copilot_pipe.workspace.quota import measure_folder, spare_disk
 
 PROGRAM_MEMORY = 1 << 30
+PROGRAM_SECONDS = 1_800
+LARGEST_PROGRAM_OUTPUT = 25_000_000
 
 
 @contextlib.asynccontextmanager
@@ -48,11 +53,23 @@ class OwnProgram:
             started = time.monotonic()
             while process.poll() is None:
                 await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
-                await in_thread(self.check)
+                await in_thread(self._require_limits, files, time.monotonic() - started)
             (file := files[bool(process.returncode)]).seek(0)
-            return process.returncode, (await in_thread(file.read)).decode(errors="replace")
+            output = await in_thread(file.read, LARGEST_PROGRAM_OUTPUT)
+            return process.returncode, output.decode(errors="replace")
         finally:
             await finish_despite_stop(in_thread(self.confinement.resources.close))
+
+    def _require_limits(self, files: list[BinaryIO], seconds: float) -> None:
+        self.check()
+        if seconds > PROGRAM_SECONDS:
+            raise ToolError(f"The work was ended after {PROGRAM_SECONDS} seconds.")
+        if sum(os.fstat(file.fileno()).st_size for file in files) > LARGEST_PROGRAM_OUTPUT:
+            raise ToolError(f"The work gave more than {LARGEST_PROGRAM_OUTPUT:,} bytes of output.")
+        # Programs that started together were each promised the same room.
+        scratch = self.confinement.cell.scratch
+        if spare_disk(scratch) <= 0 and measure_folder(scratch).size > NOTABLE_BYTES:
+            raise ToolError("The work reached the limit of the server's free disk space.")
 
     def _start(
         self, program: list[str], stdin: BinaryIO | None

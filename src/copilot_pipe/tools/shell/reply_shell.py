@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from copilot_pipe.config.environment import agent_environment
@@ -17,7 +17,7 @@ from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.tools.shell.command import ShellCommand
-from copilot_pipe.tools.shell.environment import furnish_home, shell_environment
+from copilot_pipe.tools.shell.environment import NOBODYS_ADDRESS, furnish_home, shell_environment
 from copilot_pipe.tools.shell.launcher import Cell, Confinement
 from copilot_pipe.tools.shell.processes import COMMAND_MARK, end_marked
 from copilot_pipe.workspace.quota import UserStorage
@@ -44,6 +44,8 @@ class ReplyShell:
         self._commands: dict[str, tuple[ShellCommand, asyncio.Task[None]]] = {}
         self.touched: set[str] = set()
         self._mark = uuid.uuid4().hex
+        self.find_author: Callable[[], Awaitable[str]] | None = None  # It gives commits' address.
+        self._author = NOBODYS_ADDRESS
 
     @property
     def is_running(self) -> bool:
@@ -56,6 +58,8 @@ class ReplyShell:
             raise ToolError(
                 f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file."
             )
+        if self.find_author and "git" in command:
+            self._author, self.find_author = await self.find_author(), None
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
             raise ToolError(
                 f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
@@ -134,5 +138,5 @@ class ReplyShell:
     def _spawn(self, workspace: Path, command: str) -> ShellCommand:
         confinement = self._opened(workspace)
         base = agent_environment(self._settings) | {COMMAND_MARK: self._mark}
-        env = shell_environment(base, confinement.cell, self._request)
+        env = shell_environment(base, confinement.cell, self._request, self._author)
         return ShellCommand(command, env, confinement, self._settings, self._storage)

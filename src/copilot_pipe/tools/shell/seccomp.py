@@ -45,6 +45,9 @@ SESSION_CALLS = ("setsid", "setpgid")  # These are ignored, so no process leaves
 # libseccomp may not know these, such as fchmodat2. They have one number on every processor.
 NEW_CALLS = range(451, 512)
 FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # They are FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR.
+# They are FS_IOC_RESVSP, FS_IOC_RESVSP64 and FS_IOC_ZERO_RANGE, which work as fallocate does.
+ALLOCATING_REQUESTS = (0x40305828, 0x4030582A, 0x40305839)
+MEMFD_SECRET = 447
 NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))  # They are CLONE_NEW*.
 SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
 NOT_EQUAL, EQUAL, GREATER, MASKED_EQUAL, LOW_32_BITS = 1, 4, 6, 7, 0xFFFFFFFF
@@ -87,7 +90,7 @@ def call_filter(
         add_rules(errno.EPERM, *REFUSED_CALLS)
         # fallocate would fill a disk faster than its use is measured.
         add_rules(errno.ENOTSUP, *ATTRIBUTE_CALLS, "fallocate")
-        add_rules(errno.ENOSYS, "clone3", "memfd_create", *NEW_CALLS)
+        add_rules(errno.ENOSYS, "clone3", "memfd_create", MEMFD_SECRET, *NEW_CALLS)
         add_rules(0, *SESSION_CALLS, *(call for call in ignored if call != "utimensat"))
         if "utimensat" in ignored:
             # If setting a path's time to now seemed to work, `touch` would assume that it exists.
@@ -113,7 +116,7 @@ def call_filter(
             mask = os.O_TRUNC | os.O_ACCMODE
             for (call, arg), mode in product((("open", 1), ("openat", 2)), NOT_WRITING):
                 add_rule(call, errno.EPERM, Comparison(arg, MASKED_EQUAL, mask, os.O_TRUNC | mode))
-        for request in FILE_FLAG_REQUESTS:
+        for request in (*FILE_FLAG_REQUESTS, *ALLOCATING_REQUESTS):
             add_rule("ioctl", errno.EPERM, Comparison(1, MASKED_EQUAL, LOW_32_BITS, request))
         for flag in NAMESPACE_FLAGS:
             add_rule("clone", errno.EPERM, Comparison(0, MASKED_EQUAL, flag, flag))
