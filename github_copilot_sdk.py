@@ -575,6 +575,10 @@ class Say(Phrase):
         "notice, clear your key and BYOK_BASE_URL under Controls > Valves."
     )
     filter_refused = "A filter on this server stopped the request to the model: {detail}"
+    filter_too_late = (
+        'Nothing was sent, because a filter of the model behind this entry changes "{field}". '
+        "Choose that model itself, or have an admin attach the filter to this entry too."
+    )
     bad_field = '{name} has no field "{value}". Use: {choices}.'
     valve_too_long = "Your valve {name} has more than {limit:,} characters. Shorten it."
 
@@ -697,6 +701,8 @@ class Say(Phrase):
     no_tools = "This model cannot call tools, so it answers without tools."
     tools_left_out = "The provider refuses the definitions of these tools, so they are off: {names}."
     parameters_left_out = "The model does not take {names} here, so that was left out."
+    parameters_refused = "This model cannot take {names} as sent. Remove that from the request."
+    always_thinks = "This model cannot stop thinking, so it thinks as little as it can."
     ollama_window = (
         "Ollama would read only part of it. To give it more room, raise OLLAMA_CONTEXT_LENGTH on "
         "its server and restart it."
@@ -1279,6 +1285,14 @@ class TooLongError(PipeError):
         return advice
 
 
+class UnsupportedParameterError(PipeError):
+    """An API caller has sent something that would not reach the model, or not come back."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(Say.parameters_refused, names=", ".join(names))
+        self.labels = {"type": "invalid_request_error", "code": "unsupported_parameter"}
+
+
 class BudgetError(PipeError):
     """A budget has no room for the next request."""
 
@@ -1429,6 +1443,7 @@ class Message:
     trace: Trace | None = None
     shown_as: str | None = None  # It is the text as later turns will have it, if that differs.
     failed: bool = False  # The call that this result answers was refused or raised an error.
+    name: str = ""  # An API caller can say who speaks.
 
     @property
     def lasting_text(self) -> str:
@@ -1485,7 +1500,8 @@ class History:
         # Stored summaries are named by these digests: a change needs a migration.
         for message in messages:
             calls = [(call.name, call.arguments) for call in message.calls]
-            facts = (message.role, message.lasting_text, message.images, calls)
+            images = () if message.role == "tool" else message.images  # The host keeps none.
+            facts = (message.role, message.lasting_text, images, calls)
             self.messages.append(message)
             self.digests.append(digest_of(self.digests[-1], *facts))
 
@@ -1521,6 +1537,97 @@ def new_call_id() -> str:
     return f"call_{uuid.uuid4().hex[:24]}"
 
 
+# ==== core/images.py: Images at a size that every provider takes. The same image always gives the same bytes.
+
+LONGEST_SIDE = 2_000  # This is Anthropic's limit for requests with many images.
+LARGEST_IMAGE = 3_500_000  # It counts characters of base64. Anthropic takes 5 million.
+KEPT_IMAGES = 32
+# A chat sends its images with each message, so they are kept under their digests.
+SHRUNK_IMAGES: dict[str, str] = {}
+
+
+class DetailedImage(str):
+    """A data URL with OpenAI's `detail`. Being the same text, it leaves a chat's digests alone."""
+
+    __slots__ = ("detail",)
+    detail: str
+
+
+def with_detail(url: str, detail: str) -> str:
+    if detail in ("", "auto"):
+        return url
+    image = DetailedImage(url)
+    image.detail = detail
+    return image
+
+
+def detail_of(url: str) -> str:
+    return url.detail if isinstance(url, DetailedImage) else ""
+
+
+def image_details(messages: Iterable[Message]) -> list[str]:
+    return [detail_of(url) for message in messages for url in message.images]
+
+
+def fit_image(url: str) -> str:
+    """Slow; call it in a thread. Without Pillow, which the host has, the image stays as it is."""
+    try:
+        from PIL import Image, ImageOps
+    except ImportError:
+        return url
+    key = hashlib.sha256(url.encode()).hexdigest()
+    if shrunk := SHRUNK_IMAGES.get(key):
+        return shrunk
+    packed = io.BytesIO()
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(split_image(url)[1]))) as original:
+            if len(url) <= LARGEST_IMAGE and max(original.size) <= LONGEST_SIDE:
+                return url
+            original.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+            image = ImageOps.exif_transpose(original).convert("RGBA")
+            flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+            flat.convert("RGB").save(packed, "JPEG", quality=80)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        log.debug("An image is left for the provider to judge: %r", error)
+        return url
+    if len(SHRUNK_IMAGES) >= KEPT_IMAGES:
+        SHRUNK_IMAGES.clear()
+    shrunk = f"data:image/jpeg;base64,{base64.b64encode(packed.getvalue()).decode()}"
+    SHRUNK_IMAGES[key] = shrunk
+    return shrunk
+
+
+def with_fitted_images(message: Message) -> Message:
+    images = tuple(with_detail(fit_image(url), detail_of(url)) for url in message.images)
+    return message if images == message.images else replace(message, images=images)
+
+
+# ==== core/schemas.py: Mending the common faults in tools' schemas, for each of which a provider refuses a request.
+
+SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+INNER_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
+
+
+def repaired_schema(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return list(map(repaired_schema, schema))
+    if not isinstance(schema, dict):
+        return schema
+    fixed = schema | {key: repaired_schema(schema[key]) for key in INNER_SCHEMAS if key in schema}
+    for key in schema.keys() & SCHEMAS_BY_NAME:
+        fixed[key] = {name: repaired_schema(s) for name, s in as_object(schema[key]).items()}
+    if "array" in str(schema.get("type")) and schema.get("items") is None:
+        fixed["items"] = {}
+    if not isinstance(schema.get("required", []), list):
+        del fixed["required"]
+    return fixed
+
+
+def tool_schema(parameters: object) -> Json:
+    mended: Json = repaired_schema({"type": "object", "properties": {}, **as_object(parameters)})
+    return mended
+
+
 # ==== core/chat_format.py: Messages and tools in OpenAI's chat format, which the host and the runtime both use.
 
 SYSTEM_ROLES = ("system", "developer")
@@ -1536,7 +1643,7 @@ def read_content(content: object) -> tuple[str, tuple[str, ...]]:
         image = part.get("image_url")
         url = as_text(image) or as_text(as_object(image).get("url"))
         if IMAGE_URL.match(url):
-            images.append(url)
+            images.append(with_detail(url, as_text(as_object(image).get("detail"))))
         elif text := part.get("text") or url:
             texts.append(str(text))
         elif part.get("type") not in ("text", "input_text", "output_text"):
@@ -1555,13 +1662,20 @@ def chat_call(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
+def image_part(url: str) -> Json:
+    detail = {"detail": detail_of(url)} if detail_of(url) else {}
+    return {"type": "image_url", "image_url": {"url": url, **detail}}
+
+
 def chat_message(message: Message) -> Json:
     entry: Json = {"role": message.role, "content": message.text}
+    if message.name:
+        entry["name"] = message.name
     if message.role == "tool":
         entry["tool_call_id"] = message.call_id
     if message.images:
         entry["content"] = [{"type": "text", "text": message.text}] if message.text else []
-        entry["content"] += [{"type": "image_url", "image_url": {"url": u}} for u in message.images]
+        entry["content"] += map(image_part, message.images)
     return entry | ({"tool_calls": list(map(chat_call, message.calls))} if message.calls else {})
 
 
@@ -1572,14 +1686,15 @@ def failure_result(reason: str) -> str:
 
 def read_message(entry: Json) -> Message:
     text, images = read_content(entry.get("content"))
+    name = well_formed(as_text(entry.get("name")))
     if entry["role"] == "user":
-        return Message("user", text, images)
+        return Message("user", text, images, name=name)
     if entry["role"] == "tool":
         # The host hands back only a result's text, so a failure is known by its form.
-        failed = text == UNANSWERED or text.startswith('{"error":')
-        return Message("tool", text, call_id=str(entry.get("tool_call_id")), failed=failed)
+        failed = text.startswith((UNANSWERED, '{"error":'))
+        return Message("tool", text, images, call_id=str(entry.get("tool_call_id")), failed=failed)
     calls = tuple(map(read_call, as_objects(entry.get("tool_calls"))))
-    return Message("assistant", text, calls=calls)
+    return Message("assistant", text, calls=calls, name=name)
 
 
 def read_system(entries: list[Json]) -> str:
@@ -1594,8 +1709,7 @@ def read_tool(entry: Json) -> ToolSpec:
     spec = ToolSpec(tool["name"], as_text(tool.get("description")), TEXT_SCHEMA)
     if "custom" in entry:
         return replace(spec, grammar=as_object(as_object(tool.get("format")).get("grammar")))
-    schema = as_object(tool.get("parameters")) or {"type": "object", "properties": {}}
-    return replace(spec, parameters=schema, strict=tool.get("strict"))
+    return replace(spec, parameters=tool_schema(tool.get("parameters")), strict=tool.get("strict"))
 
 
 # ==== core/concurrency.py: Working beside the host without holding up its event loop or its threads.
@@ -1966,48 +2080,6 @@ def decoded_text(path: str, content: bytes, language: str) -> str:
     if "\0" in text:
         raise ToolError(f"{path} is not text.")
     return text
-
-
-# ==== core/images.py: Images at a size that every provider takes. The same image always gives the same bytes.
-
-LONGEST_SIDE = 2_000  # This is Anthropic's limit for requests with many images.
-LARGEST_IMAGE = 3_500_000  # It counts characters of base64. Anthropic takes 5 million.
-KEPT_IMAGES = 32
-# A chat sends its images with each message, so they are kept under their digests.
-SHRUNK_IMAGES: dict[str, str] = {}
-
-
-def fit_image(url: str) -> str:
-    """Slow; call it in a thread. Without Pillow, which the host has, the image stays as it is."""
-    try:
-        from PIL import Image, ImageOps
-    except ImportError:
-        return url
-    key = hashlib.sha256(url.encode()).hexdigest()
-    if shrunk := SHRUNK_IMAGES.get(key):
-        return shrunk
-    packed = io.BytesIO()
-    try:
-        with Image.open(io.BytesIO(base64.b64decode(split_image(url)[1]))) as original:
-            if len(url) <= LARGEST_IMAGE and max(original.size) <= LONGEST_SIDE:
-                return url
-            original.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-            image = ImageOps.exif_transpose(original).convert("RGBA")
-            flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-            flat.convert("RGB").save(packed, "JPEG", quality=80)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        log.debug("An image is left for the provider to judge: %r", error)
-        return url
-    if len(SHRUNK_IMAGES) >= KEPT_IMAGES:
-        SHRUNK_IMAGES.clear()
-    shrunk = f"data:image/jpeg;base64,{base64.b64encode(packed.getvalue()).decode()}"
-    SHRUNK_IMAGES[key] = shrunk
-    return shrunk
-
-
-def with_fitted_images(message: Message) -> Message:
-    images = tuple(map(fit_image, message.images))
-    return message if images == message.images else replace(message, images=images)
 
 
 # ==== core/markup.py: Putting outside text into Markdown, and finding tags in it, all in linear time.
@@ -3095,6 +3167,7 @@ class Profile(BaseModel, frozen=True):
     efforts: tuple[str, ...] | None = None  # With None, any effort that is asked for is sent.
     adaptive_thinking: bool = False
     thinks_unasked: bool = False  # It then hides its thinking, unless a summary is asked for.
+    always_thinks: bool = False  # It refuses to be told not to think.
     opens_in_thought: bool = False  # Its template writes `<think>`, and the answer only closes it.
     tools_need_no_effort: bool = False
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -3121,8 +3194,15 @@ class Profile(BaseModel, frozen=True):
     def refuses(self, tool: ToolSpec) -> bool:
         return bool(self.refused_tools) and digest_of(tool.text) in self.refused_tools
 
+    def thinks_despite(self, parameters: Json) -> bool:
+        """Whether the model must think, although the parameters ask for none."""
+        is_unwanted = parameters.get("reasoning_effort") == "none"
+        return is_unwanted and self.effort("none") not in (None, "none")
+
     def effort(self, wanted: str | None) -> str | None:
         """The deepest supported level that is not above the wanted one, else the lightest."""
+        if wanted == "none" and self.always_thinks:
+            wanted = "low"
         if self.efforts is None or not wanted:
             return wanted
         supported = [level for level in EFFORT_ORDER if level in self.efforts]
@@ -3158,6 +3238,8 @@ KNOWN_MODELS: tuple[tuple[str, ProfileChanges], ...] = (
         r"claude-[a-z]+-[5-9](?!\d)",
         ProfileChanges(adaptive_thinking=True, thinks_unasked=True, refused_fields=NO_SAMPLING),
     ),
+    # https://github.com/stdapi-ai/stdapi.ai/issues/284
+    (r"claude-(fable|mythos|opus-5[.-][5-9](?!\d))", ProfileChanges(always_thinks=True)),
     (r"(open-)?(mi[sxn]|code|dev|magi|pix)[a-z]*tral", MISTRAL_RULES),
     (r"kimi", ProfileChanges(call_ids="verbatim")),
     (r"deepseek-(reasoner|v4)", ProfileChanges(needs_reasoning=True)),
@@ -3643,7 +3725,7 @@ def parse_event(data: bytes) -> Any:
 
 REQUEST_FIELDS = (
     *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
-    *("n", "metadata", "params", "features", "files", "copilot_files"),
+    *("n", "logprobs", "top_logprobs", "metadata", "params", "features", "files", "copilot_files"),
 )
 TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
 OUTPUT_PARAMETERS = ("max_tokens", "max_completion_tokens")
@@ -3652,8 +3734,9 @@ OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
 MODEL_CHOOSERS = ("models", "fallbacks")
 
 
-def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
-    withheld = REQUEST_FIELDS + (MODEL_CHOOSERS if route.endpoint and route.endpoint.models else ())
+def given_parameters(body: Json, route: Route) -> Json:
+    is_open = route.endpoint and not route.endpoint.models
+    withheld = REQUEST_FIELDS + (() if is_open else MODEL_CHOOSERS)
     parameters = {
         name: value
         for name, value in body.items()
@@ -3667,6 +3750,12 @@ def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
         parameters["logit_bias"] = {token: max(-100, min(int(bias), 100)) for token, bias in pairs}
     if "reasoning_effort" in parameters:
         parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
+    return parameters
+
+
+def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
+    """An official model gets only those that the runtime too would send, or the answer needs."""
+    parameters = given_parameters(body, route)
     if route.is_byok_model:
         return parameters
     asked = {name: parameters[name] for name in OFFICIAL_PARAMETERS if name in parameters}
@@ -3777,6 +3866,13 @@ def told_in_words(message: Message) -> Message:
     return Message("assistant", "\n".join([message.text, *calls]).strip())
 
 
+def named_in_words(message: Message) -> Message:
+    """The speaker's name as text, for where a message has no field for it."""
+    if not (message.name and message.text):
+        return replace(message, name="") if message.name else message
+    return replace(message, text=f"{message.name}: {message.text}", name="")
+
+
 def alternating(messages: list[Message], profile: Profile) -> list[Message]:
     ordered: list[Message] = []
     for role, group in itertools.groupby(messages, lambda message: message.role):
@@ -3786,11 +3882,58 @@ def alternating(messages: list[Message], profile: Profile) -> list[Message]:
         if role == "user" and ordered and ordered[-1].role == "tool":
             ordered += [ACKNOWLEDGEMENT] if profile.answers_every_result else []
         if role != "tool" and len(run) > 1:
+            run = run if len({m.name for m in run}) == 1 else list(map(named_in_words, run))
             text = "\n\n".join(message.text for message in run if message.text)
             images = tuple(image for message in run for image in message.images)
             run = [replace(run[-1], text=text, images=images)]
         ordered += run
     return ordered
+
+
+# ==== providers/losses.py: Which of the parameters that were asked for a request has lost on the way to its wire.
+
+# A request means the same with these values as without them.
+NEUTRAL_VALUES: Json = {
+    **dict.fromkeys(("frequency_penalty", "presence_penalty", "logprobs", "top_logprobs"), 0),
+    **dict.fromkeys(("n", "temperature", "top_p", "parallel_tool_calls"), 1),
+    "tool_choice": "auto",
+    "response_format": {"type": "text"},
+    "modalities": ["text"],
+}
+# Other wires have a parameter in these fields.
+OTHER_FIELDS = {
+    "stop": ("stop_sequences",),
+    "user": ("metadata",),
+    "parallel_tool_calls": ("tool_choice",),
+    "response_format": ("text", "output_config", "format"),
+}
+
+
+def is_neutral(name: str, value: object) -> bool:
+    return value in (None, "", [], {}, NEUTRAL_VALUES.get(name))
+
+
+def has_effort(body: Json) -> bool:
+    thinking = as_object(body.get("thinking"))
+    levels = (as_object(body.get(name)).get("effort") for name in ("reasoning", "output_config"))
+    is_plain = body.get("reasoning_effort") not in (None, "none") or bool(body.get("think"))
+    return is_plain or any(levels) or "budget_tokens" in thinking
+
+
+def lost_parameters(asked: Prompt, shaped: Prompt, body: Json) -> list[str]:
+    """`shaped` is the prompt from which the body was built."""
+    fields = {*body, *as_object(body.get("options"))}
+
+    def is_kept(name: str, value: object) -> bool:
+        if name == "reasoning_effort":
+            return value == "none" or has_effort(body)
+        if name in OUTPUT_PARAMETERS or (name in TOOL_PARAMETERS and not shaped.tools):
+            return True  # Such a limit is lowered or left out only where no answer can reach it.
+        is_in_words = name == "response_format" and value == {"type": "json_object"}
+        return is_in_words or not fields.isdisjoint((name, *OTHER_FIELDS.get(name, ())))
+
+    given = asked.parameters.items()
+    return [name for name, value in given if not (is_neutral(name, value) or is_kept(name, value))]
 
 
 # ==== providers/wires/order.py: The order of an answer's thoughts, texts and calls. Providers demand it back as it was.
@@ -3832,7 +3975,6 @@ def in_order(
 # ==== providers/wires/base.py: What every wire format does: build a request, and read the reply's events into an
 # answer.
 
-TUNING_PARAMETERS = ("temperature", "top_p", "top_k", "reasoning_effort")
 # Providers give these reasons for an early end.
 AT_LIMIT = re.compile(r"length|max_(output_)?tokens|context_window", re.I)
 FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|guardrail", re.I)
@@ -3881,6 +4023,8 @@ class Wire(ABC):
     """One request and its reply."""
 
     results_hold_images: ClassVar[bool] = True
+    takes_detail: ClassVar[bool] = False  # An image can be asked for in low detail.
+    takes_names: ClassVar[bool] = False
     json_lines: ClassVar[bool] = False
     has_end_mark: ClassVar[bool] = False  # Only one format defines `[DONE]`.
     headers: ClassVar[dict[str, str]] = {}
@@ -3911,13 +4055,13 @@ class Wire(ABC):
         self.profile = self.route.profile.for_parameters(prompt.parameters)
         route = replace(self.route, profile=self.profile)
         shaped = shape_prompt(prompt, route, results_hold_images=self.results_hold_images)
+        if not self.takes_names:
+            shaped = replace(shaped, messages=list(map(named_in_words, shaped.messages)))
         body = {"model": self.route.model.id, "stream": self.profile.streams}
         body = self.accepted(body | self.build(shaped))
-        sent = {*body, *as_object(body.get("options"))}
-        if sent & {"thinking", "reasoning", "think"} or not self.route.is_byok_model:
-            sent.add("reasoning_effort")
-        asked = {name for name, value in prompt.parameters.items() if value != "none"}
-        self.left_out = [name for name in TUNING_PARAMETERS if name in asked - sent]
+        self.left_out = lost_parameters(prompt, shaped, body)
+        if not self.takes_detail and "low" in image_details(shaped.messages):
+            self.left_out.append("detail")
         return dump_json(body)
 
     @abstractmethod
@@ -3937,9 +4081,12 @@ class Wire(ABC):
             if event is None:
                 self.is_complete |= self.has_end_mark
                 continue
+            # OpenRouter follows an answer that reached its limit with an error that only says so.
+            is_over = self.finish == "length"
             self._read_cost(event)
             self.read_event(event)  # This comes first, because usage can stand beside an error.
-            if event.get("error") or "error" in (event.get("type"), event.get("object")):
+            is_error = event.get("error") or "error" in (event.get("type"), event.get("object"))
+            if is_error and not is_over:
                 raise Refusal.in_reply(event.get("error") or event)
         if self._lead and self.is_complete and self.finish != "length":  # It was the answer.
             lead, self._lead, self.opens_in_thought = self._lead, None, False
@@ -4061,7 +4208,7 @@ def chosen_tool(parameters: Json) -> str:
 
 # ==== providers/wires/anthropic.py: Anthropic's Messages API.
 
-NOT_IN_MESSAGES = ("seed", "frequency_penalty", "presence_penalty", "logit_bias", "user")
+NOT_IN_MESSAGES = ("seed", "frequency_penalty", "presence_penalty", "logit_bias")
 THINKING_BUDGETS = {"minimal": 1_024, "low": 1_024, "medium": 4_096, "high": 16_384, "xhigh": 32_768, "max": 49_152}
 USAGE_NAMES = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 DEFAULT_OUTPUT_LIMIT = 8_192  # The API demands a limit.
@@ -4122,12 +4269,14 @@ class AnthropicWire(Wire):
         asked_limit = self.output_limit(body)
         body["max_tokens"] = asked_limit or self.profile.output_limit or DEFAULT_OUTPUT_LIMIT
         body["stop_sequences"] = body.pop("stop", None)
+        body["metadata"] = self.accepted({"user_id": body.pop("user", None)})
         body["tool_choice"] = anthropic_tool_choice(body)
         self._ask_for_thinking(body, prompt.messages, may_grow=not asked_limit)
         system = "\n\n".join(filter(None, [prompt.system, ask_for_format(body)]))
         system_blocks = [text_block(system)] if system else []
         tools = [
             {"name": tool.name, "description": described(tool), "input_schema": tool.parameters}
+            | ({"strict": True} if tool.strict else {})
             for tool in prompt.tools
         ]
         messages: list[Json] = []
@@ -4142,13 +4291,17 @@ class AnthropicWire(Wire):
         """The API refuses thinking beside sampling, a forced tool, or a call that had none."""
         effort = body.pop("reasoning_effort", None)
         is_forced = as_object(body["tool_choice"]).get("type") in ("any", "tool")
+        if effort == "none":  # Claude 5 thinks unless it is told not to.
+            body.setdefault("thinking", {"type": "disabled"})
+        elif effort in THINKING_BUDGETS and self.profile.adaptive_thinking:
+            level = {"effort": effort.replace("minimal", "low")}
+            body["output_config"] = level | as_object(body.get("output_config"))
         if effort in THINKING_BUDGETS and "thinking" not in body and not is_forced:
             budget = THINKING_BUDGETS[effort]
             turn = (m for m in messages[last_question(messages) :] if m.role == "assistant")
             began_without = any(not thought_blocks(message) for message in itertools.islice(turn, 1))
             if self.profile.adaptive_thinking:
                 body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
-                body["output_config"] = {"effort": effort.replace("minimal", "low")}
             elif not began_without:
                 if may_grow and not self.profile.output_limit:
                     body["max_tokens"] += budget
@@ -4231,6 +4384,8 @@ COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
 class CompletionsWire(Wire):
     results_hold_images = False
     has_end_mark = True
+    takes_detail = True
+    takes_names = True
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
@@ -4309,7 +4464,10 @@ class CompletionsWire(Wire):
             self.think(delta[name])
         if opaque := as_text(delta.get("reasoning_opaque")):
             self._reasoning["reasoning_opaque"] = [opaque]
-        self._details += as_objects(delta.get("reasoning_details"))
+        details = as_objects(delta.get("reasoning_details"))
+        for detail in () if name else details:  # Snowflake sends its thinking only here.
+            self.think(detail.get("text") or detail.get("summary"))
+        self._details += details
         self.hidden_steps = len(self._details)
         self.say(delta.get("content") or delta.get("refusal"))
         for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts.
@@ -4450,7 +4608,9 @@ def input_items(messages: Sequence[Message], bare_tools: set[str]) -> Iterator[J
     kinds: dict[str, str] = {}
     for message in messages:
         parts: list[Json] = [{"type": "input_text", "text": message.text}] if message.text else []
-        parts += [{"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images]
+        parts += [
+            {"type": "input_image", "image_url": url, "detail": detail_of(url) or "auto"} for url in message.images
+        ]
         if message.role == "user":
             yield {"type": "message", "role": "user", "content": parts}
         elif message.role == "tool":
@@ -4463,6 +4623,8 @@ def input_items(messages: Sequence[Message], bare_tools: set[str]) -> Iterator[J
 
 
 class ResponsesWire(Wire):
+    takes_detail = True
+
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._reasoning: list[Json] = []
@@ -4892,6 +5054,7 @@ class ModelRequest:
     by_user: bool = False  # The user set it off, and not the agent. Copilot bills by this.
     subagent: str = ""
     prepared: PreparedRequest | None = None
+    demanded: frozenset[str] = frozenset()  # An API caller sent these, and sees no notice.
 
     def rebuilt(self, prompt: Prompt) -> Self:
         """Of a request that the runtime has made, only the address and the headers stay."""
@@ -4923,7 +5086,17 @@ class Attempt:
         has_images = any(message.images for message in prompt.messages)
         size = math.inf if has_images else BYTES_PER_TOKEN * self.expected
         self.body = await in_thread_if_large(size, lambda: self.wire.request(prompt))
+        if lost := [name for name in self._losses() if name in self.request.demanded]:
+            raise UnsupportedParameterError(lost)
         return self
+
+    def _losses(self) -> Iterator[str]:
+        yield from self.wire.left_out
+        profile, effort = self.wire.profile, self.request.prompt.parameters.get("reasoning_effort")
+        if profile.effort(effort) not in (None, effort):
+            yield "reasoning_effort"
+        if not profile.sees_images:
+            yield "image_url"
 
     async def send(
         self, http: aiohttp.ClientSession, to: Destination, meter: RequestMeter, silence: int | None
@@ -5029,6 +5202,7 @@ SYMPTOMS: tuple[tuple[str, ProfileChanges], ...] = (
     (r"reasoning_content.{0,80}(passed back|missing)|missing.{0,20}reasoning_c", ProfileChanges(needs_reasoning=True)),
     (r"missing.{0,20}thought_signature", ProfileChanges(needs_signature=True)),
     (r"thinking.type.enabled.? is not supported", ProfileChanges(adaptive_thinking=True)),
+    (r"thinking.type.disabled.? is not supported", ProfileChanges(always_thinks=True, adaptive_thinking=True)),
     (r"adaptive thinking is not|tag .adaptive", ProfileChanges(adaptive_thinking=False, thinks_unasked=False)),
     (r"verified to stream|streaming is not supported|stream.? does not support", ProfileChanges(streams=False)),
 )
@@ -5191,7 +5365,8 @@ class ModelClient:
     http: aiohttp.ClientSession
     route: Route  # It includes what has been learned of the model.
     locate: Callable[[Attempt], Awaitable[Destination]]
-    filtered: Callable[[Prompt], Awaitable[Prompt]]  # It applies the admin's filters.
+    # The callback applies an API caller's parameters and the admin's filters.
+    finalise: Callable[[ModelRequest], Awaitable[ModelRequest]]
     overrides: OverrideStore
     meter: RequestMeter
     show_progress: Callable[[Text], None]
@@ -5199,8 +5374,8 @@ class ModelClient:
     _served_window: int | None = None  # Ollama has loaded the model with this window.
 
     async def ask(self, request: ModelRequest) -> Completion:
-        if (prompt := await self.filtered(request.prompt)) != request.prompt:
-            request = request.rebuilt(prompt)
+        request = await self.finalise(request)
+        prompt = request.prompt
         estimate = await in_thread_if_large(BYTES_PER_MESSAGE * len(prompt.messages), lambda: prompt_tokens(prompt))
         expected = request.scale.count(estimate)
         images = sum(len(message.images) for message in prompt.messages)
@@ -10553,48 +10728,97 @@ class WebUIModels(WebUIPart, HostModels):
         return usable
 
 
-# ==== openwebui/filters.py: The admin's `request` filters. The host runs them once, before it calls the pipe.
+# ==== openwebui/filters.py: The admin's filters. The host runs those of the chosen model once, before it calls the
+# pipe.
 
 # A filter may ask one of our models for its verdict, which must not start that filter again.
 IS_FILTERING = ContextVar("is_filtering", default=False)
+Hook = Literal["inlet", "request"]
 
 
 class HostFilters:
     async def find(self, request: ChatRequest, host_ids: Sequence[str]) -> list[Any]:
-        """List the global filters and those of the chat's model and of `host_ids`, in order."""
+        """List the global `request` filters, and those of the chat's model and of `host_ids`."""
         return []
 
-    async def apply(self, request: ChatRequest, filters: list[Any], body: Json) -> Json:
+    async def missed_inlets(self, request: ChatRequest, host_id: str) -> list[Any]:
+        """List the `inlet` filters of that model that the host has not dealt with, in order."""
+        return []
+
+    async def apply(self, request: ChatRequest, filters: list[Any], hook: Hook, body: Json, host_id: str = "") -> Json:
+        """The filters are told that the model is `host_id`, or else the chosen one."""
         return body
+
+
+def listed_model(request: ChatRequest, model_id: object) -> Json:
+    """The model as the host gives it to filters, with the defaults for all models applied."""
+    return as_object(request.http.app.state.MODELS.get(model_id))
+
+
+def listed_filters(described: Iterable[Json], key: str) -> list[str]:
+    return [name for meta in described for name in meta.get(key) or ()]
+
+
+async def may_be_filtered(request: ChatRequest) -> bool:
+    from open_webui.utils.filter import get_filter_context
+
+    if IS_FILTERING.get() or not request.http:
+        return False
+    return bool(await get_filter_context(request.http).get_active_filters())
+
+
+async def settings_behind(request: ChatRequest, host_ids: Sequence[str]) -> list[Json]:
+    from open_webui.models.models import Models
+
+    rows = [await Models.get_model_by_id(host_id) for host_id in host_ids]
+    listed = (as_object(listed_model(request, host_id).get("info")) for host_id in host_ids)
+    stored = [row.meta.model_dump() for row in rows if row]
+    return stored + [as_object(info.get("meta")) for info in listed]
+
+
+async def active_filters(
+    request: ChatRequest, hook: Hook, behind: list[Json], others: Sequence[Json] = ()
+) -> list[Any]:
+    from open_webui.utils.filter import get_filter_functions
+
+    # The page has no switch for a filter of the model behind an entry, so its default holds.
+    switched_on = listed_filters(behind, "defaultFilterIds")
+    switched_on += request.metadata.get("filter_ids") or ()
+    model = {"info": {"meta": {"filterIds": listed_filters([*others, *behind], "filterIds")}}}
+    found = await get_filter_functions(request.http, model, switched_on)
+    return [one for one in found if hasattr(request.http.app.state.FUNCTIONS[one.id], hook)]
 
 
 class WebUIFilters(WebUIPart, HostFilters):
     @host_query
     async def find(self, request: ChatRequest, host_ids: Sequence[str]) -> list[Any]:
-        from open_webui.models.models import Models
-        from open_webui.utils.filter import get_filter_context, get_filter_functions
-
-        http = request.http
-        if IS_FILTERING.get() or not (http and await get_filter_context(http).get_active_filters()):
+        if not await may_be_filtered(request):
             return []
-        rows = [await Models.get_model_by_id(host_id) for host_id in host_ids]
-        behind = [row.meta.model_dump() for row in rows if row]
-        described = [row.meta.model_dump() for row in await chosen_rows(request)] + behind
+        described = [row.meta.model_dump() for row in await chosen_rows(request)]
         described += [request.model_metadata] if request.is_for_chosen_model else []
-        attached = [name for meta in described for name in meta.get("filterIds") or ()]
-        # The page has no switch for a filter of the model behind an entry, so its default holds.
-        switched_on = [name for meta in behind for name in meta.get("defaultFilterIds") or ()]
-        switched_on += request.metadata.get("filter_ids") or ()
-        model = {"info": {"meta": {"filterIds": attached}}}
-        found = await get_filter_functions(http, model, switched_on)
-        return [one for one in found if hasattr(http.app.state.FUNCTIONS[one.id], "request")]
+        behind = await settings_behind(request, host_ids)
+        return await active_filters(request, "request", behind, described)
+
+    @host_query
+    async def missed_inlets(self, request: ChatRequest, host_id: str) -> list[Any]:
+        from open_webui.utils.filter import get_filter_context, get_model_filter_ids
+
+        if not await may_be_filtered(request):
+            return []
+        # The host has run each of these, unless its switch on the page is off.
+        chosen = listed_model(request, request.metadata.get("model_id") or request.body["model"])
+        active = await get_filter_context(request.http).get_active_filters()
+        dealt_with = get_model_filter_ids(chosen, active)
+        found = await active_filters(request, "inlet", await settings_behind(request, [host_id]))
+        return [one for one in found if one.id not in dealt_with]
 
     @uninterrupted
-    async def apply(self, request: ChatRequest, filters: list[Any], body: Json) -> Json:
+    async def apply(self, request: ChatRequest, filters: list[Any], hook: Hook, body: Json, host_id: str = "") -> Json:
         from open_webui.utils.filter import get_filter_context, process_filter_functions
         from open_webui.utils.middleware import get_system_oauth_token
 
         http, metadata, user = request.http, request.metadata, host_user(request)
+        behind = host_id and (listed_model(request, host_id) or {"id": host_id})
         arguments = {
             "__event_emitter__": request.emit,
             "__event_call__": request.call,
@@ -10602,17 +10826,15 @@ class WebUIFilters(WebUIPart, HostFilters):
             "__metadata__": metadata,
             "__oauth_token__": await get_system_oauth_token(http, user),
             "__request__": http,
-            "__model__": as_object(metadata.get("model")),
+            "__model__": behind or as_object(metadata.get("model")),
             "__chat_id__": metadata.get("chat_id"),
             "__message_id__": metadata.get("message_id"),
         }
-        body = body | {"model": metadata.get("model_id") or request.body["model"]}
+        body = body | {"model": host_id or metadata.get("model_id") or request.body["model"]}
         body["metadata"] = metadata
         IS_FILTERING.set(True)  # This task is the only one that sees it.
         try:
-            result, _ = await process_filter_functions(
-                http, get_filter_context(http), filters, "request", body, arguments
-            )
+            result, _ = await process_filter_functions(http, get_filter_context(http), filters, hook, body, arguments)
         except Exception as error:  # Raising is how a filter refuses a request.
             raise PipeError(Say.filter_refused, detail=error).with_status(403) from None
         return as_object(result)
@@ -12410,7 +12632,21 @@ def change_question(arguments: Json) -> tuple[Text, str]:
 
 # ==== tools/arguments.py: Arguments as models really send them, put into the form that a tool expects.
 
-JSON_TYPES = {str: "string", int: "integer number", float: "number", bool: "boolean", list: "array", dict: "object"}
+JSON_TYPES = {
+    str: "string",
+    int: "integer number",
+    float: "number",
+    bool: "boolean",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+LONGEST_LITERAL = 200_000  # Rewriting a longer one would hold up other chats.
+LARGEST_EXACT_FLOAT = 2**53  # Beyond it, the last digits of a whole number would be made up.
+WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+# A string runs to the text's end if it is never closed, so that no part is scanned twice.
+STRING_OR_WORD = re.compile(r""""(?:[^"\\]|\\.)*+"?|'((?:[^'\\]|\\.)*+)('?)|[A-Za-z]+""", re.S)
+OTHER_QUOTING = {"\\'": "'", '"': '\\"'}
 LOOK_ALIKES = str.maketrans("‘’ʼ“”‐‑‒–—−", "'''\"\"------")
 # Models fall back on the names that other agents' tools give these arguments.
 OTHER_NAMES = {
@@ -12422,37 +12658,78 @@ OTHER_NAMES = {
 }
 
 
+def alternatives(schema: Json) -> list[Json]:
+    return as_objects(schema.get("anyOf") or schema.get("oneOf"))
+
+
 def schema_options(schema: Json) -> dict[str, Json]:
     """Map each type that a schema allows to the part of the schema that describes it."""
-    parts = (schema, *as_objects(schema.get("anyOf") or schema.get("oneOf")))
-    return {kind: part for part in parts for kind in re.findall(r"\w+", str(part.get("type", "")))}
+    if not schema.get("type") and not all(part.get("type") for part in alternatives(schema)):
+        return {}  # An alternative without a type may allow the value as it is.
+    options: dict[str, Json] = {}
+    for part in (schema, *alternatives(schema)):
+        for kind in re.findall(r"\w+", str(part.get("type", ""))):
+            # Of two shapes of one type, either may be the one that is meant.
+            options[kind] = {} if kind in options else part
+    return options
+
+
+def allows_null(schema: Json) -> bool:
+    is_open = not schema.keys() & {"type", "$ref", "allOf", "anyOf", "oneOf", "enum"}
+    is_named = "null" in str(schema.get("type")) or bool(schema.get("nullable"))
+    return is_open or is_named or any(map(allows_null, alternatives(schema)))
+
+
+def as_json_token(token: re.Match[str]) -> str:
+    if not token[2]:
+        return WORDS.get(token[0].lower(), token[0])
+    inner = re.sub(r'\\.|"', lambda mark: OTHER_QUOTING.get(mark[0], mark[0]), token[1])
+    return f'"{inner}"'
+
+
+def read_literal(text: str) -> Any:
+    """Read JSON, also with Python's words and quotes. The text within strings stays as it is."""
+    parsed = parse_json(text)
+    if parsed is None and len(text) <= LONGEST_LITERAL:
+        parsed = parse_json(STRING_OR_WORD.sub(as_json_token, text))
+    return None if isinstance(parsed, float) and not math.isfinite(parsed) else parsed
 
 
 def readings_of(value: Any, options: dict[str, Json]) -> list[Any]:
     """List what the value may stand for, the likeliest first."""
     if not isinstance(value, str):
-        is_whole = isinstance(value, float) and value.is_integer()
+        is_whole = type(value) is float and value.is_integer() and abs(value) < LARGEST_EXACT_FLOAT
         text = [json.dumps(value, ensure_ascii=False)] if type(value) in (int, float, dict) else []
         return [value, *([int(value)] if is_whole else []), *text, [value]]
-    parsed = parse_json(value) or parse_json(value.lower())
-    if isinstance(parsed, list) and "array" in options:
-        return [parsed]
-    numbers = re.fullmatch(r"\d+([-, ]+\d+)+", value) and re.findall(r"\d+", value)
-    is_range = as_object(options.get("array", {}).get("items")).get("type") == "integer"
-    return [value, *([] if parsed is None else [parsed]), (is_range and numbers) or [value]]
+    if "null" in options and WORDS.get(value.strip().lower()) == "null":
+        return [None]
+    parsed = read_literal(value)
+    numbers = re.fullmatch(r"-?\d+([, ]+-?\d+)+", value) and re.findall(r"-?\d+", value)
+    holds_numbers = as_object(options.get("array", {}).get("items")).get("type") == "integer"
+    return [*([] if parsed is None else [parsed]), (holds_numbers and numbers) or [value]]
 
 
 def conformed(value: Any, schema: Json) -> Any:
     """Coerce a value to its schema's type. If that fails, leave it for the tool to refuse."""
     options = schema_options(schema)
-    if value is None or not options or (isinstance(value, str) and set(options) == {"string"}):
+    if value is None or not options or (isinstance(value, str) and "string" in options):
         return value
     for reading, (kind, part) in itertools.product(readings_of(value, options), options.items()):
         if kind in JSON_TYPES.get(type(reading), "").split():
             if kind == "array":
-                return [conformed(item, as_object(part.get("items"))) for item in reading]
+                items = {} if "prefixItems" in part else as_object(part.get("items"))
+                return [conformed(item, items) for item in reading]
             return conformed_arguments(reading, part) if kind == "object" else reading
     return value
+
+
+def as_meant(name: str, value: Any, schema: Json) -> Any:
+    """Two arguments of the file tools come as text that would mean something else elsewhere."""
+    if not isinstance(value, str) or "array" not in schema_options(schema):
+        return value
+    if name == "view_range":
+        return re.sub(r"^(\d+)(-| - )", r"\1,", value)
+    return (name == "paths" and value.startswith('["') and parse_json(value)) or value
 
 
 def conformed_arguments(arguments: Json, schema: Json) -> Json:
@@ -12460,9 +12737,9 @@ def conformed_arguments(arguments: Json, schema: Json) -> Json:
     parts = {name: as_object(part) for name, part in as_object(schema.get("properties")).items()}
     optional = [name for name in parts if name not in (schema.get("required") or ())]
     return {
-        name: conformed(value, parts.get(name, {}))
+        name: conformed(as_meant(name, value, parts[name]), parts[name]) if name in parts else value
         for name, value in arguments.items()
-        if value is not None or name not in optional or "null" in schema_options(parts[name])
+        if value is not None or name not in optional or allows_null(parts[name])
     }
 
 
@@ -12669,27 +12946,6 @@ async def citation_note(context: ToolContext, sources: list[Json]) -> str:
     return listed and f"\n\nIn this reply, cite these sources by their numbers:{listed}"
 
 
-# ==== tools/schemas.py: Mending the common faults in tools' schemas, for each of which a provider refuses a request.
-
-SCHEMAS_BY_NAME = ("properties", "$defs", "definitions")
-INNER_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
-
-
-def repaired_schema(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return list(map(repaired_schema, schema))
-    if not isinstance(schema, dict):
-        return schema
-    fixed = schema | {key: repaired_schema(schema[key]) for key in INNER_SCHEMAS if key in schema}
-    for key in schema.keys() & SCHEMAS_BY_NAME:
-        fixed[key] = {name: repaired_schema(s) for name, s in as_object(schema[key]).items()}
-    if "array" in str(schema.get("type")) and schema.get("items") is None:
-        fixed["items"] = {}
-    if not isinstance(schema.get("required", []), list):
-        del fixed["required"]
-    return fixed
-
-
 # ==== tools/host_tools.py: The tools that Open WebUI chose and access-checked for this chat.
 
 MAX_HOST_TOOLS = 1_000
@@ -12761,8 +13017,11 @@ def host_tools(context: ToolContext, taken: set[str]) -> list[AgentTool]:
     tools, taken = [], set(taken)
     for name, tool in offered.items():
         if name not in deferred:
-            schema = {"type": "object", "properties": {}, **(tool["spec"].get("parameters") or {})}
-            spec = ToolSpec(free_name(name, taken), as_text(tool["spec"].get("description")), repaired_schema(schema))
+            spec = ToolSpec(
+                free_name(name, taken),
+                as_text(tool["spec"].get("description")),
+                tool_schema(tool["spec"].get("parameters")),
+            )
             taken.add(spec.name)
             tools.append(AgentTool(spec, partial(run_host_tool, context, offered, name), host_tool_effect(name, tool)))
     return tools
@@ -18379,6 +18638,51 @@ def forget_traces(store: ChatStore, origin: str) -> None:
             (store.folder / f"unseen-{key}.json").unlink(missing_ok=True)
 
 
+# ==== chat/api_callers.py: What an API caller has sent reaches the model, or is refused by name.
+
+# A reply has one choice, with text and tool calls, so it could not hold what these ask for.
+UNANSWERABLE = ("n", "logprobs", "top_logprobs", "audio", "modalities", "functions", "function_call")
+# These would stand in for the chat or for its model, and so can be withheld.
+STAND_INS = ("input", "instructions", "system", *MODEL_CHOOSERS)
+UNREAD_MESSAGE_FIELDS = ("audio", "function_call", "prefix", "partial")
+
+
+async def callers_fields(request: ChatRequest) -> Json:
+    """The body less the parameters that the host has added from the model's settings."""
+    names = set(request.body)
+    if request.http:
+        is_direct = request.http.url.path.endswith(API_ROUTES)
+        sent = as_object(await request.http.json()) if is_direct else {}
+        names = {*sent, *as_object(sent.get("params"))}
+        # The host renames these fields of Anthropic's.
+        names |= {"stop"} if "stop_sequences" in sent else set()
+        names |= {"reasoning_effort", "response_format"} if "output_config" in sent else set()
+    return {name: value for name, value in request.body.items() if name in names}
+
+
+def refuse_unsupported(fields: Json, passed_on: Json, messages: list[Json]) -> None:
+    unsent = (*UNANSWERABLE, *(name for name in STAND_INS if name not in passed_on))
+    names = [name for name in unsent if not is_neutral(name, fields.get(name))]
+    names += [f"messages[].{n}" for n in UNREAD_MESSAGE_FIELDS if any(m.get(n) for m in messages)]
+    names += ["role: function"] if any(m["role"] == "function" for m in messages) else []
+    if names:
+        raise UnsupportedParameterError(names)
+
+
+async def as_caller_asked(request: ModelRequest, call: ChatRequest, route: Route) -> ModelRequest:
+    """The agent's request with all of the caller's parameters, on an official model too."""
+    fields, prompt = await callers_fields(call), request.prompt
+    parameters = given_parameters(fields, route)
+    refuse_unsupported(fields, parameters, call.messages)
+    if parameters or any(image_details(prompt.messages)) or any(m.name for m in prompt.messages):
+        # The runtime would drop most of them, so the pipe builds the request.
+        request = request.rebuilt(replace(prompt, parameters=prompt.parameters | parameters))
+    if not request.by_user:  # A refusal at a later step would throw paid work away.
+        return request
+    images = ("image_url", "detail") if image_details(prompt.messages) else ()
+    return replace(request, demanded=frozenset([*parameters, *images]))
+
+
 # ==== chat/filtering.py: A prompt in the form that Open WebUI's filters expect, and back.
 
 
@@ -18397,7 +18701,7 @@ def added_once(before: str, after: str) -> str:
 
 
 def filtered_prompt(prompt: Prompt, body: Json, route: Route) -> Prompt:
-    """Read the filters' body back. The result equals the prompt if they changed nothing."""
+    """Read the filters' body back. The result is the prompt itself if they changed nothing."""
     entries = ChatRequest(body).messages
     shown = list(with_images_after_results(list(prompt.messages)))
     messages = [read_message(entry) for entry in entries if entry["role"] not in SYSTEM_ROLES]
@@ -18405,7 +18709,7 @@ def filtered_prompt(prompt: Prompt, body: Json, route: Route) -> Prompt:
         messages[index] = replace(messages[index], text=added_once(old.text, messages[index].text))
 
     def content(message: Message) -> object:
-        return message.role, message.text, message.images, message.calls
+        return message.role, message.text, message.images, image_details([message]), message.calls
 
     def name(message: Message) -> object:
         return message.role, tuple(call.id for call in message.calls) or message.text
@@ -18416,10 +18720,112 @@ def filtered_prompt(prompt: Prompt, body: Json, route: Route) -> Prompt:
     if (tools := body.get("tools") or []) != list(map(function_tool, prompt.tools)):
         bare = {tool.name: tool for tool in prompt.tools if tool.grammar}
         prompt = replace(prompt, tools=[bare.get(t.name, t) for t in map(read_tool, tools)])
-    parameters = read_parameters(body, route, "")
-    if parameters != read_parameters(prompt.parameters, route, ""):
+    if (parameters := given_parameters(body, route)) != given_parameters(prompt.parameters, route):
         prompt = replace(prompt, parameters=parameters)
-    return replace(prompt, system=added_once(prompt.system, read_system(entries)))
+    system = added_once(prompt.system, read_system(entries))
+    return prompt if system == prompt.system else replace(prompt, system=system)
+
+
+# ==== chat/inlets.py: The `inlet` filters of the model behind an agent's entry, which the host does not know of.
+#
+# As in the host, they see a chat once for each message, and not the steps that the reply adds. They change only what is
+# sent, so the chat's summaries and files keep their keys.
+
+# An inlet finds these in the body. The host takes them out before it calls a model.
+HOST_FIELDS = ("files", "features", "tool_ids", "skill_ids", "terminal_id", "variables")
+
+
+def host_ids_of(route: Route) -> tuple[str, ...]:
+    return (route.host_id,) if route.endpoint and route.endpoint.connection else ()
+
+
+@dataclass(repr=False)
+class Inlets:
+    """One client's, for one reply."""
+
+    context: RequestContext
+    route: Route
+    host_ids: tuple[str, ...]
+    _results: list[tuple[Prompt, Prompt | None]] = field(default_factory=list)
+
+    async def applied(self, request: ModelRequest) -> Prompt:
+        prompt = request.prompt
+        if not self.host_ids or request.kind == "tasks":  # The host runs no inlet on a task.
+            return prompt
+        shown = await in_thread(self._shown_part, prompt)
+        if (result := await self._result(shown)) is None:
+            return prompt
+        notes = prompt.system.removesuffix(shown.system)
+        return replace(
+            prompt,
+            system=f"{notes}{result.system}" if shown.system else f"{notes}\n{result.system}".strip(),
+            messages=[*result.messages, *prompt.messages[len(shown.messages) :]],
+            tools=result.tools if prompt.needs_tools else prompt.tools,
+            parameters=result.parameters,
+        )
+
+    async def passed_text(self, text: str) -> str:
+        """Filter a part of the chat that reaches the model by another way than its messages."""
+        result = await self._result(Prompt("", [Message("user", text)]))
+        return "".join(message.text for message in result.messages[-1:]) if result else text
+
+    @cached_property
+    def _earlier_calls(self) -> set[str]:
+        messages = self.context.request.messages
+        return {str(call.get("id")) for m in messages for call in as_objects(m.get("tool_calls"))}
+
+    def _shown_part(self, prompt: Prompt) -> Prompt:
+        """What the host would show an inlet: no model's own prompt, notes, tools or steps."""
+
+        def is_earlier(message: Message) -> bool:
+            is_step = bool(message.calls) and message.calls[0].id not in self._earlier_calls
+            return not is_step and message is not CONTINUE
+
+        given = self.context.reply.request.system  # This is without the prompt of the model behind.
+        return replace(
+            prompt,
+            system=given if prompt.system.endswith(given) else prompt.system,
+            messages=list(itertools.takewhile(is_earlier, prompt.messages)),
+            tools=prompt.tools if prompt.needs_tools else (),
+        )
+
+    async def _result(self, shown: Prompt) -> Prompt | None:
+        """Return None if there is no inlet to run."""
+        for before, after in self._results:
+            if before == shown:
+                return after
+        result, done = None, set[str]()
+        for host_id in self.host_ids:  # A summary's model follows the chat's.
+            found = await self.context.host.filters.missed_inlets(self.context.request, host_id)
+            if inlets := [one for one in found if one.id not in done]:
+                done |= {one.id for one in inlets}
+                result = await self._run(inlets, host_id, result or shown)
+        self._results.append((shown, result))
+        return result
+
+    async def _run(self, inlets: list[Any], host_id: str, prompt: Prompt) -> Prompt:
+        request = self.context.request
+        given = {name: request.metadata[name] for name in HOST_FIELDS if request.metadata.get(name)}
+        body = await in_thread(lambda: body_for_filters(prompt) | copy.deepcopy(given))
+        body = await self.context.host.filters.apply(request, inlets, "inlet", body, host_id)
+        # The model is chosen and the files are read by now, so sending would leak them.
+        if body.get("model") != host_id:
+            raise PipeError(Say.filter_too_late, field="model").with_status(403)
+        if len(as_objects(body.get("files"))) < len(as_objects(given.get("files"))):
+            raise PipeError(Say.filter_too_late, field="files").with_status(403)
+        rest = {name: value for name, value in body.items() if name not in HOST_FIELDS}
+        return await in_thread(filtered_prompt, prompt, rest, self.route)
+
+
+def with_filtered_result(tool: AgentTool, context: RequestContext, route: Route) -> AgentTool:
+    """For a tool that quotes the chat, as `recall` does."""
+    inlets = Inlets(context, route, host_ids_of(route))
+
+    async def run(arguments: Json) -> ToolOutput:
+        output = await tool.run(arguments)
+        return replace(output, text=await inlets.passed_text(output.text))
+
+    return replace(tool, run=run)
 
 
 # ==== chat/clients.py: Model clients for one reply. They share its meter.
@@ -18439,23 +18845,30 @@ class ClientFactory:
         context = self.context
         overrides = OverrideStore(context.settings.state_dir, route, context.request.user_id)
         context.secrets.add([*route.source.secrets, route.auto_token])
-        self._host_ids += [route.host_id] if route.endpoint and route.endpoint.connection else []
+        self._host_ids += host_ids_of(route)
         return ModelClient(
             context.http,
             route.changed(overrides.read()),
             self._locate,
-            partial(self._filtered, route, tuple(self._host_ids)),
+            partial(self._finalise, Inlets(context, route, tuple(self._host_ids))),
             overrides,
             self.meter,
             context.reply.progress,
             context.settings.timeout,
         )
 
+    async def _finalise(self, inlets: Inlets, request: ModelRequest) -> ModelRequest:
+        if request.kind == "agent" and self.context.request.is_api_call:
+            request = await as_caller_asked(request, self.context.request, inlets.route)
+        prompt = await self._filtered(inlets.route, inlets.host_ids, await inlets.applied(request))
+        return request if prompt is request.prompt else request.rebuilt(prompt)
+
     async def _filtered(self, route: Route, host_ids: tuple[str, ...], prompt: Prompt) -> Prompt:
         host, request = self.context.host, self.context.request
         if not (filters := await host.filters.find(request, host_ids)):
             return prompt
-        body = await host.filters.apply(request, filters, await in_thread(body_for_filters, prompt))
+        body = await in_thread(body_for_filters, prompt)
+        body = await host.filters.apply(request, filters, "request", body)
         return await in_thread(filtered_prompt, prompt, body, route)
 
     async def _locate(self, attempt: Attempt) -> Destination:
@@ -19533,7 +19946,9 @@ class Turn(ABC):
 # ==== chat/subagents.py: Sub-agents. Each runs in the chat's session, on a conversation of its own.
 
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
-SUBAGENT_UNPAID = "I had to stop, because no more can be spent. This is what I had done:"
+SUBAGENT_UNPAID = "I had to stop, because no more can be spent."
+SUBAGENT_AT_LIMIT = "I had to stop, because this reply has made as many requests as it may."
+SUBAGENT_SILENT = "The sub-agent gave no answer."
 HELPER = Subagent(
     "helper",
     "Does one self-contained task with your tools.",
@@ -19580,18 +19995,40 @@ class SubagentTurn(Turn):
 
     async def run(self, driver: Driver) -> ToolOutput:
         self._reply.progress(Text(Say.subagent_thinking, name=self._member.display_name))
-        messages = self._conversation.history.messages
         try:
             await driver.run_subagent(self._member.name, self)
         except OutOfRoom:
-            return ToolOutput(SUBAGENT_FULL)
-        except BudgetError:
-            # The work was paid for, so it goes into the chat, whose next request then pauses.
-            steps = [told_in_words(message).text for message in messages[1:]]
-            return ToolOutput("\n\n".join([SUBAGENT_UNPAID, *steps]))
+            return ToolOutput(self._with_work(SUBAGENT_FULL))
+        except BudgetError:  # The chat's next request then pauses, as it does at the limit.
+            return ToolOutput(self._with_work(SUBAGENT_UNPAID))
+        except RequestLimitError:
+            return ToolOutput(self._with_work(SUBAGENT_AT_LIMIT))
         if self._runner.awaits_user:
-            return ToolOutput(UNANSWERED, failed=True)
-        return ToolOutput(messages[-1].text.strip() or "The sub-agent gave no answer.")
+            return ToolOutput(self._with_work(UNANSWERED), failed=True)
+        answer = self._conversation.history.messages[-1].text.strip()
+        return ToolOutput(answer or self._with_work(SUBAGENT_SILENT))
+
+    async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message] | None:
+        printed, card = self._reply.printed, RUNNING_CARD.get()
+        printed.pop(card, None)  # A command that is cut short leaves its output here.
+        try:
+            return await super().run_calls(calls)
+        finally:
+            self._keep_work(printed.get(card, ""))
+
+    def _work(self) -> str:
+        steps = (told_in_words(message).text for message in self._conversation.history.messages[1:])
+        return "\n\n".join(filter(None, steps))
+
+    def _with_work(self, reason: str) -> str:
+        """The work was paid for, so it goes into the chat."""
+        work = self._work()
+        return f"{reason} This is what I had done:\n\n{work}" if work else reason
+
+    def _keep_work(self, printed: str = "") -> None:
+        """If a failure or Stop ends the whole reply, the card's result holds the work so far."""
+        if card := RUNNING_CARD.get():
+            self._reply.printed[card] = shorten(f"{self._work()}\n\n{printed}".strip(), LONGEST_RESULT)
 
     def _frame(self) -> Prompt:
         # The form that a caller wants the answer in is not a sub-agent's concern.
@@ -19604,6 +20041,7 @@ class SubagentTurn(Turn):
 
     async def _record(self, prompt: Prompt, completion: Completion) -> Message:
         self._conversation.history.extend([completion.answer.message])
+        self._keep_work()
         return completion.answer.message
 
     async def _run_call(self, call: Call) -> ToolOutput:
@@ -19726,6 +20164,8 @@ class ChatTurn(Turn):
             await chat.say_once(Text(Say.no_tools))
         if names := ", ".join(tool.name for tool in prompt.tools if profile.refuses(tool)):
             await chat.say_once(Text(Say.tools_left_out, names=names), names)
+        if profile.thinks_despite(prompt.parameters):
+            await chat.say_once(Text(Say.always_thinks))
         if names := ", ".join(completion.left_out):
             await chat.say_once(Text(Say.parameters_left_out, names=names), names)
 
@@ -19822,6 +20262,7 @@ async def run_agent(chat: OpenChat, worker: Worker, toolset: Toolset, project: P
     conversation, config, system = chat.conversation, chat.config, context.request.system
     runner.is_planning = chat.is_planning
     recall = recall_tool(context, lambda: conversation.summary.covers if conversation.summary else 0)
+    recall = with_filtered_result(recall, chat.context, chat.route)
     if context.request.caller_tools:
         toolset.add_host_tools([recall])
         return await ChatTurn(chat, await system_prompt(toolset, system), runner).run_for_caller()
@@ -21079,6 +21520,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "在“对话高级设置 > 配置项”中清空你的密钥和 BYOK_BASE_URL 后，此提示不再出现。"
     ),
     Say.filter_refused: "本服务器的过滤器拦截了发往模型的请求：{detail}",
+    Say.filter_too_late: (
+        '未发送任何内容，因为此条目背后模型的过滤器会修改 "{field}"。'
+        "请直接选择该模型，或请管理员把该过滤器也添加到此条目。"
+    ),
     Say.bad_field: "{name} 没有“{value}”字段。可用字段：{choices}。",
     Say.valve_too_long: "你的 {name} 超过 {limit:,} 个字符，请缩短。",
     Say.of_model: "模型 {model} 的参数",
@@ -21173,6 +21618,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_tools: "此模型无法调用工具，将在没有工具的情况下回答。",
     Say.tools_left_out: "服务商拒绝了这些工具的定义，因此未启用：{names}。",
     Say.parameters_left_out: "此模型在当前情况下不接受 {names}，已略去。",
+    Say.parameters_refused: "此模型无法按原样接受 {names}。请将其从请求中移除。",
+    Say.always_thinks: "此模型无法关闭思考，因此会尽量少思考。",
     Say.ollama_window: ("Ollama 只会读取其中一部分。如需更大的窗口，请在其服务器上调高 OLLAMA_CONTEXT_LENGTH 并重启。"),
     Say.ollama_num_ctx: (
         "Ollama 只会读取其中一部分。如需更大的窗口，请调高模型的 num_ctx 或其服务器的 OLLAMA_CONTEXT_LENGTH。"

@@ -170,6 +170,29 @@ def claude_4_7(seen, provider):
         )
 
 
+def always_thinking(seen, provider):
+    """Claude Fable 5, Mythos 5 and Opus 5.5."""
+    if (seen.body.get("thinking") or {}).get("type") == "disabled":
+        raise Refusal(
+            '"thinking.type.disabled" is not supported for this model. Thinking defaults to '
+            'adaptive mode when not specified; use "thinking.type.enabled" with "budget_tokens" '
+            "for extended thinking."
+        )
+
+
+def arrays_need_items(seen, provider):
+    def lacks_items(schema):
+        if isinstance(schema, dict):
+            is_bare = schema.get("type") == "array" and "items" not in schema
+            return is_bare or lacks_items(list(schema.values()))
+        return isinstance(schema, list) and any(map(lacks_items, schema))
+
+    for name, tool in zip(seen.tools, seen.body.get("tools") or (), strict=True):
+        if lacks_items(tool):
+            words = f"Invalid schema for function '{name}': array schema missing items."
+            raise Refusal(words, code="invalid_function_parameters")
+
+
 def lacking(ability, status, words):
     def check(seen, provider):
         if getattr(seen, ability):
@@ -242,6 +265,8 @@ QUIRKS = {
     "claude_4_5": claude_4_5,
     "claude_4_6": claude_4_6,
     "claude_4_7": claude_4_7,
+    "always_thinking": always_thinking,
+    "arrays_need_items": arrays_need_items,
     "groq_output_limit": groq_output_limit,
     "vllm_output_limit": vllm_output_limit,
     "no_streams": no_streams,

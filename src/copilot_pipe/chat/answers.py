@@ -9,6 +9,7 @@ from dataclasses import replace
 from copilot_pipe.chat.borrowed_files import offer_files
 from copilot_pipe.chat.branch_files import branch_workspace, tool_context
 from copilot_pipe.chat.chat_turn import ChatTurn
+from copilot_pipe.chat.inlets import with_filtered_result
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.subagents import HELPER, task_tool, with_instructions
 from copilot_pipe.chat.team import load_team
@@ -56,6 +57,7 @@ async def run_agent(
     recall = recall_tool(
         context, lambda: conversation.summary.covers if conversation.summary else 0
     )
+    recall = with_filtered_result(recall, chat.context, chat.route)
     if context.request.caller_tools:
         toolset.add_host_tools([recall])
         return await ChatTurn(chat, await system_prompt(toolset, system), runner).run_for_caller()

@@ -134,6 +134,8 @@ class ChatTurn(Turn):
             await chat.say_once(Text(Say.no_tools))
         if names := ", ".join(tool.name for tool in prompt.tools if profile.refuses(tool)):
             await chat.say_once(Text(Say.tools_left_out, names=names), names)
+        if profile.thinks_despite(prompt.parameters):
+            await chat.say_once(Text(Say.always_thinks))
         if names := ", ".join(completion.left_out):
             await chat.say_once(Text(Say.parameters_left_out, names=names), names)
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from copilot_pipe.chat.api_callers import as_caller_asked
 from copilot_pipe.chat.context import RequestContext
 from copilot_pipe.chat.filtering import body_for_filters, filtered_prompt
+from copilot_pipe.chat.inlets import Inlets, host_ids_of
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.messages import Prompt
-from copilot_pipe.providers.attempt import Attempt, Destination
+from copilot_pipe.providers.attempt import Attempt, Destination, ModelRequest
 from copilot_pipe.providers.client import ModelClient
 from copilot_pipe.providers.overrides import OverrideStore
 from copilot_pipe.providers.routes import Route
@@ -34,23 +36,30 @@ class ClientFactory:
         context = self.context
         overrides = OverrideStore(context.settings.state_dir, route, context.request.user_id)
         context.secrets.add([*route.source.secrets, route.auto_token])
-        self._host_ids += [route.host_id] if route.endpoint and route.endpoint.connection else []
+        self._host_ids += host_ids_of(route)
         return ModelClient(
             context.http,
             route.changed(overrides.read()),
             self._locate,
-            partial(self._filtered, route, tuple(self._host_ids)),
+            partial(self._finalise, Inlets(context, route, tuple(self._host_ids))),
             overrides,
             self.meter,
             context.reply.progress,
             context.settings.timeout,
         )
 
+    async def _finalise(self, inlets: Inlets, request: ModelRequest) -> ModelRequest:
+        if request.kind == "agent" and self.context.request.is_api_call:
+            request = await as_caller_asked(request, self.context.request, inlets.route)
+        prompt = await self._filtered(inlets.route, inlets.host_ids, await inlets.applied(request))
+        return request if prompt is request.prompt else request.rebuilt(prompt)
+
     async def _filtered(self, route: Route, host_ids: tuple[str, ...], prompt: Prompt) -> Prompt:
         host, request = self.context.host, self.context.request
         if not (filters := await host.filters.find(request, host_ids)):
             return prompt
-        body = await host.filters.apply(request, filters, await in_thread(body_for_filters, prompt))
+        body = await in_thread(body_for_filters, prompt)
+        body = await host.filters.apply(request, filters, "request", body)
         return await in_thread(filtered_prompt, prompt, body, route)
 
     async def _locate(self, attempt: Attempt) -> Destination:

@@ -12,10 +12,11 @@ from copilot_pipe.core.chat_format import (
     read_system,
     read_tool,
 )
+from copilot_pipe.core.images import image_details
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import Message, Prompt
 from copilot_pipe.openwebui.request import ChatRequest
-from copilot_pipe.providers.parameters import read_parameters
+from copilot_pipe.providers.parameters import given_parameters
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import with_images_after_results
 from copilot_pipe.providers.wires.base import function_tool
@@ -36,7 +37,7 @@ def added_once(before: str, after: str) -> str:
 
 
 def filtered_prompt(prompt: Prompt, body: Json, route: Route) -> Prompt:
-    """Read the filters' body back. The result equals the prompt if they changed nothing."""
+    """Read the filters' body back. The result is the prompt itself if they changed nothing."""
     entries = ChatRequest(body).messages
     shown = list(with_images_after_results(list(prompt.messages)))
     messages = [read_message(entry) for entry in entries if entry["role"] not in SYSTEM_ROLES]
@@ -44,7 +45,7 @@ def filtered_prompt(prompt: Prompt, body: Json, route: Route) -> Prompt:
         messages[index] = replace(messages[index], text=added_once(old.text, messages[index].text))
 
     def content(message: Message) -> object:
-        return message.role, message.text, message.images, message.calls
+        return message.role, message.text, message.images, image_details([message]), message.calls
 
     def name(message: Message) -> object:
         return message.role, tuple(call.id for call in message.calls) or message.text
@@ -55,7 +56,7 @@ def filtered_prompt(prompt: Prompt, body: Json, route: Route) -> Prompt:
     if (tools := body.get("tools") or []) != list(map(function_tool, prompt.tools)):
         bare = {tool.name: tool for tool in prompt.tools if tool.grammar}
         prompt = replace(prompt, tools=[bare.get(t.name, t) for t in map(read_tool, tools)])
-    parameters = read_parameters(body, route, "")
-    if parameters != read_parameters(prompt.parameters, route, ""):
+    if (parameters := given_parameters(body, route)) != given_parameters(prompt.parameters, route):
         prompt = replace(prompt, parameters=parameters)
-    return replace(prompt, system=added_once(prompt.system, read_system(entries)))
+    system = added_once(prompt.system, read_system(entries))
+    return prompt if system == prompt.system else replace(prompt, system=system)

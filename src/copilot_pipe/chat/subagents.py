@@ -13,8 +13,9 @@ from copilot_pipe.chat.turn import Turn
 from copilot_pipe.compaction.compactor import Shrinkage
 from copilot_pipe.compaction.conversation import Conversation
 from copilot_pipe.core.chat_format import failure_result
-from copilot_pipe.core.errors import BudgetError, PipeError, ToolError
+from copilot_pipe.core.errors import BudgetError, PipeError, RequestLimitError, ToolError
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.markup import shorten
 from copilot_pipe.core.messages import UNANSWERED, Call, History, Message, Prompt, ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.providers.attempt import ModelRequest
@@ -23,12 +24,15 @@ from copilot_pipe.providers.shaping import told_in_words
 from copilot_pipe.sdk.agent_session import DELEGATION_TOOL
 from copilot_pipe.sdk.driver import Driver
 from copilot_pipe.sdk.session_config import Subagent
-from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.tools.live_output import RUNNING_CARD
+from copilot_pipe.tools.runner import LONGEST_RESULT, ToolRunner
 from copilot_pipe.tools.tool import AgentTool, ToolContext, typed_tool
 from copilot_pipe.tools.toolset import instructions_note
 
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
-SUBAGENT_UNPAID = "I had to stop, because no more can be spent. This is what I had done:"
+SUBAGENT_UNPAID = "I had to stop, because no more can be spent."
+SUBAGENT_AT_LIMIT = "I had to stop, because this reply has made as many requests as it may."
+SUBAGENT_SILENT = "The sub-agent gave no answer."
 HELPER = Subagent(
     "helper",
     "Does one self-contained task with your tools.",
@@ -80,18 +84,42 @@ class SubagentTurn(Turn):
 
     async def run(self, driver: Driver) -> ToolOutput:
         self._reply.progress(Text(Say.subagent_thinking, name=self._member.display_name))
-        messages = self._conversation.history.messages
         try:
             await driver.run_subagent(self._member.name, self)
         except OutOfRoom:
-            return ToolOutput(SUBAGENT_FULL)
-        except BudgetError:
-            # The work was paid for, so it goes into the chat, whose next request then pauses.
-            steps = [told_in_words(message).text for message in messages[1:]]
-            return ToolOutput("\n\n".join([SUBAGENT_UNPAID, *steps]))
+            return ToolOutput(self._with_work(SUBAGENT_FULL))
+        except BudgetError:  # The chat's next request then pauses, as it does at the limit.
+            return ToolOutput(self._with_work(SUBAGENT_UNPAID))
+        except RequestLimitError:
+            return ToolOutput(self._with_work(SUBAGENT_AT_LIMIT))
         if self._runner.awaits_user:
-            return ToolOutput(UNANSWERED, failed=True)
-        return ToolOutput(messages[-1].text.strip() or "The sub-agent gave no answer.")
+            return ToolOutput(self._with_work(UNANSWERED), failed=True)
+        answer = self._conversation.history.messages[-1].text.strip()
+        return ToolOutput(answer or self._with_work(SUBAGENT_SILENT))
+
+    async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message] | None:
+        printed, card = self._reply.printed, RUNNING_CARD.get()
+        printed.pop(card, None)  # A command that is cut short leaves its output here.
+        try:
+            return await super().run_calls(calls)
+        finally:
+            self._keep_work(printed.get(card, ""))
+
+    def _work(self) -> str:
+        steps = (told_in_words(message).text for message in self._conversation.history.messages[1:])
+        return "\n\n".join(filter(None, steps))
+
+    def _with_work(self, reason: str) -> str:
+        """The work was paid for, so it goes into the chat."""
+        work = self._work()
+        return f"{reason} This is what I had done:\n\n{work}" if work else reason
+
+    def _keep_work(self, printed: str = "") -> None:
+        """If a failure or Stop ends the whole reply, the card's result holds the work so far."""
+        if card := RUNNING_CARD.get():
+            self._reply.printed[card] = shorten(
+                f"{self._work()}\n\n{printed}".strip(), LONGEST_RESULT
+            )
 
     def _frame(self) -> Prompt:
         # The form that a caller wants the answer in is not a sub-agent's concern.
@@ -104,6 +132,7 @@ class SubagentTurn(Turn):
 
     async def _record(self, prompt: Prompt, completion: Completion) -> Message:
         self._conversation.history.extend([completion.answer.message])
+        self._keep_work()
         return completion.answer.message
 
     async def _run_call(self, call: Call) -> ToolOutput:

@@ -6,6 +6,7 @@ import json
 from dataclasses import replace
 
 from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.images import detail_of, with_detail
 from copilot_pipe.core.json_values import (
     Json,
     as_object,
@@ -23,6 +24,7 @@ from copilot_pipe.core.messages import (
     ToolSpec,
     call_arguments,
 )
+from copilot_pipe.core.schemas import tool_schema
 
 SYSTEM_ROLES = ("system", "developer")
 TEXT_SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -37,7 +39,7 @@ def read_content(content: object) -> tuple[str, tuple[str, ...]]:
         image = part.get("image_url")
         url = as_text(image) or as_text(as_object(image).get("url"))
         if IMAGE_URL.match(url):
-            images.append(url)
+            images.append(with_detail(url, as_text(as_object(image).get("detail"))))
         elif text := part.get("text") or url:
             texts.append(str(text))
         elif part.get("type") not in ("text", "input_text", "output_text"):
@@ -56,13 +58,20 @@ def chat_call(call: Call) -> Json:
     return {"id": call.id, "type": "function", "function": function}
 
 
+def image_part(url: str) -> Json:
+    detail = {"detail": detail_of(url)} if detail_of(url) else {}
+    return {"type": "image_url", "image_url": {"url": url, **detail}}
+
+
 def chat_message(message: Message) -> Json:
     entry: Json = {"role": message.role, "content": message.text}
+    if message.name:
+        entry["name"] = message.name
     if message.role == "tool":
         entry["tool_call_id"] = message.call_id
     if message.images:
         entry["content"] = [{"type": "text", "text": message.text}] if message.text else []
-        entry["content"] += [{"type": "image_url", "image_url": {"url": u}} for u in message.images]
+        entry["content"] += map(image_part, message.images)
     return entry | ({"tool_calls": list(map(chat_call, message.calls))} if message.calls else {})
 
 
@@ -73,14 +82,15 @@ def failure_result(reason: str) -> str:
 
 def read_message(entry: Json) -> Message:
     text, images = read_content(entry.get("content"))
+    name = well_formed(as_text(entry.get("name")))
     if entry["role"] == "user":
-        return Message("user", text, images)
+        return Message("user", text, images, name=name)
     if entry["role"] == "tool":
         # The host hands back only a result's text, so a failure is known by its form.
-        failed = text == UNANSWERED or text.startswith('{"error":')
-        return Message("tool", text, call_id=str(entry.get("tool_call_id")), failed=failed)
+        failed = text.startswith((UNANSWERED, '{"error":'))
+        return Message("tool", text, images, call_id=str(entry.get("tool_call_id")), failed=failed)
     calls = tuple(map(read_call, as_objects(entry.get("tool_calls"))))
-    return Message("assistant", text, calls=calls)
+    return Message("assistant", text, calls=calls, name=name)
 
 
 def read_system(entries: list[Json]) -> str:
@@ -95,5 +105,4 @@ def read_tool(entry: Json) -> ToolSpec:
     spec = ToolSpec(tool["name"], as_text(tool.get("description")), TEXT_SCHEMA)
     if "custom" in entry:
         return replace(spec, grammar=as_object(as_object(tool.get("format")).get("grammar")))
-    schema = as_object(tool.get("parameters")) or {"type": "object", "properties": {}}
-    return replace(spec, parameters=schema, strict=tool.get("strict"))
+    return replace(spec, parameters=tool_schema(tool.get("parameters")), strict=tool.get("strict"))

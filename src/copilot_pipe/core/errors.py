@@ -99,6 +99,14 @@ class TooLongError(PipeError):
         return advice
 
 
+class UnsupportedParameterError(PipeError):
+    """An API caller has sent something that would not reach the model, or not come back."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(Say.parameters_refused, names=", ".join(names))
+        self.labels = {"type": "invalid_request_error", "code": "unsupported_parameter"}
+
+
 class BudgetError(PipeError):
     """A budget has no room for the next request."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import io
+from collections.abc import Iterable
 from dataclasses import replace
 
 from copilot_pipe.core.errors import log
@@ -15,6 +16,29 @@ LARGEST_IMAGE = 3_500_000  # It counts characters of base64. Anthropic takes 5 m
 KEPT_IMAGES = 32
 # A chat sends its images with each message, so they are kept under their digests.
 SHRUNK_IMAGES: dict[str, str] = {}
+
+
+class DetailedImage(str):
+    """A data URL with OpenAI's `detail`. Being the same text, it leaves a chat's digests alone."""
+
+    __slots__ = ("detail",)
+    detail: str
+
+
+def with_detail(url: str, detail: str) -> str:
+    if detail in ("", "auto"):
+        return url
+    image = DetailedImage(url)
+    image.detail = detail
+    return image
+
+
+def detail_of(url: str) -> str:
+    return url.detail if isinstance(url, DetailedImage) else ""
+
+
+def image_details(messages: Iterable[Message]) -> list[str]:
+    return [detail_of(url) for message in messages for url in message.images]
 
 
 def fit_image(url: str) -> str:
@@ -46,5 +70,5 @@ def fit_image(url: str) -> str:
 
 
 def with_fitted_images(message: Message) -> Message:
-    images = tuple(map(fit_image, message.images))
+    images = tuple(with_detail(fit_image(url), detail_of(url)) for url in message.images)
     return message if images == message.images else replace(message, images=images)

@@ -45,6 +45,7 @@ class Message:
     trace: Trace | None = None
     shown_as: str | None = None  # It is the text as later turns will have it, if that differs.
     failed: bool = False  # The call that this result answers was refused or raised an error.
+    name: str = ""  # An API caller can say who speaks.
 
     @property
     def lasting_text(self) -> str:
@@ -101,7 +102,8 @@ class History:
         # Stored summaries are named by these digests: a change needs a migration.
         for message in messages:
             calls = [(call.name, call.arguments) for call in message.calls]
-            facts = (message.role, message.lasting_text, message.images, calls)
+            images = () if message.role == "tool" else message.images  # The host keeps none.
+            facts = (message.role, message.lasting_text, images, calls)
             self.messages.append(message)
             self.digests.append(digest_of(self.digests[-1], *facts))
 

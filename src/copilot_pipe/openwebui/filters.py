@@ -1,10 +1,10 @@
-"""The admin's `request` filters. The host runs them once, before it calls the pipe."""
+"""The admin's filters. The host runs those of the chosen model once, before it calls the pipe."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import Json, as_object
@@ -15,44 +15,96 @@ from copilot_pipe.openwebui.request import ChatRequest
 
 # A filter may ask one of our models for its verdict, which must not start that filter again.
 IS_FILTERING = ContextVar("is_filtering", default=False)
+Hook = Literal["inlet", "request"]
 
 
 class HostFilters:
     async def find(self, request: ChatRequest, host_ids: Sequence[str]) -> list[Any]:
-        """List the global filters and those of the chat's model and of `host_ids`, in order."""
+        """List the global `request` filters, and those of the chat's model and of `host_ids`."""
         return []
 
-    async def apply(self, request: ChatRequest, filters: list[Any], body: Json) -> Json:
+    async def missed_inlets(self, request: ChatRequest, host_id: str) -> list[Any]:
+        """List the `inlet` filters of that model that the host has not dealt with, in order."""
+        return []
+
+    async def apply(
+        self, request: ChatRequest, filters: list[Any], hook: Hook, body: Json, host_id: str = ""
+    ) -> Json:
+        """The filters are told that the model is `host_id`, or else the chosen one."""
         return body
+
+
+def listed_model(request: ChatRequest, model_id: object) -> Json:
+    """The model as the host gives it to filters, with the defaults for all models applied."""
+    return as_object(request.http.app.state.MODELS.get(model_id))
+
+
+def listed_filters(described: Iterable[Json], key: str) -> list[str]:
+    return [name for meta in described for name in meta.get(key) or ()]
+
+
+async def may_be_filtered(request: ChatRequest) -> bool:
+    from open_webui.utils.filter import get_filter_context
+
+    if IS_FILTERING.get() or not request.http:
+        return False
+    return bool(await get_filter_context(request.http).get_active_filters())
+
+
+async def settings_behind(request: ChatRequest, host_ids: Sequence[str]) -> list[Json]:
+    from open_webui.models.models import Models
+
+    rows = [await Models.get_model_by_id(host_id) for host_id in host_ids]
+    listed = (as_object(listed_model(request, host_id).get("info")) for host_id in host_ids)
+    stored = [row.meta.model_dump() for row in rows if row]
+    return stored + [as_object(info.get("meta")) for info in listed]
+
+
+async def active_filters(
+    request: ChatRequest, hook: Hook, behind: list[Json], others: Sequence[Json] = ()
+) -> list[Any]:
+    from open_webui.utils.filter import get_filter_functions
+
+    # The page has no switch for a filter of the model behind an entry, so its default holds.
+    switched_on = listed_filters(behind, "defaultFilterIds")
+    switched_on += request.metadata.get("filter_ids") or ()
+    model = {"info": {"meta": {"filterIds": listed_filters([*others, *behind], "filterIds")}}}
+    found = await get_filter_functions(request.http, model, switched_on)
+    return [one for one in found if hasattr(request.http.app.state.FUNCTIONS[one.id], hook)]
 
 
 class WebUIFilters(WebUIPart, HostFilters):
     @host_query
     async def find(self, request: ChatRequest, host_ids: Sequence[str]) -> list[Any]:
-        from open_webui.models.models import Models
-        from open_webui.utils.filter import get_filter_context, get_filter_functions
-
-        http = request.http
-        if IS_FILTERING.get() or not (http and await get_filter_context(http).get_active_filters()):
+        if not await may_be_filtered(request):
             return []
-        rows = [await Models.get_model_by_id(host_id) for host_id in host_ids]
-        behind = [row.meta.model_dump() for row in rows if row]
-        described = [row.meta.model_dump() for row in await chosen_rows(request)] + behind
+        described = [row.meta.model_dump() for row in await chosen_rows(request)]
         described += [request.model_metadata] if request.is_for_chosen_model else []
-        attached = [name for meta in described for name in meta.get("filterIds") or ()]
-        # The page has no switch for a filter of the model behind an entry, so its default holds.
-        switched_on = [name for meta in behind for name in meta.get("defaultFilterIds") or ()]
-        switched_on += request.metadata.get("filter_ids") or ()
-        model = {"info": {"meta": {"filterIds": attached}}}
-        found = await get_filter_functions(http, model, switched_on)
-        return [one for one in found if hasattr(http.app.state.FUNCTIONS[one.id], "request")]
+        behind = await settings_behind(request, host_ids)
+        return await active_filters(request, "request", behind, described)
+
+    @host_query
+    async def missed_inlets(self, request: ChatRequest, host_id: str) -> list[Any]:
+        from open_webui.utils.filter import get_filter_context, get_model_filter_ids
+
+        if not await may_be_filtered(request):
+            return []
+        # The host has run each of these, unless its switch on the page is off.
+        chosen = listed_model(request, request.metadata.get("model_id") or request.body["model"])
+        active = await get_filter_context(request.http).get_active_filters()
+        dealt_with = get_model_filter_ids(chosen, active)
+        found = await active_filters(request, "inlet", await settings_behind(request, [host_id]))
+        return [one for one in found if one.id not in dealt_with]
 
     @uninterrupted
-    async def apply(self, request: ChatRequest, filters: list[Any], body: Json) -> Json:
+    async def apply(
+        self, request: ChatRequest, filters: list[Any], hook: Hook, body: Json, host_id: str = ""
+    ) -> Json:
         from open_webui.utils.filter import get_filter_context, process_filter_functions
         from open_webui.utils.middleware import get_system_oauth_token
 
         http, metadata, user = request.http, request.metadata, host_user(request)
+        behind = host_id and (listed_model(request, host_id) or {"id": host_id})
         arguments = {
             "__event_emitter__": request.emit,
             "__event_call__": request.call,
@@ -60,16 +112,16 @@ class WebUIFilters(WebUIPart, HostFilters):
             "__metadata__": metadata,
             "__oauth_token__": await get_system_oauth_token(http, user),
             "__request__": http,
-            "__model__": as_object(metadata.get("model")),
+            "__model__": behind or as_object(metadata.get("model")),
             "__chat_id__": metadata.get("chat_id"),
             "__message_id__": metadata.get("message_id"),
         }
-        body = body | {"model": metadata.get("model_id") or request.body["model"]}
+        body = body | {"model": host_id or metadata.get("model_id") or request.body["model"]}
         body["metadata"] = metadata
         IS_FILTERING.set(True)  # This task is the only one that sees it.
         try:
             result, _ = await process_filter_functions(
-                http, get_filter_context(http), filters, "request", body, arguments
+                http, get_filter_context(http), filters, hook, body, arguments
             )
         except Exception as error:  # Raising is how a filter refuses a request.
             raise PipeError(Say.filter_refused, detail=error).with_status(403) from None

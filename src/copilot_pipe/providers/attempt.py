@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import io
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, Protocol, Self
@@ -13,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread_if_large
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import PipeError, UnsupportedParameterError
 from copilot_pipe.core.json_values import as_amount
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Answer, Prompt
@@ -78,6 +79,7 @@ class ModelRequest:
     by_user: bool = False  # The user set it off, and not the agent. Copilot bills by this.
     subagent: str = ""
     prepared: PreparedRequest | None = None
+    demanded: frozenset[str] = frozenset()  # An API caller sent these, and sees no notice.
 
     def rebuilt(self, prompt: Prompt) -> Self:
         """Of a request that the runtime has made, only the address and the headers stay."""
@@ -109,7 +111,17 @@ class Attempt:
         has_images = any(message.images for message in prompt.messages)
         size = math.inf if has_images else BYTES_PER_TOKEN * self.expected
         self.body = await in_thread_if_large(size, lambda: self.wire.request(prompt))
+        if lost := [name for name in self._losses() if name in self.request.demanded]:
+            raise UnsupportedParameterError(lost)
         return self
+
+    def _losses(self) -> Iterator[str]:
+        yield from self.wire.left_out
+        profile, effort = self.wire.profile, self.request.prompt.parameters.get("reasoning_effort")
+        if profile.effort(effort) not in (None, effort):
+            yield "reasoning_effort"
+        if not profile.sees_images:
+            yield "image_url"
 
     async def send(
         self, http: aiohttp.ClientSession, to: Destination, meter: RequestMeter, silence: int | None

@@ -60,7 +60,8 @@ class ModelClient:
     http: aiohttp.ClientSession
     route: Route  # It includes what has been learned of the model.
     locate: Callable[[Attempt], Awaitable[Destination]]
-    filtered: Callable[[Prompt], Awaitable[Prompt]]  # It applies the admin's filters.
+    # The callback applies an API caller's parameters and the admin's filters.
+    finalise: Callable[[ModelRequest], Awaitable[ModelRequest]]
     overrides: OverrideStore
     meter: RequestMeter
     show_progress: Callable[[Text], None]
@@ -68,8 +69,8 @@ class ModelClient:
     _served_window: int | None = None  # Ollama has loaded the model with this window.
 
     async def ask(self, request: ModelRequest) -> Completion:
-        if (prompt := await self.filtered(request.prompt)) != request.prompt:
-            request = request.rebuilt(prompt)
+        request = await self.finalise(request)
+        prompt = request.prompt
         estimate = await in_thread_if_large(
             BYTES_PER_MESSAGE * len(prompt.messages), lambda: prompt_tokens(prompt)
         )

@@ -67,6 +67,10 @@ SYMPTOMS: tuple[tuple[str, ProfileChanges], ...] = (
     (r"missing.{0,20}thought_signature", ProfileChanges(needs_signature=True)),
     (r"thinking.type.enabled.? is not supported", ProfileChanges(adaptive_thinking=True)),
     (
+        r"thinking.type.disabled.? is not supported",
+        ProfileChanges(always_thinks=True, adaptive_thinking=True),
+    ),
+    (
         r"adaptive thinking is not|tag .adaptive",
         ProfileChanges(adaptive_thinking=False, thinks_unasked=False),
     ),

@@ -10,7 +10,7 @@ from copilot_pipe.providers.routes import Route
 
 REQUEST_FIELDS = (
     *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
-    *("n", "metadata", "params", "features", "files", "copilot_files"),
+    *("n", "logprobs", "top_logprobs", "metadata", "params", "features", "files", "copilot_files"),
 )
 TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
 OUTPUT_PARAMETERS = ("max_tokens", "max_completion_tokens")
@@ -19,8 +19,9 @@ OFFICIAL_PARAMETERS = ("reasoning_effort", "response_format", *TOOL_PARAMETERS)
 MODEL_CHOOSERS = ("models", "fallbacks")
 
 
-def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
-    withheld = REQUEST_FIELDS + (MODEL_CHOOSERS if route.endpoint and route.endpoint.models else ())
+def given_parameters(body: Json, route: Route) -> Json:
+    is_open = route.endpoint and not route.endpoint.models
+    withheld = REQUEST_FIELDS + (() if is_open else MODEL_CHOOSERS)
     parameters = {
         name: value
         for name, value in body.items()
@@ -34,6 +35,12 @@ def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
         parameters["logit_bias"] = {token: max(-100, min(int(bias), 100)) for token, bias in pairs}
     if "reasoning_effort" in parameters:
         parameters["reasoning_effort"] = str(parameters["reasoning_effort"]).strip().lower()
+    return parameters
+
+
+def read_parameters(body: Json, route: Route, default_effort: str) -> Json:
+    """An official model gets only those that the runtime too would send, or the answer needs."""
+    parameters = given_parameters(body, route)
     if route.is_byok_model:
         return parameters
     asked = {name: parameters[name] for name in OFFICIAL_PARAMETERS if name in parameters}

@@ -29,6 +29,7 @@ class Profile(BaseModel, frozen=True):
     efforts: tuple[str, ...] | None = None  # With None, any effort that is asked for is sent.
     adaptive_thinking: bool = False
     thinks_unasked: bool = False  # It then hides its thinking, unless a summary is asked for.
+    always_thinks: bool = False  # It refuses to be told not to think.
     opens_in_thought: bool = False  # Its template writes `<think>`, and the answer only closes it.
     tools_need_no_effort: bool = False
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -55,8 +56,15 @@ class Profile(BaseModel, frozen=True):
     def refuses(self, tool: ToolSpec) -> bool:
         return bool(self.refused_tools) and digest_of(tool.text) in self.refused_tools
 
+    def thinks_despite(self, parameters: Json) -> bool:
+        """Whether the model must think, although the parameters ask for none."""
+        is_unwanted = parameters.get("reasoning_effort") == "none"
+        return is_unwanted and self.effort("none") not in (None, "none")
+
     def effort(self, wanted: str | None) -> str | None:
         """The deepest supported level that is not above the wanted one, else the lightest."""
+        if wanted == "none" and self.always_thinks:
+            wanted = "low"
         if self.efforts is None or not wanted:
             return wanted
         supported = [level for level in EFFORT_ORDER if level in self.efforts]
@@ -92,6 +100,8 @@ KNOWN_MODELS: tuple[tuple[str, ProfileChanges], ...] = (
         r"claude-[a-z]+-[5-9](?!\d)",
         ProfileChanges(adaptive_thinking=True, thinks_unasked=True, refused_fields=NO_SAMPLING),
     ),
+    # https://github.com/stdapi-ai/stdapi.ai/issues/284
+    (r"claude-(fable|mythos|opus-5[.-][5-9](?!\d))", ProfileChanges(always_thinks=True)),
     (r"(open-)?(mi[sxn]|code|dev|magi|pix)[a-z]*tral", MISTRAL_RULES),
     (r"kimi", ProfileChanges(call_ids="verbatim")),
     (r"deepseek-(reasoner|v4)", ProfileChanges(needs_reasoning=True)),

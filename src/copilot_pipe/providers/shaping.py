@@ -115,6 +115,13 @@ def told_in_words(message: Message) -> Message:
     return Message("assistant", "\n".join([message.text, *calls]).strip())
 
 
+def named_in_words(message: Message) -> Message:
+    """The speaker's name as text, for where a message has no field for it."""
+    if not (message.name and message.text):
+        return replace(message, name="") if message.name else message
+    return replace(message, text=f"{message.name}: {message.text}", name="")
+
+
 def alternating(messages: list[Message], profile: Profile) -> list[Message]:
     ordered: list[Message] = []
     for role, group in itertools.groupby(messages, lambda message: message.role):
@@ -124,6 +131,7 @@ def alternating(messages: list[Message], profile: Profile) -> list[Message]:
         if role == "user" and ordered and ordered[-1].role == "tool":
             ordered += [ACKNOWLEDGEMENT] if profile.answers_every_result else []
         if role != "tool" and len(run) > 1:
+            run = run if len({m.name for m in run}) == 1 else list(map(named_in_words, run))
             text = "\n\n".join(message.text for message in run if message.text)
             images = tuple(image for message in run for image in message.images)
             run = [replace(run[-1], text=text, images=images)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import os
 import re
 import unicodedata
@@ -20,7 +21,14 @@ JSON_TYPES = {
     bool: "boolean",
     list: "array",
     dict: "object",
+    type(None): "null",
 }
+LONGEST_LITERAL = 200_000  # Rewriting a longer one would hold up other chats.
+LARGEST_EXACT_FLOAT = 2**53  # Beyond it, the last digits of a whole number would be made up.
+WORDS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+# A string runs to the text's end if it is never closed, so that no part is scanned twice.
+STRING_OR_WORD = re.compile(r""""(?:[^"\\]|\\.)*+"?|'((?:[^'\\]|\\.)*+)('?)|[A-Za-z]+""", re.S)
+OTHER_QUOTING = {"\\'": "'", '"': '\\"'}
 LOOK_ALIKES = str.maketrans("‘’ʼ“”‐‑‒–—−", "'''\"\"------")
 # Models fall back on the names that other agents' tools give these arguments.
 OTHER_NAMES = {
@@ -32,37 +40,78 @@ OTHER_NAMES = {
 }
 
 
+def alternatives(schema: Json) -> list[Json]:
+    return as_objects(schema.get("anyOf") or schema.get("oneOf"))
+
+
 def schema_options(schema: Json) -> dict[str, Json]:
     """Map each type that a schema allows to the part of the schema that describes it."""
-    parts = (schema, *as_objects(schema.get("anyOf") or schema.get("oneOf")))
-    return {kind: part for part in parts for kind in re.findall(r"\w+", str(part.get("type", "")))}
+    if not schema.get("type") and not all(part.get("type") for part in alternatives(schema)):
+        return {}  # An alternative without a type may allow the value as it is.
+    options: dict[str, Json] = {}
+    for part in (schema, *alternatives(schema)):
+        for kind in re.findall(r"\w+", str(part.get("type", ""))):
+            # Of two shapes of one type, either may be the one that is meant.
+            options[kind] = {} if kind in options else part
+    return options
+
+
+def allows_null(schema: Json) -> bool:
+    is_open = not schema.keys() & {"type", "$ref", "allOf", "anyOf", "oneOf", "enum"}
+    is_named = "null" in str(schema.get("type")) or bool(schema.get("nullable"))
+    return is_open or is_named or any(map(allows_null, alternatives(schema)))
+
+
+def as_json_token(token: re.Match[str]) -> str:
+    if not token[2]:
+        return WORDS.get(token[0].lower(), token[0])
+    inner = re.sub(r'\\.|"', lambda mark: OTHER_QUOTING.get(mark[0], mark[0]), token[1])
+    return f'"{inner}"'
+
+
+def read_literal(text: str) -> Any:
+    """Read JSON, also with Python's words and quotes. The text within strings stays as it is."""
+    parsed = parse_json(text)
+    if parsed is None and len(text) <= LONGEST_LITERAL:
+        parsed = parse_json(STRING_OR_WORD.sub(as_json_token, text))
+    return None if isinstance(parsed, float) and not math.isfinite(parsed) else parsed
 
 
 def readings_of(value: Any, options: dict[str, Json]) -> list[Any]:
     """List what the value may stand for, the likeliest first."""
     if not isinstance(value, str):
-        is_whole = isinstance(value, float) and value.is_integer()
+        is_whole = type(value) is float and value.is_integer() and abs(value) < LARGEST_EXACT_FLOAT
         text = [json.dumps(value, ensure_ascii=False)] if type(value) in (int, float, dict) else []
         return [value, *([int(value)] if is_whole else []), *text, [value]]
-    parsed = parse_json(value) or parse_json(value.lower())
-    if isinstance(parsed, list) and "array" in options:
-        return [parsed]
-    numbers = re.fullmatch(r"\d+([-, ]+\d+)+", value) and re.findall(r"\d+", value)
-    is_range = as_object(options.get("array", {}).get("items")).get("type") == "integer"
-    return [value, *([] if parsed is None else [parsed]), (is_range and numbers) or [value]]
+    if "null" in options and WORDS.get(value.strip().lower()) == "null":
+        return [None]
+    parsed = read_literal(value)
+    numbers = re.fullmatch(r"-?\d+([, ]+-?\d+)+", value) and re.findall(r"-?\d+", value)
+    holds_numbers = as_object(options.get("array", {}).get("items")).get("type") == "integer"
+    return [*([] if parsed is None else [parsed]), (holds_numbers and numbers) or [value]]
 
 
 def conformed(value: Any, schema: Json) -> Any:
     """Coerce a value to its schema's type. If that fails, leave it for the tool to refuse."""
     options = schema_options(schema)
-    if value is None or not options or (isinstance(value, str) and set(options) == {"string"}):
+    if value is None or not options or (isinstance(value, str) and "string" in options):
         return value
     for reading, (kind, part) in itertools.product(readings_of(value, options), options.items()):
         if kind in JSON_TYPES.get(type(reading), "").split():
             if kind == "array":
-                return [conformed(item, as_object(part.get("items"))) for item in reading]
+                items = {} if "prefixItems" in part else as_object(part.get("items"))
+                return [conformed(item, items) for item in reading]
             return conformed_arguments(reading, part) if kind == "object" else reading
     return value
+
+
+def as_meant(name: str, value: Any, schema: Json) -> Any:
+    """Two arguments of the file tools come as text that would mean something else elsewhere."""
+    if not isinstance(value, str) or "array" not in schema_options(schema):
+        return value
+    if name == "view_range":
+        return re.sub(r"^(\d+)(-| - )", r"\1,", value)
+    return (name == "paths" and value.startswith('["') and parse_json(value)) or value
 
 
 def conformed_arguments(arguments: Json, schema: Json) -> Json:
@@ -70,9 +119,9 @@ def conformed_arguments(arguments: Json, schema: Json) -> Json:
     parts = {name: as_object(part) for name, part in as_object(schema.get("properties")).items()}
     optional = [name for name in parts if name not in (schema.get("required") or ())]
     return {
-        name: conformed(value, parts.get(name, {}))
+        name: conformed(as_meant(name, value, parts[name]), parts[name]) if name in parts else value
         for name, value in arguments.items()
-        if value is not None or name not in optional or "null" in schema_options(parts[name])
+        if value is not None or name not in optional or allows_null(parts[name])
     }
 
 

@@ -15,11 +15,11 @@ from copilot_pipe.core.errors import PipeError, ToolError
 from copilot_pipe.core.json_values import Json, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import IMAGE_URL, ToolOutput, ToolSpec
+from copilot_pipe.core.schemas import tool_schema
 from copilot_pipe.openwebui.dialogs import call_browser
 from copilot_pipe.openwebui.terminal import is_terminal_tool
 from copilot_pipe.tools.arguments import conformed_arguments
 from copilot_pipe.tools.citations import citation_note
-from copilot_pipe.tools.schemas import repaired_schema
 from copilot_pipe.tools.tool import AgentTool, Effect, ToolContext, typed_tool
 
 MAX_HOST_TOOLS = 1_000
@@ -91,11 +91,10 @@ def host_tools(context: ToolContext, taken: set[str]) -> list[AgentTool]:
     tools, taken = [], set(taken)
     for name, tool in offered.items():
         if name not in deferred:
-            schema = {"type": "object", "properties": {}, **(tool["spec"].get("parameters") or {})}
             spec = ToolSpec(
                 free_name(name, taken),
                 as_text(tool["spec"].get("description")),
-                repaired_schema(schema),
+                tool_schema(tool["spec"].get("parameters")),
             )
             taken.add(spec.name)
             tools.append(

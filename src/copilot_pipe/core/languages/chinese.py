@@ -73,6 +73,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "在“对话高级设置 > 配置项”中清空你的密钥和 BYOK_BASE_URL 后，此提示不再出现。"
     ),
     Say.filter_refused: "本服务器的过滤器拦截了发往模型的请求：{detail}",
+    Say.filter_too_late: (
+        '未发送任何内容，因为此条目背后模型的过滤器会修改 "{field}"。'
+        "请直接选择该模型，或请管理员把该过滤器也添加到此条目。"
+    ),
     Say.bad_field: "{name} 没有“{value}”字段。可用字段：{choices}。",
     Say.valve_too_long: "你的 {name} 超过 {limit:,} 个字符，请缩短。",
     Say.of_model: "模型 {model} 的参数",
@@ -178,6 +182,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.no_tools: "此模型无法调用工具，将在没有工具的情况下回答。",
     Say.tools_left_out: "服务商拒绝了这些工具的定义，因此未启用：{names}。",
     Say.parameters_left_out: "此模型在当前情况下不接受 {names}，已略去。",
+    Say.parameters_refused: "此模型无法按原样接受 {names}。请将其从请求中移除。",
+    Say.always_thinks: "此模型无法关闭思考，因此会尽量少思考。",
     Say.ollama_window: (
         "Ollama 只会读取其中一部分。如需更大的窗口，请在其服务器上调高 OLLAMA_CONTEXT_LENGTH 并重启"
         "。"

@@ -91,6 +91,10 @@ class Say(Phrase):
         "notice, clear your key and BYOK_BASE_URL under Controls > Valves."
     )
     filter_refused = "A filter on this server stopped the request to the model: {detail}"
+    filter_too_late = (
+        'Nothing was sent, because a filter of the model behind this entry changes "{field}". '
+        "Choose that model itself, or have an admin attach the filter to this entry too."
+    )
     bad_field = '{name} has no field "{value}". Use: {choices}.'
     valve_too_long = "Your valve {name} has more than {limit:,} characters. Shorten it."
 
@@ -236,6 +240,8 @@ class Say(Phrase):
         "The provider refuses the definitions of these tools, so they are off: {names}."
     )
     parameters_left_out = "The model does not take {names} here, so that was left out."
+    parameters_refused = "This model cannot take {names} as sent. Remove that from the request."
+    always_thinks = "This model cannot stop thinking, so it thinks as little as it can."
     ollama_window = (
         "Ollama would read only part of it. To give it more room, raise OLLAMA_CONTEXT_LENGTH on "
         "its server and restart it."

@@ -17,7 +17,7 @@ from copilot_pipe.providers.shaping import trace_data
 from copilot_pipe.providers.wires.base import CallDraft, Wire, chosen_tool, described
 from copilot_pipe.providers.wires.order import AnswerPart, in_order, order_trace
 
-NOT_IN_MESSAGES = ("seed", "frequency_penalty", "presence_penalty", "logit_bias", "user")
+NOT_IN_MESSAGES = ("seed", "frequency_penalty", "presence_penalty", "logit_bias")
 THINKING_BUDGETS = {
     "minimal": 1_024,
     "low": 1_024,
@@ -93,12 +93,14 @@ class AnthropicWire(Wire):
         asked_limit = self.output_limit(body)
         body["max_tokens"] = asked_limit or self.profile.output_limit or DEFAULT_OUTPUT_LIMIT
         body["stop_sequences"] = body.pop("stop", None)
+        body["metadata"] = self.accepted({"user_id": body.pop("user", None)})
         body["tool_choice"] = anthropic_tool_choice(body)
         self._ask_for_thinking(body, prompt.messages, may_grow=not asked_limit)
         system = "\n\n".join(filter(None, [prompt.system, ask_for_format(body)]))
         system_blocks = [text_block(system)] if system else []
         tools = [
             {"name": tool.name, "description": described(tool), "input_schema": tool.parameters}
+            | ({"strict": True} if tool.strict else {})
             for tool in prompt.tools
         ]
         messages: list[Json] = []
@@ -113,6 +115,11 @@ class AnthropicWire(Wire):
         """The API refuses thinking beside sampling, a forced tool, or a call that had none."""
         effort = body.pop("reasoning_effort", None)
         is_forced = as_object(body["tool_choice"]).get("type") in ("any", "tool")
+        if effort == "none":  # Claude 5 thinks unless it is told not to.
+            body.setdefault("thinking", {"type": "disabled"})
+        elif effort in THINKING_BUDGETS and self.profile.adaptive_thinking:
+            level = {"effort": effort.replace("minimal", "low")}
+            body["output_config"] = level | as_object(body.get("output_config"))
         if effort in THINKING_BUDGETS and "thinking" not in body and not is_forced:
             budget = THINKING_BUDGETS[effort]
             turn = (m for m in messages[last_question(messages) :] if m.role == "assistant")
@@ -121,7 +128,6 @@ class AnthropicWire(Wire):
             )
             if self.profile.adaptive_thinking:
                 body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
-                body["output_config"] = {"effort": effort.replace("minimal", "low")}
             elif not began_without:
                 if may_grow and not self.profile.output_limit:
                     body["max_tokens"] += budget

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
+from copilot_pipe.core.images import image_details
 from copilot_pipe.core.json_values import (
     Json,
     as_amount,
@@ -34,13 +35,13 @@ from copilot_pipe.core.messages import (
 )
 from copilot_pipe.core.tokens import text_tokens
 from copilot_pipe.core.usage import Tokens
+from copilot_pipe.providers.losses import lost_parameters
 from copilot_pipe.providers.parameters import OUTPUT_PARAMETERS, asked_output_limit
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
-from copilot_pipe.providers.shaping import shape_prompt, trace_origin
+from copilot_pipe.providers.shaping import named_in_words, shape_prompt, trace_origin
 from copilot_pipe.providers.wires.order import AnswerPart
 
-TUNING_PARAMETERS = ("temperature", "top_p", "top_k", "reasoning_effort")
 # Providers give these reasons for an early end.
 AT_LIMIT = re.compile(r"length|max_(output_)?tokens|context_window", re.I)
 FILTERED = re.compile(r"content_filter|refusal|sensitive|safety|recitation|guardrail", re.I)
@@ -89,6 +90,8 @@ class Wire(ABC):
     """One request and its reply."""
 
     results_hold_images: ClassVar[bool] = True
+    takes_detail: ClassVar[bool] = False  # An image can be asked for in low detail.
+    takes_names: ClassVar[bool] = False
     json_lines: ClassVar[bool] = False
     has_end_mark: ClassVar[bool] = False  # Only one format defines `[DONE]`.
     headers: ClassVar[dict[str, str]] = {}
@@ -119,13 +122,13 @@ class Wire(ABC):
         self.profile = self.route.profile.for_parameters(prompt.parameters)
         route = replace(self.route, profile=self.profile)
         shaped = shape_prompt(prompt, route, results_hold_images=self.results_hold_images)
+        if not self.takes_names:
+            shaped = replace(shaped, messages=list(map(named_in_words, shaped.messages)))
         body = {"model": self.route.model.id, "stream": self.profile.streams}
         body = self.accepted(body | self.build(shaped))
-        sent = {*body, *as_object(body.get("options"))}
-        if sent & {"thinking", "reasoning", "think"} or not self.route.is_byok_model:
-            sent.add("reasoning_effort")
-        asked = {name for name, value in prompt.parameters.items() if value != "none"}
-        self.left_out = [name for name in TUNING_PARAMETERS if name in asked - sent]
+        self.left_out = lost_parameters(prompt, shaped, body)
+        if not self.takes_detail and "low" in image_details(shaped.messages):
+            self.left_out.append("detail")
         return dump_json(body)
 
     @abstractmethod
@@ -145,9 +148,12 @@ class Wire(ABC):
             if event is None:
                 self.is_complete |= self.has_end_mark
                 continue
+            # OpenRouter follows an answer that reached its limit with an error that only says so.
+            is_over = self.finish == "length"
             self._read_cost(event)
             self.read_event(event)  # This comes first, because usage can stand beside an error.
-            if event.get("error") or "error" in (event.get("type"), event.get("object")):
+            is_error = event.get("error") or "error" in (event.get("type"), event.get("object"))
+            if is_error and not is_over:
                 raise Refusal.in_reply(event.get("error") or event)
         if self._lead and self.is_complete and self.finish != "length":  # It was the answer.
             lead, self._lead, self.opens_in_thought = self._lead, None, False

@@ -22,6 +22,8 @@ COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
 class CompletionsWire(Wire):
     results_hold_images = False
     has_end_mark = True
+    takes_detail = True
+    takes_names = True
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
@@ -102,7 +104,10 @@ class CompletionsWire(Wire):
             self.think(delta[name])
         if opaque := as_text(delta.get("reasoning_opaque")):
             self._reasoning["reasoning_opaque"] = [opaque]
-        self._details += as_objects(delta.get("reasoning_details"))
+        details = as_objects(delta.get("reasoning_details"))
+        for detail in () if name else details:  # Snowflake sends its thinking only here.
+            self.think(detail.get("text") or detail.get("summary"))
+        self._details += details
         self.hidden_steps = len(self._details)
         self.say(delta.get("content") or delta.get("refusal"))
         for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Sequence
 
+from copilot_pipe.core.images import detail_of
 from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text, dump_json
 from copilot_pipe.core.messages import Call, Message, Prompt, ToolSpec
 from copilot_pipe.providers.refusals import Refusal
@@ -49,7 +50,8 @@ def input_items(messages: Sequence[Message], bare_tools: set[str]) -> Iterator[J
     for message in messages:
         parts: list[Json] = [{"type": "input_text", "text": message.text}] if message.text else []
         parts += [
-            {"type": "input_image", "image_url": url, "detail": "auto"} for url in message.images
+            {"type": "input_image", "image_url": url, "detail": detail_of(url) or "auto"}
+            for url in message.images
         ]
         if message.role == "user":
             yield {"type": "message", "role": "user", "content": parts}
@@ -63,6 +65,8 @@ def input_items(messages: Sequence[Message], bare_tools: set[str]) -> Iterator[J
 
 
 class ResponsesWire(Wire):
+    takes_detail = True
+
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._reasoning: list[Json] = []

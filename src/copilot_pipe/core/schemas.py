@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from copilot_pipe.core.json_values import as_object
+from copilot_pipe.core.json_values import Json, as_object
 
-SCHEMAS_BY_NAME = ("properties", "$defs", "definitions")
+SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 INNER_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 
 
@@ -23,3 +23,8 @@ def repaired_schema(schema: Any) -> Any:
     if not isinstance(schema.get("required", []), list):
         del fixed["required"]
     return fixed
+
+
+def tool_schema(parameters: object) -> Json:
+    mended: Json = repaired_schema({"type": "object", "properties": {}, **as_object(parameters)})
+    return mended
