@@ -134,6 +134,7 @@ from collections.abc import (
     Collection,
     Container,
     Coroutine,
+    Hashable,
     Iterable,
     Iterator,
     Mapping,
@@ -599,6 +600,7 @@ class Say(Phrase):
     a_number = "a number such as 0.5, from 0 to {limit}"
     setting_from = "{setting} comes from {origin}."
     setting_ignored = "{setting} in {origin} is ignored: only an admin's own model can set that."
+    setting_without_effect = "{setting} in {origin} has no effect in this chat."
 
     # Models
     no_token = 'Official models need a GitHub account. Send "/login", or set your GH_TOKEN under Controls > Valves.'
@@ -756,9 +758,10 @@ class Say(Phrase):
         "summary, choose a model with a larger window, or start a new chat. ({detail})"
     )
     tools_fill_window = (
-        "The tools and system prompt alone are too long for this model's window. Turn off "
-        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
-        "with a larger window. ({detail})"
+        "The tools and system prompt alone are too long for this model's window. Choose a model "
+        "with a larger window, shorten the system prompt, or offer fewer tools: deselect some, "
+        "or turn off ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves. "
+        "({detail})"
     )
     tools_crowd_window = "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS."
     compact_too_long = (
@@ -766,12 +769,20 @@ class Say(Phrase):
         "COMPACTION_MODEL. ({detail})"
     )
     near_window = 'Nearly full: {size:,} of {window:,} tokens. Send "/compact now" to make room.'
+    near_window_by_tools = (
+        "Nearly full: {size:,} of {window:,} tokens, and no summary would make room. Choose a "
+        "model with a larger window, fewer tools or a shorter system prompt."
+    )
     turn_on_summaries = "For automatic summaries, turn on {valve} under Controls > Valves."
     summaries_are_off = "Automatic summaries are off, as decided by {decided_by}."
     assumed_window = "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one."
     compacting = "Summarising earlier messages…"
     compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
     kept_messages = "Recent messages kept word for word: {count}."
+    question_waits = 'Send "continue" to get the answer to your last message.'
+    question_shortened = (
+        "That message is too long to stay whole, so the model reads its beginning, its end and the summary."
+    )
     clipped = "A message was too long to summarise whole; its middle was left out."
     nothing_to_compact = "There is nothing new to summarise that would free room, so nothing was spent."
     nothing_to_refocus = (
@@ -817,6 +828,9 @@ class Say(Phrase):
         "{text}\n\n"
         "`/summary add <note>` adds to it. `/summary drop` goes back to the full chat."
     )
+    summary_overview = "Overview"
+    summary_facts = "Facts"
+    summary_next_steps = "Next steps"
     too_long_reply = (
         "This reply is too long to be continued, with the chat at about {size:,} tokens. Send a "
         "new message instead. ({detail})"
@@ -909,16 +923,20 @@ class Say(Phrase):
     payer_admin = "this server, with the admin's key"
     window_assumed = " (assumed; see BYOK_CONTEXT_WINDOW)"
     summary_covers = "A summary stands for the first {count} messages; `/summary` shows it."
+    overhead_share = "Of the window, the tools and the system prompt take {size:,} tokens."
+    overhead_unknown = "The tools could not be counted now, so the window may be fuller. {detail}"
     needs_own_key = " (your own “on” counts only on your own key)"
     check_retrieval = "Attachments"
     retrieval_off = "The agent reads them as files, and Open WebUI does not search them first."
     retrieval_on = (
         "The agent reads them as files, but Open WebUI still searches them first, which can cost "
         "a request for each message. To stop that, untick File Context among this model's "
-        "capabilities under Admin Panel > Settings > Models."
+        "capabilities under Admin Panel > Settings > Models, or for a workspace model under "
+        "Workspace > Models."
     )
     check_compaction = "Compaction"
     compaction_states = "{official} for official models, {byok} for BYOK."
+    compaction_at_endpoint = "At {source} it is {state}, by its entry in BYOK_ENDPOINTS."
     on = "on"
     off = "off"
     spent_agent = "Replies"
@@ -931,6 +949,9 @@ class Say(Phrase):
     check_copilot = "Official models"
     check_endpoint = "BYOK"
     check_shell = "Shell"
+    check_of_models = "{subject} on {models}"
+    check_parameters = "Parameters"
+    models_differ = "That holds except on the models below."
     check_copilot_unset = "none is shared; set GH_TOKEN to add them, or GH_CLIENT_ID for own seats."
     check_own_seats = "users bring their own seats. Send `/login` to try GH_CLIENT_ID."
     check_libraries = "Documents and charts"
@@ -942,7 +963,8 @@ class Say(Phrase):
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
     source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
-    shell_off = "nobody has one (SHELL_ACCESS is off)."
+    shell_off = "nobody has one ({valve} is off)."
+    shell_only_on_models = "only the models below give one, as {valve} is off elsewhere."
     shell_auto = "everyone has a sandboxed one; its network is {state}."
     shell_unconfined_admins = "unconfined for admins; sandboxed for others, with the network {state}."
     shell_unconfined_everyone = "**unconfined for everyone**: any user can read all of this server's data."
@@ -1060,19 +1082,26 @@ class Say(Phrase):
     bad_period = '"{value}" is not a period. Write today, last month, 30 days, 2030-01, or 2030-01-01 to 2030-01-15.'
     not_free = "{model} is paid for by the token, and MAX_MULTIPLIER (0) allows only free models."
     too_dear = "{model} costs {price:g} USD per million tokens, more than MAX_PRICE ({ceiling:g}) allows."
-    budget_used_up = (
-        "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept. The "
-        "budget resets on {resets}. {advice}"
-    )
+    budget_used_up = "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept."
     budget_too_small = (
         "The next request needs about {needed}, but only {left} is left of the budget {valve} of "
-        "{budget}. It was not sent, and the work so far is kept. To need less, edit a long "
-        "message or start a new chat. The budget resets on {resets}. {advice}"
+        "{budget}. It was not sent, and the work so far is kept."
     )
+    budget_resets = "The budget resets on {resets}."
+    budget_never_enough = "Waiting does not help, as the whole budget is too small for this request."
+    shorten_chat = "To need less, edit a long message or start a new chat."
+    also_shorten_chat = "You also have to edit a long message or start a new chat."
+    turn_off_tools = (
+        "To need less, deselect the chat's tools, and turn off ENABLE_AGENT_TOOLS and "
+        "ENABLE_OPENWEBUI_TOOLS under Controls > Valves."
+    )
+    send_fewer_tools = 'To need less, send fewer "tools".'
     budget_pause = '{cause} Then send "{resume}".'
     compact_command = "/compact now"
     continue_word = "continue"
-    own_key_would_work = "Your own key, set under Controls > Valves, would work now."
+    own_key_would_work = "Your own key for {source} would work now: set BYOK_API_KEY under Controls > Valves."
+    sign_in_to_go_on = 'If you have a Copilot seat of your own, send "/login" in a chat to use it.'
+    token_to_go_on = "If you have a Copilot seat of your own, set its token as GH_TOKEN under Controls > Valves."
     raise_own_budget = "You can raise it under Controls > Valves."
     raise_shared_budget = "You can raise it in the function's valves, under Admin Panel > Functions."
     ask_for_budget = "An admin can raise it."
@@ -1100,6 +1129,7 @@ class Say(Phrase):
     cost_unknown = "unknown"
     cost_known = "{cost}"
     cost_with_credits = "{cost} ({credits:,.12g} credits)"
+    cost_including_credits = "{cost}, including {credits:,.12g} credits"
     cost_partly_unknown = "{cost} + {count:,} unknown"
     summary_cost = "Cost: {cost}."
     summary_paid_before = "It had been paid for already."
@@ -1136,15 +1166,15 @@ class Say(Phrase):
 # ==== core/advice.py: Whose settings a text points to. A reader who cannot change them is told who can.
 
 ADMINS_MATTERS = {
-    *(Say.no_credentials, Say.no_endpoint, Say.nothing_left, Say.old_host),
+    *(Say.no_credentials, Say.no_endpoint, Say.old_host),
     *(Say.no_sdk, Say.wrong_sdk, Say.download_failed, Say.no_executable, Say.start_failed),
-    Say.installs_are_off,
-    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.team_incomplete, Say.no_such_leader),
+    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.installs_are_off),
 }
 PAYERS_MATTERS = {
     *(Say.bad_token, Say.copilot_listing, Say.bad_listing, Say.azure_needs_models),
     *(Say.unreachable, Say.refused_key, Say.refused_quota, Say.refused_address),
     *(Say.ollama_window, Say.assumed_window, Say.compact_too_long, Say.bad_budget, Say.bad_prices),
+    Say.nothing_left,
 }
 
 
@@ -1190,6 +1220,11 @@ def translations(language: str) -> dict[Say, str]:
         "ru": RUSSIAN,
     }
     return tables.get(base, {})
+
+
+def sentences(first: Text, *others: Text) -> Text:
+    """Texts in a row, joined as the reader's language joins sentences."""
+    return Text(Say.two_sentences, first=first, second=sentences(*others)) if others else first
 
 
 def on_or_off(state: bool) -> Text:
@@ -2121,7 +2156,8 @@ def code_span(text: object) -> str:
 
 def as_markdown(text: str) -> str:
     """Plain text on one line, in which the page finds no link, tag, formula or emphasis."""
-    return re.sub(r"[\\`*_\[\]<>$~|#&]", r"\\\g<0>", " ".join(text.split()))
+    # An opening bracket stays bare, because the page reads an escaped one as a formula's start.
+    return re.sub(r"[\\`*_\]<>$~|#&]", r"\\\g<0>", " ".join(text.split()))
 
 
 def shorten(text: str, length: int) -> str:
@@ -2154,6 +2190,48 @@ def without_opening_thought(text: str) -> str:
     thought, closing, answer = text.partition(THINKING_TAGS[1])
     is_quoted = thought.count("`") % 2 or not answer.startswith("\n")
     return answer.lstrip() if closing and not (is_quoted or THINKING_TAGS[0] in thought) else text
+
+
+# ==== core/plain_text.py: Markdown for the places where the page shows text as it is: errors, notices and questions.
+#
+# Only marks that are sure to be Markdown go, so `*.py`, `__init__` and `2**3` stay. Every pattern is bounded, which
+# keeps the time linear.
+
+CODE_SPAN = re.compile(r"(?<!`)`([^`\n]{1,500})`(?!`)")
+CODE_FENCE = re.compile(r" {0,8}(```|~~~)[^`]*")
+TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[-|: ]+")
+HEADING_MARK = re.compile(r"^#{1,6} +")
+BULLET_MARK = re.compile(r"^( {0,20})[-*+] +")
+MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]{1,300})\]\((https?://[^\s()]{1,2000})\)")
+BOLD_MARKS = re.compile(r"(?<![\w*/])\*\*(?![\s*/])([^*]{1,500})(?<!\s)\*\*(?![\w*])", re.A)
+ITALIC_MARKS = re.compile(r"(?<![^\s(])\*(?=\w)([^*]{1,500})(?<![\s/])\*(?![\w*])")
+IN_CODE = "\0"  # This stands for a code span while the marks around it are read.
+
+
+def with_quotes(markdown: str) -> str:
+    """The text with quotation marks in place of its code spans' backticks."""
+    return CODE_SPAN.sub(r'"\1"', markdown)
+
+
+def plain_text(markdown: str) -> str:
+    lines, is_code = [], False
+    for line in markdown.replace(IN_CODE, "").splitlines():
+        if CODE_FENCE.fullmatch(line):
+            is_code = not is_code
+        elif is_code:
+            lines.append(line)
+        elif not TABLE_RULE.fullmatch(line):
+            lines.append(plain_line(line))
+    return "\n".join(lines)
+
+
+def plain_line(line: str) -> str:
+    spans = iter(CODE_SPAN.findall(line))
+    line = BULLET_MARK.sub(r"\1• ", HEADING_MARK.sub("", CODE_SPAN.sub(IN_CODE, line)))
+    line = ITALIC_MARKS.sub(r"\1", BOLD_MARKS.sub(r"\1", MARKDOWN_LINK.sub(r"\1 (\2)", line)))
+    if line.startswith("|") and line.endswith("|"):
+        line = line[1:-1].strip()
+    return re.sub(IN_CODE, lambda _: f'"{next(spans)}"', line)
 
 
 # ==== core/tokens.py: The one count of a prompt's size: an estimate, corrected by what the provider reported.
@@ -5923,7 +6001,10 @@ def cost_text(totals: Totals) -> Text:
         return Text(Say.cost_unknown)
     amount: object = ("≈" if totals.cost_estimated else "") + dollars(totals.usd)
     if totals.credits:
-        amount = Text(Say.cost_with_credits, cost=amount, credits=round(totals.credits, 2))
+        # Beside other spending, credits in brackets would read as the whole sum converted.
+        is_whole = math.isclose(totals.usd, totals.credits * USD_PER_CREDIT, rel_tol=1e-4)
+        wording = Say.cost_with_credits if is_whole else Say.cost_including_credits
+        amount = Text(wording, cost=amount, credits=round(totals.credits, 2))
     key = Say.cost_partly_unknown if totals.unpriced else Say.cost_known
     return Text(key, cost=amount, count=totals.unpriced)
 
@@ -5968,7 +6049,11 @@ class BudgetStatus:
     def has_room(self) -> bool:
         return self.share < 1 and round(self.used + self.needed, 9) <= self.budget.amount
 
-    def text(self, key: Say, **more: object) -> Text:
+    @property
+    def fits_after_reset(self) -> bool:
+        return replace(self, used=0).has_room
+
+    def text(self, key: Say) -> Text:
         budget = self.budget
         return Text(
             key,
@@ -5978,7 +6063,6 @@ class BudgetStatus:
             left=in_unit(max(budget.amount - self.used, 0), budget.unit),
             needed=in_unit(self.needed, budget.unit),
             resets=f"{self.resets} 00:00 UTC",
-            **more,
         )
 
 
@@ -6365,6 +6449,62 @@ class Ledger:
                 await asyncio.sleep(min(failures, 10))
 
 
+# ==== spend/refusal.py: What a person is told at a budget's end. Only advice that would work for them is given.
+
+SHORT_CHAT = (Message("user", "word " * 40),)
+
+
+def budget_refusal(
+    statuses: Sequence[BudgetStatus], attempt: Attempt, settings: Settings, *, is_admin: bool
+) -> BudgetError:
+    """`statuses` are all that bind the request, the longest first. One of them has no room."""
+    full = [status for status in statuses if not status.has_room]
+    too_small = next((status for status in full if not status.fits_after_reset), None)
+    status = too_small or full[0]
+    request = attempt.request
+    return BudgetError(
+        sentences(
+            status.text(Say.budget_used_up if status.share >= 1 else Say.budget_too_small),
+            *(ways_to_need_less(statuses, request.prompt) if request.kind == "agent" else ()),
+            status.text(Say.budget_never_enough if too_small else Say.budget_resets),
+            way_to_pay(attempt.route, settings, is_admin=is_admin),
+        )
+    )
+
+
+def ways_to_need_less(statuses: Sequence[BudgetStatus], prompt: Prompt) -> list[Text]:
+    """The fewest changes after which the request would fit, if any would do."""
+    size = max(prompt_tokens(prompt), 1)
+    fewer_tools = Say.send_fewer_tools if prompt.needs_tools else Say.turn_off_tools
+    for keys, smaller in (
+        ([Say.shorten_chat], replace(prompt, messages=SHORT_CHAT)),
+        ([fewer_tools], replace(prompt, tools=())),
+        ([fewer_tools, Say.also_shorten_chat], replace(prompt, messages=SHORT_CHAT, tools=())),
+    ):
+        share = prompt_tokens(smaller) / size
+        if all(replace(status, needed=status.needed * share).has_room for status in statuses):
+            return [Text(key) for key in keys]
+    return []
+
+
+def way_to_pay(route: Route, settings: Settings, *, is_admin: bool) -> Text:
+    if route.payer is Payer.USER:
+        return Text(Say.raise_own_budget)
+    if is_admin:
+        return Text(Say.raise_shared_budget)
+    asking = Text(Say.ask_for_budget)
+    if not (endpoint := route.endpoint):
+        can_sign_in = tidy(settings.admin.GH_CLIENT_ID)
+        return sentences(asking, Text(Say.sign_in_to_go_on if can_sign_in else Say.token_to_go_on))
+    # A user's key is sent only to a main endpoint that needs one. One that is set has not counted.
+    is_main = not (endpoint.name or endpoint.connection)
+    shared = EndpointEntry.from_valves(settings.admin)
+    own = EndpointEntry.from_valves(settings.user)
+    if is_main and shared.has_key and not own.has_key:
+        return sentences(asking, Text(Say.own_key_would_work, source=endpoint.label))
+    return asking
+
+
 # ==== spend/meter.py: The meter: every model request of a reply is admitted, priced and recorded here.
 
 
@@ -6402,7 +6542,7 @@ class Meter:
         )
         try:
             async with await self._turn(route.payer):
-                await self._require_room(route, row.counts)
+                await self._require_room(attempt, row.counts)
                 self._in_flight[id(attempt)] = row
                 await finish_despite_stop(self.ledger.begin(row))
         except OSError as error:
@@ -6439,25 +6579,15 @@ class Meter:
         is_shared = any(options[0].is_shared for options in choices)
         return self.ledger.turn(EVERYONE if is_shared else self.user_id)
 
-    async def _require_room(self, route: Route, needed: Totals) -> None:
-        for status in await self.budget_statuses(route.payer, route, needed):
+    async def _require_room(self, attempt: Attempt, needed: Totals) -> None:
+        route = attempt.route
+        for status in (statuses := await self.budget_statuses(route.payer, route, needed)):
             if status.budget.unit != "tokens" and needed.unpriced:
                 can_price = self.is_admin or route.payer is Payer.USER
                 key = Say.budget_needs_price if can_price else Say.budget_needs_admins_price
                 raise PipeError(key, valve=status.valve, model=route.model.id)
             if not status.has_room:
-                key = Say.budget_used_up if status.share >= 1 else Say.budget_too_small
-                raise BudgetError(status.text(key, advice=Text(self._advice(route))))
-
-    def _advice(self, route: Route) -> Say:
-        if route.payer is Payer.USER:
-            return Say.raise_own_budget
-        if self.is_admin:
-            return Say.raise_shared_budget
-        # A user's key is sent only to Copilot, and to a main endpoint that needs one.
-        main = route.endpoint and not (route.endpoint.name or route.endpoint.connection)
-        takes_key = main and EndpointEntry.from_valves(self.settings.admin).has_key
-        return Say.own_key_would_work if takes_key or not route.endpoint else Say.ask_for_budget
+                raise budget_refusal(statuses, attempt, self.settings, is_admin=self.is_admin)
 
     def _count_premium_request(self, attempt: Attempt) -> None:
         """Copilot's header reads `ent=300&rem=55.5`: the entitlement, and the percentage left."""
@@ -6568,6 +6698,7 @@ class CompactionDecision:
     start_at: float
     wait_at: float
     remark: Text | None = None  # It explains a choice that was made and does not count.
+    user_can_enable: bool = False  # Turning on their own valve would open the gate.
 
 
 def read_thresholds(settings: Settings) -> tuple[float, float]:
@@ -6602,7 +6733,9 @@ def decide_compaction(settings: Settings, route: Route) -> CompactionDecision:
     if users_choice and not enabled:
         remark = Text(Say.needs_own_key)
     decided_by = Text(decider, valve=valve, parameter=parameter)
-    return CompactionDecision(enabled, decided_by, valve, *read_thresholds(settings), remark)
+    can_enable = route.payer is Payer.USER and decider is not Say.by_chat
+    thresholds = read_thresholds(settings)
+    return CompactionDecision(enabled, decided_by, valve, *thresholds, remark, can_enable)
 
 
 # ==== compaction/plan.py: Whether a summary would help, and which messages it should stand for.
@@ -6661,16 +6794,26 @@ class ContextBudget:
         """The messages, less those that the summary stands for."""
         if not summary:
             return list(self.messages)
-        question = last_question(self.messages)
-        is_open = self.messages[-1].role != "assistant" and question < summary.covers
-        repeated = [self._repeated(self.messages[question])] if is_open else []
-        return [summary.message, *repeated, *self.messages[summary.covers :]]
+        return [summary.message, *self._repeated(summary.covers), *self.messages[summary.covers :]]
 
-    def _repeated(self, question: Message) -> Message:
-        """A question that is still being answered stays beside the summary, whole if it can."""
-        if self.scale.count(self.overhead + message_tokens(question)) <= self.limit * WHOLE_QUESTION_SHARE:
-            return replace(question, images=())
-        return Message("user", shorten_to_tokens(question.text, self.limit // 10))
+    def _repeated(self, covers: int) -> list[Message]:
+        """Questions that still wait for their answer stay beside the summary, whole if they can.
+
+        The latest may only say "continue", so those before it stay too.
+        """
+        repeated: list[Message] = []
+        size = 0
+        for place in open_questions(self.messages):
+            question, is_covered = self.messages[place], place < covers
+            size += message_tokens(question)
+            is_short = size * self.scale.rate <= self.limit // 10
+            fits = self.scale.count(self.overhead + size) <= self.limit * WHOLE_QUESTION_SHARE
+            if not (is_short or fits):
+                text = shorten_to_tokens(question.text, self.limit // 10) if is_covered else ""
+                return [Message("user", text), *repeated] if text else repeated
+            if is_covered:
+                repeated.insert(0, replace(question, images=()))
+        return repeated
 
     def size_of(self, messages: Iterable[Message]) -> int:
         return self.scale.count(self.overhead + sum(map(message_tokens, messages)))
@@ -6706,6 +6849,17 @@ class ContextBudget:
         return self.messages[-1].role == "user" and least > self.window
 
 
+def open_questions(messages: Sequence[Message]) -> list[int]:
+    """The places of the user's messages since the last reply that ended, the latest first."""
+    places = []
+    for place in reversed(range(len(messages))):
+        if messages[place].role == "user":
+            places.append(place)
+        elif messages[place].role == "assistant" and not messages[place].calls:
+            break
+    return places
+
+
 def overflow_occasion(budget: ContextBudget, error: TooLongError) -> Occasion:
     """A refusal of a request's images, by their number or their bytes, is not about tokens."""
     read = budget.read_by_model(budget.summary)
@@ -6728,11 +6882,24 @@ def end_for_images(budget: ContextBudget) -> int | None:
     return next((end for end in ends if any(m.images for m in messages[budget.start : end])), None)
 
 
+def end_when_asked(budget: ContextBudget) -> int:
+    """The questions at the chat's end have had no reply, and stay whole as far as they fit."""
+    messages = budget.messages
+    end, room = (len(messages), budget.window - budget.size_of([Summary(0, "", "", budget.notes).message]))
+    while end > budget.start and messages[end - 1].role == "user":
+        room -= round(message_tokens(messages[end - 1]) * budget.scale.rate)
+        # An earlier question's images may be the very ones that the provider refuses.
+        if room < 2 * SHORTEST_SUMMARY or (end < len(messages) and messages[end - 1].images):
+            break
+        end -= 1
+    return end
+
+
 def possible_ends(budget: ContextBudget, occasion: Occasion) -> list[int]:
     """Where a summary could end, earliest first. Nothing unread is summarised while it fits."""
     messages, last = budget.messages, len(budget.messages)
     if occasion is Occasion.ASKED:
-        return [last]
+        return [end_when_asked(budget)]
     question = last_question(messages)
     ends = [question]
     previous = last_question(messages[:question])
@@ -9621,6 +9788,137 @@ def chinese_valve_texts(prefix: str, valves: type[BaseModel], table: dict[str, s
     return texts
 
 
+# ==== openwebui/history.py: Reading the visible chat from the host's request. Commands and their answers stay out of
+# it.
+
+BLANK_REPLY = "\u200b"  # Release 1.1 stored this as the text of a reply that was only an error.
+# This invisible mark ends the answer of `/compact` if a question waits. Continue answers after it.
+ANSWER_FOLLOWS = "\u2063"
+LONGEST_COMMAND = 20_000
+QUEUE_JOINT = "\n\n"  # The page joins queued messages with this separator.
+# Open WebUI's page takes `/model` for itself now, but stored chats still hold it.
+RENAMED_COMMANDS = {"model": "models"}
+CommandSyntax = Mapping[str, str]  # It gives the pattern of each command's argument.
+MISTYPED = "?"  # It stands for a command's name, and its argument is the command that was meant.
+# Each is nearly a command that takes any text, but before several words it begins a sentence.
+ORDINARY_WORDS = (
+    *("file", "filed", "filer", "fills", "films", "fires", "fixes", "filters", "flies", "tiles"),
+    *("miles", "compat", "compacted", "diffs", "modes", "modals", "plans", "plane", "planet"),
+    "plant",
+)
+
+
+def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
+    """Return a command's name and argument. Other text that starts with a slash is a message."""
+    typed = without_blocks(text, *ATTACHMENT_TAGS).strip()
+    if not typed.startswith(("/", "／")) or len(typed) > LONGEST_COMMAND:
+        return None
+    first, *others = typed.split(QUEUE_JOINT)
+    if others and all(match_command(other, syntax) for other in others):
+        return match_command(first, syntax)
+    word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
+    name = word.lower().rstrip(".?!:。？！：")
+    name = RENAMED_COMMANDS.get(name, name)
+    if name not in syntax:
+        meant = "" if others else command_meant(name, argument, syntax)
+        return (MISTYPED, meant) if meant else None
+    return (name, argument) if re.fullmatch(syntax[name], argument, re.I | re.S) else None
+
+
+def command_meant(word: str, argument: str, syntax: CommandSyntax) -> str:
+    """Name the command that this nearly is, if the argument would suit it."""
+    if not re.fullmatch("[a-z]{3,12}", word) or (word in ORDINARY_WORDS and " " in argument):
+        return ""
+    swapped = [n for n in syntax if sorted(n) == sorted(word) and is_within_slips(word, n, 1)]
+    for name in swapped or difflib.get_close_matches(word, syntax, cutoff=0.8):
+        takes_any = not argument or name == "plan"  # `/plan <task>` is not in the syntax.
+        if takes_any or re.fullmatch(syntax[name], argument, re.I | re.S):
+            return name
+    return ""
+
+
+def commands_not_run(text: str, syntax: CommandSyntax) -> list[str]:
+    """The commands that stand in a message beside other text, or behind another command."""
+    paragraphs = text.strip().split(QUEUE_JOINT)[bool(match_command(text, syntax)) :]
+    matches = (match_command(paragraph, syntax) for paragraph in paragraphs)
+    names = (match[0] for match in matches if match and match[0] != MISTYPED)
+    return [f"/{name}" for name in dict.fromkeys(names)]
+
+
+def asks_for_plan(message: Message) -> bool:
+    """`/plan <task>` is a message like any other, which the agent answers in plan mode."""
+    typed = without_blocks(message.lasting_text, *ATTACHMENT_TAGS)
+    # It also counts where the page has queued it behind other text.
+    return bool(re.search(r"(^|\n\n)[/／]plan(?!\s+off\W?(\n\n|$))(\s|$)", typed.lstrip(), re.I))
+
+
+def typed_text(request: ChatRequest, text: str) -> str:
+    """The last message without what the host put around it for this turn alone."""
+    typed: object = request.typed
+    if not typed and request.metadata.get("sources"):
+        typed = request.metadata.get("base_user_prompt")
+    return typed if isinstance(typed, str) and typed and typed in text else text
+
+
+@dataclass(frozen=True)
+class VisibleChat:
+    history: History
+    turns: Sequence[UserTurn]
+    is_planning: bool  # Since the last `/plan <task>` there was no approval and no `/plan off`.
+    commands_not_run: Sequence[str] = ()  # These commands are in the last message.
+    resumes_question: bool = False  # Continue was pressed under an answer with `ANSWER_FOLLOWS`.
+
+    @property
+    def last_turn(self) -> UserTurn:
+        turn = self.turns[-1] if self.turns else UserTurn("")
+        return UserTurn(turn.digest) if self.resumes_question else turn
+
+    def latest_argument(self, *commands: str) -> str:
+        """Return the latest argument of these commands on this branch that was not refused."""
+        counted = [turn for turn in self.turns if turn.is_answered]
+        arguments = (turn.argument for turn in reversed(counted) if turn.command in commands)
+        return next(filter(None, arguments), "")
+
+
+def has_reply(entries: Sequence[Json], index: int) -> bool:
+    following = entries[index + 1] if index + 1 < len(entries) else {}
+    content = str(following.get("content") or "").strip(BLANK_REPLY)
+    return following.get("role") == "assistant" and bool(content or following.get("tool_calls"))
+
+
+def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleChat:
+    entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
+    last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
+    history, turns, command, argument = History(), [], "", ""
+    is_planning, proposals, resumes = False, set[str](), False
+    for index, message in enumerate(map(read_message, entries)):
+        if command == "compact" and message.role == "assistant" and ANSWER_FOLLOWS in message.text:
+            message = replace(message, text=message.text.partition(ANSWER_FOLLOWS)[2].lstrip())
+            command, resumes = "", index > last_user
+        if message.role == "user":
+            typed = typed_text(request, message.text) if index == last_user else message.text
+            command, argument = (not request.task and match_command(typed, syntax)) or ("", "")
+            if command == MISTYPED and has_reply(entries, index):
+                command, argument = "", ""  # A model has answered it, so it was a message.
+            files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
+            shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
+            message = replace(message, shown_as=shown)
+            is_planning = command != "plan" and (is_planning or asks_for_plan(message))
+        elif message.call_id in proposals and PLAN_APPROVED in message.text and not message.failed:
+            is_planning = False
+        elif message.role == "assistant":
+            proposals = {call.id for call in message.calls if call.name == PLAN_TOOL}
+            message = replace(message, text=message.text.strip(BLANK_REPLY))
+        has_content = message.text.strip() or message.images or message.calls
+        if not command and (has_content or message.role == "tool"):
+            history.extend([message])
+        if message.role == "user":
+            is_answered = bool(command) and index != last_user and has_reply(entries, index)
+            turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
+    not_run = commands_not_run(request.typed, syntax)
+    return VisibleChat(history, turns, is_planning, not_run, resumes)
+
+
 # ==== openwebui/reply.py: Everything that the user sees of one message.
 
 HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
@@ -9714,7 +10012,7 @@ class Reply:
 
     def notice(self, text: Text) -> None:
         """Say this where the reply ends, to the user alone."""
-        if (words := self.render(text)) not in self._notices:
+        if (words := with_quotes(self.render(text))) not in self._notices:
             self._notices.append(words)
 
     def open_card(self, call: Call) -> None:
@@ -9817,6 +10115,8 @@ class ReplyStream:
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             reply.event("chat:outlet", {"messages": [cleared]})
         reply.show_thinking = False  # A block of it would split the text that is carried on.
+        if any(as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]):
+            reply.text("\n\n")  # The host has trimmed the command's answer, and would glue ours on.
 
     async def parts(self, work: Work) -> AsyncGenerator[Part, None]:
         """Run the work, and give what it writes. Closing this stops the work."""
@@ -9873,7 +10173,7 @@ class ReplyStream:
         if self._usage.parts:
             self.reply.put("usage", self._shown_usage())
         if self.failure:
-            words = self.reply.render(self.failure.text)
+            words = with_quotes(self.reply.render(self.failure.text))  # An error is not Markdown.
             # The host reads `detail`; OpenAI's clients read `message`.
             self.reply.put("error", {"detail": words, "message": words, **self.failure.labels})
 
@@ -10084,6 +10384,10 @@ if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTM
     color: #333; overflow-wrap: anywhere; .dark & { color: #ddd }
     h1, h2, h3, h4, p, ol, ul, th, td, blockquote { all: revert; font-size: 1em }
     h1, h2, h3, h4, p, ol, ul { margin: .5em 0 } ol, ul { padding-inline-start: 1.6em }
+    table { display: block; overflow-x: auto; margin: .5em 0; border-collapse: collapse }
+    th, td { overflow-wrap: normal; word-break: normal;
+      border: 1px solid #8886; padding: .25em .6em }
+    blockquote { margin: .5em 0; padding-inline-start: .8em; border-inline-start: 3px solid #8886 }
     pre { white-space: pre-wrap; font: .9em/1.5 monospace }
     ins, del { display: block; text-decoration: none }
     ins { background: #2ea04330 } del { background: #f8514930 }
@@ -10091,7 +10395,8 @@ if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTM
     select { position: sticky; bottom: 0; background-color: #eee }
     .dark & select { background-color: #262626 } }
   form section.rounded-2xl { max-height: 55dvh; overflow: auto; overflow-wrap: anywhere }
-  form section.rounded-2xl .leading-relaxed { white-space: pre-line }
+  form section.rounded-2xl .leading-relaxed { white-space: pre-wrap }
+  form section.rounded-2xl button > .min-w-0.shrink-0 { flex-shrink: 1; text-align: start }
   </style>`);
 return { path: location.pathname, covered: !!document.querySelector(".z-99999999") };"""
 PROBE_EVENT = {"type": "execute", "data": {"code": PAGE_PROBE}}
@@ -10224,7 +10529,11 @@ class HostDialogs:
         return next((one for one in choices if one.name == answer), bool(answer))
 
     async def ask(self, reply: Reply, question: str, choices: list[str]) -> str:
-        options = [{"label": choice, "description": ""} for choice in choices]
+        """The card shows no Markdown. A choice is returned as it was given."""
+        question, labels = plain_text(question), {plain_text(one): one for one in choices}
+        if len(labels) < len(choices):  # Only their marks tell some of them apart.
+            labels = {one: one for one in choices}
+        options = [{"label": label, "description": ""} for label in labels]
         asked = {"id": "q", "header": reply.render(Text(Say.question)), "question": question}
         questions = [{**asked, "options": options, "allow_other": True}]
         dialog = {"questions": questions, "timeout_ms": DIALOG_SECONDS * 1000}
@@ -10232,7 +10541,7 @@ class HostDialogs:
         chosen = as_object(as_object(result.get("answers")).get("q"))
         if not (answer := as_text(chosen.get("label") or chosen.get("text"))):
             raise NoAnswer
-        return well_formed(answer)
+        return well_formed(labels.get(answer, answer))
 
     async def _show(self, reply: Reply, event: Json) -> Any:
         """Return None if nobody answers. Dialogs queue, as the browser shows one at a time."""
@@ -10577,6 +10886,10 @@ class HostModels:
         """List them as they are stored now, whatever the request shows of them."""
         return []
 
+    async def all_parameter_layers(self) -> list[list[ParameterLayer]]:
+        """List those layers for each of our active models that sets a valve itself."""
+        return []
+
     async def hides_prompt(self, request: ChatRequest) -> bool:
         """Whether the chat's model has a system prompt that this user may use but not read."""
         return False
@@ -10602,6 +10915,14 @@ class HostModels:
 def row_parameters(row: Any) -> Json:
     parameters: Json = row.params.model_dump()
     return parameters | (parameters.pop("custom_params", None) or {})
+
+
+def sent_parameters(row: Any) -> Json:
+    """The row's parameters as the host puts them into a request."""
+    from open_webui.utils.payload import apply_model_params_to_body_openai
+
+    parameters: Json = apply_model_params_to_body_openai(row.params.model_dump(), {})
+    return parameters
 
 
 async def chosen_rows(request: ChatRequest) -> list[Any]:
@@ -10644,16 +10965,28 @@ class WebUIModels(WebUIPart, HostModels):
 
     @host_query
     async def stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
-        from open_webui.utils.payload import apply_model_params_to_body_openai
-
         layers = []
         for row in reversed(await chosen_rows(request)):
-            parameters = apply_model_params_to_body_openai(row.params.model_dump(), {})
-            if any(map(valve_named, parameters)):
+            if any(map(valve_named, parameters := sent_parameters(row))):
                 is_open = self.env.BYPASS_MODEL_ACCESS_CONTROL
                 may_use = is_open or await has_model_grant(request, row, "read")
                 layers.append(ParameterLayer(parameters, row.name, may_use and await is_admins_work(row)))
         return layers
+
+    @host_query
+    async def all_parameter_layers(self) -> list[list[ParameterLayer]]:
+        from open_webui.models.models import Models
+
+        ours, stored = f"{self.function_id}.", await Models.get_all_models()
+        rows = [r for r in stored if r.is_active and (r.base_model_id or r.id).startswith(ours)]
+        layers = {
+            row.id: ParameterLayer(parameters, row.name, await is_admins_work(row))
+            for row in rows
+            if any(map(valve_named, parameters := sent_parameters(row)))
+        }
+        return [
+            [layers[one] for one in (row.base_model_id, row.id) if one in layers] for row in rows if row.id in layers
+        ]
 
     @host_query
     async def hides_prompt(self, request: ChatRequest) -> bool:
@@ -10838,129 +11171,6 @@ class WebUIFilters(WebUIPart, HostFilters):
         except Exception as error:  # Raising is how a filter refuses a request.
             raise PipeError(Say.filter_refused, detail=error).with_status(403) from None
         return as_object(result)
-
-
-# ==== openwebui/history.py: Reading the visible chat from the host's request. Commands and their answers stay out of
-# it.
-
-BLANK_REPLY = "\u200b"  # Release 1.1 stored this as the text of a reply that was only an error.
-LONGEST_COMMAND = 20_000
-QUEUE_JOINT = "\n\n"  # The page joins queued messages with this separator.
-# Open WebUI's page takes `/model` for itself now, but stored chats still hold it.
-RENAMED_COMMANDS = {"model": "models"}
-CommandSyntax = Mapping[str, str]  # It gives the pattern of each command's argument.
-MISTYPED = "?"  # It stands for a command's name, and its argument is the command that was meant.
-# Each is nearly a command that takes any text, but before several words it begins a sentence.
-ORDINARY_WORDS = (
-    *("file", "filed", "filer", "fills", "films", "fires", "fixes", "filters", "flies", "tiles"),
-    *("miles", "compat", "compacted", "diffs", "modes", "modals", "plans", "plane", "planet"),
-    "plant",
-)
-
-
-def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
-    """Return a command's name and argument. Other text that starts with a slash is a message."""
-    typed = without_blocks(text, *ATTACHMENT_TAGS).strip()
-    if not typed.startswith(("/", "／")) or len(typed) > LONGEST_COMMAND:
-        return None
-    first, *others = typed.split(QUEUE_JOINT)
-    if others and all(match_command(other, syntax) for other in others):
-        return match_command(first, syntax)
-    word, argument = [*typed[1:].split(maxsplit=1), "", ""][:2]
-    name = word.lower().rstrip(".?!:。？！：")
-    name = RENAMED_COMMANDS.get(name, name)
-    if name not in syntax:
-        meant = "" if others else command_meant(name, argument, syntax)
-        return (MISTYPED, meant) if meant else None
-    return (name, argument) if re.fullmatch(syntax[name], argument, re.I | re.S) else None
-
-
-def command_meant(word: str, argument: str, syntax: CommandSyntax) -> str:
-    """Name the command that this nearly is, if the argument would suit it."""
-    if not re.fullmatch("[a-z]{3,12}", word) or (word in ORDINARY_WORDS and " " in argument):
-        return ""
-    swapped = [n for n in syntax if sorted(n) == sorted(word) and is_within_slips(word, n, 1)]
-    for name in swapped or difflib.get_close_matches(word, syntax, cutoff=0.8):
-        takes_any = not argument or name == "plan"  # `/plan <task>` is not in the syntax.
-        if takes_any or re.fullmatch(syntax[name], argument, re.I | re.S):
-            return name
-    return ""
-
-
-def commands_not_run(text: str, syntax: CommandSyntax) -> list[str]:
-    """The commands that stand in a message beside other text, or behind another command."""
-    paragraphs = text.strip().split(QUEUE_JOINT)[bool(match_command(text, syntax)) :]
-    matches = (match_command(paragraph, syntax) for paragraph in paragraphs)
-    names = (match[0] for match in matches if match and match[0] != MISTYPED)
-    return [f"/{name}" for name in dict.fromkeys(names)]
-
-
-def asks_for_plan(message: Message) -> bool:
-    """`/plan <task>` is a message like any other, which the agent answers in plan mode."""
-    typed = without_blocks(message.lasting_text, *ATTACHMENT_TAGS)
-    # It also counts where the page has queued it behind other text.
-    return bool(re.search(r"(^|\n\n)[/／]plan(?!\s+off\W?(\n\n|$))(\s|$)", typed.lstrip(), re.I))
-
-
-def typed_text(request: ChatRequest, text: str) -> str:
-    """The last message without what the host put around it for this turn alone."""
-    typed: object = request.typed
-    if not typed and request.metadata.get("sources"):
-        typed = request.metadata.get("base_user_prompt")
-    return typed if isinstance(typed, str) and typed and typed in text else text
-
-
-@dataclass(frozen=True)
-class VisibleChat:
-    history: History
-    turns: Sequence[UserTurn]
-    is_planning: bool  # Since the last `/plan <task>` there was no approval and no `/plan off`.
-    commands_not_run: Sequence[str] = ()  # These commands are in the last message.
-
-    @property
-    def last_turn(self) -> UserTurn:
-        return self.turns[-1] if self.turns else UserTurn("")
-
-    def latest_argument(self, *commands: str) -> str:
-        """Return the latest argument of these commands on this branch that was not refused."""
-        counted = [turn for turn in self.turns if turn.is_answered]
-        arguments = (turn.argument for turn in reversed(counted) if turn.command in commands)
-        return next(filter(None, arguments), "")
-
-
-def has_reply(entries: Sequence[Json], index: int) -> bool:
-    following = entries[index + 1] if index + 1 < len(entries) else {}
-    content = str(following.get("content") or "").strip(BLANK_REPLY)
-    return following.get("role") == "assistant" and bool(content or following.get("tool_calls"))
-
-
-def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleChat:
-    entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
-    last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
-    history, turns, command, argument = History(), [], "", ""
-    is_planning, proposals = False, set[str]()
-    for index, message in enumerate(map(read_message, entries)):
-        if message.role == "user":
-            typed = typed_text(request, message.text) if index == last_user else message.text
-            command, argument = (not request.task and match_command(typed, syntax)) or ("", "")
-            if command == MISTYPED and has_reply(entries, index):
-                command, argument = "", ""  # A model has answered it, so it was a message.
-            files = "".join(split_blocks(message.text, *ATTACHMENT_TAGS)[-2:-1])
-            shown = files + without_blocks(typed, *ATTACHMENT_TAGS).strip()
-            message = replace(message, shown_as=shown)
-            is_planning = command != "plan" and (is_planning or asks_for_plan(message))
-        elif message.call_id in proposals and PLAN_APPROVED in message.text and not message.failed:
-            is_planning = False
-        elif message.role == "assistant":
-            proposals = {call.id for call in message.calls if call.name == PLAN_TOOL}
-            message = replace(message, text=message.text.strip(BLANK_REPLY))
-        has_content = message.text.strip() or message.images or message.calls
-        if not command and (has_content or message.role == "tool"):
-            history.extend([message])
-        if message.role == "user":
-            is_answered = bool(command) and index != last_user and has_reply(entries, index)
-            turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
-    return VisibleChat(history, turns, is_planning, commands_not_run(request.typed, syntax))
 
 
 # ==== openwebui/projects.py: The files that a chat can borrow: those of its folder, and those of its knowledge bases.
@@ -19745,13 +19955,19 @@ def measure_name(route: Route) -> str:
     return f"{MEASURE_PREFIX}{route.identity}"
 
 
+def first_measure(store: ChatStore) -> ChatMeasure:
+    """A model that is new to the chat gets much the same tools and prompt as the others."""
+    others = (store.read(MEASURE_PREFIX + name, ChatMeasure) for name in store.names(MEASURE_PREFIX))
+    return ChatMeasure(overhead=max((other.overhead for other in others if other), default=0))
+
+
 def load_conversation(store: ChatStore, visible: VisibleChat, route: Route) -> Conversation:
     """Add the stored reasoning, summary and size to the visible chat. It blocks."""
     history, branch = visible.history, read_branch_notes(visible.turns)
     restore_hidden_parts(store, history)
     if summary := summary_in_use(store, history, branch.markers):
         summary = replace(summary, notes=branch.notes)
-    measure = store.read(measure_name(route), ChatMeasure) or ChatMeasure()
+    measure = store.read(measure_name(route), ChatMeasure) or first_measure(store)
     return Conversation(history, store, branch, summary, measure)
 
 
@@ -19847,10 +20063,14 @@ class Turn(ABC):
     def _give_up(self, advice: PipeError) -> NoReturn:
         """The conversation is too long, and no summary will be made."""
 
-    async def next_prompt(self) -> Prompt:
+    def overhead(self) -> int:
+        """The tokens of the system prompt and of the tools that the model is sent."""
         frame = self._frame()
         sent = frame if self._chat.route.profile.calls_tools else replace(frame, tools=())
-        self._conversation.measure.overhead = overhead_tokens(sent)
+        return overhead_tokens(sent)
+
+    async def next_prompt(self) -> Prompt:
+        self._conversation.measure.overhead = self.overhead()
         await self.make_room(Occasion.BEFORE_REQUEST)
         return self.prompt()
 
@@ -20185,10 +20405,11 @@ class ChatTurn(Turn):
         chat, budget, gate = self._chat, self._chat.budget, self._chat.compactor.gate
         threshold, size = budget.limit * gate["background_compaction_threshold"], budget.size
         if budget.is_window_known and not gate["enabled"] and size >= threshold:
-            warning = Text(Say.near_window, size=size, window=chat.route.window)
-            decision = chat.decision
-            if self._reply.is_payer or self._reply.request.is_admin:
-                key = Say.turn_on_summaries if self._reply.is_payer else Say.summaries_are_off
+            can_shrink, decision = frees(budget, len(chat.messages)), chat.decision
+            key = Say.near_window if can_shrink else Say.near_window_by_tools
+            warning = Text(key, size=size, window=chat.route.window)
+            if can_shrink and (self._reply.is_payer or self._reply.request.is_admin):
+                key = Say.turn_on_summaries if decision.user_can_enable else Say.summaries_are_off
                 advice = Text(key, valve=decision.valve, decided_by=decision.decided_by)
                 warning = Text(Say.two_sentences, first=warning, second=advice)
             self._reply.notice(warning)
@@ -20248,16 +20469,27 @@ async def answer_message(chat: OpenChat, worker: Worker) -> None:
         raise PipeError(Say.empty_message)
     async with branch_workspace(chat.context, worker.chats, chat.store, chat.messages) as workspace:
         context = tool_context(chat.context, workspace)
-        project = await context.host.projects.find(context.request)
-        context = replace(context, project_note=await project_note(context, project))
-        toolset = Toolset(ToolRunner(context), contextlib.AsyncExitStack())
-        try:
-            await run_agent(chat, worker, toolset, project)
-        finally:
-            await finish_despite_stop(toolset.resources.aclose())
+        async with equipped_agent(chat, worker, context) as (turn, driver):
+            await (turn.run(driver) if driver else turn.run_for_caller())
 
 
-async def run_agent(chat: OpenChat, worker: Worker, toolset: Toolset, project: Project | None) -> None:
+@contextlib.asynccontextmanager
+async def equipped_agent(
+    chat: OpenChat, worker: Worker, context: ToolContext
+) -> AsyncIterator[tuple[ChatTurn, Driver | None]]:
+    """The turn with its tools and prompt. A caller that runs the loop itself needs no driver."""
+    project = await context.host.projects.find(context.request)
+    context = replace(context, project_note=await project_note(context, project))
+    toolset = Toolset(ToolRunner(context), contextlib.AsyncExitStack())
+    try:
+        yield await equip_agent(chat, worker, toolset, project)
+    finally:
+        await finish_despite_stop(toolset.resources.aclose())
+
+
+async def equip_agent(
+    chat: OpenChat, worker: Worker, toolset: Toolset, project: Project | None
+) -> tuple[ChatTurn, Driver | None]:
     runner, context = toolset.runner, toolset.runner.context
     conversation, config, system = chat.conversation, chat.config, context.request.system
     runner.is_planning = chat.is_planning
@@ -20265,7 +20497,7 @@ async def run_agent(chat: OpenChat, worker: Worker, toolset: Toolset, project: P
     recall = with_filtered_result(recall, chat.context, chat.route)
     if context.request.caller_tools:
         toolset.add_host_tools([recall])
-        return await ChatTurn(chat, await system_prompt(toolset, system), runner).run_for_caller()
+        return ChatTurn(chat, await system_prompt(toolset, system), runner), None
 
     lease = worker.runtimes.lease(context.settings, context.reply.downloading)
     runtime = await toolset.resources.enter_async_context(lease)
@@ -20291,7 +20523,7 @@ async def run_agent(chat: OpenChat, worker: Worker, toolset: Toolset, project: P
         toolset.add_host_tools([recall])
         toolset.notes.append(context.project_note)
     driver = Driver(worker.runtimes.sessions, runtime, config, lambda: chat.route, chat.session_id)
-    await ChatTurn(chat, await system_prompt(toolset, system), runner).run(driver)
+    return ChatTurn(chat, await system_prompt(toolset, system), runner), driver
 
 
 async def drop_excerpts(chat: OpenChat, uploads: list[str]) -> str:
@@ -20406,26 +20638,53 @@ def record_name(reply: object) -> str:
 # ==== commands/differences.py: The part of `/context` that says which settings differ from the admin's, and who set
 # them.
 
+# A user's valve holds beside these of a model or a chat, and replaces the others.
+ADDED_TOGETHER = {"EXCLUDE_KEYWORDS", "DISABLED_SKILLS", "SESSION_MODE"}
+
 
 def setting_span(name: str, value: object) -> str:
     return code_span(f"{name} = {json.dumps(value, ensure_ascii=False)[:200]}")
 
 
-def setting_differences(settings: Settings) -> list[Text]:
-    """List the differences in the order in which they were applied."""
+def setting_differences(settings: Settings, route: Route) -> list[Text]:
+    """List the differences in the order in which they were applied, less those that were undone."""
+    own = {
+        name: value
+        for name, value in settings.user
+        # The valves that no chat can set hold secrets.
+        if VALVE_SCOPES.get(name, SERVER_WIDE).per_chat and value != PersonalValves.model_fields[name].default
+    }
+    in_effect = {name for name in own if has_effect(name, settings, route)}
+    replaced = in_effect - ADDED_TOGETHER
     lines = []
     for override in settings.overrides:
-        if override.asked != override.before:
-            is_ignored = override.value == override.before
-            key = Say.setting_ignored if is_ignored else Say.setting_from
-            setting = setting_span(override.valve, override.asked if is_ignored else override.value)
-            lines.append(Text(key, setting=setting, origin=override.layer.origin))
-    for name, value in settings.user:
-        is_per_chat = VALVE_SCOPES.get(name, SERVER_WIDE).per_chat  # The others hold secrets.
-        if is_per_chat and value != PersonalValves.model_fields[name].default:
-            setting = setting_span(name, value)
-            lines.append(Text(Say.setting_from, setting=setting, origin=Text(Say.of_user)))
+        if override.asked == override.before:
+            continue
+        name, origin = override.valve, override.layer.origin
+        if override.value == override.before:
+            setting = setting_span(name, override.asked)
+            lines.append(Text(Say.setting_ignored, setting=setting, origin=origin))
+        elif override.value == getattr(settings.admin, name) and name not in replaced:
+            setting = setting_span(name, override.value)
+            lines.append(Text(Say.setting_from, setting=setting, origin=origin))
+    for name, value in own.items():
+        key = Say.setting_from if name in in_effect else Say.setting_without_effect
+        lines.append(Text(key, setting=setting_span(name, value), origin=Text(Say.of_user)))
     return lines
+
+
+def has_effect(name: str, settings: Settings, route: Route) -> bool:
+    """Whether a valve that the user has set counts on this route."""
+    value = getattr(settings.user, name)
+    for ceiling in ("MAX_MULTIPLIER", "MAX_PRICE"):
+        if name == ceiling:
+            return bool(value == settings.ceiling(ceiling, own_seat=is_own_seat(route.source)))
+    if name in ("INFINITE_SESSION", "INFINITE_SESSION_BYOK"):
+        decision = decide_compaction(settings, route)
+        return decision.valve == name and decision.enabled == (value == "on")
+    if name == "BYOK_CONTEXT_WINDOW":
+        return route.is_byok_model and route.payer is Payer.USER
+    return True
 
 
 # ==== commands/invocation.py: What a command is run with.
@@ -20449,6 +20708,27 @@ class Invocation:
             messages.append(Message("assistant"))
         async with branch_workspace(self.context, self.worker.chats, store, messages) as workspace:
             yield workspace
+
+
+# ==== commands/overhead.py: What the tools and the system prompt would take of the next request. No model is asked.
+
+# Within so many tokens the last request's figure stands, so that it agrees with that reply's.
+SAME_OVERHEAD = 200
+ATTACHMENT_KEYS = ("files", "sources", "user_message")
+
+
+async def next_overhead(invocation: Invocation, chat: OpenChat) -> int:
+    """The agent is set up as for a reply, but takes no new attachment and clears no task list."""
+    request = chat.context.request
+    metadata = {key: v for key, v in request.metadata.items() if key not in ATTACHMENT_KEYS}
+    body: Json = request.body | {"copilot_files": []}
+    given = replace(chat.context, request=replace(request, body=body, files=[], metadata=metadata))
+    async with invocation.open_workspace() as workspace:
+        context = replace(tool_context(given, workspace), messages=[])
+        async with equipped_agent(chat, invocation.worker, context) as (turn, _):
+            overhead, last = turn.overhead(), chat.conversation.measure
+    is_as_last = last != ChatMeasure() and abs(overhead - last.overhead) <= SAME_OVERHEAD
+    return last.overhead if is_as_last else overhead
 
 
 # ==== commands/spending_tables.py: Showing what was spent.
@@ -20502,7 +20782,7 @@ BAR_CELLS = 20
 async def context_command(invocation: Invocation) -> None:
     reply = invocation.context.reply
     async with invocation.open_chat() as chat:
-        reply.say(await context_report(chat, invocation.worker.router(chat.context)))
+        reply.say(await context_report(invocation, chat))
         spent = await in_thread(read_chat_usage, chat.store)
     kinds = [kind for kind in SPENT_LABELS if kind in spent.parts or kind == "agent"]
     rows = [(reply.render(Text(SPENT_LABELS[kind])), spent.parts[kind]) for kind in kinds]
@@ -20511,15 +20791,29 @@ async def context_command(invocation: Invocation) -> None:
         reply.say(Text(Say.cached_share, percent=round(100 * spent.total.cached_tokens / read)))
 
 
-async def context_report(chat: OpenChat, router: Router) -> Text:
-    route, size, summary = chat.route, chat.budget.size, chat.conversation.summary
-    filled = min(round(BAR_CELLS * size / route.window), BAR_CELLS)
+async def next_budget(invocation: Invocation, chat: OpenChat) -> tuple[ContextBudget, Text]:
+    """The chat as its next request would have it, and a word on the share of the tools."""
+    try:
+        budget = replace(chat.budget, overhead=await next_overhead(invocation, chat))
+    except PipeError as failure:
+        return chat.budget, Text(Say.overhead_unknown, detail=failure.text)
+    except OSError as error:
+        return chat.budget, Text(Say.overhead_unknown, detail=Text(Say.disk_failed, detail=error))
+    return budget, Text(Say.overhead_share, size=budget.size_of(()))
+
+
+async def context_report(invocation: Invocation, chat: OpenChat) -> Text:
+    router, route = invocation.worker.router(chat.context), chat.route
+    budget, overhead = await next_budget(invocation, chat)
+    size, window, summary = budget.size, budget.window, budget.summary
+    filled = min(round(BAR_CELLS * size / window), BAR_CELLS)
     summariser, reason = await summary_route(router, route)
     remarks = [
+        overhead,
         summary and Text(Say.summary_covers, count=summary.covers),
         summariser is not route and Text(Say.summary_model, model=code_span(summariser.model.id)),
         reason,
-        *setting_differences(chat.context.settings),
+        *setting_differences(chat.context.settings, route),
     ]
     return Text(
         Say.context,
@@ -20527,9 +20821,9 @@ async def context_report(chat: OpenChat, router: Router) -> Text:
         source=code_span(route.source.label),
         payer=await payer_text(route, router),
         bar="█" * filled + "░" * (BAR_CELLS - filled),
-        percent=round(100 * size / route.window),
+        percent=round(100 * size / window),
         size=size,
-        window=route.window,
+        window=window,
         assumed="" if route.profile.window else Text(Say.window_assumed),
         state=on_or_off(chat.config.infinite_sessions["enabled"]),
         decided_by=chat.decision.decided_by,
@@ -20737,6 +21031,57 @@ async def diff_command(invocation: Invocation) -> None:
             reply.text(await DiffPage(reply, trees, state_dir).render(version))
 
 
+# ==== commands/model_settings.py: The part of `/doctor` that knows which of the host's models set valves of their own.
+
+MOST_NAMED_MODELS = 20
+
+
+@dataclass
+class ModelSettings:
+    """Each model's name, with its settings or with the reason why it has none that work."""
+
+    usable: list[tuple[str, Settings]] = field(default_factory=list)
+    broken: list[tuple[str, PipeError]] = field(default_factory=list)
+
+    def differing(self, shared: Settings, aspect: Callable[[Settings], Hashable]) -> list[tuple[str, Settings]]:
+        """One entry for each other value of that aspect, named after the models that have it."""
+        groups: defaultdict[Hashable, list[tuple[str, Settings]]] = defaultdict(list)
+        for name, settings in self.usable:
+            groups[aspect(settings)].append((name, settings))
+        groups.pop(aspect(shared), None)
+        return [(model_names([name for name, _ in g]), g[0][1]) for g in groups.values()]
+
+
+def read_model_settings(shared: Settings, models: Iterable[Sequence[ParameterLayer]]) -> ModelSettings:
+    found = ModelSettings()
+    for layers in models:
+        try:
+            settings = reduce(Settings.under, layers, shared)
+            if settings.admin.BYOK_CONTEXT_WINDOW != shared.admin.BYOK_CONTEXT_WINDOW:
+                read_windows("BYOK_CONTEXT_WINDOW", settings.admin.BYOK_CONTEXT_WINDOW)
+            found.usable.append((layers[-1].model, settings))
+        except PipeError as failure:
+            found.broken.append((layers[-1].model, failure))
+    return found
+
+
+def model_names(names: Sequence[str]) -> str:
+    more = ["…"] if len(names) > MOST_NAMED_MODELS else []
+    return ", ".join([*map(code_span, names[:MOST_NAMED_MODELS]), *more])
+
+
+def shell_aspect(settings: Settings) -> tuple[str, bool]:
+    """Who has a shell, and whether its sandbox is to have the network."""
+    access = settings.admin.SHELL_ACCESS if settings.admin.ENABLE_AGENT_TOOLS else "off"
+    return access, settings.admin.SANDBOX_NETWORK and access in ("auto", "unconfined_admins")
+
+
+def compaction_aspect(settings: Settings) -> tuple[object, ...]:
+    admin = settings.admin
+    switches = admin.INFINITE_SESSION, admin.INFINITE_SESSION_BYOK
+    return *switches, admin.COMPACTION_MODEL, admin.COMPACTION_THRESHOLD, admin.BUFFER_THRESHOLD
+
+
 # ==== commands/doctor.py: `/doctor`: an admin's check of the shared settings. Only `/doctor deep` spends.
 
 PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "properties": {}})
@@ -20747,7 +21092,6 @@ SANDBOX_KINDS = {
     "landlock without a uid": Say.sandbox_landlock_shared,
 }
 SHELL_FINDINGS = {
-    "off": Say.shell_off,
     "auto": Say.shell_auto,
     "unconfined_admins": Say.shell_unconfined_admins,
     "unconfined_everyone": Say.shell_unconfined_everyone,
@@ -20761,14 +21105,15 @@ class Finding:
 
 
 async def doctor_command(invocation: Invocation) -> None:
-    context = replace(invocation.context, settings=invocation.context.settings.shared)
-    await Doctor(context, invocation.worker, is_deep=bool(invocation.argument)).examine()
+    await Doctor(invocation.context, invocation.worker, is_deep=bool(invocation.argument)).examine()
 
 
 class Doctor:
     def __init__(self, context: RequestContext, worker: Worker, *, is_deep: bool) -> None:
-        self._context, self._worker, self._is_deep = context, worker, is_deep
-        self._settings, self._reply = context.settings, context.reply
+        self._settings, self._reply = context.settings.shared, context.reply
+        self._context = replace(context, settings=self._settings)
+        self._worker, self._is_deep = worker, is_deep
+        self._reads_files = context.settings.allows("ENABLE_AGENT_TOOLS")  # In this chat.
         self._offered: list[Route] = []  # The checks of the sources fill this in.
 
     async def examine(self) -> None:
@@ -20784,27 +21129,54 @@ class Doctor:
             for endpoint in host_endpoints(await self._context.host.connections.enabled()):
                 await self._check(Say.check_host_models, self._endpoint(endpoint))
             await self._check(Say.check_host_models, self._host_patterns())
-        await self._check(Say.check_compaction, self._compaction())
+        models = await self._model_settings()
+        await self._check_each(Say.check_compaction, self._compaction, models, compaction_aspect)
         await self._check(Say.check_budgets, self._budgets())
-        await self._check(Say.check_shell, self._shell())
+        await self._check_each(Say.check_shell, self._shell, models, shell_aspect)
         await self._check(Say.check_libraries, self._libraries())
-        if self._context.host.files.can_store and self._settings.allows("ENABLE_AGENT_TOOLS"):
+        if self._context.host.files.can_store and self._reads_files:
             await self._check(Say.check_retrieval, self._retrieval())
         if not self._is_deep:
             self._reply.text("\n" + self._reply.render(Text(Say.doctor_shallow)))
 
-    async def _check(self, title: Say, check: Awaitable[Finding]) -> bool:
+    async def _model_settings(self) -> ModelSettings:
+        layers = await self._context.host.models.all_parameter_layers()
+        models = await in_thread(read_model_settings, self._settings, layers)
+        for name, failure in models.broken:
+            self._report(Say.check_parameters, Finding("❌", failure.text), code_span(name))
+        return models
+
+    async def _check_each(
+        self,
+        title: Say,
+        check: Callable[[Settings, bool], Awaitable[Finding]],
+        models: ModelSettings,
+        aspect: Callable[[Settings], Hashable],
+    ) -> None:
+        """Check the shared settings, and then those of the models that differ in that aspect."""
+        others = models.differing(self._settings, aspect)
+        await self._check(title, check(self._settings, bool(others)))
+        for names, settings in others:
+            await self._check(title, check(settings, False), names)
+
+    async def _check(self, title: Say, check: Awaitable[Finding], models: str = "") -> bool:
         try:
             finding = await check
         except PipeError as error:
             finding = Finding("❌", error.text)
         except OSError as error:
             finding = Finding("❌", Text(Say.disk_failed, detail=error))
+        self._report(title, finding, models)
+        return finding.mark != "❌"
+
+    def _report(self, title: Say, finding: Finding, models: str) -> None:
+        heading = Text(title)
+        if models:
+            heading = Text(Say.check_of_models, subject=heading, models=models)
         values = finding.text.values
         quoted = {k: code_span(v) for k, v in values.items() if k in ("words", "detail") and not isinstance(v, Text)}
         words = self._reply.render(Text(finding.text.key, **values | quoted))
-        self._reply.text(f"- {finding.mark} **{self._reply.render(Text(title))}**: {words}\n")
-        return finding.mark != "❌"
+        self._reply.text(f"- {finding.mark} **{self._reply.render(heading)}**: {words}\n")
 
     async def _runtime(self) -> Finding:
         async with self._worker.runtimes.lease(self._settings, self._reply.downloading) as runtime:
@@ -20901,15 +21273,24 @@ class Doctor:
                 raise PipeError(Say.unknown_host_pattern, pattern=code_span(pattern))
         return Finding("✅", Text(Say.host_models_offered, count=len(ids)))
 
-    async def _compaction(self) -> Finding:
-        read_thresholds(self._settings)
-        admin = self._settings.admin
+    async def _compaction(self, settings: Settings, has_exceptions: bool) -> Finding:
+        read_thresholds(settings)
+        admin = settings.admin
         name = tidy(admin.COMPACTION_MODEL).strip(QUOTE_MARKS)
         ids = [route.model.id.lower() for route in self._offered]
         if name and not name.lower().endswith(tuple(ids)):  # The name may have an id's prefix.
             raise PipeError(Say.unknown_summary_model, model=code_span(name))
         official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
-        return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
+        found = [Text(Say.compaction_states, official=official, byok=byok)]
+        # A model's own parameter comes before an endpoint's entry.
+        if all(override.valve != "INFINITE_SESSION_BYOK" for override in settings.overrides):
+            endpoints = filter(None, (route.endpoint for route in self._offered))
+            found += (
+                Text(Say.compaction_at_endpoint, source=code_span(name), state=on_or_off(state))
+                for name, state in {one.name: one.compaction for one in endpoints}.items()
+                if state is not None and state != admin.INFINITE_SESSION_BYOK
+            )
+        return Finding("✅", sentences(*found, *exceptions_remark(has_exceptions)))
 
     async def _budgets(self) -> Finding:
         admin, ledger = self._settings.admin, self._worker.ledger(self._settings)
@@ -20935,20 +21316,29 @@ class Doctor:
             return Finding("❔", Text(Say.retrieval_on))
         return Finding("✅", Text(Say.retrieval_off))
 
-    async def _shell(self) -> Finding:
-        access = self._settings.admin.SHELL_ACCESS
+    async def _shell(self, settings: Settings, has_exceptions: bool) -> Finding:
+        (access, wants_network), others = shell_aspect(settings), exceptions_remark(has_exceptions)
+        if access == "off":
+            valve = "SHELL_ACCESS" if settings.admin.SHELL_ACCESS == "off" else "ENABLE_AGENT_TOOLS"
+            key = Say.shell_only_on_models if has_exceptions else Say.shell_off
+            return Finding("✅", Text(key, valve=valve))
         if not wants_sandbox(access, is_admin=False):
-            return Finding("✅", Text(SHELL_FINDINGS[access]))
-        sandbox = await self._worker.sandboxes.find(self._settings, again=True)
+            return Finding("✅", sentences(Text(SHELL_FINDINGS[access]), *others))
+        read_packages(settings.admin.PACKAGE_INSTALLS)
+        sandbox = await self._worker.sandboxes.find(settings, again=True)
         if sandbox.kind == "none":
             who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
-            raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=Text(who))
-        found = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
-        found = Text(Say.two_sentences, first=found, second=Text(SANDBOX_KINDS[sandbox.kind]))
-        if self._settings.admin.SANDBOX_NETWORK and not sandbox.network:
+            raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=sentences(Text(who), *others))
+        who_has = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
+        found = sentences(who_has, *others, Text(SANDBOX_KINDS[sandbox.kind]))
+        if wants_network and not sandbox.network:
             why = Text(Say.no_sandbox_network, detail=code_span(sandbox.problem))
-            return Finding("❌", Text(Say.two_sentences, first=found, second=why))
+            return Finding("❌", sentences(found, why))
         return Finding("✅", found)
+
+
+def exceptions_remark(has_exceptions: bool) -> list[Text]:
+    return [Text(Say.models_differ)] if has_exceptions else []
 
 
 def official_cost(model: Model) -> tuple[bool, float, float]:
@@ -21107,6 +21497,8 @@ async def show_everyones_storage(context: RequestContext) -> None:
 
 QUOTED_CHARACTERS = 60
 LONGEST_NOTES = 4_000
+SECTION_TITLES = {"overview": Say.summary_overview, "facts": Say.summary_facts, "next_steps": Say.summary_next_steps}
+SECTION_TAG = re.compile(f"<(/?(?:{'|'.join(SECTION_TITLES)}))>")
 
 
 async def compact_command(invocation: Invocation) -> None:
@@ -21124,13 +21516,28 @@ async def compact_command(invocation: Invocation) -> None:
             raise PipeError(Say.compact_paused, limit=failure.limit) from failure
         except BudgetError as failure:
             raise BudgetError(failure.cause, Text(Say.compact_command)) from failure
-        if not shrinkage:
+        if shrinkage:
+            await chat.warn_of_budget()
+            kept = len(chat.messages) - chat.budget.start
+            told = [chat.compaction_notice(shrinkage)]
+            told += [Text(Say.kept_messages, count=kept)] if kept else []
+        else:
             has_other_focus = focus and chat.conversation.summary
-            return reply.say(Text(Say.nothing_to_refocus if has_other_focus else Say.nothing_to_compact))
-        await chat.warn_of_budget()
-        reply.say(chat.compaction_notice(shrinkage))
-        if kept := len(chat.messages) - chat.budget.start:
-            reply.text(" " + reply.render(Text(Say.kept_messages, count=kept)))
+            told = [Text(Say.nothing_to_refocus if has_other_focus else Say.nothing_to_compact)]
+        waiting = waiting_question(chat)
+        reply.say(sentences(*told, *waiting))
+        if waiting and reply.request.is_displayed:
+            reply.text(ANSWER_FOLLOWS)
+
+
+def waiting_question(chat: OpenChat) -> list[Text]:
+    """How to get the answer that the chat's last message still lacks, if it would fit now."""
+    budget = chat.budget
+    if not (places := open_questions(chat.messages)) or budget.size > budget.window:
+        return []
+    read = budget.read_by_model(budget.summary)
+    is_whole = any(message.text == chat.messages[places[0]].text for message in read)
+    return [Text(Say.question_waits), *([] if is_whole else [Text(Say.question_shortened)])]
 
 
 async def summary_command(invocation: Invocation) -> None:
@@ -21152,8 +21559,19 @@ def summary_answer(chat: OpenChat, action: str, note: str) -> Text:
         if not note or len("".join(summary.notes)) > LONGEST_NOTES:
             raise PipeError(Say.bad_note, limit=LONGEST_NOTES)
     first, last = (opening_words(chat.messages[place]) for place in (0, summary.covers - 1))
-    text = fenced(summary.message.text.removeprefix(SUMMARY_HEADING).strip(), "text")
+    text = quoted_summary(chat.context.reply, summary.message.text.removeprefix(SUMMARY_HEADING))
     return Text(Say.summary_shown, count=summary.covers, first=first, last=last, text=text)
+
+
+def quoted_summary(reply: Reply, summary: str) -> str:
+    """A quote wraps on a phone, which a code block does not. The model's words stay text."""
+    paragraphs = []
+    for number, piece in enumerate(SECTION_TAG.split(summary)):
+        if number % 2 == 0:
+            paragraphs.append("\n".join(map(as_markdown, plain_text(piece).splitlines())).strip())
+        elif title := SECTION_TITLES.get(piece):
+            paragraphs.append(f"**{reply.render(Text(title))}**")
+    return "> " + "\n\n".join(filter(None, paragraphs)).replace("\n", "\n> ")
 
 
 def opening_words(message: Message) -> str:
@@ -21539,6 +21957,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.a_number: "0 到 {limit} 之间的数，例如 0.5",
     Say.setting_from: "{setting} 来自{origin}。",
     Say.setting_ignored: "{origin}中的 {setting} 已被忽略：只有管理员自己的模型才能这样设置。",
+    Say.setting_without_effect: "{origin}中的 {setting} 在此对话中不起作用。",
     Say.own_copilot: "我的 Copilot 账号",
     Say.no_app: (
         "登录需要管理员设置 GH_CLIENT_ID。你也可以[创建细粒度令牌]({url})并授予账号权限"
@@ -21655,20 +22074,26 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{detail}）"
     ),
     Say.tools_fill_window: (
-        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > 配置项”中关闭 "
-        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。（{detail}）"
+        "仅工具和系统提示词就已占满此模型的窗口。请改用窗口更大的模型、缩短系统提示词或减少工具："
+        "取消选择一些，或在“对话高级设置 > 配置项”中关闭 ENABLE_OPENWEBUI_TOOLS 或 "
+        "ENABLE_AGENT_TOOLS。（{detail}）"
     ),
     Say.tools_crowd_window: ("工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。"),
     Say.compact_too_long: (
         "即使只发送对话的一小部分，也因过长被拒绝。请检查 BYOK_CONTEXT_WINDOW 和 COMPACTION_MODEL。（{detail}）"
     ),
     Say.near_window: "窗口将满：{size:,} / {window:,} token。请发送“/compact now”腾出空间。",
+    Say.near_window_by_tools: (
+        "窗口将满：{size:,} / {window:,} token，压缩也无法腾出空间。请改用窗口更大的模型、减少工具或缩短系统提示词。"
+    ),
     Say.turn_on_summaries: "如需自动压缩，请在“对话高级设置 > 配置项”中开启 {valve}。",
     Say.summaries_are_off: "自动压缩已关闭，由{decided_by}决定。",
     Say.assumed_window: "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
     Say.compacting: "正在压缩较早的消息…",
     Say.compacted: "对话已压缩：{before:,} → {after:,} token。发送 /summary 可查看。",
     Say.kept_messages: "最后 {count} 条消息已原样保留。",
+    Say.question_waits: "发送“继续”即可获得对你上一条消息的回答。",
+    Say.question_shortened: "该消息过长，无法完整保留，模型将读取其开头、结尾和摘要。",
     Say.clipped: "有一条消息过长，无法完整压缩，已略去其中间部分。",
     Say.nothing_to_compact: "没有可通过压缩腾出空间的新内容，未产生费用。",
     Say.nothing_to_refocus: ("此对话已有摘要，未产生费用。如需替换，请先发送“/summary drop”，再重新发送此命令。"),
@@ -21701,6 +22126,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{text}\n\n"
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
+    Say.summary_overview: "概述",
+    Say.summary_facts: "事实",
+    Say.summary_next_steps: "后续步骤",
     Say.too_long_reply: ("此回复太长，无法继续：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"),
     Say.too_long_notes: (
         "摘要和你的备注使对话过长，约有 {size:,} 个 token。请先发送“/summary drop”，再发送“/compact now”。（{detail}）"
@@ -21775,15 +22203,19 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.payer_admin: "本服务器（使用管理员的密钥）",
     Say.window_assumed: "（假定值，见 BYOK_CONTEXT_WINDOW）",
     Say.summary_covers: "前 {count} 条消息已由摘要代替，发送 `/summary` 可查看。",
+    Say.overhead_share: "窗口中，工具和系统提示词占 {size:,} token。",
+    Say.overhead_unknown: "目前无法统计工具的用量，窗口可能更满。{detail}",
     Say.needs_own_key: "（仅在使用自己的密钥时才能开启）",
     Say.check_retrieval: "附件",
     Say.retrieval_off: "智能体将附件作为文件读取，Open WebUI 不会事先检索。",
     Say.retrieval_on: (
-        "智能体将附件作为文件读取，但 Open WebUI 仍会事先检索，每条消息可能因此多一次请求。"
-        "如需关闭，请在“管理员设置 > 模型”中取消此模型的“文件上下文”能力。"
+        "智能体将附件作为文件读取，但 Open WebUI 仍会事先检索，每条消息可能因此多一次请求。如需关"
+        "闭，请在“管理员设置 > 模型”（工作空间模型则在“工作空间 > 模型”）中取消此模型的“文件上下"
+        "文”能力。"
     ),
     Say.check_compaction: "压缩",
     Say.compaction_states: "官方模型：{official}；BYOK：{byok}。",
+    Say.compaction_at_endpoint: "在 {source} 上为{state}，由其在 BYOK_ENDPOINTS 中的条目决定。",
     Say.on: "开启",
     Say.off: "关闭",
     Say.spent_agent: "回复",
@@ -21796,6 +22228,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.check_copilot: "官方模型",
     Say.check_endpoint: "BYOK",
     Say.check_shell: "Shell",
+    Say.check_of_models: "{models} 的{subject}",
+    Say.check_parameters: "参数",
+    Say.models_differ: "下列模型除外。",
     Say.check_copilot_unset: "未共享；可设置 GH_TOKEN，或设置 GH_CLIENT_ID 让用户自带席位。",
     Say.check_own_seats: "用户使用自己的席位。发送 `/login` 可试用 GH_CLIENT_ID。",
     Say.check_libraries: "文档与图表",
@@ -21807,7 +22242,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
     Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
-    Say.shell_off: "已对所有人关闭（SHELL_ACCESS 为 off）。",
+    Say.shell_off: "已对所有人关闭（{valve} 为 off）。",
+    Say.shell_only_on_models: "仅下列模型提供；其他模型的 {valve} 为 off。",
     Say.shell_auto: "所有人都使用沙箱 Shell，其网络已{state}。",
     Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
     Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
@@ -21912,17 +22348,25 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.not_free: "{model} 按 token 计费，而 MAX_MULTIPLIER（0）只允许免费模型。",
     Say.too_dear: "{model} 每百万 token 需 {price:g} 美元，超过了 MAX_PRICE（{ceiling:g}）。",
-    Say.budget_used_up: (
-        "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。{advice}"
-    ),
+    Say.budget_used_up: "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。",
     Say.budget_too_small: (
-        "下一次请求约需 {needed}，但预算 {valve}（{budget}）只剩 {left}。请求未发送，已完成的工作会"
-        "保留。编辑较长的消息或新建对话可减少用量。预算将于 {resets} 重置。{advice}"
+        "下一次请求约需 {needed}，但预算 {valve}（{budget}）只剩 {left}。请求未发送，已完成的工作会保留。"
     ),
+    Say.budget_resets: "预算将于 {resets} 重置。",
+    Say.budget_never_enough: "整个预算都不足以支付此请求，等待重置也无济于事。",
+    Say.shorten_chat: "编辑较长的消息或新建对话可减少用量。",
+    Say.also_shorten_chat: "此外还需编辑较长的消息或新建对话。",
+    Say.turn_off_tools: (
+        "取消选择对话的工具，并在“对话高级设置 > 配置项”中关闭 ENABLE_AGENT_TOOLS 和 "
+        "ENABLE_OPENWEBUI_TOOLS，可减少用量。"
+    ),
+    Say.send_fewer_tools: "减少请求中的“tools”可减少用量。",
     Say.budget_pause: "{cause}之后发送“{resume}”即可。",
     Say.compact_command: "/compact now",
     Say.continue_word: "继续",
-    Say.own_key_would_work: "在“对话高级设置 > 配置项”中设置你自己的密钥即可立即使用。",
+    Say.own_key_would_work: ("在“对话高级设置 > 配置项”中将 BYOK_API_KEY 设为你自己的 {source} 密钥即可立即使用。"),
+    Say.sign_in_to_go_on: "如果你有自己的 Copilot 席位，可在对话中发送“/login”来使用。",
+    Say.token_to_go_on: ("如果你有自己的 Copilot 席位，可在“对话高级设置 > 配置项”中将其令牌填入 GH_TOKEN。"),
     Say.raise_own_budget: "你可以在“对话高级设置 > 配置项”中调高它。",
     Say.raise_shared_budget: "你可以在“管理员面板 > 函数”中此函数的配置项里调高它。",
     Say.ask_for_budget: "管理员可以调高它。",
@@ -21946,6 +22390,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.cost_unknown: "未知",
     Say.cost_known: "{cost}",
     Say.cost_with_credits: "{cost}（{credits:,.12g} 积分）",
+    Say.cost_including_credits: "{cost}，其中含 {credits:,.12g} 积分",
     Say.cost_partly_unknown: "{cost} + {count:,} 次未知",
     Say.summary_cost: "费用：{cost}。",
     Say.summary_paid_before: "此摘要之前已付费。",

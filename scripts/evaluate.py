@@ -58,8 +58,8 @@ async def judge(pipe, valves, reader, messages, facts):
     if answer.error or not (covers := re.search(r"first (\d+) messages", shown)):
         print(f"No summary: {answer.error or answer.text}", file=sys.stderr)
         return Counter({name: count or 0 for name, count in counts.items()}, failed=1)
-    summary = shown[shown.index("\n```") : shown.rindex("```")]
-    print(f"{answer.text}{summary}```", file=sys.stderr, flush=True)
+    summary = re.sub(r"\\(.)", r"\1", "\n".join(re.findall(r"^> (.*)", shown, re.M)))
+    print(f"{answer.text}\n{summary}", file=sys.stderr, flush=True)
 
     read, recalled = await look_behind(chat, facts, reader)
     texts = [message["content"] for message in messages]

@@ -42,7 +42,7 @@ async def test_a_user_signs_in_chooses_a_model_and_signs_out(
     assert "/models" in (await chat.say("hi")).error
     assert "`fake-official` (1.0x), `fake-dear` (10.0x)" in (await chat.say("/models")).text
     assert "this chat uses `fake-dear`" in (await chat.say("/models Fake Dear")).text
-    assert "`fake-official`" in (await chat.say("/models fake-typo")).error
+    assert '"fake-official"' in (await chat.say("/models fake-typo")).error
     assert "Copilot seat of `ann-on-github`" in (await chat.say("/context")).text
     assert not github.requests
     assert (await chat.say("hello")).text == "reply 1"

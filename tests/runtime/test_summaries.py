@@ -171,7 +171,7 @@ async def test_images_make_way(new_chat, provider, on):
     if not on:
         assert "/compact now" in answers[-1].error
         await chat.say("/compact now")
-        answers.append(await chat.say(with_pictures("Once more", 1)))
+        answers.append(await chat.say("continue"))
     assert answers[-1].text == "Seen" and len(provider.summaries) == 1
     assert len(provider.last.images) == 1 and not provider.summaries[0].images
 
@@ -322,6 +322,7 @@ async def test_random_chats(new_chat, provider, seed):
         chat.pipe.valves.INFINITE_SESSION_BYOK, provider.window = on, window
         return provider.requests.pop().tokens
 
+    waiting = 0
     for turn in range(14):
         provider.script.clear()
         sizes = [some_tokens() * (4 if dice.random() < 0.1 else 1), some_tokens() // 2]
@@ -341,9 +342,10 @@ async def test_random_chats(new_chat, provider, seed):
         if answer.error:
             assert not on and "/compact now" in answer.error
             before, after = figures("# → #", (await chat.say("/compact now")).text)
-            assert after < before and await size_at_provider() <= limit / 2 * 1.05
+            waiting += sizes[0]  # The questions that have no answer stay.
+            assert after < before and await size_at_provider() <= limit / 2 * 1.05 + waiting
             continue
-        asked = [seen for seen in requests if not seen.is_summary][-1]
+        asked, waiting = [seen for seen in requests if not seen.is_summary][-1], 0
         assert f"<turn {turn}>" in str(asked.chat)
         assert bool(bought) == ("Chat summarised" in answer.notices)
         if bought:

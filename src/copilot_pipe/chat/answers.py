@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from copilot_pipe.chat.borrowed_files import offer_files
@@ -28,6 +29,7 @@ from copilot_pipe.tools.project import project_note, save_tool
 from copilot_pipe.tools.recall import recall_tool
 from copilot_pipe.tools.runner import ToolRunner
 from copilot_pipe.tools.skills import chosen_skill_notes, skill_tools, without_host_skills
+from copilot_pipe.tools.tool import ToolContext
 from copilot_pipe.tools.toolset import Toolset, workspace_notes
 from copilot_pipe.tools.uploads import import_uploads
 
@@ -39,18 +41,27 @@ async def answer_message(chat: OpenChat, worker: Worker) -> None:
         raise PipeError(Say.empty_message)
     async with branch_workspace(chat.context, worker.chats, chat.store, chat.messages) as workspace:
         context = tool_context(chat.context, workspace)
-        project = await context.host.projects.find(context.request)
-        context = replace(context, project_note=await project_note(context, project))
-        toolset = Toolset(ToolRunner(context), contextlib.AsyncExitStack())
-        try:
-            await run_agent(chat, worker, toolset, project)
-        finally:
-            await finish_despite_stop(toolset.resources.aclose())
+        async with equipped_agent(chat, worker, context) as (turn, driver):
+            await (turn.run(driver) if driver else turn.run_for_caller())
 
 
-async def run_agent(
+@contextlib.asynccontextmanager
+async def equipped_agent(
+    chat: OpenChat, worker: Worker, context: ToolContext
+) -> AsyncIterator[tuple[ChatTurn, Driver | None]]:
+    """The turn with its tools and prompt. A caller that runs the loop itself needs no driver."""
+    project = await context.host.projects.find(context.request)
+    context = replace(context, project_note=await project_note(context, project))
+    toolset = Toolset(ToolRunner(context), contextlib.AsyncExitStack())
+    try:
+        yield await equip_agent(chat, worker, toolset, project)
+    finally:
+        await finish_despite_stop(toolset.resources.aclose())
+
+
+async def equip_agent(
     chat: OpenChat, worker: Worker, toolset: Toolset, project: Project | None
-) -> None:
+) -> tuple[ChatTurn, Driver | None]:
     runner, context = toolset.runner, toolset.runner.context
     conversation, config, system = chat.conversation, chat.config, context.request.system
     runner.is_planning = chat.is_planning
@@ -60,7 +71,7 @@ async def run_agent(
     recall = with_filtered_result(recall, chat.context, chat.route)
     if context.request.caller_tools:
         toolset.add_host_tools([recall])
-        return await ChatTurn(chat, await system_prompt(toolset, system), runner).run_for_caller()
+        return ChatTurn(chat, await system_prompt(toolset, system), runner), None
 
     lease = worker.runtimes.lease(context.settings, context.reply.downloading)
     runtime = await toolset.resources.enter_async_context(lease)
@@ -90,7 +101,7 @@ async def run_agent(
         toolset.add_host_tools([recall])
         toolset.notes.append(context.project_note)
     driver = Driver(worker.runtimes.sessions, runtime, config, lambda: chat.route, chat.session_id)
-    await ChatTurn(chat, await system_prompt(toolset, system), runner).run(driver)
+    return ChatTurn(chat, await system_prompt(toolset, system), runner), driver
 
 
 async def drop_excerpts(chat: OpenChat, uploads: list[str]) -> str:

@@ -11,7 +11,7 @@ from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.subagents import HELPER
 from copilot_pipe.chat.turn import Turn
 from copilot_pipe.compaction.compactor import Shrinkage
-from copilot_pipe.compaction.plan import Occasion
+from copilot_pipe.compaction.plan import Occasion, frees
 from copilot_pipe.core.chat_format import read_tool
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread_if_large
 from copilot_pipe.core.errors import PipeError
@@ -157,10 +157,11 @@ class ChatTurn(Turn):
         chat, budget, gate = self._chat, self._chat.budget, self._chat.compactor.gate
         threshold, size = budget.limit * gate["background_compaction_threshold"], budget.size
         if budget.is_window_known and not gate["enabled"] and size >= threshold:
-            warning = Text(Say.near_window, size=size, window=chat.route.window)
-            decision = chat.decision
-            if self._reply.is_payer or self._reply.request.is_admin:
-                key = Say.turn_on_summaries if self._reply.is_payer else Say.summaries_are_off
+            can_shrink, decision = frees(budget, len(chat.messages)), chat.decision
+            key = Say.near_window if can_shrink else Say.near_window_by_tools
+            warning = Text(key, size=size, window=chat.route.window)
+            if can_shrink and (self._reply.is_payer or self._reply.request.is_admin):
+                key = Say.turn_on_summaries if decision.user_can_enable else Say.summaries_are_off
                 advice = Text(key, valve=decision.valve, decided_by=decision.decided_by)
                 warning = Text(Say.two_sentences, first=warning, second=advice)
             self._reply.notice(warning)

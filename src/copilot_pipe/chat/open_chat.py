@@ -133,13 +133,21 @@ def measure_name(route: Route) -> str:
     return f"{MEASURE_PREFIX}{route.identity}"
 
 
+def first_measure(store: ChatStore) -> ChatMeasure:
+    """A model that is new to the chat gets much the same tools and prompt as the others."""
+    others = (
+        store.read(MEASURE_PREFIX + name, ChatMeasure) for name in store.names(MEASURE_PREFIX)
+    )
+    return ChatMeasure(overhead=max((other.overhead for other in others if other), default=0))
+
+
 def load_conversation(store: ChatStore, visible: VisibleChat, route: Route) -> Conversation:
     """Add the stored reasoning, summary and size to the visible chat. It blocks."""
     history, branch = visible.history, read_branch_notes(visible.turns)
     restore_hidden_parts(store, history)
     if summary := summary_in_use(store, history, branch.markers):
         summary = replace(summary, notes=branch.notes)
-    measure = store.read(measure_name(route), ChatMeasure) or ChatMeasure()
+    measure = store.read(measure_name(route), ChatMeasure) or first_measure(store)
     return Conversation(history, store, branch, summary, measure)
 
 

@@ -59,10 +59,14 @@ class Turn(ABC):
     def _give_up(self, advice: PipeError) -> NoReturn:
         """The conversation is too long, and no summary will be made."""
 
-    async def next_prompt(self) -> Prompt:
+    def overhead(self) -> int:
+        """The tokens of the system prompt and of the tools that the model is sent."""
         frame = self._frame()
         sent = frame if self._chat.route.profile.calls_tools else replace(frame, tools=())
-        self._conversation.measure.overhead = overhead_tokens(sent)
+        return overhead_tokens(sent)
+
+    async def next_prompt(self) -> Prompt:
+        self._conversation.measure.overhead = self.overhead()
         await self.make_room(Occasion.BEFORE_REQUEST)
         return self.prompt()
 

@@ -4,29 +4,61 @@ from __future__ import annotations
 
 import json
 
+from copilot_pipe.compaction.gate import decide_compaction
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.config.valves import SERVER_WIDE, VALVE_SCOPES, PersonalValves
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
+from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.sources import Payer
+from copilot_pipe.spend.ceilings import is_own_seat
+
+# A user's valve holds beside these of a model or a chat, and replaces the others.
+ADDED_TOGETHER = {"EXCLUDE_KEYWORDS", "DISABLED_SKILLS", "SESSION_MODE"}
 
 
 def setting_span(name: str, value: object) -> str:
     return code_span(f"{name} = {json.dumps(value, ensure_ascii=False)[:200]}")
 
 
-def setting_differences(settings: Settings) -> list[Text]:
-    """List the differences in the order in which they were applied."""
+def setting_differences(settings: Settings, route: Route) -> list[Text]:
+    """List the differences in the order in which they were applied, less those that were undone."""
+    own = {
+        name: value
+        for name, value in settings.user
+        # The valves that no chat can set hold secrets.
+        if VALVE_SCOPES.get(name, SERVER_WIDE).per_chat
+        and value != PersonalValves.model_fields[name].default
+    }
+    in_effect = {name for name in own if has_effect(name, settings, route)}
+    replaced = in_effect - ADDED_TOGETHER
     lines = []
     for override in settings.overrides:
-        if override.asked != override.before:
-            is_ignored = override.value == override.before
-            key = Say.setting_ignored if is_ignored else Say.setting_from
-            setting = setting_span(override.valve, override.asked if is_ignored else override.value)
-            lines.append(Text(key, setting=setting, origin=override.layer.origin))
-    for name, value in settings.user:
-        is_per_chat = VALVE_SCOPES.get(name, SERVER_WIDE).per_chat  # The others hold secrets.
-        if is_per_chat and value != PersonalValves.model_fields[name].default:
-            setting = setting_span(name, value)
-            lines.append(Text(Say.setting_from, setting=setting, origin=Text(Say.of_user)))
+        if override.asked == override.before:
+            continue
+        name, origin = override.valve, override.layer.origin
+        if override.value == override.before:
+            setting = setting_span(name, override.asked)
+            lines.append(Text(Say.setting_ignored, setting=setting, origin=origin))
+        elif override.value == getattr(settings.admin, name) and name not in replaced:
+            setting = setting_span(name, override.value)
+            lines.append(Text(Say.setting_from, setting=setting, origin=origin))
+    for name, value in own.items():
+        key = Say.setting_from if name in in_effect else Say.setting_without_effect
+        lines.append(Text(key, setting=setting_span(name, value), origin=Text(Say.of_user)))
     return lines
+
+
+def has_effect(name: str, settings: Settings, route: Route) -> bool:
+    """Whether a valve that the user has set counts on this route."""
+    value = getattr(settings.user, name)
+    for ceiling in ("MAX_MULTIPLIER", "MAX_PRICE"):
+        if name == ceiling:
+            return bool(value == settings.ceiling(ceiling, own_seat=is_own_seat(route.source)))
+    if name in ("INFINITE_SESSION", "INFINITE_SESSION_BYOK"):
+        decision = decide_compaction(settings, route)
+        return decision.valve == name and decision.enabled == (value == "on")
+    if name == "BYOK_CONTEXT_WINDOW":
+        return route.is_byok_model and route.payer is Payer.USER
+    return True

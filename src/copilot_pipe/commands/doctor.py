@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,17 +11,25 @@ from copilot_pipe.chat.context import RequestContext
 from copilot_pipe.chat.menu import is_host_model_offered, names_model
 from copilot_pipe.chat.worker import Worker
 from copilot_pipe.commands.invocation import Invocation
+from copilot_pipe.commands.model_settings import (
+    ModelSettings,
+    compaction_aspect,
+    read_model_settings,
+    shell_aspect,
+)
 from copilot_pipe.compaction.gate import read_thresholds
 from copilot_pipe.config.amounts import read_prices, utc_today
 from copilot_pipe.config.endpoint_entries import EndpointEntry
+from copilot_pipe.config.package_names import read_packages
 from copilot_pipe.config.parsing import QUOTE_MARKS, read_list, tidy
+from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import KeyRefusedError, NoSuchRouteError, PipeError
 from copilot_pipe.core.json_values import as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.messages import Message, Prompt, ToolSpec
-from copilot_pipe.core.text import Text, on_or_off
+from copilot_pipe.core.text import Text, on_or_off, sentences
 from copilot_pipe.providers.attempt import ModelRequest
 from copilot_pipe.providers.copilot_models import AUTO_MODEL
 from copilot_pipe.providers.credentials import copilot_account, find_endpoint, host_endpoints
@@ -47,7 +55,6 @@ SANDBOX_KINDS = {
     "landlock without a uid": Say.sandbox_landlock_shared,
 }
 SHELL_FINDINGS = {
-    "off": Say.shell_off,
     "auto": Say.shell_auto,
     "unconfined_admins": Say.shell_unconfined_admins,
     "unconfined_everyone": Say.shell_unconfined_everyone,
@@ -61,14 +68,15 @@ class Finding:
 
 
 async def doctor_command(invocation: Invocation) -> None:
-    context = replace(invocation.context, settings=invocation.context.settings.shared)
-    await Doctor(context, invocation.worker, is_deep=bool(invocation.argument)).examine()
+    await Doctor(invocation.context, invocation.worker, is_deep=bool(invocation.argument)).examine()
 
 
 class Doctor:
     def __init__(self, context: RequestContext, worker: Worker, *, is_deep: bool) -> None:
-        self._context, self._worker, self._is_deep = context, worker, is_deep
-        self._settings, self._reply = context.settings, context.reply
+        self._settings, self._reply = context.settings.shared, context.reply
+        self._context = replace(context, settings=self._settings)
+        self._worker, self._is_deep = worker, is_deep
+        self._reads_files = context.settings.allows("ENABLE_AGENT_TOOLS")  # In this chat.
         self._offered: list[Route] = []  # The checks of the sources fill this in.
 
     async def examine(self) -> None:
@@ -84,22 +92,50 @@ class Doctor:
             for endpoint in host_endpoints(await self._context.host.connections.enabled()):
                 await self._check(Say.check_host_models, self._endpoint(endpoint))
             await self._check(Say.check_host_models, self._host_patterns())
-        await self._check(Say.check_compaction, self._compaction())
+        models = await self._model_settings()
+        await self._check_each(Say.check_compaction, self._compaction, models, compaction_aspect)
         await self._check(Say.check_budgets, self._budgets())
-        await self._check(Say.check_shell, self._shell())
+        await self._check_each(Say.check_shell, self._shell, models, shell_aspect)
         await self._check(Say.check_libraries, self._libraries())
-        if self._context.host.files.can_store and self._settings.allows("ENABLE_AGENT_TOOLS"):
+        if self._context.host.files.can_store and self._reads_files:
             await self._check(Say.check_retrieval, self._retrieval())
         if not self._is_deep:
             self._reply.text("\n" + self._reply.render(Text(Say.doctor_shallow)))
 
-    async def _check(self, title: Say, check: Awaitable[Finding]) -> bool:
+    async def _model_settings(self) -> ModelSettings:
+        layers = await self._context.host.models.all_parameter_layers()
+        models = await in_thread(read_model_settings, self._settings, layers)
+        for name, failure in models.broken:
+            self._report(Say.check_parameters, Finding("❌", failure.text), code_span(name))
+        return models
+
+    async def _check_each(
+        self,
+        title: Say,
+        check: Callable[[Settings, bool], Awaitable[Finding]],
+        models: ModelSettings,
+        aspect: Callable[[Settings], Hashable],
+    ) -> None:
+        """Check the shared settings, and then those of the models that differ in that aspect."""
+        others = models.differing(self._settings, aspect)
+        await self._check(title, check(self._settings, bool(others)))
+        for names, settings in others:
+            await self._check(title, check(settings, False), names)
+
+    async def _check(self, title: Say, check: Awaitable[Finding], models: str = "") -> bool:
         try:
             finding = await check
         except PipeError as error:
             finding = Finding("❌", error.text)
         except OSError as error:
             finding = Finding("❌", Text(Say.disk_failed, detail=error))
+        self._report(title, finding, models)
+        return finding.mark != "❌"
+
+    def _report(self, title: Say, finding: Finding, models: str) -> None:
+        heading = Text(title)
+        if models:
+            heading = Text(Say.check_of_models, subject=heading, models=models)
         values = finding.text.values
         quoted = {
             k: code_span(v)
@@ -107,8 +143,7 @@ class Doctor:
             if k in ("words", "detail") and not isinstance(v, Text)
         }
         words = self._reply.render(Text(finding.text.key, **values | quoted))
-        self._reply.text(f"- {finding.mark} **{self._reply.render(Text(title))}**: {words}\n")
-        return finding.mark != "❌"
+        self._reply.text(f"- {finding.mark} **{self._reply.render(heading)}**: {words}\n")
 
     async def _runtime(self) -> Finding:
         async with self._worker.runtimes.lease(self._settings, self._reply.downloading) as runtime:
@@ -206,15 +241,24 @@ class Doctor:
                 raise PipeError(Say.unknown_host_pattern, pattern=code_span(pattern))
         return Finding("✅", Text(Say.host_models_offered, count=len(ids)))
 
-    async def _compaction(self) -> Finding:
-        read_thresholds(self._settings)
-        admin = self._settings.admin
+    async def _compaction(self, settings: Settings, has_exceptions: bool) -> Finding:
+        read_thresholds(settings)
+        admin = settings.admin
         name = tidy(admin.COMPACTION_MODEL).strip(QUOTE_MARKS)
         ids = [route.model.id.lower() for route in self._offered]
         if name and not name.lower().endswith(tuple(ids)):  # The name may have an id's prefix.
             raise PipeError(Say.unknown_summary_model, model=code_span(name))
         official, byok = on_or_off(admin.INFINITE_SESSION), on_or_off(admin.INFINITE_SESSION_BYOK)
-        return Finding("✅", Text(Say.compaction_states, official=official, byok=byok))
+        found = [Text(Say.compaction_states, official=official, byok=byok)]
+        # A model's own parameter comes before an endpoint's entry.
+        if all(override.valve != "INFINITE_SESSION_BYOK" for override in settings.overrides):
+            endpoints = filter(None, (route.endpoint for route in self._offered))
+            found += (
+                Text(Say.compaction_at_endpoint, source=code_span(name), state=on_or_off(state))
+                for name, state in {one.name: one.compaction for one in endpoints}.items()
+                if state is not None and state != admin.INFINITE_SESSION_BYOK
+            )
+        return Finding("✅", sentences(*found, *exceptions_remark(has_exceptions)))
 
     async def _budgets(self) -> Finding:
         admin, ledger = self._settings.admin, self._worker.ledger(self._settings)
@@ -244,20 +288,31 @@ class Doctor:
             return Finding("❔", Text(Say.retrieval_on))
         return Finding("✅", Text(Say.retrieval_off))
 
-    async def _shell(self) -> Finding:
-        access = self._settings.admin.SHELL_ACCESS
+    async def _shell(self, settings: Settings, has_exceptions: bool) -> Finding:
+        (access, wants_network), others = shell_aspect(settings), exceptions_remark(has_exceptions)
+        if access == "off":
+            valve = "SHELL_ACCESS" if settings.admin.SHELL_ACCESS == "off" else "ENABLE_AGENT_TOOLS"
+            key = Say.shell_only_on_models if has_exceptions else Say.shell_off
+            return Finding("✅", Text(key, valve=valve))
         if not wants_sandbox(access, is_admin=False):
-            return Finding("✅", Text(SHELL_FINDINGS[access]))
-        sandbox = await self._worker.sandboxes.find(self._settings, again=True)
+            return Finding("✅", sentences(Text(SHELL_FINDINGS[access]), *others))
+        read_packages(settings.admin.PACKAGE_INSTALLS)
+        sandbox = await self._worker.sandboxes.find(settings, again=True)
         if sandbox.kind == "none":
             who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
-            raise PipeError(Say.no_sandbox, detail=sandbox.problem, who=Text(who))
-        found = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
-        found = Text(Say.two_sentences, first=found, second=Text(SANDBOX_KINDS[sandbox.kind]))
-        if self._settings.admin.SANDBOX_NETWORK and not sandbox.network:
+            raise PipeError(
+                Say.no_sandbox, detail=sandbox.problem, who=sentences(Text(who), *others)
+            )
+        who_has = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
+        found = sentences(who_has, *others, Text(SANDBOX_KINDS[sandbox.kind]))
+        if wants_network and not sandbox.network:
             why = Text(Say.no_sandbox_network, detail=code_span(sandbox.problem))
-            return Finding("❌", Text(Say.two_sentences, first=found, second=why))
+            return Finding("❌", sentences(found, why))
         return Finding("✅", found)
+
+
+def exceptions_remark(has_exceptions: bool) -> list[Text]:
+    return [Text(Say.models_differ)] if has_exceptions else []
 
 
 def official_cost(model: Model) -> tuple[bool, float, float]:

@@ -33,6 +33,7 @@ class CompactionDecision:
     start_at: float
     wait_at: float
     remark: Text | None = None  # It explains a choice that was made and does not count.
+    user_can_enable: bool = False  # Turning on their own valve would open the gate.
 
 
 def read_thresholds(settings: Settings) -> tuple[float, float]:
@@ -67,4 +68,6 @@ def decide_compaction(settings: Settings, route: Route) -> CompactionDecision:
     if users_choice and not enabled:
         remark = Text(Say.needs_own_key)
     decided_by = Text(decider, valve=valve, parameter=parameter)
-    return CompactionDecision(enabled, decided_by, valve, *read_thresholds(settings), remark)
+    can_enable = route.payer is Payer.USER and decider is not Say.by_chat
+    thresholds = read_thresholds(settings)
+    return CompactionDecision(enabled, decided_by, valve, *thresholds, remark, can_enable)

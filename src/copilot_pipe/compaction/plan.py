@@ -66,19 +66,26 @@ class ContextBudget:
         """The messages, less those that the summary stands for."""
         if not summary:
             return list(self.messages)
-        question = last_question(self.messages)
-        is_open = self.messages[-1].role != "assistant" and question < summary.covers
-        repeated = [self._repeated(self.messages[question])] if is_open else []
-        return [summary.message, *repeated, *self.messages[summary.covers :]]
+        return [summary.message, *self._repeated(summary.covers), *self.messages[summary.covers :]]
 
-    def _repeated(self, question: Message) -> Message:
-        """A question that is still being answered stays beside the summary, whole if it can."""
-        if (
-            self.scale.count(self.overhead + message_tokens(question))
-            <= self.limit * WHOLE_QUESTION_SHARE
-        ):
-            return replace(question, images=())
-        return Message("user", shorten_to_tokens(question.text, self.limit // 10))
+    def _repeated(self, covers: int) -> list[Message]:
+        """Questions that still wait for their answer stay beside the summary, whole if they can.
+
+        The latest may only say "continue", so those before it stay too.
+        """
+        repeated: list[Message] = []
+        size = 0
+        for place in open_questions(self.messages):
+            question, is_covered = self.messages[place], place < covers
+            size += message_tokens(question)
+            is_short = size * self.scale.rate <= self.limit // 10
+            fits = self.scale.count(self.overhead + size) <= self.limit * WHOLE_QUESTION_SHARE
+            if not (is_short or fits):
+                text = shorten_to_tokens(question.text, self.limit // 10) if is_covered else ""
+                return [Message("user", text), *repeated] if text else repeated
+            if is_covered:
+                repeated.insert(0, replace(question, images=()))
+        return repeated
 
     def size_of(self, messages: Iterable[Message]) -> int:
         return self.scale.count(self.overhead + sum(map(message_tokens, messages)))
@@ -114,6 +121,17 @@ class ContextBudget:
         return self.messages[-1].role == "user" and least > self.window
 
 
+def open_questions(messages: Sequence[Message]) -> list[int]:
+    """The places of the user's messages since the last reply that ended, the latest first."""
+    places = []
+    for place in reversed(range(len(messages))):
+        if messages[place].role == "user":
+            places.append(place)
+        elif messages[place].role == "assistant" and not messages[place].calls:
+            break
+    return places
+
+
 def overflow_occasion(budget: ContextBudget, error: TooLongError) -> Occasion:
     """A refusal of a request's images, by their number or their bytes, is not about tokens."""
     read = budget.read_by_model(budget.summary)
@@ -138,11 +156,27 @@ def end_for_images(budget: ContextBudget) -> int | None:
     return next((end for end in ends if any(m.images for m in messages[budget.start : end])), None)
 
 
+def end_when_asked(budget: ContextBudget) -> int:
+    """The questions at the chat's end have had no reply, and stay whole as far as they fit."""
+    messages = budget.messages
+    end, room = (
+        len(messages),
+        budget.window - budget.size_of([Summary(0, "", "", budget.notes).message]),
+    )
+    while end > budget.start and messages[end - 1].role == "user":
+        room -= round(message_tokens(messages[end - 1]) * budget.scale.rate)
+        # An earlier question's images may be the very ones that the provider refuses.
+        if room < 2 * SHORTEST_SUMMARY or (end < len(messages) and messages[end - 1].images):
+            break
+        end -= 1
+    return end
+
+
 def possible_ends(budget: ContextBudget, occasion: Occasion) -> list[int]:
     """Where a summary could end, earliest first. Nothing unread is summarised while it fits."""
     messages, last = budget.messages, len(budget.messages)
     if occasion is Occasion.ASKED:
-        return [last]
+        return [end_when_asked(budget)]
     question = last_question(messages)
     ends = [question]
     previous = last_question(messages[:question])

@@ -5,15 +5,15 @@ from __future__ import annotations
 from copilot_pipe.core.languages.english import Phrase, Say
 
 ADMINS_MATTERS = {
-    *(Say.no_credentials, Say.no_endpoint, Say.nothing_left, Say.old_host),
+    *(Say.no_credentials, Say.no_endpoint, Say.old_host),
     *(Say.no_sdk, Say.wrong_sdk, Say.download_failed, Say.no_executable, Say.start_failed),
-    Say.installs_are_off,
-    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.team_incomplete, Say.no_such_leader),
+    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.installs_are_off),
 }
 PAYERS_MATTERS = {
     *(Say.bad_token, Say.copilot_listing, Say.bad_listing, Say.azure_needs_models),
     *(Say.unreachable, Say.refused_key, Say.refused_quota, Say.refused_address),
     *(Say.ollama_window, Say.assumed_window, Say.compact_too_long, Say.bad_budget, Say.bad_prices),
+    Say.nothing_left,
 }
 
 

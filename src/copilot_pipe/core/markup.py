@@ -42,7 +42,8 @@ def code_span(text: object) -> str:
 
 def as_markdown(text: str) -> str:
     """Plain text on one line, in which the page finds no link, tag, formula or emphasis."""
-    return re.sub(r"[\\`*_\[\]<>$~|#&]", r"\\\g<0>", " ".join(text.split()))
+    # An opening bracket stays bare, because the page reads an escaped one as a formula's start.
+    return re.sub(r"[\\`*_\]<>$~|#&]", r"\\\g<0>", " ".join(text.split()))
 
 
 def shorten(text: str, length: int) -> str:

@@ -57,5 +57,10 @@ def translations(language: str) -> dict[Say, str]:
     return tables.get(base, {})
 
 
+def sentences(first: Text, *others: Text) -> Text:
+    """Texts in a row, joined as the reader's language joins sentences."""
+    return Text(Say.two_sentences, first=first, second=sentences(*others)) if others else first
+
+
 def on_or_off(state: bool) -> Text:
     return Text(Say.on if state else Say.off)

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 from copilot_pipe.core.concurrency import cancel_all, in_thread
 from copilot_pipe.core.json_values import Json, as_object, as_text, well_formed
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.plain_text import plain_text
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
@@ -32,6 +33,10 @@ if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTM
     color: #333; overflow-wrap: anywhere; .dark & { color: #ddd }
     h1, h2, h3, h4, p, ol, ul, th, td, blockquote { all: revert; font-size: 1em }
     h1, h2, h3, h4, p, ol, ul { margin: .5em 0 } ol, ul { padding-inline-start: 1.6em }
+    table { display: block; overflow-x: auto; margin: .5em 0; border-collapse: collapse }
+    th, td { overflow-wrap: normal; word-break: normal;
+      border: 1px solid #8886; padding: .25em .6em }
+    blockquote { margin: .5em 0; padding-inline-start: .8em; border-inline-start: 3px solid #8886 }
     pre { white-space: pre-wrap; font: .9em/1.5 monospace }
     ins, del { display: block; text-decoration: none }
     ins { background: #2ea04330 } del { background: #f8514930 }
@@ -39,7 +44,8 @@ if (!document.getElementById("copilot-dialogs")) document.head.insertAdjacentHTM
     select { position: sticky; bottom: 0; background-color: #eee }
     .dark & select { background-color: #262626 } }
   form section.rounded-2xl { max-height: 55dvh; overflow: auto; overflow-wrap: anywhere }
-  form section.rounded-2xl .leading-relaxed { white-space: pre-line }
+  form section.rounded-2xl .leading-relaxed { white-space: pre-wrap }
+  form section.rounded-2xl button > .min-w-0.shrink-0 { flex-shrink: 1; text-align: start }
   </style>`);
 return { path: location.pathname, covered: !!document.querySelector(".z-99999999") };"""
 PROBE_EVENT = {"type": "execute", "data": {"code": PAGE_PROBE}}
@@ -176,7 +182,11 @@ class HostDialogs:
         return next((one for one in choices if one.name == answer), bool(answer))
 
     async def ask(self, reply: Reply, question: str, choices: list[str]) -> str:
-        options = [{"label": choice, "description": ""} for choice in choices]
+        """The card shows no Markdown. A choice is returned as it was given."""
+        question, labels = plain_text(question), {plain_text(one): one for one in choices}
+        if len(labels) < len(choices):  # Only their marks tell some of them apart.
+            labels = {one: one for one in choices}
+        options = [{"label": label, "description": ""} for label in labels]
         asked = {"id": "q", "header": reply.render(Text(Say.question)), "question": question}
         questions = [{**asked, "options": options, "allow_other": True}]
         dialog = {"questions": questions, "timeout_ms": DIALOG_SECONDS * 1000}
@@ -184,7 +194,7 @@ class HostDialogs:
         chosen = as_object(as_object(result.get("answers")).get("q"))
         if not (answer := as_text(chosen.get("label") or chosen.get("text"))):
             raise NoAnswer
-        return well_formed(answer)
+        return well_formed(labels.get(answer, answer))
 
     async def _show(self, reply: Reply, event: Json) -> Any:
         """Return None if nobody answers. Dialogs queue, as the browser shows one at a time."""

@@ -15,6 +15,8 @@ from copilot_pipe.core.messages import PLAN_APPROVED, PLAN_TOOL, History, Messag
 from copilot_pipe.openwebui.request import ChatRequest
 
 BLANK_REPLY = "\u200b"  # Release 1.1 stored this as the text of a reply that was only an error.
+# This invisible mark ends the answer of `/compact` if a question waits. Continue answers after it.
+ANSWER_FOLLOWS = "\u2063"
 LONGEST_COMMAND = 20_000
 QUEUE_JOINT = "\n\n"  # The page joins queued messages with this separator.
 # Open WebUI's page takes `/model` for itself now, but stored chats still hold it.
@@ -87,10 +89,12 @@ class VisibleChat:
     turns: Sequence[UserTurn]
     is_planning: bool  # Since the last `/plan <task>` there was no approval and no `/plan off`.
     commands_not_run: Sequence[str] = ()  # These commands are in the last message.
+    resumes_question: bool = False  # Continue was pressed under an answer with `ANSWER_FOLLOWS`.
 
     @property
     def last_turn(self) -> UserTurn:
-        return self.turns[-1] if self.turns else UserTurn("")
+        turn = self.turns[-1] if self.turns else UserTurn("")
+        return UserTurn(turn.digest) if self.resumes_question else turn
 
     def latest_argument(self, *commands: str) -> str:
         """Return the latest argument of these commands on this branch that was not refused."""
@@ -109,8 +113,11 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
     entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
     history, turns, command, argument = History(), [], "", ""
-    is_planning, proposals = False, set[str]()
+    is_planning, proposals, resumes = False, set[str](), False
     for index, message in enumerate(map(read_message, entries)):
+        if command == "compact" and message.role == "assistant" and ANSWER_FOLLOWS in message.text:
+            message = replace(message, text=message.text.partition(ANSWER_FOLLOWS)[2].lstrip())
+            command, resumes = "", index > last_user
         if message.role == "user":
             typed = typed_text(request, message.text) if index == last_user else message.text
             command, argument = (not request.task and match_command(typed, syntax)) or ("", "")
@@ -131,4 +138,5 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
         if message.role == "user":
             is_answered = bool(command) and index != last_user and has_reply(entries, index)
             turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
-    return VisibleChat(history, turns, is_planning, commands_not_run(request.typed, syntax))
+    not_run = commands_not_run(request.typed, syntax)
+    return VisibleChat(history, turns, is_planning, not_run, resumes)

@@ -40,6 +40,10 @@ class HostModels:
         """List them as they are stored now, whatever the request shows of them."""
         return []
 
+    async def all_parameter_layers(self) -> list[list[ParameterLayer]]:
+        """List those layers for each of our active models that sets a valve itself."""
+        return []
+
     async def hides_prompt(self, request: ChatRequest) -> bool:
         """Whether the chat's model has a system prompt that this user may use but not read."""
         return False
@@ -69,6 +73,14 @@ class HostModels:
 def row_parameters(row: Any) -> Json:
     parameters: Json = row.params.model_dump()
     return parameters | (parameters.pop("custom_params", None) or {})
+
+
+def sent_parameters(row: Any) -> Json:
+    """The row's parameters as the host puts them into a request."""
+    from open_webui.utils.payload import apply_model_params_to_body_openai
+
+    parameters: Json = apply_model_params_to_body_openai(row.params.model_dump(), {})
+    return parameters
 
 
 async def chosen_rows(request: ChatRequest) -> list[Any]:
@@ -113,18 +125,32 @@ class WebUIModels(WebUIPart, HostModels):
 
     @host_query
     async def stored_layers(self, request: ChatRequest) -> list[ParameterLayer]:
-        from open_webui.utils.payload import apply_model_params_to_body_openai
-
         layers = []
         for row in reversed(await chosen_rows(request)):
-            parameters = apply_model_params_to_body_openai(row.params.model_dump(), {})
-            if any(map(valve_named, parameters)):
+            if any(map(valve_named, parameters := sent_parameters(row))):
                 is_open = self.env.BYPASS_MODEL_ACCESS_CONTROL
                 may_use = is_open or await has_model_grant(request, row, "read")
                 layers.append(
                     ParameterLayer(parameters, row.name, may_use and await is_admins_work(row))
                 )
         return layers
+
+    @host_query
+    async def all_parameter_layers(self) -> list[list[ParameterLayer]]:
+        from open_webui.models.models import Models
+
+        ours, stored = f"{self.function_id}.", await Models.get_all_models()
+        rows = [r for r in stored if r.is_active and (r.base_model_id or r.id).startswith(ours)]
+        layers = {
+            row.id: ParameterLayer(parameters, row.name, await is_admins_work(row))
+            for row in rows
+            if any(map(valve_named, parameters := sent_parameters(row)))
+        }
+        return [
+            [layers[one] for one in (row.base_model_id, row.id) if one in layers]
+            for row in rows
+            if row.id in layers
+        ]
 
     @host_query
     async def hides_prompt(self, request: ChatRequest) -> bool:

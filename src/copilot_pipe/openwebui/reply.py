@@ -14,6 +14,7 @@ from copilot_pipe.core.json_values import Json, well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import as_markdown, fenced
 from copilot_pipe.core.messages import Call, ToolOutput
+from copilot_pipe.core.plain_text import with_quotes
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.output_items import (
     LIVE_OUTPUT,
@@ -118,7 +119,7 @@ class Reply:
 
     def notice(self, text: Text) -> None:
         """Say this where the reply ends, to the user alone."""
-        if (words := self.render(text)) not in self._notices:
+        if (words := with_quotes(self.render(text))) not in self._notices:
             self._notices.append(words)
 
     def open_card(self, call: Call) -> None:

@@ -9,10 +9,12 @@ from typing import Any
 
 from copilot_pipe.core.concurrency import TaskSet
 from copilot_pipe.core.errors import PipeError, log
-from copilot_pipe.core.json_values import Json, as_object, as_objects
+from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.core.plain_text import with_quotes
 from copilot_pipe.core.usage import Usage
 from copilot_pipe.openwebui.chat_rows import HostChats
+from copilot_pipe.openwebui.history import ANSWER_FOLLOWS
 from copilot_pipe.openwebui.output_items import Part, PartKind, as_interrupted, joined
 from copilot_pipe.openwebui.reply import HIDDEN_STATUS, Reply
 
@@ -49,6 +51,10 @@ class ReplyStream:
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             reply.event("chat:outlet", {"messages": [cleared]})
         reply.show_thinking = False  # A block of it would split the text that is carried on.
+        if any(
+            as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]
+        ):
+            reply.text("\n\n")  # The host has trimmed the command's answer, and would glue ours on.
 
     async def parts(self, work: Work) -> AsyncGenerator[Part, None]:
         """Run the work, and give what it writes. Closing this stops the work."""
@@ -105,7 +111,7 @@ class ReplyStream:
         if self._usage.parts:
             self.reply.put("usage", self._shown_usage())
         if self.failure:
-            words = self.reply.render(self.failure.text)
+            words = with_quotes(self.reply.render(self.failure.text))  # An error is not Markdown.
             # The host reads `detail`; OpenAI's clients read `message`.
             self.reply.put("error", {"detail": words, "message": words, **self.failure.labels})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from copilot_pipe.config.amounts import (
@@ -66,7 +66,11 @@ class BudgetStatus:
     def has_room(self) -> bool:
         return self.share < 1 and round(self.used + self.needed, 9) <= self.budget.amount
 
-    def text(self, key: Say, **more: object) -> Text:
+    @property
+    def fits_after_reset(self) -> bool:
+        return replace(self, used=0).has_room
+
+    def text(self, key: Say) -> Text:
         budget = self.budget
         return Text(
             key,
@@ -76,7 +80,6 @@ class BudgetStatus:
             left=in_unit(max(budget.amount - self.used, 0), budget.unit),
             needed=in_unit(self.needed, budget.unit),
             resets=f"{self.resets} 00:00 UTC",
-            **more,
         )
 
 

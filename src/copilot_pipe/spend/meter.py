@@ -12,14 +12,12 @@ from typing import get_args
 from yarl import URL
 
 from copilot_pipe.config.amounts import Unit, period_days, utc_today
-from copilot_pipe.config.endpoint_entries import EndpointEntry
 from copilot_pipe.config.parsing import tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
-from copilot_pipe.core.errors import BudgetError, PipeError, RequestLimitError
+from copilot_pipe.core.errors import PipeError, RequestLimitError
 from copilot_pipe.core.json_values import as_count
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.text import Text
 from copilot_pipe.core.usage import Charge, PremiumRequests, Tokens, Totals, Usage
 from copilot_pipe.providers.attempt import Attempt, Outcome
 from copilot_pipe.providers.listing import MAX_ID_LENGTH
@@ -37,6 +35,7 @@ from copilot_pipe.spend.ceilings import price_rejection
 from copilot_pipe.spend.ledger import Ledger
 from copilot_pipe.spend.ledger_tables import SENT, LedgerRow
 from copilot_pipe.spend.pricing import charge_for, priced_charge
+from copilot_pipe.spend.refusal import budget_refusal
 
 
 @dataclass(repr=False)
@@ -75,7 +74,7 @@ class Meter:
         )
         try:
             async with await self._turn(route.payer):
-                await self._require_room(route, row.counts)
+                await self._require_room(attempt, row.counts)
                 self._in_flight[id(attempt)] = row
                 await finish_despite_stop(self.ledger.begin(row))
         except OSError as error:
@@ -114,25 +113,15 @@ class Meter:
         is_shared = any(options[0].is_shared for options in choices)
         return self.ledger.turn(EVERYONE if is_shared else self.user_id)
 
-    async def _require_room(self, route: Route, needed: Totals) -> None:
-        for status in await self.budget_statuses(route.payer, route, needed):
+    async def _require_room(self, attempt: Attempt, needed: Totals) -> None:
+        route = attempt.route
+        for status in (statuses := await self.budget_statuses(route.payer, route, needed)):
             if status.budget.unit != "tokens" and needed.unpriced:
                 can_price = self.is_admin or route.payer is Payer.USER
                 key = Say.budget_needs_price if can_price else Say.budget_needs_admins_price
                 raise PipeError(key, valve=status.valve, model=route.model.id)
             if not status.has_room:
-                key = Say.budget_used_up if status.share >= 1 else Say.budget_too_small
-                raise BudgetError(status.text(key, advice=Text(self._advice(route))))
-
-    def _advice(self, route: Route) -> Say:
-        if route.payer is Payer.USER:
-            return Say.raise_own_budget
-        if self.is_admin:
-            return Say.raise_shared_budget
-        # A user's key is sent only to Copilot, and to a main endpoint that needs one.
-        main = route.endpoint and not (route.endpoint.name or route.endpoint.connection)
-        takes_key = main and EndpointEntry.from_valves(self.settings.admin).has_key
-        return Say.own_key_would_work if takes_key or not route.endpoint else Say.ask_for_budget
+                raise budget_refusal(statuses, attempt, self.settings, is_admin=self.is_admin)
 
     def _count_premium_request(self, attempt: Attempt) -> None:
         """Copilot's header reads `ent=300&rem=55.5`: the entitlement, and the percentage left."""

@@ -169,6 +169,9 @@ def cost_text(totals: Totals) -> Text:
         return Text(Say.cost_unknown)
     amount: object = ("≈" if totals.cost_estimated else "") + dollars(totals.usd)
     if totals.credits:
-        amount = Text(Say.cost_with_credits, cost=amount, credits=round(totals.credits, 2))
+        # Beside other spending, credits in brackets would read as the whole sum converted.
+        is_whole = math.isclose(totals.usd, totals.credits * USD_PER_CREDIT, rel_tol=1e-4)
+        wording = Say.cost_with_credits if is_whole else Say.cost_including_credits
+        amount = Text(wording, cost=amount, credits=round(totals.credits, 2))
     key = Say.cost_partly_unknown if totals.unpriced else Say.cost_known
     return Text(key, cost=amount, count=totals.unpriced)

@@ -94,6 +94,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.a_number: "0 到 {limit} 之间的数，例如 0.5",
     Say.setting_from: "{setting} 来自{origin}。",
     Say.setting_ignored: "{origin}中的 {setting} 已被忽略：只有管理员自己的模型才能这样设置。",
+    Say.setting_without_effect: "{origin}中的 {setting} 在此对话中不起作用。",
     Say.own_copilot: "我的 Copilot 账号",
     Say.no_app: (
         "登录需要管理员设置 GH_CLIENT_ID。你也可以[创建细粒度令牌]({url})并授予账号权限"
@@ -229,8 +230,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{detail}）"
     ),
     Say.tools_fill_window: (
-        "仅工具和系统提示词就已占满此模型的窗口。请在“对话高级设置 > 配置项”中关闭 "
-        "ENABLE_OPENWEBUI_TOOLS 或 ENABLE_AGENT_TOOLS，或改用窗口更大的模型。（{detail}）"
+        "仅工具和系统提示词就已占满此模型的窗口。请改用窗口更大的模型、缩短系统提示词或减少工具："
+        "取消选择一些，或在“对话高级设置 > 配置项”中关闭 ENABLE_OPENWEBUI_TOOLS 或 "
+        "ENABLE_AGENT_TOOLS。（{detail}）"
     ),
     Say.tools_crowd_window: (
         "工具占用 {size:,} token，压缩会比较频繁；可关闭 ENABLE_OPENWEBUI_TOOLS。"
@@ -240,12 +242,18 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "（{detail}）"
     ),
     Say.near_window: "窗口将满：{size:,} / {window:,} token。请发送“/compact now”腾出空间。",
+    Say.near_window_by_tools: (
+        "窗口将满：{size:,} / {window:,} token，压缩也无法腾出空间。请改用窗口更大的模型、减少工"
+        "具或缩短系统提示词。"
+    ),
     Say.turn_on_summaries: "如需自动压缩，请在“对话高级设置 > 配置项”中开启 {valve}。",
     Say.summaries_are_off: "自动压缩已关闭，由{decided_by}决定。",
     Say.assumed_window: "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
     Say.compacting: "正在压缩较早的消息…",
     Say.compacted: "对话已压缩：{before:,} → {after:,} token。发送 /summary 可查看。",
     Say.kept_messages: "最后 {count} 条消息已原样保留。",
+    Say.question_waits: "发送“继续”即可获得对你上一条消息的回答。",
+    Say.question_shortened: "该消息过长，无法完整保留，模型将读取其开头、结尾和摘要。",
     Say.clipped: "有一条消息过长，无法完整压缩，已略去其中间部分。",
     Say.nothing_to_compact: "没有可通过压缩腾出空间的新内容，未产生费用。",
     Say.nothing_to_refocus: (
@@ -287,6 +295,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "{text}\n\n"
         "`/summary add <备注>` 可补充内容，`/summary drop` 可恢复完整对话。"
     ),
+    Say.summary_overview: "概述",
+    Say.summary_facts: "事实",
+    Say.summary_next_steps: "后续步骤",
     Say.too_long_reply: (
         "此回复太长，无法继续：对话约有 {size:,} 个 token。请改为发送新消息。（{detail}）"
     ),
@@ -368,15 +379,19 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.payer_admin: "本服务器（使用管理员的密钥）",
     Say.window_assumed: "（假定值，见 BYOK_CONTEXT_WINDOW）",
     Say.summary_covers: "前 {count} 条消息已由摘要代替，发送 `/summary` 可查看。",
+    Say.overhead_share: "窗口中，工具和系统提示词占 {size:,} token。",
+    Say.overhead_unknown: "目前无法统计工具的用量，窗口可能更满。{detail}",
     Say.needs_own_key: "（仅在使用自己的密钥时才能开启）",
     Say.check_retrieval: "附件",
     Say.retrieval_off: "智能体将附件作为文件读取，Open WebUI 不会事先检索。",
     Say.retrieval_on: (
-        "智能体将附件作为文件读取，但 Open WebUI 仍会事先检索，每条消息可能因此多一次请求。"
-        "如需关闭，请在“管理员设置 > 模型”中取消此模型的“文件上下文”能力。"
+        "智能体将附件作为文件读取，但 Open WebUI 仍会事先检索，每条消息可能因此多一次请求。如需关"
+        "闭，请在“管理员设置 > 模型”（工作空间模型则在“工作空间 > 模型”）中取消此模型的“文件上下"
+        "文”能力。"
     ),
     Say.check_compaction: "压缩",
     Say.compaction_states: "官方模型：{official}；BYOK：{byok}。",
+    Say.compaction_at_endpoint: "在 {source} 上为{state}，由其在 BYOK_ENDPOINTS 中的条目决定。",
     Say.on: "开启",
     Say.off: "关闭",
     Say.spent_agent: "回复",
@@ -389,6 +404,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.check_copilot: "官方模型",
     Say.check_endpoint: "BYOK",
     Say.check_shell: "Shell",
+    Say.check_of_models: "{models} 的{subject}",
+    Say.check_parameters: "参数",
+    Say.models_differ: "下列模型除外。",
     Say.check_copilot_unset: "未共享；可设置 GH_TOKEN，或设置 GH_CLIENT_ID 让用户自带席位。",
     Say.check_own_seats: "用户使用自己的席位。发送 `/login` 可试用 GH_CLIENT_ID。",
     Say.check_libraries: "文档与图表",
@@ -400,7 +418,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
     Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
-    Say.shell_off: "已对所有人关闭（SHELL_ACCESS 为 off）。",
+    Say.shell_off: "已对所有人关闭（{valve} 为 off）。",
+    Say.shell_only_on_models: "仅下列模型提供；其他模型的 {valve} 为 off。",
     Say.shell_auto: "所有人都使用沙箱 Shell，其网络已{state}。",
     Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
     Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
@@ -517,18 +536,30 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     ),
     Say.not_free: "{model} 按 token 计费，而 MAX_MULTIPLIER（0）只允许免费模型。",
     Say.too_dear: "{model} 每百万 token 需 {price:g} 美元，超过了 MAX_PRICE（{ceiling:g}）。",
-    Say.budget_used_up: (
-        "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。预算将于 {resets} 重置。"
-        "{advice}"
-    ),
+    Say.budget_used_up: "预算 {valve}（{budget}）已用完，智能体已暂停，已完成的工作会保留。",
     Say.budget_too_small: (
-        "下一次请求约需 {needed}，但预算 {valve}（{budget}）只剩 {left}。请求未发送，已完成的工作会"
-        "保留。编辑较长的消息或新建对话可减少用量。预算将于 {resets} 重置。{advice}"
+        "下一次请求约需 {needed}，但预算 {valve}（{budget}）只剩 {left}。请求未发送，已完成的工作"
+        "会保留。"
     ),
+    Say.budget_resets: "预算将于 {resets} 重置。",
+    Say.budget_never_enough: "整个预算都不足以支付此请求，等待重置也无济于事。",
+    Say.shorten_chat: "编辑较长的消息或新建对话可减少用量。",
+    Say.also_shorten_chat: "此外还需编辑较长的消息或新建对话。",
+    Say.turn_off_tools: (
+        "取消选择对话的工具，并在“对话高级设置 > 配置项”中关闭 ENABLE_AGENT_TOOLS 和 "
+        "ENABLE_OPENWEBUI_TOOLS，可减少用量。"
+    ),
+    Say.send_fewer_tools: "减少请求中的“tools”可减少用量。",
     Say.budget_pause: "{cause}之后发送“{resume}”即可。",
     Say.compact_command: "/compact now",
     Say.continue_word: "继续",
-    Say.own_key_would_work: "在“对话高级设置 > 配置项”中设置你自己的密钥即可立即使用。",
+    Say.own_key_would_work: (
+        "在“对话高级设置 > 配置项”中将 BYOK_API_KEY 设为你自己的 {source} 密钥即可立即使用。"
+    ),
+    Say.sign_in_to_go_on: "如果你有自己的 Copilot 席位，可在对话中发送“/login”来使用。",
+    Say.token_to_go_on: (
+        "如果你有自己的 Copilot 席位，可在“对话高级设置 > 配置项”中将其令牌填入 GH_TOKEN。"
+    ),
     Say.raise_own_budget: "你可以在“对话高级设置 > 配置项”中调高它。",
     Say.raise_shared_budget: "你可以在“管理员面板 > 函数”中此函数的配置项里调高它。",
     Say.ask_for_budget: "管理员可以调高它。",
@@ -554,6 +585,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.cost_unknown: "未知",
     Say.cost_known: "{cost}",
     Say.cost_with_credits: "{cost}（{credits:,.12g} 积分）",
+    Say.cost_including_credits: "{cost}，其中含 {credits:,.12g} 积分",
     Say.cost_partly_unknown: "{cost} + {count:,} 次未知",
     Say.summary_cost: "费用：{cost}。",
     Say.summary_paid_before: "此摘要之前已付费。",

@@ -115,6 +115,7 @@ class Say(Phrase):
     a_number = "a number such as 0.5, from 0 to {limit}"
     setting_from = "{setting} comes from {origin}."
     setting_ignored = "{setting} in {origin} is ignored: only an admin's own model can set that."
+    setting_without_effect = "{setting} in {origin} has no effect in this chat."
 
     # Models
     no_token = (
@@ -305,9 +306,10 @@ class Say(Phrase):
         "summary, choose a model with a larger window, or start a new chat. ({detail})"
     )
     tools_fill_window = (
-        "The tools and system prompt alone are too long for this model's window. Turn off "
-        "ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves, or choose a model "
-        "with a larger window. ({detail})"
+        "The tools and system prompt alone are too long for this model's window. Choose a model "
+        "with a larger window, shorten the system prompt, or offer fewer tools: deselect some, "
+        "or turn off ENABLE_OPENWEBUI_TOOLS or ENABLE_AGENT_TOOLS under Controls > Valves. "
+        "({detail})"
     )
     tools_crowd_window = (
         "Tools take {size:,} tokens, so summaries will be frequent; see ENABLE_OPENWEBUI_TOOLS."
@@ -317,6 +319,10 @@ class Say(Phrase):
         "COMPACTION_MODEL. ({detail})"
     )
     near_window = 'Nearly full: {size:,} of {window:,} tokens. Send "/compact now" to make room.'
+    near_window_by_tools = (
+        "Nearly full: {size:,} of {window:,} tokens, and no summary would make room. Choose a "
+        "model with a larger window, fewer tools or a shorter system prompt."
+    )
     turn_on_summaries = "For automatic summaries, turn on {valve} under Controls > Valves."
     summaries_are_off = "Automatic summaries are off, as decided by {decided_by}."
     assumed_window = (
@@ -325,6 +331,11 @@ class Say(Phrase):
     compacting = "Summarising earlier messages…"
     compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
     kept_messages = "Recent messages kept word for word: {count}."
+    question_waits = 'Send "continue" to get the answer to your last message.'
+    question_shortened = (
+        "That message is too long to stay whole, so the model reads its beginning, its end and "
+        "the summary."
+    )
     clipped = "A message was too long to summarise whole; its middle was left out."
     nothing_to_compact = (
         "There is nothing new to summarise that would free room, so nothing was spent."
@@ -378,6 +389,9 @@ class Say(Phrase):
         "{text}\n\n"
         "`/summary add <note>` adds to it. `/summary drop` goes back to the full chat."
     )
+    summary_overview = "Overview"
+    summary_facts = "Facts"
+    summary_next_steps = "Next steps"
     too_long_reply = (
         "This reply is too long to be continued, with the chat at about {size:,} tokens. Send a "
         "new message instead. ({detail})"
@@ -476,16 +490,20 @@ class Say(Phrase):
     payer_admin = "this server, with the admin's key"
     window_assumed = " (assumed; see BYOK_CONTEXT_WINDOW)"
     summary_covers = "A summary stands for the first {count} messages; `/summary` shows it."
+    overhead_share = "Of the window, the tools and the system prompt take {size:,} tokens."
+    overhead_unknown = "The tools could not be counted now, so the window may be fuller. {detail}"
     needs_own_key = " (your own “on” counts only on your own key)"
     check_retrieval = "Attachments"
     retrieval_off = "The agent reads them as files, and Open WebUI does not search them first."
     retrieval_on = (
         "The agent reads them as files, but Open WebUI still searches them first, which can cost "
         "a request for each message. To stop that, untick File Context among this model's "
-        "capabilities under Admin Panel > Settings > Models."
+        "capabilities under Admin Panel > Settings > Models, or for a workspace model under "
+        "Workspace > Models."
     )
     check_compaction = "Compaction"
     compaction_states = "{official} for official models, {byok} for BYOK."
+    compaction_at_endpoint = "At {source} it is {state}, by its entry in BYOK_ENDPOINTS."
     on = "on"
     off = "off"
     spent_agent = "Replies"
@@ -498,6 +516,9 @@ class Say(Phrase):
     check_copilot = "Official models"
     check_endpoint = "BYOK"
     check_shell = "Shell"
+    check_of_models = "{subject} on {models}"
+    check_parameters = "Parameters"
+    models_differ = "That holds except on the models below."
     check_copilot_unset = "none is shared; set GH_TOKEN to add them, or GH_CLIENT_ID for own seats."
     check_own_seats = "users bring their own seats. Send `/login` to try GH_CLIENT_ID."
     check_libraries = "Documents and charts"
@@ -509,7 +530,8 @@ class Say(Phrase):
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
     source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
-    shell_off = "nobody has one (SHELL_ACCESS is off)."
+    shell_off = "nobody has one ({valve} is off)."
+    shell_only_on_models = "only the models below give one, as {valve} is off elsewhere."
     shell_auto = "everyone has a sandboxed one; its network is {state}."
     shell_unconfined_admins = (
         "unconfined for admins; sandboxed for others, with the network {state}."
@@ -660,18 +682,33 @@ class Say(Phrase):
         "{model} costs {price:g} USD per million tokens, more than MAX_PRICE ({ceiling:g}) allows."
     )
     budget_used_up = (
-        "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept. The "
-        "budget resets on {resets}. {advice}"
+        "The budget {valve} of {budget} is used up, so the agent has paused; its work is kept."
     )
     budget_too_small = (
         "The next request needs about {needed}, but only {left} is left of the budget {valve} of "
-        "{budget}. It was not sent, and the work so far is kept. To need less, edit a long "
-        "message or start a new chat. The budget resets on {resets}. {advice}"
+        "{budget}. It was not sent, and the work so far is kept."
     )
+    budget_resets = "The budget resets on {resets}."
+    budget_never_enough = (
+        "Waiting does not help, as the whole budget is too small for this request."
+    )
+    shorten_chat = "To need less, edit a long message or start a new chat."
+    also_shorten_chat = "You also have to edit a long message or start a new chat."
+    turn_off_tools = (
+        "To need less, deselect the chat's tools, and turn off ENABLE_AGENT_TOOLS and "
+        "ENABLE_OPENWEBUI_TOOLS under Controls > Valves."
+    )
+    send_fewer_tools = 'To need less, send fewer "tools".'
     budget_pause = '{cause} Then send "{resume}".'
     compact_command = "/compact now"
     continue_word = "continue"
-    own_key_would_work = "Your own key, set under Controls > Valves, would work now."
+    own_key_would_work = (
+        "Your own key for {source} would work now: set BYOK_API_KEY under Controls > Valves."
+    )
+    sign_in_to_go_on = 'If you have a Copilot seat of your own, send "/login" in a chat to use it.'
+    token_to_go_on = (
+        "If you have a Copilot seat of your own, set its token as GH_TOKEN under Controls > Valves."
+    )
     raise_own_budget = "You can raise it under Controls > Valves."
     raise_shared_budget = (
         "You can raise it in the function's valves, under Admin Panel > Functions."
@@ -704,6 +741,7 @@ class Say(Phrase):
     cost_unknown = "unknown"
     cost_known = "{cost}"
     cost_with_credits = "{cost} ({credits:,.12g} credits)"
+    cost_including_credits = "{cost}, including {credits:,.12g} credits"
     cost_partly_unknown = "{cost} + {count:,} unknown"
     summary_cost = "Cost: {cost}."
     summary_paid_before = "It had been paid for already."
