@@ -34,7 +34,7 @@ def events(*payloads):
 
 def stream_cases(pipe, route):
     def read(name, text):
-        wire, stream = pipe.WIRES[name](route), text.encode()
+        wire, stream = pipe.WIRES[name].reader(route), text.encode()
         splitter = pipe.EventSplitter(json_lines=wire.json_lines)
         for start in range(0, len(stream), 50):
             wire.read(splitter.feed(stream[start : start + 50]))
@@ -93,7 +93,9 @@ def chat_cases(pipe, route):
     yield "Message: an image's address", pipe.IMAGE_URL.match, repeated("x", "data:image/")
     yield "History: calls with one id", shape, repeated("x")
     yield "Parameter's name: accents", pipe.valve_named, accents
-    context = SimpleNamespace(settings=settings, request=pipe.ChatRequest({}, {}))
+    context = SimpleNamespace(
+        settings=settings, request=pipe.ChatRequest({}, {}), is_on_terminal=False
+    )
     skills = partial(pipe.without_host_skills, context=context)
     yield "System prompt: open skills", skills, repeated('<available_skills><skill name="')
     yield "Code block: backticks", pipe.fenced, repeated("` ``")

@@ -14,7 +14,7 @@ from harness import install, network
 from harness.install import Unavailable
 from harness.postgres import postgres_programs
 
-RELEASES = ("298472a", "dcb7b7f")  # The newest comes first.
+RELEASES = ("c303dc2", "298472a", "dcb7b7f")  # The newest comes first.
 LANDLOCK_CREATE_RULESET, ASK_VERSION = 444, 1
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 PACKAGE = "copilot_pipe"
 # The packages in the built file's order, each with the others that it may import.
-MAY_IMPORT = {
+LAYERS = {
     "core": "",
     "config": "core",
     "providers": "core config",
@@ -18,11 +18,37 @@ MAY_IMPORT = {
     "workspace": "core",
     "openwebui": "core config",
     "sdk": "core config providers compaction",
-    "tools": "core config compaction workspace openwebui sdk",
-    "github": "core config providers workspace openwebui sdk tools",
-    "chat": "core config providers spend compaction workspace openwebui sdk tools github",
-    "commands": "core config providers spend compaction workspace openwebui sdk tools github chat",
-    "pipe": "core config compaction openwebui sdk github chat commands",
+    "signin": "core config providers",
+    "catalog": "core config providers spend openwebui sdk",
+    "clients": "core config providers spend openwebui sdk catalog",
+    "upkeep": "core config providers spend compaction workspace openwebui sdk signin catalog",
+    "agent": "core config workspace openwebui providers sdk",
+    "chat": "core config providers spend compaction workspace openwebui sdk signin catalog "
+    "clients upkeep agent",
+}
+# A feature may import every layer, and these other features.
+FEATURES = {
+    "sandbox": "",
+    "documents": "sandbox",
+    "attachments": "documents",
+    "publishing": "attachments",
+    "projects": "attachments publishing",
+    "files": "sandbox documents attachments publishing projects",
+    "planning": "",
+    "team": "",
+    "skills": "",
+    "github": "sandbox",
+    "host_tools": "",
+    "summaries": "",
+    "reports": "",
+    "choice": "",
+    "doctor": "sandbox",
+}
+MAY_IMPORT = {
+    **{name: others.split() for name, others in LAYERS.items()},
+    **{name: [*LAYERS, *others.split()] for name, others in FEATURES.items()},
+    "join": [*LAYERS, *FEATURES],
+    "pipe": [*LAYERS, "join", "choice"],
 }
 OWNERS = {"copilot": "sdk", "open_webui": "openwebui"}
 FIRST = "config.valves"
@@ -33,6 +59,10 @@ PROGRAM = re.compile(r'\(Path\(__file__\)\.parents\[\d\] / "(programs/\w+\.py)"\
 
 class BuildError(Exception):
     pass
+
+
+def package_of(name):
+    return name.removeprefix("features.").split(".")[0]
 
 
 @dataclass
@@ -47,7 +77,7 @@ class Module:
 
     @property
     def package(self):
-        return self.name.split(".")[0]
+        return package_of(self.name)
 
     @property
     def path(self):
@@ -85,7 +115,7 @@ def check_import(module, node, at_top):
             continue
         if not at_top or isinstance(node, ast.Import) or any(a.asname for a in node.names):
             module.refuse(node, "our own names are imported at the top, as they are")
-        if rest.split(".")[0] not in (module.package, *MAY_IMPORT[module.package].split()):
+        if package_of(rest) not in (module.package, *MAY_IMPORT[module.package]):
             module.refuse(node, f"{module.package} may not import from {rest}")
 
 
@@ -124,7 +154,7 @@ def read_module(source, path):
         ".".join(path.relative_to(source).with_suffix("").parts), ast.get_docstring(tree)
     )
     if not module.summary or module.package not in MAY_IMPORT:
-        raise BuildError(f"{module.path}: it needs a docstring and a place in MAY_IMPORT")
+        raise BuildError(f"{module.path}: it needs a docstring and a place in LAYERS or FEATURES")
     for node in filter(is_import, ast.walk(tree)):
         check_import(module, node, node in tree.body)
     for node in (node for node in ast.walk(tree) if isinstance(node, ast.Match)):
@@ -194,9 +224,10 @@ def comment(text):
 def contents(source, order):
     lines = ["# Contents. Each section is one file of src/copilot_pipe; edit it there."]
     for package in dict.fromkeys(module.package for module in order):
-        if (front := source / package / "__init__.py").exists():
+        folder = f"features/{package}" if package in FEATURES else package
+        if (front := source / folder / "__init__.py").exists():
             summary = ast.get_docstring(ast.parse(front.read_text())).partition(": ")[2]
-            lines.append(f"#   {package}: {summary}")
+            lines.append(f"#   {folder}: {summary}")
     return "\n".join(
         [*lines, "#   pipe.py: The class that Open WebUI calls. Translations follow it."]
     )

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from copilot_pipe.tools.runtime_files import GUESS_NOTE
+from copilot_pipe.features.files.text_files import GUESS_NOTE
 from harness import documents
 from harness.browser import Tab, launch
 from harness.openwebui import FUNCTION_ID, Host

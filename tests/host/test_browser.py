@@ -6,7 +6,7 @@ import shutil
 
 from playwright.sync_api import expect
 
-from copilot_pipe.tools.richui import rich_page
+from copilot_pipe.features.publishing.richui import rich_page
 from harness.openwebui import FUNCTION_ID, wait_until
 from harness.wires import Reply, call
 

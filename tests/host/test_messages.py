@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from copilot_pipe.commands.table import COMMANDS
+from copilot_pipe.features.join import COMMANDS
 from harness.billing import billed
 from harness.browser import SCREENS, TOAST
 from harness.openwebui import FUNCTION_ID, wait_until

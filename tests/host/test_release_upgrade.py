@@ -25,7 +25,11 @@ ROUTES = {
 }
 ONE_OF_EACH = ("my-llama", "byok:second/gpt-5", "github_copilot_sdk-dear")
 # These are no longer offered. A call that has them still runs.
-IGNORED_ARGUMENTS = {"bash": ["description"], "task": ["description", "name"]}
+IGNORED_ARGUMENTS = {
+    "bash": ["description"],
+    "task": ["description", "name"],
+    "view": ["forceReadLargeFiles"],
+}
 # Calls as the release's tools took them, each with a part of its result.
 TOOL_CALLS = [
     (call("create", path="plan.txt", file_text="first draft"), "plan.txt"),
@@ -149,7 +153,7 @@ def make_versions(old, provider):
     """A chat whose three replies each left another version of one file."""
     old.versions_chat, old.version_leaves = old.ann.chat(), {}
     for word in ("one", "two", "three"):
-        large = "; truncate -s 101M large" * (word == "three")  # The release gave it no version.
+        large = "; truncate -s 101M large" * (word == "three")  # Release 1.1 gave it no version.
         command = f"echo {word} >> log.txt; echo > {word}.txt{large}"
         provider.say(call("bash", command=command), "Done.")
         old.versions_chat.say(f"Add {word}.")
@@ -246,6 +250,9 @@ def test_each_branch_finds_its_version_of_the_files(old, provider):
         chat.leaf = old.version_leaves[word]
         provider.say(call("bash", command="echo *.txt $(cat log.txt)"), "Done.")
         assert chat.say("Read them.").results[0].splitlines()[0] == files
+    chat.leaf = old.version_leaves["two"]
+    difference = chat.say("/diff log.txt").text
+    assert "+two" in difference and "+one" not in difference
     chat.leaf = old.version_leaves["three"]
     provider.say(call("bash", command="stat -c %s large"), "Done.")
     assert chat.say("Measure it.").results[0].startswith(str(101 << 20))
@@ -308,13 +315,14 @@ def test_model_ids_reach_the_same_models(old, provider):
 def test_every_tool_keeps_its_name_and_arguments(old, provider):
     assert old.tools.keys() >= {reply.calls[0][0] for reply, _ in TOOL_CALLS}
     tools = offered_tools(old.ann, provider)
-    assert old.tools.keys() - tools.keys() == {"render_todo_widget"}
+    assert old.tools.keys() - tools.keys() <= {"render_todo_widget"}
     for name in old.tools.keys() & tools.keys():
         schema = old.tools[name]
         for ignored in IGNORED_ARGUMENTS.get(name, ()):
             schema["properties"].pop(ignored, None)
         assert_still_accepted(schema.get("properties", {}), tools[name].get("properties", {}))
-        assert set(tools[name].get("required", ())) <= set(schema.get("required", ())), name
+        needed = {*schema.get("required", ()), *(["old_str"] if name == "edit" else [])}
+        assert set(tools[name].get("required", ())) <= needed, name  # `edit` always failed without.
 
 
 def test_tools_run_with_the_releases_arguments(old, provider):

@@ -101,14 +101,10 @@ def test_uploads_arrive_whole_and_the_agents_edits_survive(admin, ann, provider,
     provider.say(bash("echo edited > '销售 报告 (2).csv'"))
     reply = chat.say("hi", [*files, stolen])
     assert "admins.txt is gone or is not yours" in reply.statuses[-1]
-    chat.say("again", files, copilot_files=[{"file": ann.upload("filtered.txt", b"filter")}])
+    chat.say("again", files)
     workspace = host.data / "copilot_workspace" / ann.id / chat.id
     found = {path.name: path.read_bytes() for path in workspace.iterdir() if path.is_file()}
-    assert found == {
-        "销售 报告.csv": raw,
-        "销售 报告 (2).csv": b"edited\n",
-        "filtered.txt": b"filter",
-    }
+    assert found == {"销售 报告.csv": raw, "销售 报告 (2).csv": b"edited\n"}
     assert all(name in provider.last.system for name in found)
 
 

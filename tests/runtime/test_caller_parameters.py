@@ -90,7 +90,7 @@ async def test_the_fields_of_messages_arrive_or_are_named(ask, provider, route):
 
 def test_detail_and_names_leave_the_digests_alone(module):
     def digests(entry):
-        history = module.History()
+        history = module.Branch()
         history.extend([module.read_message(entry)])
         return history.digests
 

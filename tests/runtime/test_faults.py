@@ -237,3 +237,17 @@ async def test_the_runtime_is_downloaded_once_into_the_data_folder(
     (release_mirror / name).unlink()
     answer = await DirectChat(make_pipe()).say("hi")
     assert answer.text and not answer.statuses
+
+
+async def test_a_renamed_part_of_the_sdk_fails_before_anything_is_spent(pipe, module, provider):
+    module.SDK_INTERNALS += ("_client._renamed",)
+    (fault, *_) = (await DirectChat(pipe, role="admin").say("/doctor")).faults
+    assert "_renamed" in fault and "_renamed" in (await DirectChat(pipe).say("hi")).error
+    assert not provider.requests
+
+
+def test_the_gate_has_the_sdks_shape(module):
+    from copilot.session import InfiniteSessionConfig
+
+    ours = module.InfiniteSessionConfig
+    assert ours.__optional_keys__ == InfiniteSessionConfig.__optional_keys__

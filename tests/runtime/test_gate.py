@@ -174,8 +174,7 @@ async def test_a_summary_is_paid_for_once(make_pipe, provider, chat_id):
 @pytest.mark.parametrize("valve", [False, True])
 async def test_the_sessions_config_is_the_gate(make_pipe, module, provider, model, valve):
     """With `infinite_sessions` inverted, summaries follow that object and not the valve."""
-    build = module.infinite_session_config
-    module.infinite_session_config = lambda decision: build(decision) | {"enabled": not valve}
+    module.InfiniteSessionConfig = lambda **gate: gate | {"enabled": not valve}
     valves = dict.fromkeys(("INFINITE_SESSION", "INFINITE_SESSION_BYOK"), valve)
     chat = DirectChat(make_pipe(official=True, BYOK_CONTEXT_WINDOW="30k", **valves), model)
     for number in range(5):

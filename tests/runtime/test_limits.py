@@ -70,7 +70,7 @@ def test_commands_at_once_and_their_time(server, provider):
 
 async def test_the_servers_limit_counts_every_users_commands(pipe, provider, module):
     module.MAX_COMMANDS = 1
-    pipe._worker.running_commands["bob"] += 1
+    pipe._worker.shared(module.Sandboxes).running["bob"] += 1
     provider.say(bash("true"))
     assert "1 for the server" in (await DirectChat(pipe).say("hi")).results[0]
 

@@ -149,6 +149,9 @@ async def test_the_pipe_sends_what_a_plain_session_sends(
     script_chat(provider, route)
     await through_a_plain_session(provider, tmp_path, ours[0], vars(module.HELPER))
     assert len(ours) == 5 and ours[0].images == [PIXEL] and "x-parent-agent-id" in ours[2].headers
+    helpers, plain = ours[2].system, provider.requests[2].system
+    assert "<environment_context>" in plain and "<environment_context>" not in helpers
+    assert "You work in the chat's workspace." in helpers and "copilot-pipe-" not in helpers
     # A resumed session forgets this reasoning, and the pipe does not.
     if route == "/responses":
         items = ours[4].body["input"]

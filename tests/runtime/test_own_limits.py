@@ -52,7 +52,7 @@ async def test_stop_ends_an_installation_and_a_retry_installs(pipe, provider, in
 
 async def test_an_own_program_has_a_limit_of_time_and_of_output(module, tmp_path):
     async def run(source):
-        confinement = module.Confinement(module.Cell(tmp_path, tmp_path))
+        confinement = module.Confinement(module.SandboxFolders(tmp_path, tmp_path))
         await module.OwnProgram(source, confinement, 1 << 20).run()
 
     module.LARGEST_PROGRAM_OUTPUT = 1_000
@@ -80,7 +80,7 @@ def test_a_skills_archive_cannot_unpack_without_a_bound(module):
 
 
 async def test_a_commands_cost_does_not_grow_with_the_users_chats(pipe, provider, module, data):
-    module.sweep_chats = lambda *_: asyncio.sleep(0)  # The sweep reads every note.
+    module.sweep_state = lambda *_: asyncio.sleep(0)  # The sweep reads every note.
     storage = module.UserStorage(data, data / ".copilot/pipe/v1", "ann")
     for number in range(500):
         (folder := data / f"copilot_workspace/ann/{number}").mkdir(parents=True)
@@ -102,5 +102,5 @@ async def test_the_sweep_puts_the_total_right(module, data):
         (folder := data / f"folder-{number}").mkdir()
         storage.note(module.FolderSize(path=str(folder), size=1_000))
     shutil.rmtree(data / "folder-0")
-    await module.sweep_chats(data, state, None)
+    await module.sweep_state(module.Settings(module.AdminValves(), data), None)
     assert storage.used() == 29_000

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from copilot_pipe.tools.runtime_files import GUESS_NOTE
+from copilot_pipe.features.files.text_files import GUESS_NOTE
 from harness import documents, install
 from harness.direct import DirectChat
 from harness.provider import official_model
@@ -16,6 +16,11 @@ GERMAN = "Stadt;Größe;Umsatz\r\nKöln;groß;1.200 €\r\nMünchen;größer;900
 CHINESE = (
     "城市,销量,备注\r\n北京,120,本月销量上升\r\n上海,150,需要继续观察\r\nLondn,90,没有变化\r\n"
 )
+
+
+def numbered(text):
+    lines = text.removeprefix("\ufeff").splitlines()
+    return "\n".join(f"{number}\t{line}" for number, line in enumerate(lines, 1))
 
 
 @pytest.fixture
@@ -60,23 +65,23 @@ async def test_text_is_viewed_found_and_edited_in_its_encoding(
         call("grep", pattern="[€化]$", paths="sales.csv", output_mode="count"),
         call("edit", path="sales.csv", old_str="Londn", new_str=f"London {word}"),
     )
-    note = f"[sales.csv is in {encoding}.]\n"
-    hint = "" if encoding.startswith("utf") else GUESS_NOTE
-    assert viewed == note + hint + text and edited.startswith(note)
+    note = f"[sales.csv is in {encoding}.{'' if encoding.startswith('utf') else GUESS_NOTE}]\n"
+    assert viewed == note + numbered(text) and edited.startswith(note)
     line = next(line for line in text.splitlines() if word in line)
     assert f"sales.csv:{line}" in found and f"notes:{word}" in found and "\ufffd" not in found
     assert len(re.findall(r"sales.csv:[13]", ending)) == 1
     assert file.read_bytes() == text.replace("Londn", f"London {word}").encode(encoding)
 
 
-async def test_a_stray_byte_does_not_garble_utf8(run, workspace):
+async def test_the_model_can_read_utf8_with_a_stray_byte_but_not_damage_it(run, workspace):
     content = "Всегда отвечай\nit".encode() + b"\x92s so\n"
     (workspace / "log").write_bytes(content)
-    viewed, found, edited = await run(
-        call("view", path="log"),
+    guessed, viewed, found, edited = await run(
+        *[call("view", path="log", encoding="utf-8")] * 2,
         call("grep", pattern="Всегда", output_mode="content"),
         call("edit", path="log", old_str="so", new_str="not"),
     )
+    assert GUESS_NOTE in guessed
     assert "Всегда отвечай" in viewed and found.count("Всегда отвечай") == 1
     assert "could damage" in edited and (workspace / "log").read_bytes() == content
 
@@ -120,7 +125,7 @@ async def test_the_users_language_brings_its_encoding(
     provider.say(
         call("view", path="a.csv"), call("edit", path="a.csv", old_str=text[:4], new_str="X")
     )
-    assert (await chat.say("hi")).results[0].endswith(text)
+    assert (await chat.say("hi")).results[0].endswith(numbered(text))
     assert text.splitlines()[1] in (await chat.say("/diff")).text
     (workspace / "shop").mkdir()
     (workspace / "shop/AGENTS.md").write_bytes(text.encode(encoding))
@@ -149,9 +154,11 @@ async def test_turkish_and_thai_are_found_and_the_model_can_correct_a_guess(run,
         call("grep", pattern="Łódź", output_mode="content"),
         call("edit", path="cp1250", old_str="Łódź", new_str="Gdańsk"),
     )
-    assert guessed == [f"[{e} is in {e}.]\n{GUESS_NOTE}{texts[e]}" for e in list(texts)[:3]]
+    assert guessed == [
+        f"[{e} is in {e}.{GUESS_NOTE}]\n{numbered(texts[e])}" for e in list(texts)[:3]
+    ]
     assert "not a known encoding" in unknown
-    assert chosen.endswith(f"cp1250.]\n{texts['cp1250']}") and "Krzesło;Łódź" in found
+    assert chosen.endswith(f"cp1250.]\n{numbered(texts['cp1250'])}") and "Krzesło;Łódź" in found
     assert (workspace / "cp1250").read_text("cp1250").endswith("Krzesło;Gdańsk\n")
 
 
@@ -165,6 +172,32 @@ async def test_a_refused_edit_changes_nothing(run, workspace):
     )
     assert "cp1252, which has no 北" in foreign and "No match" in absent and "not text" in binary
     assert (workspace / "a.csv").read_bytes() == GERMAN.encode("cp1252")
+
+
+async def test_a_long_file_is_read_to_its_end_by_following_the_advice(run, workspace):
+    text = "".join(f"line {number} of a long file\r\n" for number in range(2_000))
+    (workspace / "long").write_text(text)
+    read, wanted = [], [1, -1]
+    while wanted:
+        (result,) = await run(call("view", path="long", view_range=wanted))
+        shown, *advice = re.split(
+            r"\n\[long has 2000 lines. Go on with view_range (.*)\.\]", result
+        )
+        read.append(shown)
+        wanted = advice and advice[0]
+    assert len(read) == 3 and "\n".join(read) == numbered(text)
+
+
+async def test_an_edit_replaces_one_or_all_and_keeps_line_endings_and_mode(run, workspace):
+    (file := workspace / "a.sh").write_bytes(b"x=1\r\ny=x\r\nz\r\n")
+    file.chmod(0o755)
+    twice, everywhere, _ = await run(
+        call("edit", path="a.sh", old_str="x", new_str="w"),
+        call("edit", path="a.sh", old_str="x", new_str=r"\1", replace_all=True),
+        call("edit", path="a.sh", old_str="1\nz", new_str="1\nmore\nz"),
+    )
+    assert "occurs 2 times" in twice and "replace_all" in twice and "Replaced 2" in everywhere
+    assert file.read_bytes() == b"\\1=1\r\ny=\\1\r\nmore\r\nz\r\n" and file.stat().st_mode & 0o100
 
 
 async def test_a_patch_changes_only_the_lines_that_it_names(run, workspace):
@@ -206,7 +239,7 @@ async def test_arguments_as_models_send_them(run, workspace):
         call("edit", path="c", old_string="one", new_string="two"),
         tools={"echo": {"spec": spec, "callable": echo}},
     )
-    assert parts == ["two\nthree"] * len(ranges) and whole.endswith("four") and found == "a"
+    assert parts == ["2\ttwo\n3\tthree"] * len(ranges) and whole.endswith("four") and found == "a"
     assert echoed == "(3, False, '7', ['a'], 'default')"
     assert (workspace / "b.json").read_text() == '{"city": "Köln"}'
     assert (workspace / "c").read_text() == "two"
@@ -222,7 +255,7 @@ async def test_a_name_that_only_looks_the_same_finds_one_file(run, workspace):
         call("glob", pattern="*"),
         call("move", source="Ann's/Shot 9.41 AM.txt", destination="shot.txt"),
     )
-    assert one == "found" and "does not exist" in two and (workspace / "shot.txt").exists()
+    assert one == "1\tfound" and "does not exist" in two and (workspace / "shot.txt").exists()
     assert len(listing.splitlines()) == 3 and ".home" not in listing
 
 
@@ -237,7 +270,7 @@ async def test_documents_reach_the_model(run, workspace, provider):
         *(call("view", path="b.xlsx", page=page) for page in (2, "Old")),
     )
     assert sheets == ["[Sheets: Targets,Old]\n## Sheet Old (hidden)"] * 2
-    assert "The supplier is not liable" in word and export == "<table>1</table>"
+    assert "The supplier is not liable" in word and export == "1\t<table>1</table>"
     assert "given as an image" in scan and len(provider.last.images) == 1
     assert "locked.pdf cannot be read: it is locked with a password" in locked
 

@@ -583,7 +583,7 @@ async def test_a_large_photo_has_one_size_live_and_rebuilt(chat_on, provider, wi
 @every_wire
 async def test_other_parameters_are_passed_but_ours_never(chat_on, provider, wire):
     theirs = {"top_k": 20, "min_p": 0.1, "chat_template_kwargs": {"enable_thinking": False}}
-    ours = {"infinite_session_byok": True, " Infinite-Session ": "on", "copilot_files": []}
+    ours = {"infinite_session_byok": True, " Infinite-Session ": "on"}
     ours |= {"tool_timeout": 60, "SHOW_THINKING": True, "REASONING_EFFORT": "low"}
     provider.extra_fields = set(theirs)
     chat = chat_on(wire)

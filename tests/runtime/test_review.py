@@ -8,11 +8,11 @@ from urllib.parse import unquote
 
 import pytest
 
+from copilot_pipe.features.publishing.file_links import NO_PICTURE, FileLinks
+from copilot_pipe.features.publishing.page_assets import PageAssets
+from copilot_pipe.features.publishing.publish import StoredFile
 from copilot_pipe.openwebui.reply import Reply as ShownReply
 from copilot_pipe.openwebui.request import ChatRequest
-from copilot_pipe.tools.file_links import NO_PICTURE, FileLinks
-from copilot_pipe.tools.page_assets import PageAssets
-from copilot_pipe.tools.publish import StoredFile
 from harness.direct import DirectChat
 from harness.wires import Reply, call
 
@@ -91,7 +91,7 @@ async def test_links_are_found_however_the_answer_is_cut(seed):
             raise FileNotFoundError(2, "No such file")
         return StoredFile(id, path, 1, "", [])
 
-    chance, reply = random.Random(seed), ShownReply(ChatRequest({}), str)
+    chance, reply = random.Random(seed), ShownReply(ChatRequest({}))
     parts = chance.choices([*LINKS, *UNTOUCHED], k=12)
     links, written = FileLinks(reply, store), " ".join(parts)
     rest = written

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from copilot_pipe.tools.arguments import conformed_arguments
+from copilot_pipe.agent.arguments import conformed_arguments
 
 TEXTS = (
     *("McKay", "007", "12", "1.10", "True", "None", "null", "NaN", "", " a ", "O'Neil", "İß😀"),

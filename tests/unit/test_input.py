@@ -14,8 +14,9 @@ from copilot_pipe.core.languages.chinese_valves import CHINESE_ADMIN_VALVES, CHI
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import translations
 from copilot_pipe.providers.credentials import build_endpoint
-from copilot_pipe.providers.event_stream import EventSplitter
+from copilot_pipe.providers.dialects.azure import AzureDialect
 from copilot_pipe.providers.refusals import Refusal, RefusalKind
+from copilot_pipe.providers.wires.event_stream import EventSplitter
 from copilot_pipe.sdk.process import runtime_spec
 
 LANGUAGES = "zh-CN zh-HK zh-TW ja-JP ko-KR fr-FR de-DE it-IT es-ES vi-VN id-ID ru-RU"
@@ -66,7 +67,8 @@ def test_a_bad_address_is_named(url):
 
 def test_a_model_name_cannot_steer_the_address():
     fields = {"type": "azure", "base_url": "https://h", "azure_api_version": "1"}
-    url = build_endpoint(EndpointEntry(**fields)).inference_url("../../files?x=", "completions")
+    endpoint = build_endpoint(EndpointEntry(**fields))
+    url = AzureDialect().inference_url(endpoint, "../../files?x=", "completions")
     assert (
         str(url)
         == "https://h/openai/deployments/..%2F..%2Ffiles%3Fx%3D/chat/completions?api-version=1"

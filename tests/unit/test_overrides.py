@@ -14,9 +14,9 @@ from copilot_pipe.config.settings import Settings
 from copilot_pipe.config.valves import VALVE_SCOPES, AdminValves, PersonalValves, valve_groups
 from copilot_pipe.core.errors import SettingError
 from copilot_pipe.core.languages.chinese_valves import CHINESE_GROUPS
+from copilot_pipe.features.sandbox.access import Sandbox, decide_shell
+from copilot_pipe.features.sandbox.packages import installable_names
 from copilot_pipe.openwebui.host import Host
-from copilot_pipe.tools.packages import installable_names
-from copilot_pipe.tools.shell.access import Sandbox, decide_shell
 
 PER_CHAT = [name for name, scope in VALVE_SCOPES.items() if scope.per_chat]
 # Every user has these as valves of their own, with no ceiling.
@@ -40,7 +40,7 @@ def shells(settings):
 
 
 def packages(settings):
-    return installable_names(SimpleNamespace(settings=settings, host=Host()))
+    return installable_names(SimpleNamespace(settings=settings), Host().server)
 
 
 def allows_no_more(name, after, before):

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from copilot_pipe.tools.page_assets import PageAssets
-from copilot_pipe.tools.page_text import decode_web_text, page_as_utf8
+from copilot_pipe.features.publishing.page_assets import PageAssets
+from copilot_pipe.features.publishing.page_text import decode_web_text, page_as_utf8
 
 GERMAN = "Viele Grüße aus Köln für 5 €"
 HTTP_EQUIV = '<META http-equiv="Content-Type" content="text/html; charset=%s">'

@@ -9,20 +9,20 @@ import re
 import pytest
 from yarl import URL
 
-from copilot_pipe.commands.table import COMMAND_SYNTAX
 from copilot_pipe.config import parsing
 from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.markup import split_blocks, without_blocks
 from copilot_pipe.core.messages import Call, Message, Prompt
+from copilot_pipe.features.join import COMMAND_SYNTAX
 from copilot_pipe.openwebui.history import match_command
 from copilot_pipe.providers.credentials import build_endpoint
-from copilot_pipe.providers.event_stream import EventSplitter
 from copilot_pipe.providers.profiles import ProfileChanges
 from copilot_pipe.providers.refusals import LONGEST_WORDS, Refusal
 from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.providers.shaping import shape_prompt
-from copilot_pipe.providers.transport import WIRES
+from copilot_pipe.providers.wires.event_stream import EventSplitter
+from copilot_pipe.providers.wires.table import WIRES
 from harness import turns
 from harness.provider import Seen
 from harness.wires import Reply, events_of, framed
@@ -95,7 +95,7 @@ def test_junk_reads_the_same_in_any_chunks(chance):
 @pytest.mark.parametrize("name", STREAMED_WIRES)
 def test_a_reply_is_read_whole_from_any_chunks(chance, name):
     for _ in ROUNDS[:100]:
-        (reply, events), wire = random_reply(chance, name), WIRES[name](ROUTE)
+        (reply, events), wire = random_reply(chance, name), WIRES[name].reader(ROUTE)
         wire.read(split(chance, b"".join(map(framed, events))))
         message = wire.answer(()).message
         shown = "".join(text for kind, text in wire.take_pieces() if kind == "text")
@@ -108,7 +108,7 @@ def test_a_damaged_reply_is_refused_or_can_be_sent_back(chance, name):
     sent_back = 0
     for _ in ROUNDS:
         events = [damaged(chance, event) for event in random_reply(chance, name)[1]]
-        wire = WIRES[name](ROUTE)
+        wire = WIRES[name].reader(ROUTE)
         try:
             wire.read(event for event in events if isinstance(event, dict))
         except Refusal as refusal:

@@ -65,7 +65,8 @@ def test_the_key_the_payer_and_the_gate_agree(find_source):
     for settings, source in cases(find_source):
         is_endpoint = isinstance(source, Endpoint)
         sent = f"{source.root} {source.headers}" if is_endpoint else source.token
-        policy = decide_compaction(settings, Route.to(Model(id="both"), source))
+        valve = "INFINITE_SESSION_BYOK" if is_endpoint else "INFINITE_SESSION"
+        policy = decide_compaction(settings, Route.to(Model(id="both"), source), valve)
         allowed, wish = getattr(settings.admin, policy.valve), getattr(settings.user, policy.valve)
         if source.payer is Payer.ADMIN:
             assert source == find_source(settings.shared) and "user-secret" not in sent

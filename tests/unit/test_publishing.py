@@ -11,9 +11,10 @@ import pytest
 
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.config.valves import AdminValves
+from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.chat_store import ChatStore
+from copilot_pipe.features.publishing.publish import fetch_file
 from copilot_pipe.openwebui.request import ChatRequest
-from copilot_pipe.tools.publish import fetch_file
 from copilot_pipe.workspace.branch import BranchWorkspace
 from copilot_pipe.workspace.quota import UserStorage
 
@@ -34,11 +35,11 @@ async def test_stop_does_not_wait_for_the_whole_copy(tmp_path, path):
             return super().write(content)
 
     storage = UserStorage(tmp_path, tmp_path, "ann")
-    workspace = BranchWorkspace(ChatStore(tmp_path, tmp_path), storage, None, [], "", "en")
+    workspace = BranchWorkspace(ChatStore(tmp_path, tmp_path), storage, None, Branch(), "", "en")
     workspace.exclusive = lambda: contextlib.nullcontext(tmp_path)
     request, settings = ChatRequest({}), Settings(AdminValves(), tmp_path)
     context = SimpleNamespace(
-        terminal=None, request=request, settings=settings, workspace=workspace
+        is_on_terminal=False, terminal=None, request=request, settings=settings, workspace=workspace
     )
     fetching = asyncio.create_task(fetch_file(context, path, file := HeldFile()))
     assert await asyncio.to_thread(has_begun.wait, 30)

@@ -7,7 +7,7 @@ import pytest
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.config.valves import AdminValves
 from copilot_pipe.core.errors import ToolError
-from copilot_pipe.github.git import repository_url
+from copilot_pipe.features.github.git import repository_url
 
 SETTINGS = Settings(AdminValves(GIT_HOSTS="GitLab.example， http://git.lan:3000/"), Path())
 

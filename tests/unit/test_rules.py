@@ -13,9 +13,7 @@ from pathlib import Path
 import pytest
 
 from copilot_pipe.chat.chat_state import read_chat_usage, user_storage
-from copilot_pipe.commands.table import COMMAND_SYNTAX
 from copilot_pipe.compaction.gate import decide_compaction
-from copilot_pipe.compaction.notes import read_branch_notes
 from copilot_pipe.compaction.store import summary_in_use
 from copilot_pipe.config.overrides import ParameterLayer
 from copilot_pipe.config.settings import Settings
@@ -23,13 +21,15 @@ from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.disk import path_name
 from copilot_pipe.core.errors import ToolError
+from copilot_pipe.features.attachments import uploads
+from copilot_pipe.features.join import COMMAND_SYNTAX
+from copilot_pipe.features.skills import archive as skill_archive
 from copilot_pipe.openwebui.history import read_visible_chat
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.pipe import Pipe
 from copilot_pipe.providers.credentials import main_endpoint
-from copilot_pipe.providers.model_ids import byok_id, is_byok_model, split_byok_id
+from copilot_pipe.providers.model_ids import byok_id, is_byok_id, split_byok_id
 from copilot_pipe.providers.routes import Model, Route
-from copilot_pipe.tools import skill_archive, uploads
 from copilot_pipe.workspace.paths import write_inside
 from copilot_pipe.workspace.places import open_saved_store
 
@@ -44,7 +44,8 @@ def test_only_the_payers_side_opens_the_gate():
             Path(),
             PersonalValves(INFINITE_SESSION_BYOK=user, BYOK_API_KEY="own" if own_key else ""),
         ).under(ParameterLayer({" Infinite-Session-BYOK": parameter}, "Helper", by_admin))
-        policy = decide_compaction(settings, Route.to(Model(id="m"), main_endpoint(settings)))
+        route = Route.to(Model(id="m"), main_endpoint(settings))
+        policy = decide_compaction(settings, route, "INFINITE_SESSION_BYOK")
         if user == "off" or (user == "on" and own_key):
             assert policy.enabled == (user == "on")
         elif parameter is False or (parameter and by_admin):
@@ -62,7 +63,7 @@ def test_every_byok_id_leads_back_to_its_endpoint_and_model():
             "".join(chooser.choices(parts, k=chooser.randint(1, 4))),
         )
         model_id = byok_id(endpoint, model)
-        assert is_byok_model(model_id) and split_byok_id(model_id) == (endpoint, model)
+        assert is_byok_id(model_id) and split_byok_id(model_id) == (endpoint, model)
 
 
 def test_ids_and_file_names_stay_in_their_folder(tmp_path):
@@ -125,7 +126,7 @@ def test_state_of_format_1_still_opens(tmp_path, monkeypatch):
     request = ChatRequest({"messages": saved["messages"]}, {"id": "ann"}, {"chat_id": "chat"})
     chat = read_visible_chat(request, COMMAND_SYNTAX)
     store = open_saved_store(user_storage(Settings(AdminValves(), tmp_path), "ann"), "chat")
-    summary = summary_in_use(store, chat.history, read_branch_notes(chat.turns).markers)
+    summary = summary_in_use(store, chat.history, chat.history.summary_marks().markers)
     assert (summary.covers, summary.text) == (4, "The summary.")
     assert read_chat_usage(store).parts["agent"].input_tokens == 100
 

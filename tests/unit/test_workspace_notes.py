@@ -3,7 +3,7 @@
 import pytest
 
 from copilot_pipe.core.messages import Call, Message
-from copilot_pipe.tools.toolset import has_made_files
+from copilot_pipe.features.files.feature import has_made_files
 
 
 @pytest.mark.parametrize("failed", [False, True])

@@ -1,1 +1,1 @@
-"""Chat: turns, summaries, commands and the model menu."""
+"""Chat: one reply, from its admission to its last turn of the loop."""

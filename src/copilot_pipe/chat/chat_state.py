@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
-from copilot_pipe.chat.context import RequestContext
 from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import path_name
 from copilot_pipe.core.errors import log
 from copilot_pipe.core.json_values import as_object
-from copilot_pipe.core.messages import History
 from copilot_pipe.core.usage import Totals, Usage
+from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.workspace.copies import has_inherited
 from copilot_pipe.workspace.places import open_saved_store, open_unsaved_store, saved_store
@@ -55,7 +55,7 @@ def user_storage(settings: Settings, user: str) -> UserStorage:
     return UserStorage(settings.data_dir, settings.state_dir, user, *limits, usual)
 
 
-def unsaved_names(request: ChatRequest, history: History) -> tuple[str, ...]:
+def unsaved_names(request: ChatRequest, history: Branch) -> tuple[str, ...]:
     """Name the first message, the previous reply and this reply. An API call names the first."""
     question, tab = as_object(request.metadata.get("user_message")), request.chat_id
     if not question.get("id"):
@@ -64,13 +64,13 @@ def unsaved_names(request: ChatRequest, history: History) -> tuple[str, ...]:
     return f"{tab} {question['id']}", f"{tab} {question.get('parentId')}", reply
 
 
-async def open_store(context: RequestContext, history: History) -> ChatStore:
+async def open_store(context: RequestContext, history: Branch) -> ChatStore:
     """A shared chat has one store, which is its owner's."""
     request, user = context.request, path_name(context.request.user_id)
     own = user_storage(context.settings, user)
 
     def has_own_store() -> bool:
-        """Earlier releases gave each participant a workspace, and those who used it keep it."""
+        """Whoever has worked in a store keeps it. That also spares the owner a query."""
         store = saved_store(own, request.chat_id)
         return has_inherited(store) or any(store.workspace.glob("[!.]*"))
 

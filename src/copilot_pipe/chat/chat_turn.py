@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Literal, NoReturn
 
+from copilot_pipe.agent.runner import ToolRunner
+from copilot_pipe.agent.toolset import AnswerRewriter
 from copilot_pipe.chat.open_chat import OpenChat
-from copilot_pipe.chat.subagents import HELPER
 from copilot_pipe.chat.turn import Turn
 from copilot_pipe.compaction.compactor import Shrinkage
 from copilot_pipe.compaction.plan import Occasion, frees
@@ -22,11 +23,8 @@ from copilot_pipe.core.text import Text
 from copilot_pipe.providers.attempt import ModelRequest, PreparedRequest
 from copilot_pipe.providers.client import Completion
 from copilot_pipe.providers.routes import ASSUMED_WINDOW
-from copilot_pipe.sdk.driver import Driver
-from copilot_pipe.spend.pricing import cost_text
-from copilot_pipe.tools.file_links import FileLinks
-from copilot_pipe.tools.publish import PUBLISH_TOOL, StoredFile, store_file
-from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.sdk.loop import Outcome, run_loop
+from copilot_pipe.sdk.transport import Transport
 
 
 class ChatTurn(Turn):
@@ -36,56 +34,55 @@ class ChatTurn(Turn):
         super().__init__(chat, chat.conversation, system, runner)
         self._caller_tools = list(map(read_tool, chat.context.request.caller_tools))
         self._has_answered = False
-        self._links: FileLinks | None = None
+        self._rewriter: AnswerRewriter | None = None
 
-    async def run(self, driver: Driver) -> None:
+    async def run(self, transport: Transport) -> None:
         await self._warn_of_assumed_window()
         try:
-            await driver.run(self)
+            outcome = await run_loop(self, transport)
         finally:
-            await finish_despite_stop(self._chat.keep_session_id(driver.session_id))
-        if self._runner.is_planning and self._chat.is_planning:
+            await finish_despite_stop(self._chat.keep_session_id(transport.session_id))
+        if self._runner.context.approvals.is_planning and self._chat.is_planning:
             self._reply.notice(Text(Say.still_planning))
-        if self._runner.awaits_user:
+        if outcome is Outcome.AWAITS_USER:
             await self._chat.warn_of_budget()
             return self._reply.notice(Text(Say.awaiting_user))
         await self._finish()
-        await driver.prepare_next(self.prompt())
+        await transport.prepare_next(self.prompt())
 
     async def run_for_caller(self) -> None:
         """An API caller that brings tools runs the loop itself, so this is one request."""
         await self._warn_of_assumed_window()
-        while not (completion := await self.ask(await self.next_prompt(), None)):
-            pass
+        completion = await self.ask(await self.next_prompt(), None)
+        while completion is Outcome.PROMPT_REFUSED:
+            completion = await self.ask(await self.next_prompt(), None)
         if calls := completion.answer.message.calls:
             return self._reply.hand_calls_to_caller(calls)
         await self._finish()
 
-    async def ask(self, prompt: Prompt, prepared: PreparedRequest | None) -> Completion | None:
-        if PUBLISH_TOOL not in self._runner.tools or not self._reply.request.is_displayed:
+    async def ask(
+        self, prompt: Prompt, prepared: PreparedRequest | None
+    ) -> Completion | Literal[Outcome.PROMPT_REFUSED]:
+        self._rewriter = self._runner.toolset.new_rewriter()
+        if not self._rewriter:
             return await super().ask(prompt, prepared)
-        self._links = FileLinks(self._reply, self._store_linked)
-        async with contextlib.aclosing(self._links):
+        async with contextlib.aclosing(self._rewriter):
             return await super().ask(prompt, prepared)
 
-    async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message] | None:
+    async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message]:
         for call in calls:
             self._reply.open_card(call)
         results = await super().run_calls(calls)
         self._reply.settle()
         return results
 
-    async def _store_linked(self, path: str) -> StoredFile:
-        await self._runner.borrowed.fetch(path)
-        return await store_file(self._runner.context, path)
-
     def _frame(self) -> Prompt:
-        tools = self._caller_tools or self._runner.specs
+        tools = self._caller_tools or self._runner.toolset.specs
         return Prompt(self._system, (), tools, self._chat.parameters, bool(self._caller_tools))
 
     def _request(self, prompt: Prompt) -> ModelRequest:
         return ModelRequest(
-            prompt, "agent", self._links or self._reply, by_user=not self._has_answered
+            prompt, "agent", self._rewriter or self._reply, by_user=not self._has_answered
         )
 
     async def _record(self, prompt: Prompt, completion: Completion) -> Message:
@@ -93,7 +90,7 @@ class ChatTurn(Turn):
         # A version of the files is named after its calls, so another branch's must not recur.
         is_taken = self._runner.context.workspace.has_version
         calls = [replace(c, id=new_call_id()) if is_taken(c) else c for c in message.calls]
-        text = await self._links.finish(message.text) if self._links else message.text
+        text = await self._rewriter.finish(message.text) if self._rewriter else message.text
         shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
         message = replace(message, calls=tuple(calls), shown_as=shown)
         if text.strip() or calls:
@@ -144,12 +141,6 @@ class ChatTurn(Turn):
         await self._chat.warn_of_budget()
         await self._warn_of_window()
         usage = self._chat.context.usage
-        for name, spent in usage.by_subagent.items():
-            if name != HELPER.display_name:
-                cost = cost_text(spent)
-                self._reply.notice(
-                    Text(Say.subagent_cost, name=name, count=spent.requests, cost=cost)
-                )
         if usage.premium and usage.premium.left is not None:
             self._reply.notice(Text(Say.premium, **vars(usage.premium)))
 

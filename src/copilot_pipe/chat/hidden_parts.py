@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pydantic import BaseModel
 
+from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.disk import read_record
-from copilot_pipe.core.json_values import Json, digest_of
-from copilot_pipe.core.messages import History, Message, Trace
+from copilot_pipe.core.json_values import Json
+from copilot_pipe.core.messages import Trace
 
 
 class HiddenParts(BaseModel):
@@ -20,35 +19,24 @@ class HiddenParts(BaseModel):
     images: list[str] = []
 
 
-def hidden_part_keys(messages: Sequence[Message]) -> Iterator[str]:
-    """Yield a key for each message. It changes when it or an earlier question is edited."""
-    questions = ""
-    for message in messages:
-        if message.role == "user":
-            questions = digest_of(questions, message.lasting_text)
-        calls = [call.id for call in message.calls] or message.call_id
-        yield digest_of(questions, message.role, calls or message.lasting_text)
-
-
-def save_hidden_parts(store: ChatStore, messages: Sequence[Message], start: int) -> None:
-    for message, key in itertools.islice(
-        zip(messages, hidden_part_keys(messages), strict=True), start, None
-    ):
+def save_hidden_parts(store: ChatStore, history: Branch, start: int) -> None:
+    keys = history.hidden_part_keys()
+    for message, key in zip(history.messages[start:], keys[start:], strict=True):
         if trace := message.trace:
             store.write(f"unseen-{key}", HiddenParts(origin=trace.origin, trace=trace.data))
         elif message.role == "tool" and message.images:
             store.write(f"unseen-{key}", HiddenParts(images=list(message.images)))
 
 
-def restore_hidden_parts(store: ChatStore, history: History) -> None:
+def restore_hidden_parts(store: ChatStore, history: Branch) -> None:
     messages = history.messages
     if store.is_new and len(messages) > 1:  # The chat may be a fork of another.
-        wanted = {f"unseen-{key}.json" for key in hidden_part_keys(messages)}
+        wanted = {f"unseen-{key}.json" for key in history.hidden_part_keys()}
         for path in [path for path in store.siblings("unseen-") if path.name in wanted]:
             if parts := read_record(path, HiddenParts):
                 store.write(path.stem, parts)
     saved = store.names("unseen-")
-    for index, key in enumerate(hidden_part_keys(messages) if saved else ()):
+    for index, key in enumerate(history.hidden_part_keys() if saved else ()):
         if key in saved and (parts := store.read(f"unseen-{key}", HiddenParts)):
             trace = Trace(parts.origin, parts.trace) if parts.trace else None
             messages[index] = replace(messages[index], trace=trace, images=tuple(parts.images))

@@ -11,14 +11,12 @@ from functools import partial
 from pydantic import BaseModel, Field
 
 from copilot_pipe.chat.chat_state import MEASURE_PREFIX, open_store, record_chat_usage
-from copilot_pipe.chat.context import RequestContext
 from copilot_pipe.chat.hidden_parts import restore_hidden_parts, save_hidden_parts
-from copilot_pipe.chat.summary_model import summary_client
 from copilot_pipe.chat.worker import Worker
+from copilot_pipe.clients.summary_model import summary_client
 from copilot_pipe.compaction.compactor import Compactor, Shrinkage
 from copilot_pipe.compaction.conversation import ChatMeasure, Conversation
-from copilot_pipe.compaction.gate import CompactionDecision
-from copilot_pipe.compaction.notes import read_branch_notes
+from copilot_pipe.compaction.gate import CompactionDecision, decide_compaction
 from copilot_pipe.compaction.plan import ContextBudget
 from copilot_pipe.compaction.store import summary_in_use
 from copilot_pipe.core.chat_store import ChatStore
@@ -30,6 +28,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.usage import Totals
+from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.openwebui.history import VisibleChat
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.providers.client import ModelClient
@@ -115,7 +114,7 @@ class OpenChat:
 
     def save(self) -> None:
         """Store what the reply has added. It blocks."""
-        save_hidden_parts(self.store, self.messages, self.stored_count)
+        save_hidden_parts(self.store, self.conversation.history, self.stored_count)
         if self.context.usage.parts:
             record_chat_usage(self.store, self.context.usage)
         if self.conversation.measure != ChatMeasure() and not self.context.request.task:
@@ -143,12 +142,12 @@ def first_measure(store: ChatStore) -> ChatMeasure:
 
 def load_conversation(store: ChatStore, visible: VisibleChat, route: Route) -> Conversation:
     """Add the stored reasoning, summary and size to the visible chat. It blocks."""
-    history, branch = visible.history, read_branch_notes(visible.turns)
+    history, marks = visible.history, visible.history.summary_marks()
     restore_hidden_parts(store, history)
-    if summary := summary_in_use(store, history, branch.markers):
-        summary = replace(summary, notes=branch.notes)
+    if summary := summary_in_use(store, history, marks.markers):
+        summary = replace(summary, notes=marks.notes)
     measure = store.read(measure_name(route), ChatMeasure) or first_measure(store)
-    return Conversation(history, store, branch, summary, measure)
+    return Conversation(history, store, summary, measure)
 
 
 @contextlib.asynccontextmanager
@@ -163,6 +162,9 @@ async def open_chat(
     """What the reply adds is stored, however it ends."""
     request, history = context.request, visible.history
     clients, router = worker.clients(context), worker.router(context)
+    worker.running(context).decide_gate = partial(
+        decide_compaction, route=route, valve=decision.valve
+    )
     store = await open_store(context, history)
 
     def load() -> OpenChat:

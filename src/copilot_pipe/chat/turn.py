@@ -1,4 +1,4 @@
-"""A turn: the pipe's side of an agent while the runtime runs its loop."""
+"""A turn: one agent's conversation and tools, as the loop in `sdk/loop.py` uses them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Literal, NoReturn
 
+from copilot_pipe.agent.instructions import repository_instructions
+from copilot_pipe.agent.runner import ToolRunner
 from copilot_pipe.chat.hidden_parts import forget_traces
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.compaction.compactor import Shrinkage
@@ -16,16 +18,13 @@ from copilot_pipe.compaction.plan import Occasion, overflow_advice
 from copilot_pipe.core.concurrency import cancel_all, in_thread
 from copilot_pipe.core.errors import PipeError, StaleReasoningError, TooLongError
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import Call, Message, Prompt, ToolOutput
+from copilot_pipe.core.messages import CONTINUE, Call, Message, Prompt, ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.tokens import overhead_tokens
 from copilot_pipe.providers.attempt import ModelRequest, PreparedRequest
 from copilot_pipe.providers.client import Completion
 from copilot_pipe.providers.shaping import trace_origin
-from copilot_pipe.sdk.handover import CONTINUE
-from copilot_pipe.tools.borrowing import uses_computer
-from copilot_pipe.tools.instructions import repository_instructions
-from copilot_pipe.tools.runner import ToolRunner
+from copilot_pipe.sdk.loop import Outcome
 
 
 class Turn(ABC):
@@ -59,6 +58,10 @@ class Turn(ABC):
     def _give_up(self, advice: PipeError) -> NoReturn:
         """The conversation is too long, and no summary will be made."""
 
+    @property
+    def awaits_user(self) -> bool:
+        return self._runner.context.approvals.awaits_user
+
     def overhead(self) -> int:
         """The tokens of the system prompt and of the tools that the model is sent."""
         frame = self._frame()
@@ -78,16 +81,18 @@ class Turn(ABC):
             messages.append(CONTINUE)
         return replace(self._frame(), messages=messages)
 
-    async def ask(self, prompt: Prompt, prepared: PreparedRequest | None) -> Completion | None:
+    async def ask(
+        self, prompt: Prompt, prepared: PreparedRequest | None
+    ) -> Completion | Literal[Outcome.PROMPT_REFUSED]:
         request = replace(self._request(prompt), scale=self._conversation.scale, prepared=prepared)
         try:
             completion = await self._chat.client.ask(request)
         except TooLongError as error:
             await self._recover(error, prompt)
-            return None
+            return Outcome.PROMPT_REFUSED
         except StaleReasoningError:
             await self._forget_reasoning()
-            return None
+            return Outcome.PROMPT_REFUSED
         if completion.scale:
             self._conversation.note_size(completion.scale)
         if completion.dropped_reasoning:
@@ -95,7 +100,7 @@ class Turn(ABC):
         message = await self._record(prompt, completion)
         return replace(completion, answer=replace(completion.answer, message=message))
 
-    async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message] | None:
+    async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message]:
         results = {}
 
         async def run(call: Call) -> None:
@@ -111,7 +116,7 @@ class Turn(ABC):
                 task.result()
         finally:
             await cancel_all(tasks)
-        return None if self._runner.awaits_user else results
+        return results
 
     async def make_room(self, occasion: Occasion) -> None:
         """Summarise if that is due. A failure gives a notice, and the answer goes on."""
@@ -128,7 +133,7 @@ class Turn(ABC):
         context, summary = self._runner.context, self._conversation.summary
         output = await self._runner.run(call)
         async with self._finishing:  # The results keep the order in which the calls ended.
-            is_relevant = uses_computer(context, call.name) and not output.failed
+            is_relevant = self._runner.toolset.uses_computer(call) and not output.failed
             found = await repository_instructions(context, call) if is_relevant else {}
         for path, text in found.items():
             in_view = self._conversation.history.messages[summary.covers if summary else 0 :]

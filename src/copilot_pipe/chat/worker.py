@@ -5,28 +5,26 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
+from copilot_pipe.catalog.menu import MenuBuilder
+from copilot_pipe.catalog.model_lists import ModelLists
+from copilot_pipe.catalog.routing import Router
 from copilot_pipe.chat.branch_files import StoredChats
-from copilot_pipe.chat.clients import ClientFactory
-from copilot_pipe.chat.context import RequestContext
-from copilot_pipe.chat.deleted_users import sweep_users, users_on_disk
-from copilot_pipe.chat.menu import MenuBuilder
-from copilot_pipe.chat.model_lists import ModelLists
-from copilot_pipe.chat.rights import RunningReply
-from copilot_pipe.chat.routing import Router
-from copilot_pipe.chat.sweep import sweep_state
+from copilot_pipe.clients.factory import ClientFactory
 from copilot_pipe.config.parsing import tidy
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.concurrency import SharedTask, TaskSet, in_thread
-from copilot_pipe.core.errors import PipeError, RightEndedError, log
+from copilot_pipe.core.concurrency import Result, SharedTask, TaskSet, in_thread
+from copilot_pipe.core.errors import PipeError, RightEndedError, ServerError, log
 from copilot_pipe.core.json_values import as_text
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.openwebui.history import CommandSyntax
 from copilot_pipe.openwebui.host import Host
 from copilot_pipe.openwebui.reply import Reply
@@ -36,7 +34,10 @@ from copilot_pipe.sdk.manager import RuntimeManager
 from copilot_pipe.spend.ledger import Ledger
 from copilot_pipe.spend.ledger_tables import LedgerTables
 from copilot_pipe.spend.meter import Meter
-from copilot_pipe.tools.shell.access import SandboxFinder
+from copilot_pipe.upkeep.deleted_users import sweep_users, users_on_disk
+from copilot_pipe.upkeep.migrations import name_ledger_users
+from copilot_pipe.upkeep.rights import RunningReply
+from copilot_pipe.upkeep.sweep import sweep_state
 
 TICK_SECONDS = 1.0
 MODEL_READINGS_PER_TICK = 8  # Each takes several queries, so many replies take turns.
@@ -53,8 +54,6 @@ class Worker:
         self.lists = ModelLists(self.runtimes, self.http)
         self.payers = PayerCheck(self.http)
         self.menus = MenuBuilder(host, self.lists)
-        self.sandboxes = SandboxFinder()
-        self.running_commands: Counter[str] = Counter()  # The key is a user.
         self.background_tasks = TaskSet()
         self._has_translated = False
         self._pipe = pipe
@@ -62,8 +61,14 @@ class Worker:
         self._janitor: SharedTask[None] = SharedTask()
         self._upkeep: dict[str, SharedTask[None]] = defaultdict(SharedTask)
         self._replies: dict[Reply, RunningReply] = {}
-        self._settings: Settings | None = None  # These are the latest reply's, for the sweep.
+        self._settings: Settings | None = None  # The sweep uses the latest reply's settings.
         self._ledgers: dict[Path, Ledger] = {}
+        self._shared: dict[type[Any], Any] = {}
+
+    def shared(self, kind: type[Result]) -> Result:
+        """Give the one instance in which a feature keeps its state between messages."""
+        state: Result = self._shared.get(kind) or self._shared.setdefault(kind, kind())
+        return state
 
     def translate_valves_once(self) -> None:
         if not self._has_translated:
@@ -77,14 +82,14 @@ class Worker:
             self._ledgers[settings.state_dir] = Ledger(settings.state_dir, tables)
         return self._ledgers[settings.state_dir]
 
-    def meter(self, context: RequestContext) -> Meter:
-        return self._replies[context.reply].meter
+    def running(self, context: RequestContext) -> RunningReply:
+        return self._replies[context.reply]
 
     def router(self, context: RequestContext) -> Router:
         return Router(context, self.lists, self.runtimes, self.menus, self.payers)
 
     def clients(self, context: RequestContext) -> ClientFactory:
-        return ClientFactory(context, self.meter(context), self.runtimes)
+        return ClientFactory(context, self.running(context).meter, self.runtimes)
 
     def http(self) -> aiohttp.ClientSession:
         if not self._http:
@@ -98,7 +103,7 @@ class Worker:
         request, settings = context.request, context.settings
         own = sum(reply.request.user_id == request.user_id for reply in self._replies)
         if len(self._replies) >= MAX_REPLIES or own >= MAX_REPLIES_PER_USER:
-            raise PipeError(Say.too_many_replies).with_status(429)
+            raise ServerError(Say.too_many_replies).with_status(429)
         self._settings = settings.shared
         groups = partial(self.host.server.groups, request.user_id)
         who = request.is_admin, as_text(request.user.get("name"))
@@ -195,5 +200,5 @@ class Worker:
         found = await in_thread(users_on_disk, settings)
         if names := await self.host.server.user_names():
             await sweep_users(settings, found, names)
-            await in_thread(self.ledger(settings).tables.keep_names, names)
+            await in_thread(name_ledger_users, self.ledger(settings).tables, names)
             await self.host.files.remove_orphans()

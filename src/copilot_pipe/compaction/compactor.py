@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from copilot_pipe.compaction.conversation import Conversation
-from copilot_pipe.compaction.gate import CompactionGate
+from copilot_pipe.compaction.gate import InfiniteSessionConfig
 from copilot_pipe.compaction.plan import (
     LEAST_WORTH_SUMMARISING,
     SHORTEST_SUMMARY,
@@ -27,7 +27,7 @@ from copilot_pipe.compaction.prompt import (
 from copilot_pipe.compaction.store import paid_summary
 from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
 from copilot_pipe.core.disk import file_lock
-from copilot_pipe.core.errors import PipeError, TooLongError
+from copilot_pipe.core.errors import SummaryError, TooLongError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Answer
@@ -42,7 +42,7 @@ SHARE_FOR_TRANSCRIPT = 0.87  # The rest of the window is for the summary and for
 LOWEST_TRUSTED_RATE = 0.8
 SHRINK_AFTER_REFUSAL = 0.6
 MAX_REFUSED_SUMMARIES = 3
-LONGEST_FOCUS = 500  # It is counted in tokens.
+LONGEST_FOCUS = 500  # The unit is tokens.
 
 
 class Audience(Protocol):
@@ -60,8 +60,8 @@ class Shrinkage:
 class Compactor:
     """One reply's, for its chat and its sub-agents."""
 
-    gate: CompactionGate
-    client: ModelClient  # It is the chat's, whose window the conversation has to fit.
+    gate: InfiniteSessionConfig
+    client: ModelClient  # The conversation has to fit this client's window.
     summary_client: Callable[[], Awaitable[ModelClient]]
     audience: Audience
     has_failed: bool = False  # After one summary has failed, the reply buys no other.
@@ -97,7 +97,7 @@ class Compactor:
         return Shrinkage(before, budget().size)
 
     async def _summarise_in_stages(self, conversation: Conversation, end: int, focus: str) -> None:
-        """It goes on until half of the limit is free. What is left then is kept word for word."""
+        """Stages go on until half of the limit is free. The rest is kept word for word."""
         client = await self.summary_client()
         longest = max(client.route.limit // 8, SHORTEST_SUMMARY)
         length = min(conversation.budget(self.client.route).summary_length(end), longest)
@@ -106,7 +106,7 @@ class Compactor:
             budget = conversation.budget(self.client.route)
             window = budget.window if client is self.client else client.route.window
             limit = window * SHARE_FOR_TRANSCRIPT
-            # It may have been made for a larger window than the one that must read it now.
+            # The summary may have been made for a larger window than the one that must read it now.
             earlier = shorten_to_tokens(budget.summary.text, window // 2) if budget.summary else ""
             room = int(limit * shrunk / max(budget.scale.rate, LOWEST_TRUSTED_RATE))
             room = max(
@@ -122,7 +122,7 @@ class Compactor:
             except TooLongError as error:
                 refusals += 1
                 if refusals >= MAX_REFUSED_SUMMARIES:
-                    raise PipeError(Say.compact_too_long, detail=error.detail) from None
+                    raise SummaryError(Say.compact_too_long, detail=error.detail) from None
                 if not (error.window and error.window < window):  # Else the window was the cause.
                     shrunk = min(shrunk, prompt_tokens(prompt) / limit) * SHRINK_AFTER_REFUSAL
                 continue
@@ -137,7 +137,7 @@ class Compactor:
 
     def _kept_text(self, answer: Answer, tokens: int, stage: Stage) -> str:
         if not (text := summary_text(answer)):
-            raise PipeError(Say.no_summary)
+            raise SummaryError(Say.no_summary)
         if stage.is_clipped:
             self.audience.notice(Text(Say.clipped))
         kept = shorten_to_tokens(text, tokens)

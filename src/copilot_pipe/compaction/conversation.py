@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel
 
-from copilot_pipe.compaction.notes import BranchNotes
 from copilot_pipe.compaction.plan import ContextBudget, Occasion, Summary, overflow_occasion
 from copilot_pipe.compaction.store import save_summary
 from copilot_pipe.config.parsing import SMALLEST_WINDOW
+from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import TooLongError
-from copilot_pipe.core.messages import History, Prompt
+from copilot_pipe.core.messages import Prompt
 from copilot_pipe.core.tokens import TokenScale, prompt_tokens
 from copilot_pipe.providers.routes import Route
 
@@ -31,7 +31,7 @@ class ChatMeasure(BaseModel):
     overhead: int = 0
     estimated: int = 0
     reported: int = 0
-    refused: int = 0  # It is the smallest size that was too long, where no window was named.
+    refused: int = 0  # The smallest size that was too long, where no window was named.
     refused_at: float = 0
 
 
@@ -39,9 +39,8 @@ class ChatMeasure(BaseModel):
 class Conversation:
     """The chat's, or a sub-agent's. A sub-agent's has no store, and ends with its task."""
 
-    history: History
+    history: Branch
     store: ChatStore | None = None
-    branch: BranchNotes = field(default_factory=BranchNotes)
     summary: Summary | None = None
     measure: ChatMeasure = field(default_factory=ChatMeasure)
 
@@ -80,6 +79,7 @@ class Conversation:
         return occasion
 
     async def adopt(self, summary: Summary) -> None:
-        self.summary = replace(summary, notes=self.branch.notes, marker=self.branch.markers[-1])
+        marks = self.history.summary_marks()
+        self.summary = replace(summary, notes=marks.notes, marker=marks.markers[-1])
         if self.store:
             await asyncio.shield(in_thread(save_summary, self.store, self.summary))

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from copilot_pipe.config.parsing import read_switch
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import SettingError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
@@ -15,8 +15,8 @@ from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import Payer
 
 
-class CompactionGate(TypedDict, total=False):
-    """The shape of the SDK's `InfiniteSessionConfig`, which is the object that is passed here."""
+class InfiniteSessionConfig(TypedDict, total=False):
+    """The SDK's type of that name, declared here because the file must load without the SDK."""
 
     enabled: bool
     background_compaction_threshold: float
@@ -32,22 +32,19 @@ class CompactionDecision:
     valve: str
     start_at: float
     wait_at: float
-    remark: Text | None = None  # It explains a choice that was made and does not count.
+    remark: Text | None = None  # A remark explains a choice that was made and does not count.
     user_can_enable: bool = False  # Turning on their own valve would open the gate.
 
 
 def read_thresholds(settings: Settings) -> tuple[float, float]:
     start_at, wait_at = settings.admin.COMPACTION_THRESHOLD, settings.admin.BUFFER_THRESHOLD
     if not 0 < start_at < wait_at <= 1:
-        raise PipeError(Say.bad_thresholds, start=start_at, wait=wait_at)
+        raise SettingError(Say.bad_thresholds, "COMPACTION_THRESHOLD", start=start_at, wait=wait_at)
     return start_at, wait_at
 
 
-def decide_compaction(settings: Settings, route: Route) -> CompactionDecision:
+def decide_compaction(settings: Settings, route: Route, valve: str) -> CompactionDecision:
     """The most specific choice wins, but only the payer's side can say yes."""
-    valve, other = "INFINITE_SESSION", "INFINITE_SESSION_BYOK"
-    if route.is_byok_model:
-        valve, other = other, valve
     parameter, remark = valve.lower(), None
     # Each holds who chose, what they chose, and whether they may say yes.
     choices: list[tuple[Say, bool | None, bool]] = []
@@ -58,8 +55,9 @@ def decide_compaction(settings: Settings, route: Route) -> CompactionDecision:
     users_choice = read_switch(valve, getattr(settings.user, valve))
     choices.append((Say.by_user, users_choice, route.payer is Payer.USER))
     choices += [(Say.by_chat, o.asked, False) for o in overrides if not o.layer.model]
-    if not overrides and any(override.valve == other for override in settings.overrides):
-        remark = Text(Say.other_parameter, given=code_span(other.lower()), parameter=parameter)
+    others = [one.valve for one in settings.overrides if one.valve.startswith("INFINITE_SESSION")]
+    if others and not overrides:
+        remark = Text(Say.other_parameter, given=code_span(others[0].lower()), parameter=parameter)
 
     decider, enabled = Say.by_admin, bool(getattr(settings.shared.admin, valve))
     for who, choice, may_enable in choices:

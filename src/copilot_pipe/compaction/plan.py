@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from copilot_pipe.compaction.gate import CompactionGate
+from copilot_pipe.compaction.gate import InfiniteSessionConfig
 from copilot_pipe.core.errors import PipeError, TooLongError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message, last_question
@@ -25,12 +25,12 @@ WHOLE_QUESTION_SHARE = 0.4  # A question is repeated whole if it fills no more o
 
 @dataclass(frozen=True)
 class Summary:
-    covers: int  # It stands for this many of the chat's first messages.
+    covers: int  # The summary stands for this many of the chat's first messages.
     digest: str
     text: str
     notes: tuple[str, ...] = ()  # The user added these.
     focus: str = ""  # The user asked it to keep this.
-    marker: str = ""  # It is the branch marker of the message at which the chat took it.
+    marker: str = ""  # The chat took the summary at this branch marker.
 
     @property
     def message(self) -> Message:
@@ -52,7 +52,7 @@ class ContextBudget:
 
     messages: Sequence[Message]
     summary: Summary | None
-    overhead: int  # This one is our own estimate.
+    overhead: int  # The overhead is our own estimate.
     scale: TokenScale
     limit: int
     window: int
@@ -200,7 +200,9 @@ def frees(budget: ContextBudget, end: int) -> int:
     return freed if min(new, freed) >= LEAST_WORTH_SUMMARISING else 0
 
 
-def plan_summary(budget: ContextBudget, gate: CompactionGate, occasion: Occasion) -> int | None:
+def plan_summary(
+    budget: ContextBudget, gate: InfiniteSessionConfig, occasion: Occasion
+) -> int | None:
     """How many messages a new summary should stand for; None if none is due or none would help."""
     if not budget.messages or (occasion is not Occasion.ASKED and budget.unanswerable()):
         return None
@@ -227,7 +229,7 @@ def plan_summary(budget: ContextBudget, gate: CompactionGate, occasion: Occasion
 
 
 def overflow_advice(
-    error: TooLongError, budget: ContextBudget, gate: CompactionGate, occasion: Occasion
+    error: TooLongError, budget: ContextBudget, gate: InfiniteSessionConfig, occasion: Occasion
 ) -> PipeError | None:
     """What to tell the user if no summary could help. None if one could."""
     overhead = budget.size_of(())

@@ -30,7 +30,7 @@ UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # These scripts put no spa
 
 @dataclass(frozen=True)
 class Match:
-    number: int  # It is the number of its message.
+    number: int  # The number of its message.
     start: int
     end: int
     terms: frozenset[str]  # The sentence holds these terms of the query.

@@ -10,8 +10,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from copilot_pipe.config.parsing import QUOTE_MARKS, read_list, tidy, unquoted
-from copilot_pipe.core.errors import PipeError, SettingError
+from copilot_pipe.config.parsing import QUOTE_MARKS, read_list, split_pair, tidy, unquoted
+from copilot_pipe.core.errors import RequestError, SettingError
 from copilot_pipe.core.languages.english import Say
 
 Unit = Literal["USD", "tokens", "credits"]
@@ -81,11 +81,11 @@ def read_group_budgets(text: str) -> dict[str, list[Budget]]:
     groups: dict[str, list[Budget]] = {}
     group = ""
     for item in amount_items(text):
-        cut = max(item.rfind("="), item.rfind(":"))
-        group = group_key(item[:cut]) if cut >= 0 else group
-        if not group or not unquoted(item[cut + 1 :]):
-            raise PipeError(Say.bad_group_budget, value=item[:200])
-        groups.setdefault(group, []).extend(read_budgets("GROUP_BUDGETS", item[cut + 1 :]))
+        name, amount = split_pair(item)
+        group = group if amount == item.strip() else group_key(name)
+        if not group or not unquoted(amount):
+            raise SettingError(Say.bad_group_budget, "GROUP_BUDGETS", value=item[:200])
+        groups.setdefault(group, []).extend(read_budgets("GROUP_BUDGETS", amount))
     return groups
 
 
@@ -93,19 +93,18 @@ def read_prices(text: str) -> dict[str, Prices]:
     """`model=in/out/cached/written`, or less of it, by the id or pattern in lower case."""
     prices: dict[str, Prices] = {}
     for item in read_list(text):
-        cut = max(item.rfind("="), item.rfind(":"))
-        model, written = unquoted(item[: max(cut, 0)]).lower(), item[cut + 1 :].lower()
+        model, written = map(unquoted, split_pair(item.lower()))
         numbers = [part.replace("usd", "").strip(f" ${QUOTE_MARKS}") for part in written.split("/")]
         if (
             not model
             or len(numbers) not in (2, 3, 4)
             or not all(re.fullmatch(NUMBER, n) for n in numbers)
         ):
-            raise PipeError(Say.bad_prices, value=item[:200])
+            raise SettingError(Say.bad_prices, "BYOK_PRICES", value=item[:200])
         stated = Prices(**dict(zip(Prices.model_fields, map(float, numbers), strict=False)))
         # A comma is missing, or the model has two prices.
         if "=" in model or prices.setdefault(model, stated) != stated:
-            raise PipeError(Say.bad_prices, value=item[:200])
+            raise SettingError(Say.bad_prices, "BYOK_PRICES", value=item[:200])
     return prices
 
 
@@ -145,7 +144,7 @@ def read_span(text: str, today: date) -> tuple[date, date]:
             last = last if end[3] else period_days("month", last)[1] - timedelta(1)
             if first <= last:
                 return first, last
-    raise PipeError(Say.bad_period, value=text[:200])
+    raise RequestError(Say.bad_period, value=text[:200])
 
 
 def utc_today() -> date:

@@ -93,5 +93,7 @@ def read_named_entries(text: str) -> dict[str, EndpointEntry | PipeError]:
         if re.fullmatch(r"[\w .-]+", name) and name not in entries:
             entries[name] = read_entry(name, fields)
         else:
-            entries[f"BYOK_ENDPOINTS #{number}"] = PipeError(Say.bad_endpoint_name, number=number)
+            entries[f"BYOK_ENDPOINTS #{number}"] = SettingError(
+                Say.bad_endpoint_name, "BYOK_ENDPOINTS", number=number
+            )
     return entries

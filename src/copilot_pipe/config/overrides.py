@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from copilot_pipe.config.package_names import common_packages, read_packages
-from copilot_pipe.config.parsing import QUOTE_MARKS, parameter_name, tidy
+from copilot_pipe.config.parsing import parameter_name, read_value
 from copilot_pipe.config.spelling import is_within_slips
 from copilot_pipe.config.valves import PACKAGE_LIST, SERVER_WIDE, VALVE_SCOPES, AdminValves
 from copilot_pipe.core.errors import SettingError
@@ -21,7 +21,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
 
-MAX_USER_VALVE = 20_000  # It is counted in characters.
+MAX_USER_VALVE = 20_000  # The unit is characters.
 LARGEST_SETTING = 10**9
 # In exactly this spelling, these are parameters of Open WebUI, OpenRouter and other gateways.
 PROVIDERS_OWN = ("reasoning_effort", "reasoningEffort", "debug")
@@ -73,7 +73,7 @@ def read_override(name: str, given: object, origin: Text) -> Any:
     text = ", ".join(item if isinstance(item, str) else json.dumps(item) for item in items)
     if len(text) <= MAX_USER_VALVE and not isinstance(given, dict):
         with contextlib.suppress(ValidationError):
-            value = getattr(AdminValves.model_validate({name: tidy(text).strip(QUOTE_MARKS)}), name)
+            value = getattr(AdminValves.model_validate({name: read_value(text)}), name)
             # In much of the world "1.000" is a thousand.
             is_unclear = isinstance(value, int) and re.search(r"\.\d{3}", text)
             if isinstance(value, str) or value is None:

@@ -43,6 +43,17 @@ def unquoted(text: str) -> str:
     return text.strip(f" {QUOTE_MARKS}")
 
 
+def read_value(text: str) -> str:
+    """One value as people paste it, perhaps in quotation marks."""
+    return unquoted(tidy(text))
+
+
+def split_pair(item: str) -> tuple[str, str]:
+    """`key=value` or `key: value`. The key may hold a colon, and is blank if there is none."""
+    at = max(item.rfind("="), item.rfind(":"))
+    return item[: max(at, 0)].strip(), item[at + 1 :].strip()
+
+
 def read_list(text: str) -> tuple[str, ...]:
     listed = PASTED_LIST.sub(r"\1", tidy(text))
     if listed.startswith(("- ", "• ")):  # Each line has a bullet.
@@ -94,8 +105,7 @@ def read_windows(name: str, text: str) -> dict[str, int]:
     ungrouped = re.sub(r"(?<=\d)[,_ '](?=\d{3}(?![\w.=:/-]))", "", tidy(text))
     windows: dict[str, int] = {}
     for item in read_list(ungrouped):
-        cut = max(item.rfind("="), item.rfind(":"))
-        model, written = item[: max(cut, 0)].strip().lower(), item[cut + 1 :].strip().lower()
+        model, written = split_pair(item.lower())
         found = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) *([km]?)", written)
         size = int(float(found[1]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[2]]) if found else 0
         if size < SMALLEST_WINDOW or "=" in model or windows.setdefault(model, size) != size:
@@ -139,7 +149,7 @@ def read_pairs(name: str, value: object) -> dict[str, str]:
 
 
 def read_secret(name: str, text: str) -> str:
-    secret = re.sub(r"(?i)^bearer\s+", "", tidy(text).strip(QUOTE_MARKS).strip())
+    secret = re.sub(r"(?i)^bearer\s+", "", read_value(text))
     if not (secret.isascii() and secret.isprintable()):
         raise SettingError(Say.bad_secret, name)
     return secret
@@ -148,13 +158,13 @@ def read_secret(name: str, text: str) -> str:
 def read_base_url(name: str, text: str) -> URL:
     """The endpoint's root, also when the address of one of its routes was pasted."""
     try:
-        url = URL(tidy(text).strip(QUOTE_MARKS))
+        url = URL(read_value(text))
         host = url.host
     except ValueError:
         raise SettingError(Say.bad_url, name) from None
     if url.scheme not in ("http", "https") or not host or url.user or url.password:
         raise SettingError(Say.bad_url, name)
-    # Those are the routes of Ollama's own API.
+    # Ollama's own API has these routes.
     path = re.sub(r"^/api/(chat|generate|tags)$", "/v1", url.path.rstrip("/"))
     root = re.sub(r"(/chat)?/completions$|/(responses|messages|models)$", "", path)
     return url.with_path(root).with_query(url.query)

@@ -14,7 +14,13 @@ from yarl import URL
 from copilot_pipe.config.amounts import Prices, read_prices
 from copilot_pipe.config.endpoint_entries import EndpointEntry, read_named_entries
 from copilot_pipe.config.overrides import MAX_USER_VALVE, Override, ParameterLayer, apply_layer
-from copilot_pipe.config.parsing import QUOTE_MARKS, read_base_url, read_denied, read_list, tidy
+from copilot_pipe.config.parsing import (
+    read_base_url,
+    read_denied,
+    read_list,
+    read_value,
+    tidy,
+)
 from copilot_pipe.config.valves import AdminValves, PersonalValves
 from copilot_pipe.core.errors import PipeError, SettingError
 from copilot_pipe.core.languages.english import Say
@@ -75,7 +81,7 @@ class Settings:
 
     @property
     def github_url(self) -> URL:
-        host = tidy(self.admin.GH_HOST).lower().strip(QUOTE_MARKS) or str(GITHUB_COM)
+        host = read_value(self.admin.GH_HOST).lower() or str(GITHUB_COM)
         return read_base_url("GH_HOST", host if "://" in host else f"https://{host}").origin()
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import RequestError
 from copilot_pipe.core.images import detail_of, with_detail
 from copilot_pipe.core.json_values import (
     Json,
@@ -43,7 +43,7 @@ def read_content(content: object) -> tuple[str, tuple[str, ...]]:
         elif text := part.get("text") or url:
             texts.append(str(text))
         elif part.get("type") not in ("text", "input_text", "output_text"):
-            raise PipeError(Say.bad_part, kind=part.get("type"))
+            raise RequestError(Say.bad_part, kind=part.get("type"))
     return well_formed("\n".join(texts)), tuple(images)
 
 
@@ -101,7 +101,7 @@ def read_system(entries: list[Json]) -> str:
 def read_tool(entry: Json) -> ToolSpec:
     tool = as_object(entry.get("function") or entry.get("custom"))
     if not as_text(tool.get("name")):
-        raise PipeError(Say.bad_tools)
+        raise RequestError(Say.bad_tools)
     spec = ToolSpec(tool["name"], as_text(tool.get("description")), TEXT_SCHEMA)
     if "custom" in entry:
         return replace(spec, grammar=as_object(as_object(tool.get("format")).get("grammar")))

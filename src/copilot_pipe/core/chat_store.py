@@ -28,8 +28,8 @@ class ChatStore:
     folder: Path
     workspace: Path
     is_new: bool = False  # No model has answered in it yet.
-    chat_id: str = ""  # It is blank for a chat that the host does not save.
-    guest: str = ""  # It names the user if the chat is somebody else's.
+    chat_id: str = ""  # A chat that the host does not save has no id.
+    guest: str = ""  # A guest is a user in somebody else's chat.
 
     def read(self, name: str, kind: type[Record]) -> Record | None:
         return read_record(self.folder / f"{name}.json", kind)

@@ -10,7 +10,7 @@ from typing import Any
 
 from copilot_pipe.core.json_values import Json
 
-Query = Callable[[str, Json], list[Sequence[Any]]]  # It takes SQL with `:name` values.
+Query = Callable[[str, Json], list[Sequence[Any]]]  # A query is SQL with `:name` values.
 
 
 class Database:

@@ -1,4 +1,25 @@
-"""What can go wrong. Code tells errors apart by their class, and words them only for a reader."""
+"""What can go wrong. Code tells errors apart by their class, and words them only for a reader.
+
+PipeError                   the user reads it
+    RequestError            the request cannot be read, or a command cannot be done
+        UnsupportedParameterError
+    SettingError            a valve or a parameter cannot be used
+    NoModelError            no model can be found for the request
+    AccessError             the user may not do this
+        RightEndedError
+    SignInError
+        TokenRefusedError
+    SpendError              the payer does not allow the cost
+        BudgetError, RequestLimitError
+    TooLongError
+    SummaryError
+    SourceError             a provider or GitHub failed; `Refusal.error` maps their answers
+        UnreachableError, NoAnswerYetError, KeyRefusedError, NoSuchRouteError, BrokenStreamError,
+        StaleReasoningError
+    ServerError             this server or its installation failed
+        RuntimeCallError, RuntimeDiedError
+ToolError                   the model reads it
+"""
 
 from __future__ import annotations
 
@@ -9,25 +30,48 @@ from copilot_pipe.core.languages.english import Phrase, Say
 from copilot_pipe.core.text import Text
 
 log = logging.getLogger(__name__)
-Excess = Literal["tokens", "images", "bytes"]  # It is what a request has too many of.
+Excess = Literal["tokens", "images", "bytes"]  # A request can have too many of these.
 
 
 class PipeError(Exception):
     """A failure that the user reads, in their language."""
 
-    status = 400  # This and the next are for API callers.
+    status = 400  # API callers get the status and the wait.
     retry_after: int | None = None
     summary = Say.menu_other  # The model menu has room for these few words only.
-    subject = ""  # It is the valve or the source that is at fault, where one is.
+    subject = ""  # The valve or the source that is at fault, where one is.
 
     def __init__(self, key: Phrase, **values: object) -> None:
         self.text = Text(key, **values)
-        self.labels: dict[str, str] = {}  # They are an OpenAI error's `type` and `code`.
+        self.labels: dict[str, str] = {}  # An OpenAI error's `type` and `code`.
         super().__init__(self.text.render())
 
     def with_status(self, status: int) -> Self:
         self.status = status
         return self
+
+
+class RequestError(PipeError): ...
+
+
+class NoModelError(PipeError): ...
+
+
+class SignInError(PipeError): ...
+
+
+class SpendError(PipeError): ...
+
+
+class SummaryError(PipeError): ...
+
+
+class AccessError(PipeError):
+    status = 403
+
+
+class ServerError(PipeError):
+    status = 500
 
 
 class SettingError(PipeError):
@@ -58,7 +102,7 @@ class KeyRefusedError(SourceError):
     summary = Say.menu_key
 
 
-class TokenRefusedError(PipeError):
+class TokenRefusedError(SignInError):
     status, summary = 401, Say.menu_token
 
     def __init__(self) -> None:
@@ -71,7 +115,7 @@ class NoSuchRouteError(SourceError):
     summary = Say.menu_list
 
 
-class StreamCutError(SourceError):
+class BrokenStreamError(SourceError):
     status = 502
 
 
@@ -99,7 +143,7 @@ class TooLongError(PipeError):
         return advice
 
 
-class UnsupportedParameterError(PipeError):
+class UnsupportedParameterError(RequestError):
     """An API caller has sent something that would not reach the model, or not come back."""
 
     def __init__(self, names: list[str]) -> None:
@@ -107,7 +151,7 @@ class UnsupportedParameterError(PipeError):
         self.labels = {"type": "invalid_request_error", "code": "unsupported_parameter"}
 
 
-class BudgetError(PipeError):
+class BudgetError(SpendError):
     """A budget has no room for the next request."""
 
     status = 402
@@ -117,7 +161,7 @@ class BudgetError(PipeError):
         self.cause = cause
 
 
-class RequestLimitError(PipeError):
+class RequestLimitError(SpendError):
     """One message has caused as many requests as it may."""
 
     def __init__(self, limit: int) -> None:
@@ -125,25 +169,19 @@ class RequestLimitError(PipeError):
         self.limit = limit
 
 
-class RightEndedError(PipeError):
+class RightEndedError(AccessError):
     """A right that the reply needs was taken away."""
 
-    status = 403
 
-
-class RuntimeCallError(PipeError):
+class RuntimeCallError(ServerError):
     """The Copilot runtime is alive, but has refused a call or failed a turn."""
-
-    status = 500
 
     def __init__(self, detail: str) -> None:
         super().__init__(Say.runtime_error, detail=detail)
         self.detail = detail
 
 
-class RuntimeDiedError(PipeError):
-    status = 500
-
+class RuntimeDiedError(ServerError):
     def __init__(self) -> None:
         super().__init__(Say.runtime_died)
 

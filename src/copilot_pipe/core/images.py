@@ -11,8 +11,8 @@ from dataclasses import replace
 from copilot_pipe.core.errors import log
 from copilot_pipe.core.messages import Message, split_image
 
-LONGEST_SIDE = 2_000  # This is Anthropic's limit for requests with many images.
-LARGEST_IMAGE = 3_500_000  # It counts characters of base64. Anthropic takes 5 million.
+LONGEST_SIDE = 2_000  # Anthropic's limit for requests with many images.
+LARGEST_IMAGE = 3_500_000  # The unit is characters of base64. Anthropic takes 5 million.
 KEPT_IMAGES = 32
 # A chat sends its images with each message, so they are kept under their digests.
 SHRUNK_IMAGES: dict[str, str] = {}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from copilot_pipe.core.json_values import Json, digest_of, parse_json
+from copilot_pipe.core.json_values import Json, parse_json
 
 IMAGE_URL = re.compile(r"data:(image/[\w.+-]{1,100})[^,]{0,200};base64,")
 INTERRUPTED = "Error: interrupted before it finished."
@@ -39,17 +39,13 @@ class Trace:
 class Message:
     role: Literal["user", "assistant", "tool"]
     text: str = ""
-    images: tuple[str, ...] = ()  # They are data URLs.
+    images: tuple[str, ...] = ()  # Images are data URLs.
     calls: tuple[Call, ...] = ()
     call_id: str = ""
     trace: Trace | None = None
-    shown_as: str | None = None  # It is the text as later turns will have it, if that differs.
+    shown_as: str | None = None  # The chat keeps this text, if that differs. See `as_stored`.
     failed: bool = False  # The call that this result answers was refused or raised an error.
     name: str = ""  # An API caller can say who speaks.
-
-    @property
-    def lasting_text(self) -> str:
-        return (self.text if self.shown_as is None else self.shown_as).strip()
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class ToolOutput:
     text: str
     images: tuple[str, ...] = ()
     failed: bool = False
-    files: Sequence[Json] = ()  # This and the next are for the user, in the host's form.
+    files: Sequence[Json] = ()  # Files and embeds are for the user, in the host's form.
     embeds: Sequence[str] = ()
 
 
@@ -80,7 +76,7 @@ class Prompt:
     system: str
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
-    parameters: Json = field(default_factory=dict)  # They have OpenAI's names.
+    parameters: Json = field(default_factory=dict)  # The names are OpenAI's.
     needs_tools: bool = False  # An API caller brought the tools, and cannot do without them.
 
 
@@ -90,32 +86,10 @@ class Answer:
     finish: Literal["stop", "length", "content_filter"] = "stop"
 
 
-@dataclass
-class History:
-    """The visible chat, and a digest of each of its prefixes."""
-
-    messages: list[Message] = field(default_factory=list)
-    # Digest n covers the first n messages.
-    digests: list[str] = field(default_factory=lambda: [""])
-
-    def extend(self, messages: Iterable[Message]) -> None:
-        # Stored summaries are named by these digests: a change needs a migration.
-        for message in messages:
-            calls = [(call.name, call.arguments) for call in message.calls]
-            images = () if message.role == "tool" else message.images  # The host keeps none.
-            facts = (message.role, message.lasting_text, images, calls)
-            self.messages.append(message)
-            self.digests.append(digest_of(self.digests[-1], *facts))
-
-
-@dataclass(frozen=True)
-class UserTurn:
-    """One message that the user sent on this branch, commands included."""
-
-    digest: str  # It covers the history up to and including this message.
-    command: str = ""
-    argument: str = ""
-    is_answered: bool = False  # A command that was refused has no reply, and does not count.
+# Several providers refuse a chat that ends with the assistant, or answer it from the start.
+CONTINUE = Message(
+    "user", "Continue your last reply from exactly where it stopped, without repeating it."
+)
 
 
 def last_question(messages: Sequence[Message]) -> int:

@@ -16,7 +16,7 @@ BULLET_MARK = re.compile(r"^( {0,20})[-*+] +")
 MARKDOWN_LINK = re.compile(r"!?\[([^\[\]]{1,300})\]\((https?://[^\s()]{1,2000})\)")
 BOLD_MARKS = re.compile(r"(?<![\w*/])\*\*(?![\s*/])([^*]{1,500})(?<!\s)\*\*(?![\w*])", re.A)
 ITALIC_MARKS = re.compile(r"(?<![^\s(])\*(?=\w)([^*]{1,500})(?<![\s/])\*(?![\w*])")
-IN_CODE = "\0"  # This stands for a code span while the marks around it are read.
+IN_CODE = "\0"  # The mark stands for a code span while the marks around it are read.
 
 
 def with_quotes(markdown: str) -> str:

@@ -9,7 +9,7 @@ from copilot_pipe.core.messages import Message, Prompt
 
 IMAGE_TOKENS = 1_000
 MESSAGE_TOKENS = 5
-# It keeps a template's fixed cost from passing for a high rate in a tiny prompt.
+# The padding keeps a template's fixed cost from passing for a high rate in a tiny prompt.
 STEADYING_TOKENS = 500
 
 

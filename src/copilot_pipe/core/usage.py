@@ -13,7 +13,7 @@ from copilot_pipe.core.json_values import Json
 RequestKind = Literal["agent", "subagents", "compaction", "tasks"]
 USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
 NANO = 10**9
-HIGHEST_CHARGE = 1e6  # It keeps an absurd report from overflowing the ledger's columns.
+HIGHEST_CHARGE = 1e6  # The cap keeps an absurd report from overflowing the ledger's columns.
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Totals:
     reasoning_tokens: int = 0
     nano_usd: int = 0
     nano_credits: int = 0
-    priced: int = 0  # This and the next two count requests.
+    priced: int = 0  # Three fields from here count requests.
     tokens_estimated: int = 0
     cost_estimated: int = 0
 

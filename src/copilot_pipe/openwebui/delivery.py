@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
 from typing import Any
 
 from copilot_pipe.core.concurrency import cancel_all
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import RequestError
 from copilot_pipe.core.json_values import Json, as_object, dump_json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
@@ -21,7 +21,7 @@ from copilot_pipe.openwebui.stream import ReplyStream, Work
 
 # With no index, the browser would put an item before the last one instead of after it.
 AFTER_ALL_ITEMS = 1_000_000
-LONGEST_CHUNK = 64_000  # This counts characters. The host works on a chunk without a pause.
+LONGEST_CHUNK = 64_000  # The unit is characters. The host works on a chunk without a pause.
 API_ROUTES = ("/chat/completions", "/messages")
 
 
@@ -135,7 +135,7 @@ def error_response(result: Json, stream: ReplyStream) -> Any:
         message = {"role": "assistant", "content": result["error"]["message"]}
         return {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}], **result}
     body = dump_json(result)
-    failure = stream.failure or PipeError(Say.stopped)
+    failure = stream.failure or RequestError(Say.stopped)
     headers = {"retry-after": str(failure.retry_after)} if failure.retry_after else None
     response = StreamingResponse([body], failure.status, headers, "application/json")
     response.body = body  # The host takes the text for its log from here.

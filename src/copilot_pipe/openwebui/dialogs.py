@@ -17,6 +17,7 @@ from copilot_pipe.core.json_values import Json, as_object, as_text, well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.plain_text import plain_text
 from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -51,7 +52,7 @@ return { path: location.pathname, covered: !!document.querySelector(".z-99999999
 PROBE_EVENT = {"type": "execute", "data": {"code": PAGE_PROBE}}
 # A dialog's first control gets the focus, and on a list a stray Enter would approve.
 FOCUS_HOLDER = '<a tabindex="0"></a>\n\n'
-QUESTION_CARD = "request:user_input"  # It sits above the input. Other dialogs cover the page.
+QUESTION_CARD = "request:user_input"  # The card sits above the input. Other dialogs cover the page.
 TabState = Literal["elsewhere", "covered", "free"]  # A "covered" tab shows the chat under a dialog.
 
 
@@ -72,24 +73,22 @@ async def call_browser(request: ChatRequest, kind: str, data: Json, seconds: flo
 
 async def call_tab(request: ChatRequest, socket: str, event: Json) -> Any:
     """Call a tab directly. The host's call drops a question and its draft after four minutes."""
-    from open_webui.socket.main import sio
-
     place = {"chat_id": request.chat_id, "message_id": request.metadata["message_id"]}
     dialog = {"interaction_id": uuid.uuid4().hex}
     shown = event | {"data": event["data"] | dialog}
     try:
-        return await sio.call("events", place | {"data": shown}, to=socket, timeout=None)
+        return await webui.sio.call("events", place | {"data": shown}, to=socket, timeout=None)
     finally:
         if event is not PROBE_EVENT:
             closing = {"type": "request:interaction:done", "data": dialog}
-            await sio.emit("events", place | {"data": closing}, to=socket)
+            await webui.sio.emit("events", place | {"data": closing}, to=socket)
 
 
 def connected_tabs(request: ChatRequest) -> list[str]:
     """List the sockets, on any worker, that could be showing the chat. It blocks."""
-    from open_webui.socket.main import SESSION_POOL
-
-    theirs = [one for one, user in list(SESSION_POOL.items()) if user.get("id") == request.user_id]
+    theirs = [
+        one for one, user in list(webui.SESSION_POOL.items()) if user.get("id") == request.user_id
+    ]
     return [one for one in theirs if request.is_saved or one == request.metadata["session_id"]]
 
 
@@ -129,7 +128,7 @@ async def show_once(request: ChatRequest, socket: str, event: Json) -> Any:
     showing = asyncio.create_task(call_tab(request, socket, event))
     is_dropped = False
     try:
-        # It waits once more after a look, for an answer that was on its way.
+        # One more wait follows a look, for an answer that was on its way.
         while not (await asyncio.wait([showing], timeout=LOOK_SECONDS))[0]:
             if is_dropped:
                 return None

@@ -15,10 +15,12 @@ from typing import Any, BinaryIO
 
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import file_lock
+from copilot_pipe.core.encodings import decode_text
 from copilot_pipe.core.errors import ToolError, log
-from copilot_pipe.core.json_values import Json, as_object, as_objects
+from copilot_pipe.core.json_values import Json, as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.queries import (
     WebUIPart,
     host_query,
@@ -39,7 +41,7 @@ class HostToolResult:
     text: str
     files: Sequence[Json] = ()
     embeds: Sequence[str] = ()
-    events: Sequence[Json] = ()  # They refresh a terminal's files.
+    events: Sequence[Json] = ()  # The events refresh a terminal's files.
     sources: list[Json] = field(default_factory=list)
 
 
@@ -57,11 +59,9 @@ def whole_content(stored_path: str, meta: Json) -> BinaryIO:
     included. So a private copy is checked: by its hash, or else by a second download, since old
     uploads have no hash and a client may have given a wrong one.
     """
-    from open_webui.storage.provider import Storage
-
     digests = {meta.get("file_hash")}
     for _ in range(MOST_DOWNLOADS):
-        if (path := Storage.get_file(stored_path)) == stored_path:
+        if (path := webui.Storage.get_file(stored_path)) == stored_path:
             return open(path, "rb")
         with contextlib.ExitStack() as unless_whole, open(path, "rb") as shared:
             copy, digest = unless_whole.enter_context(tempfile.TemporaryFile()), hashlib.sha256()
@@ -81,8 +81,6 @@ async def upload_as(
 ) -> Any:
     """The host does not index the file, because that could cost money."""
     from fastapi import HTTPException, UploadFile
-    from open_webui.models.files import Files
-    from open_webui.routers.files import upload_file_handler
     from starlette.datastructures import Headers
 
     kind = mimetypes.guess_type(name)[0] or "application/octet-stream"
@@ -90,15 +88,17 @@ async def upload_as(
     content.seek(0)
     upload = UploadFile(content, filename=name, headers=Headers({"content-type": kind}))
     try:
-        stored = await upload_file_handler(
+        stored = await webui.upload_file_handler(
             request.http, file=upload, metadata=metadata, process=False, user=owner
         )
     except HTTPException as refusal:
         raise ToolError(refusal.detail) from None
-    preview = opening.decode("utf-8-sig", "replace")  # The page shows it when the chip is clicked.
-    if b"\0" in opening or kind == "application/pdf":
-        preview = Text(Say.click_to_download).render(request.language)
-    await Files.update_file_data_by_id(stored.id, {"content": preview})
+    # The page shows this when the chip is clicked. The last line may end within a letter.
+    preview = Text(Say.click_to_download).render(request.language)
+    if b"\0" not in opening and kind != "application/pdf":
+        whole = opening if len(opening) < PREVIEW_BYTES else opening.rpartition(b"\n")[0] or opening
+        preview = await in_thread(decode_text, whole, request.language)
+    await webui.Files.update_file_data_by_id(stored.id, {"content": preview})
     return stored
 
 
@@ -109,10 +109,6 @@ class HostFiles:
         self, request: ChatRequest, file_id: str, lock: Path, *, is_granted: bool = False
     ) -> OpenUpload | None:
         """Open an upload under the lock, if this user may read it or a folder grants it."""
-        return None
-
-    async def attached_on_branch(self, request: ChatRequest) -> set[str] | None:
-        """Give the ids of the files in the branch's messages, if the host stores the chat."""
         return None
 
     async def store(self, request: ChatRequest, name: str, content: BinaryIO) -> str:
@@ -135,16 +131,13 @@ class WebUIFiles(WebUIPart, HostFiles):
 
     @host_query
     async def _readable_upload(self, request: ChatRequest, file_id: str, is_granted: bool) -> Any:
-        from open_webui.models.files import Files
-        from open_webui.utils.access_control.files import has_access_to_file
-
-        file = await Files.get_file_by_id(file_id)
+        file = await webui.Files.get_file_by_id(file_id)
         if not file or not file.path:
             return None
         is_theirs = is_granted or file.user_id == request.user_id or request.is_admin
         return (
             file
-            if is_theirs or await has_access_to_file(file_id, "read", host_user(request))
+            if is_theirs or await webui.has_access_to_file(file_id, "read", host_user(request))
             else None
         )
 
@@ -163,65 +156,58 @@ class WebUIFiles(WebUIPart, HostFiles):
         size = os.fstat(content.fileno()).st_size
         return OpenUpload(meta.get("name") or file.filename, content, size)
 
-    @host_query
-    async def attached_on_branch(self, request: ChatRequest) -> set[str] | None:
-        from open_webui.utils.middleware import get_message_list
-
-        if not request.is_saved:
-            return None
-        messages = await self.chat_table.get_messages_map_by_chat_id(request.chat_id) or {}
-        branch = get_message_list(messages, request.metadata.get("message_id"))
-        entries = (entry for message in branch for entry in as_objects(message.get("files")))
-        return {str(entry.get("id")) for entry in entries} if branch else None
-
     @uninterrupted
     async def store(self, request: ChatRequest, name: str, content: BinaryIO) -> str:
         stored = await upload_as(request, host_user(request), name, content, {PUBLISHED_MARK: "1"})
         if request.is_saved and request.is_displayed:
             message_id = request.metadata["message_id"]
-            await self.chat_table.insert_chat_files(
+            await webui.Chats.insert_chat_files(
                 request.chat_id, message_id, [stored.id], request.user_id
             )
         return str(stored.id)
 
     @host_query
     async def remove_orphans(self) -> None:
-        from open_webui.models.chats import Chat, ChatFile
-        from open_webui.models.files import File, Files
-        from open_webui.models.knowledge import KnowledgeFile
-        from open_webui.models.users import User
-        from open_webui.storage.provider import Storage
         from sqlalchemy import select
 
-        query = select(File.id, File.path).where(
-            ~select(User.id).where(User.id == File.user_id).exists(),
-            File.meta["data"][PUBLISHED_MARK].as_string().is_not(None),
-            ~select(ChatFile.id).join(Chat).where(ChatFile.file_id == File.id).exists(),
-            ~select(KnowledgeFile.id).where(KnowledgeFile.file_id == File.id).exists(),
+        query = select(webui.File.id, webui.File.path).where(
+            ~select(webui.User.id).where(webui.User.id == webui.File.user_id).exists(),
+            webui.File.meta["data"][PUBLISHED_MARK].as_string().is_not(None),
+            ~select(webui.ChatFile.id)
+            .join(webui.Chat)
+            .where(webui.ChatFile.file_id == webui.File.id)
+            .exists(),
+            ~select(webui.KnowledgeFile.id)
+            .where(webui.KnowledgeFile.file_id == webui.File.id)
+            .exists(),
         )
         for file_id, path in await run_statement(query):
-            await in_thread(Storage.delete_file, path)  # If this fails, the row keeps it findable.
-            await Files.delete_file_by_id(file_id)
+            await in_thread(
+                webui.Storage.delete_file, path
+            )  # If this fails, the row keeps it findable.
+            await webui.Files.delete_file_by_id(file_id)
 
     @uninterrupted
     async def tool_result(
         self, request: ChatRequest, name: str, arguments: Json, result: object
     ) -> HostToolResult:
-        from open_webui.utils import middleware
-
         tool, events, sources = request.tools[name], list[Json](), list[Json]()
         kind, in_browser = tool.get("type", ""), bool(tool.get("direct"))
-        text, files, embeds = await middleware.process_tool_result(
+        text, files, embeds = await webui.middleware.process_tool_result(
             request.http, name, result, kind, in_browser, request.metadata, host_user(request)
         )
         capabilities = as_object(request.model_metadata.get("capabilities"))
-        if text and name in middleware.CITATION_TOOL_NAMES and capabilities.get("citations", True):
-            cite = middleware.get_citation_source_from_tool_result
+        if (
+            text
+            and name in webui.middleware.CITATION_TOOL_NAMES
+            and capabilities.get("citations", True)
+        ):
+            cite = webui.middleware.get_citation_source_from_tool_result
             sources = cite(name, arguments, text, tool.get("tool_id", ""))
 
         async def collect(event: Json) -> None:
             events.append(event)
 
         if is_terminal_tool(tool):
-            await middleware.terminal_event_handler(name, arguments, text or "", collect)
+            await webui.middleware.terminal_event_handler(name, arguments, text or "", collect)
         return HostToolResult(text or "", files, embeds, events, sources)

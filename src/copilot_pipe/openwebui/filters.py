@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal
 
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import AccessError
 from copilot_pipe.core.json_values import Json, as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.model_rows import chosen_rows
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.queries import WebUIPart, host_query, host_user, uninterrupted
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -44,17 +45,13 @@ def listed_filters(described: Iterable[Json], key: str) -> list[str]:
 
 
 async def may_be_filtered(request: ChatRequest) -> bool:
-    from open_webui.utils.filter import get_filter_context
-
     if IS_FILTERING.get() or not request.http:
         return False
-    return bool(await get_filter_context(request.http).get_active_filters())
+    return bool(await webui.get_filter_context(request.http).get_active_filters())
 
 
 async def settings_behind(request: ChatRequest, host_ids: Sequence[str]) -> list[Json]:
-    from open_webui.models.models import Models
-
-    rows = [await Models.get_model_by_id(host_id) for host_id in host_ids]
+    rows = [await webui.Models.get_model_by_id(host_id) for host_id in host_ids]
     listed = (as_object(listed_model(request, host_id).get("info")) for host_id in host_ids)
     stored = [row.meta.model_dump() for row in rows if row]
     return stored + [as_object(info.get("meta")) for info in listed]
@@ -63,13 +60,11 @@ async def settings_behind(request: ChatRequest, host_ids: Sequence[str]) -> list
 async def active_filters(
     request: ChatRequest, hook: Hook, behind: list[Json], others: Sequence[Json] = ()
 ) -> list[Any]:
-    from open_webui.utils.filter import get_filter_functions
-
     # The page has no switch for a filter of the model behind an entry, so its default holds.
     switched_on = listed_filters(behind, "defaultFilterIds")
     switched_on += request.metadata.get("filter_ids") or ()
     model = {"info": {"meta": {"filterIds": listed_filters([*others, *behind], "filterIds")}}}
-    found = await get_filter_functions(request.http, model, switched_on)
+    found = await webui.get_filter_functions(request.http, model, switched_on)
     return [one for one in found if hasattr(request.http.app.state.FUNCTIONS[one.id], hook)]
 
 
@@ -85,14 +80,12 @@ class WebUIFilters(WebUIPart, HostFilters):
 
     @host_query
     async def missed_inlets(self, request: ChatRequest, host_id: str) -> list[Any]:
-        from open_webui.utils.filter import get_filter_context, get_model_filter_ids
-
         if not await may_be_filtered(request):
             return []
         # The host has run each of these, unless its switch on the page is off.
         chosen = listed_model(request, request.metadata.get("model_id") or request.body["model"])
-        active = await get_filter_context(request.http).get_active_filters()
-        dealt_with = get_model_filter_ids(chosen, active)
+        active = await webui.get_filter_context(request.http).get_active_filters()
+        dealt_with = webui.get_model_filter_ids(chosen, active)
         found = await active_filters(request, "inlet", await settings_behind(request, [host_id]))
         return [one for one in found if one.id not in dealt_with]
 
@@ -100,9 +93,6 @@ class WebUIFilters(WebUIPart, HostFilters):
     async def apply(
         self, request: ChatRequest, filters: list[Any], hook: Hook, body: Json, host_id: str = ""
     ) -> Json:
-        from open_webui.utils.filter import get_filter_context, process_filter_functions
-        from open_webui.utils.middleware import get_system_oauth_token
-
         http, metadata, user = request.http, request.metadata, host_user(request)
         behind = host_id and (listed_model(request, host_id) or {"id": host_id})
         arguments = {
@@ -110,7 +100,7 @@ class WebUIFilters(WebUIPart, HostFilters):
             "__event_call__": request.call,
             "__user__": user.model_dump(exclude={"valves"}),
             "__metadata__": metadata,
-            "__oauth_token__": await get_system_oauth_token(http, user),
+            "__oauth_token__": await webui.get_system_oauth_token(http, user),
             "__request__": http,
             "__model__": behind or as_object(metadata.get("model")),
             "__chat_id__": metadata.get("chat_id"),
@@ -120,9 +110,9 @@ class WebUIFilters(WebUIPart, HostFilters):
         body["metadata"] = metadata
         IS_FILTERING.set(True)  # This task is the only one that sees it.
         try:
-            result, _ = await process_filter_functions(
-                http, get_filter_context(http), filters, hook, body, arguments
+            result, _ = await webui.process_filter_functions(
+                http, webui.get_filter_context(http), filters, hook, body, arguments
             )
         except Exception as error:  # Raising is how a filter refuses a request.
-            raise PipeError(Say.filter_refused, detail=error).with_status(403) from None
+            raise AccessError(Say.filter_refused, detail=error) from None
         return as_object(result)

@@ -8,21 +8,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from copilot_pipe.config.spelling import is_within_slips
+from copilot_pipe.core.branch import Branch, UserTurn, stored_text
 from copilot_pipe.core.chat_format import SYSTEM_ROLES, read_message
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.markup import ATTACHMENT_TAGS, split_blocks, without_blocks
-from copilot_pipe.core.messages import PLAN_APPROVED, PLAN_TOOL, History, Message, UserTurn
+from copilot_pipe.core.messages import PLAN_APPROVED, PLAN_TOOL, Message
 from copilot_pipe.openwebui.request import ChatRequest
 
-BLANK_REPLY = "\u200b"  # Release 1.1 stored this as the text of a reply that was only an error.
+BLANK_REPLY = "\u200b"  # Stored chats can hold this as the text of a reply that was only an error.
 # This invisible mark ends the answer of `/compact` if a question waits. Continue answers after it.
 ANSWER_FOLLOWS = "\u2063"
 LONGEST_COMMAND = 20_000
 QUEUE_JOINT = "\n\n"  # The page joins queued messages with this separator.
 # Open WebUI's page takes `/model` for itself now, but stored chats still hold it.
 RENAMED_COMMANDS = {"model": "models"}
-CommandSyntax = Mapping[str, str]  # It gives the pattern of each command's argument.
-MISTYPED = "?"  # It stands for a command's name, and its argument is the command that was meant.
+CommandSyntax = Mapping[str, str]  # Each command has a pattern for its argument.
+MISTYPED = "?"  # The mark takes a command's place. Its argument is the command that was meant.
 # Each is nearly a command that takes any text, but before several words it begins a sentence.
 ORDINARY_WORDS = (
     *("file", "filed", "filer", "fills", "films", "fires", "fixes", "filters", "flies", "tiles"),
@@ -70,8 +71,8 @@ def commands_not_run(text: str, syntax: CommandSyntax) -> list[str]:
 
 def asks_for_plan(message: Message) -> bool:
     """`/plan <task>` is a message like any other, which the agent answers in plan mode."""
-    typed = without_blocks(message.lasting_text, *ATTACHMENT_TAGS)
-    # It also counts where the page has queued it behind other text.
+    typed = without_blocks(stored_text(message), *ATTACHMENT_TAGS)
+    # The command also counts where the page has queued it behind other text.
     return bool(re.search(r"(^|\n\n)[/／]plan(?!\s+off\W?(\n\n|$))(\s|$)", typed.lstrip(), re.I))
 
 
@@ -85,20 +86,19 @@ def typed_text(request: ChatRequest, text: str) -> str:
 
 @dataclass(frozen=True)
 class VisibleChat:
-    history: History
-    turns: Sequence[UserTurn]
+    history: Branch
     is_planning: bool  # Since the last `/plan <task>` there was no approval and no `/plan off`.
     commands_not_run: Sequence[str] = ()  # These commands are in the last message.
     resumes_question: bool = False  # Continue was pressed under an answer with `ANSWER_FOLLOWS`.
 
     @property
     def last_turn(self) -> UserTurn:
-        turn = self.turns[-1] if self.turns else UserTurn("")
+        turn = self.history.turns[-1] if self.history.turns else UserTurn("")
         return UserTurn(turn.digest) if self.resumes_question else turn
 
     def latest_argument(self, *commands: str) -> str:
         """Return the latest argument of these commands on this branch that was not refused."""
-        counted = [turn for turn in self.turns if turn.is_answered]
+        counted = [turn for turn in self.history.turns if turn.is_answered]
         arguments = (turn.argument for turn in reversed(counted) if turn.command in commands)
         return next(filter(None, arguments), "")
 
@@ -112,7 +112,7 @@ def has_reply(entries: Sequence[Json], index: int) -> bool:
 def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleChat:
     entries = [entry for entry in request.messages if entry["role"] not in SYSTEM_ROLES]
     last_user = max((n for n, entry in enumerate(entries) if entry["role"] == "user"), default=-1)
-    history, turns, command, argument = History(), [], "", ""
+    history, command, argument = Branch(), "", ""
     is_planning, proposals, resumes = False, set[str](), False
     for index, message in enumerate(map(read_message, entries)):
         if command == "compact" and message.role == "assistant" and ANSWER_FOLLOWS in message.text:
@@ -137,6 +137,11 @@ def read_visible_chat(request: ChatRequest, syntax: CommandSyntax) -> VisibleCha
             history.extend([message])
         if message.role == "user":
             is_answered = bool(command) and index != last_user and has_reply(entries, index)
-            turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
+            history.turns.append(UserTurn(history.digests[-1], command, argument, is_answered))
     not_run = commands_not_run(request.typed, syntax)
-    return VisibleChat(history, turns, is_planning, not_run, resumes)
+    return VisibleChat(history, is_planning, not_run, resumes)
+
+
+def read_entries(entries: Sequence[object], syntax: CommandSyntax) -> VisibleChat:
+    """Read stored messages as a request that held them would be read."""
+    return read_visible_chat(ChatRequest({"messages": entries}), syntax)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from copilot_pipe.config.overrides import ParameterLayer, valve_named
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import AccessError
 from copilot_pipe.core.json_values import Json, as_object, as_text
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.queries import WebUIPart, host_query, host_user, run_statement
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -18,7 +19,7 @@ from copilot_pipe.openwebui.request import ChatRequest
 class StoredModels:
     bases: set[str]  # Workspace models are built on these ids of ours.
     names: dict[str, str]  # The host shows these, by our id, in place of the names that we list.
-    disabled: set[str]  # They are full ids, of any source.
+    disabled: set[str]  # The ids are full ones, of any source.
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class TeamModel:
     name: str
     description: str
     prompt: str
-    tags: set[str]  # They are in lower case.
+    tags: set[str]  # Tags are in lower case.
     is_hidden: bool = False  # The user may not read its prompt.
 
 
@@ -77,41 +78,32 @@ def row_parameters(row: Any) -> Json:
 
 def sent_parameters(row: Any) -> Json:
     """The row's parameters as the host puts them into a request."""
-    from open_webui.utils.payload import apply_model_params_to_body_openai
-
-    parameters: Json = apply_model_params_to_body_openai(row.params.model_dump(), {})
+    parameters: Json = webui.apply_model_params_to_body_openai(row.params.model_dump(), {})
     return parameters
 
 
 async def chosen_rows(request: ChatRequest) -> list[Any]:
     """The rows of the chat's workspace model and of its base, where they exist."""
-    from open_webui.models.models import Models
-
     chosen = request.metadata.get("model_id") or as_object(request.metadata.get("model")).get("id")
     ids = dict.fromkeys(
         filter(None, (request.metadata.get("selected_model_id"), chosen, request.body["model"]))
     )
-    rows = [await Models.get_model_by_id(model_id) for model_id in ids]
+    rows = [await webui.Models.get_model_by_id(model_id) for model_id in ids]
     return [row for row in rows if row and request.body["model"] in (row.id, row.base_model_id)]
 
 
 async def has_model_grant(request: ChatRequest, row: Any, permission: str) -> bool:
-    from open_webui.models.access_grants import AccessGrants
-
     if request.is_admin or row.user_id == request.user_id:
         return True
     grant = {"resource_type": "model", "resource_id": row.id, "permission": permission}
-    return bool(await AccessGrants.has_access(user_id=request.user_id, **grant))
+    return bool(await webui.AccessGrants.has_access(user_id=request.user_id, **grant))
 
 
 async def is_admins_work(row: Any) -> bool:
     """Whether an admin owns the model and saved it last. Its editors need not be admins."""
-    from open_webui.models.model_history import ModelHistories
-    from open_webui.models.users import Users
-
-    version = await ModelHistories.get_history_by_id(row.id, row.version_id)
+    version = await webui.ModelHistories.get_history_by_id(row.id, row.version_id)
     ids = {row.user_id, version.user_id if version else row.user_id}
-    users = [await Users.get_user_by_id(user_id) for user_id in ids]
+    users = [await webui.Users.get_user_by_id(user_id) for user_id in ids]
     return all(user and user.role == "admin" for user in users)
 
 
@@ -137,9 +129,7 @@ class WebUIModels(WebUIPart, HostModels):
 
     @host_query
     async def all_parameter_layers(self) -> list[list[ParameterLayer]]:
-        from open_webui.models.models import Models
-
-        ours, stored = f"{self.function_id}.", await Models.get_all_models()
+        ours, stored = f"{self.function_id}.", await webui.Models.get_all_models()
         rows = [r for r in stored if r.is_active and (r.base_model_id or r.id).startswith(ours)]
         layers = {
             row.id: ParameterLayer(parameters, row.name, await is_admins_work(row))
@@ -164,13 +154,13 @@ class WebUIModels(WebUIPart, HostModels):
     @host_query
     async def require_access(self, request: ChatRequest, model_id: str) -> None:
         from fastapi import HTTPException
-        from open_webui.models.models import Models
-        from open_webui.utils.access_control import check_model_access
 
-        row = await Models.get_model_by_id(model_id)
-        refusal = PipeError(Say.no_model_access, model=model_id).with_status(403)
+        row = await webui.Models.get_model_by_id(model_id)
+        refusal = AccessError(Say.no_model_access, model=model_id)
         try:
-            await check_model_access(host_user(request), row, self.env.BYPASS_MODEL_ACCESS_CONTROL)
+            await webui.check_model_access(
+                host_user(request), row, self.env.BYPASS_MODEL_ACCESS_CONTROL
+            )
         except HTTPException:
             raise refusal from None
         if row and not row.is_active:
@@ -180,23 +170,18 @@ class WebUIModels(WebUIPart, HostModels):
     async def with_settings_of(
         self, request: ChatRequest, model_id: str
     ) -> tuple[ChatRequest, Json]:
-        from open_webui.models.models import Models
-        from open_webui.utils import payload
-
-        if not (row := await Models.get_model_by_id(model_id)):
+        if not (row := await webui.Models.get_model_by_id(model_id)):
             return request, {}
         parameters, user = row.params.model_dump(), host_user(request)
         system = parameters.pop("system", None)
-        body = payload.apply_model_params_to_body_openai(parameters, {}) | request.body
+        body = webui.payload.apply_model_params_to_body_openai(parameters, {}) | request.body
         body["messages"] = [dict(message) for message in request.messages]
-        body = await payload.apply_system_prompt_to_body(system, body, request.metadata, user)
+        body = await webui.payload.apply_system_prompt_to_body(system, body, request.metadata, user)
         return replace(request, body=body), row.meta.model_dump()
 
     @host_query
     async def stored(self) -> StoredModels:
-        from open_webui.models.models import Models
-
-        ours, rows = f"{self.function_id}.", await Models.get_all_models()
+        ours, rows = f"{self.function_id}.", await webui.Models.get_all_models()
         base_ids = (row.base_model_id or "" for row in rows)
         bases = {base.removeprefix(ours) for base in base_ids if base.startswith(ours)}
         names = {row.id.removeprefix(ours): row.name for row in rows if row.id.startswith(ours)}
@@ -204,28 +189,26 @@ class WebUIModels(WebUIPart, HostModels):
 
     @host_query
     async def rename(self, model_id: str, name: str) -> None:
-        from open_webui.models.models import Model as ModelRow
         from sqlalchemy import update
 
-        row = update(ModelRow).where(ModelRow.id == f"{self.function_id}.{model_id}")
+        row = update(webui.Model).where(webui.Model.id == f"{self.function_id}.{model_id}")
         await run_statement(row.values(name=name))
 
     @host_query
     async def usable_presets(
         self, request: ChatRequest, is_wanted: Callable[[TeamModel], bool]
     ) -> list[TeamModel]:
-        from open_webui.models.models import Models
-        from open_webui.utils.payload import resolve_system_prompt
-
         usable = []
-        for row in await Models.get_all_models():
+        for row in await webui.Models.get_all_models():
             meta, prompt = row.meta.model_dump(), as_text(row_parameters(row).get("system"))
             tags = {str(as_object(t).get("name", t)).casefold() for t in meta.get("tags") or ()}
             model = TeamModel(row.id, row.name, as_text(meta.get("description")), prompt, tags)
             if not (row.base_model_id and row.is_active and is_wanted(model)):
                 continue
             if self.env.BYPASS_MODEL_ACCESS_CONTROL or await has_model_grant(request, row, "read"):
-                prompt = await resolve_system_prompt(prompt, request.metadata, host_user(request))
+                prompt = await webui.resolve_system_prompt(
+                    prompt, request.metadata, host_user(request)
+                )
                 is_hidden = not await has_model_grant(request, row, "write")
                 usable.append(replace(model, prompt=prompt, is_hidden=is_hidden))
         return usable

@@ -44,7 +44,7 @@ def joined(parts: list[Part]) -> tuple[Json, Json, list[Json]]:
     """Join the parts into a message, a dict with the error and usage, and the host's items."""
     message: Json = {"role": "assistant", "content": ""}
     result: Json = {}
-    output: dict[str, Json] = {}  # This holds the host's items by id.
+    output: dict[str, Json] = {}  # The keys are the items' ids.
     for kind, run in itertools.groupby(parts, lambda part: part[0]):
         values = [value for _, value in run]
         if kind == "item":

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json, as_object, as_objects
 from copilot_pipe.openwebui.files import upload_as
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.queries import WebUIPart, host_query, host_user, uninterrupted
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -27,7 +28,7 @@ class Project:
     owner_id: str
     is_writable: bool
     files: list[ListedFile]
-    entries: list[Json]  # These also name its knowledge bases.
+    entries: list[Json]  # The entries also name its knowledge bases.
 
 
 def ids_of(entries: list[Json], kind: str) -> list[str]:
@@ -68,63 +69,57 @@ class WebUIProjects(WebUIPart, HostProjects):
     @host_query
     async def find(self, request: ChatRequest) -> Project | None:
         """The host finds the folder in the same way, but does not tell a function."""
-        from open_webui.models.files import Files
-        from open_webui.models.folders import Folders
-        from open_webui.utils.access_control.files import get_owner_accessible_folder_files
-        from open_webui.utils.access_control.folders import has_folder_access
 
         async def may(action: str) -> bool:
-            return request.is_admin or await has_folder_access(user_id, folder, action, None)
+            return request.is_admin or await webui.has_folder_access(user_id, folder, action, None)
 
         user_id = request.user_id
-        stored_id = request.is_saved and await self.chat_table.get_chat_folder_id(
+        stored_id = request.is_saved and await webui.Chats.get_chat_folder_id(
             request.chat_id, user_id
         )
         folder_id = stored_id or request.metadata.get("folder_id")
-        folder = folder_id and await Folders.get_folder_by_id(folder_id)
+        folder = folder_id and await webui.Folders.get_folder_by_id(folder_id)
         if not (folder and await may("read")):
             return None
-        entries = await get_owner_accessible_folder_files(folder)
-        files = listed_files(await Files.get_file_metadatas_by_ids(ids_of(entries, "file")))
+        entries = await webui.get_owner_accessible_folder_files(folder)
+        files = listed_files(await webui.Files.get_file_metadatas_by_ids(ids_of(entries, "file")))
         return Project(folder.id, folder.user_id, await may("write"), files, entries)
 
     @uninterrupted
     async def knowledge(
         self, request: ChatRequest, project: Project | None
     ) -> list[tuple[str, list[ListedFile]]]:
-        from open_webui.models.knowledge import Knowledges
-        from open_webui.utils.access_control.files import get_accessible_folder_files
-
         named = [*request.files, *as_objects(request.model_metadata.get("knowledge"))]
         asked = [entry for entry in named if entry.get("type") == "collection"]
-        entries = asked and await get_accessible_folder_files(asked, host_user(request))
+        entries = asked and await webui.get_accessible_folder_files(asked, host_user(request))
         granted = project.entries if project else []
         return [
-            (base.name, listed_files(await Knowledges.get_file_metadatas_by_id(base_id)))
+            (base.name, listed_files(await webui.Knowledges.get_file_metadatas_by_id(base_id)))
             for base_id in ids_of([*entries, *granted], "collection")
-            if (base := await Knowledges.get_knowledge_by_id(base_id))
+            if (base := await webui.Knowledges.get_knowledge_by_id(base_id))
         ]
 
     @uninterrupted
     async def put(
         self, request: ChatRequest, project: Project, name: str, content: BinaryIO, old_id: str
     ) -> str:
-        from open_webui.models.config import Config
-        from open_webui.models.folders import Folders, FolderUpdateForm
-        from open_webui.models.users import Users
-        from open_webui.routers.folders import check_folders_permission
-
-        await check_folders_permission(request.http, host_user(request))
+        await webui.check_folders_permission(request.http, host_user(request))
         owner_id = project.owner_id
-        limit = int(await Config.get("folders.max_file_count") or 0)
+        limit = int(await webui.Config.get("folders.max_file_count") or 0)
         if not old_id and 0 < limit <= len(project.entries):
             raise ToolError(f"A folder may hold {limit} files, and this one is full.")
         # A folder holds only files that its owner can read.
-        file = await upload_as(request, await Users.get_user_by_id(owner_id), name, content, {})
+        file = await upload_as(
+            request, await webui.Users.get_user_by_id(owner_id), name, content, {}
+        )
         entry = {"type": "file", "id": file.id, "url": file.id, "name": name, "status": "uploaded"}
         entry |= {"size": file.meta["size"], "file": {"id": file.id, "meta": file.meta}}
-        entries = as_object((await Folders.get_folder_by_id(project.id)).data).get("files") or []
-        form = FolderUpdateForm(data={"files": [*(e for e in entries if e["id"] != old_id), entry]})
-        if not await Folders.update_folder_by_id_and_user_id(project.id, owner_id, form):
+        entries = (
+            as_object((await webui.Folders.get_folder_by_id(project.id)).data).get("files") or []
+        )
+        form = webui.FolderUpdateForm(
+            data={"files": [*(e for e in entries if e["id"] != old_id), entry]}
+        )
+        if not await webui.Folders.update_folder_by_id_and_user_id(project.id, owner_id, form):
             raise ToolError("Open WebUI could not change the folder.")
         return str(file.id)

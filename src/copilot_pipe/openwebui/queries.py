@@ -1,7 +1,4 @@
-"""What the parts of the host's interface share inside Open WebUI.
-
-Its modules are imported inside functions, because the pipe also runs as a plain library.
-"""
+"""What the parts of the host's interface share inside Open WebUI."""
 
 from __future__ import annotations
 
@@ -12,6 +9,7 @@ from functools import wraps
 from typing import Any
 
 from copilot_pipe.core.concurrency import Parameters, Result, finish_despite_stop
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.request import ChatRequest
 
 AsyncFunction = Callable[Parameters, Coroutine[Any, Any, Result]]
@@ -19,16 +17,10 @@ AsyncFunction = Callable[Parameters, Coroutine[Any, Any, Result]]
 
 class WebUIPart:
     def __init__(self, env: Any, queries: asyncio.Semaphore) -> None:
-        self.env = env  # It is the host's module of settings.
+        self.env = env  # The host's module of settings.
         self.queries = queries
         # The host loads a function as a module that is named after it.
         self.function_id = re.sub(r"^function_|_[0-9a-f]{32}$", "", __name__)
-
-    @property
-    def chat_table(self) -> Any:
-        from open_webui.models.chats import Chats
-
-        return Chats
 
 
 def uninterrupted(work: AsyncFunction[Parameters, Result]) -> AsyncFunction[Parameters, Result]:
@@ -59,14 +51,10 @@ def host_query(query: AsyncFunction[Parameters, Result]) -> AsyncFunction[Parame
 
 async def run_statement(statement: Any) -> Any:
     """Run a statement of SQLAlchemy on the host's database, and give its buffered result."""
-    from open_webui.internal.db import get_async_db
-
-    async with get_async_db() as database, database.begin():
+    async with webui.get_async_db() as database, database.begin():
         return await database.execute(statement)
 
 
 def host_user(request: ChatRequest) -> Any:
     """Return the user in the form that the host's own functions take."""
-    from open_webui.models.users import UserModel
-
-    return UserModel(**request.user)
+    return webui.UserModel(**request.user)

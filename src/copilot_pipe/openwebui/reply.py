@@ -6,13 +6,13 @@ import asyncio
 import json
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from copilot_pipe.core.advice import beyond_reach
 from copilot_pipe.core.chat_format import chat_call
 from copilot_pipe.core.json_values import Json, well_formed
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.markup import as_markdown, fenced
+from copilot_pipe.core.markup import Secrets, as_markdown, fenced
 from copilot_pipe.core.messages import Call, ToolOutput
 from copilot_pipe.core.plain_text import with_quotes
 from copilot_pipe.core.text import Text
@@ -34,26 +34,26 @@ HIDDEN_STATUS = {"description": "", "done": True, "hidden": True}
 class Reply:
     """The work writes here without waiting. `ReplyStream` hands the parts on to the host."""
 
-    def __init__(self, request: ChatRequest, redact: Callable[[str], str]) -> None:
+    def __init__(self, request: ChatRequest) -> None:
         self.request = request
         self.pending: deque[Part] = deque()
         self.has_news = asyncio.Event()
         self.show_thinking = True
-        self.is_payer = True  # It is False once the admin's key is known to be in use.
+        self.is_payer = True  # False means that the admin's key is known to be in use.
         self.finish_reason = "stop"
         self.texts: list[str] = []
         self.is_over = False
         self.open_dialogs = 0
         self.open_cards: dict[str, Json] = {}
-        self.printed: dict[str, str] = {}  # It has the output of each card's running command.
+        self.printed: dict[str, str] = {}  # Each card has its running command's output.
         self._live: Json = {}  # This item shows the latest lines.
         self.sources: list[Json] = []
-        self.stored_files: dict[tuple[str, str], str] = {}  # It has ids by name and digest.
+        self.stored_files: dict[tuple[str, str], str] = {}  # A name and a digest lead to an id.
         self.first_text_at: float | None = None
         self.files: dict[str, Json] = {}
         self.embeds: dict[str, str] = {}
         self.closing_texts: dict[str, str] = {}
-        self.redact = redact
+        self.secrets = Secrets()
         self._notices: list[str] = []
         self._last_kind = ""
         self._busy = False
@@ -68,7 +68,7 @@ class Reply:
 
     def render(self, text: Text) -> str:
         beyond = beyond_reach(is_admin=self.request.is_admin, is_payer=self.is_payer)
-        return well_formed(self.redact(text.render(self.request.language, beyond)))
+        return well_formed(self.secrets.redact(text.render(self.request.language, beyond)))
 
     def text(self, text: str) -> None:
         if self._prose is not None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from copilot_pipe.core.chat_format import read_system
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import RequestError
 from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
 
@@ -17,6 +17,21 @@ HostCallback = Callable[[Json], Awaitable[Any]]
 MAX_MESSAGES = 20_000
 MAX_MESSAGE_CHARACTERS = 8_000_000
 HOST_SUMMARY_TASK = "context_compaction"
+
+
+def attachment_names(entries: Iterable[Json]) -> dict[str, str]:
+    """Give the names by id. The browser wrote these entries, so only the id may find a file."""
+    files = (as_object(entry.get("file")) | entry for entry in entries)
+    return {
+        str(file["id"]): str(file.get("name") or file.get("filename") or file["id"])
+        for file in files
+        if file.get("id") and (file.get("type", "file") in ("file", "image") or is_inline(file))
+    }
+
+
+def is_inline(entry: Json) -> bool:
+    """In a temporary chat the browser uploads nothing, and sends the text that it extracted."""
+    return entry.get("type") == "text" and bool(entry.get("id") and as_text(entry.get("content")))
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,13 +58,15 @@ class ChatRequest:
         if not isinstance(messages, list) or not all(
             isinstance(m, dict) and "role" in m for m in messages
         ):
-            raise PipeError(Say.bad_messages)
+            raise RequestError(Say.bad_messages)
         if len(messages) > MAX_MESSAGES:
-            raise PipeError(Say.too_many_messages, limit=MAX_MESSAGES)
+            raise RequestError(Say.too_many_messages, limit=MAX_MESSAGES)
         for number, content in enumerate((message.get("content") for message in messages), 1):
             texts = [content, *(part.get("text") for part in as_objects(content))]
             if sum(len(as_text(text)) for text in texts) > MAX_MESSAGE_CHARACTERS:
-                raise PipeError(Say.message_too_large, number=number, limit=MAX_MESSAGE_CHARACTERS)
+                raise RequestError(
+                    Say.message_too_large, number=number, limit=MAX_MESSAGE_CHARACTERS
+                )
         return messages
 
     @property
@@ -60,6 +77,10 @@ class ChatRequest:
     def question(self) -> Json:
         """The user's latest message as the page holds it, where the host tells us."""
         return as_object(self.metadata.get("user_message"))
+
+    @property
+    def attachments(self) -> dict[str, str]:
+        return attachment_names([*self.files, *as_objects(self.question.get("files"))])
 
     @property
     def question_id(self) -> str:

@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 from copilot_pipe.config.amounts import group_key
 from copilot_pipe.config.valves import AdminValves, PersonalValves, masked, valve_groups
 from copilot_pipe.core.database import Database, Query
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import ServerError
 from copilot_pipe.core.json_values import Json, as_object, as_text
 from copilot_pipe.core.languages.chinese_valves import (
     CHINESE_ADMIN_VALVES,
@@ -25,6 +25,7 @@ from copilot_pipe.core.languages.chinese_valves import (
     CHINESE_USER_VALVES,
 )
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.queries import WebUIPart, host_query, run_statement
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -111,10 +112,9 @@ class WebUIDatabase(Database):
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Query]:
-        from open_webui.internal.db import engine
         from sqlalchemy import text
 
-        with engine.begin() as connection:
+        with webui.engine.begin() as connection:
 
             def query(statement: str, values: Json) -> list[Sequence[Any]]:
                 result = connection.execute(text(statement), values)
@@ -151,7 +151,7 @@ class WebUIServer(WebUIPart, HostServer):
     def require_recent(self) -> None:
         if tuple(map(int, re.findall(r"\d+", self.env.VERSION))) < OLDEST_HOST:
             needed = ".".join(map(str, OLDEST_HOST))
-            raise PipeError(Say.old_host, found=self.env.VERSION, needed=needed)
+            raise ServerError(Say.old_host, found=self.env.VERSION, needed=needed)
 
     def is_unloaded(self, pipe: object) -> bool:
         """The host has no unload hook, but saving or deleting a function drops it from a cache."""
@@ -161,42 +161,39 @@ class WebUIServer(WebUIPart, HostServer):
     @host_query
     async def is_switched_off(self) -> bool:
         """The host goes on calling a function that is off, for as long as its models are cached."""
-        from open_webui.models.functions import Function
         from sqlalchemy import select
 
         # The host's own query would load all our source.
         found = await run_statement(
-            select(Function.is_active).where(Function.id == self.function_id)
+            select(webui.Function.is_active).where(webui.Function.id == self.function_id)
         )
         return not found.scalar()  # A deleted function has no row.
 
     @host_query
     async def stored_valves(self, pipe: Any) -> AdminValves:
-        from open_webui.models.functions import Function
-        from open_webui.utils.valves import decrypt_valves
         from sqlalchemy import select
 
         # The host's own query answers a failure of the database as if no valve were set.
-        found = await run_statement(select(Function.valves).where(Function.id == self.function_id))
-        stored = decrypt_valves(found.scalar()).items()
+        found = await run_statement(
+            select(webui.Function.valves).where(webui.Function.id == self.function_id)
+        )
+        stored = webui.decrypt_valves(found.scalar()).items()
         return AdminValves(**{name: value for name, value in stored if value is not None})
 
     @host_query
     async def accounts(self, requests: Iterable[ChatRequest]) -> dict[str, Account]:
-        from open_webui.models.users import User
-        from open_webui.utils.auth import VERIFIED_USER_ROLES
-        from open_webui.utils.valves import decrypt_valves
         from sqlalchemy import select
 
         def valves(settings: object) -> PersonalValves:
             stored = as_object(as_object(as_object(settings).get("functions")).get("valves"))
             try:
-                return PersonalValves(**decrypt_valves(stored.get(self.function_id)))
+                return PersonalValves(**webui.decrypt_valves(stored.get(self.function_id)))
             except ValidationError:  # The host gives a reply the defaults then, and logs why.
                 return PersonalValves()
 
-        query = select(User.id, User.role, User.settings).where(
-            User.id.in_({one.user_id for one in requests}), User.role.in_(VERIFIED_USER_ROLES)
+        query = select(webui.User.id, webui.User.role, webui.User.settings).where(
+            webui.User.id.in_({one.user_id for one in requests}),
+            webui.User.role.in_(webui.VERIFIED_USER_ROLES),
         )
         rows = await run_statement(query)
         return {key: Account(role == "admin", valves(settings)) for key, role, settings in rows}
@@ -204,40 +201,34 @@ class WebUIServer(WebUIPart, HostServer):
     @host_query
     async def default_language(self) -> str:
         """The host asks for the menu without saying for whom."""
-        from open_webui.models.config import Config
-
-        return as_text(await Config.get("ui.default_locale")) or "en"
+        return as_text(await webui.Config.get("ui.default_locale")) or "en"
 
     @host_query
     async def store_valve_texts(self) -> None:
         """The host translates valves from the function's row. What an admin has put there stays."""
-        from open_webui.models.functions import Function
         from sqlalchemy import select, update
 
-        ours = Function.id == self.function_id
-        meta = as_object((await run_statement(select(Function.meta).where(ours))).scalar())
+        ours = webui.Function.id == self.function_id
+        meta = as_object((await run_statement(select(webui.Function.meta).where(ours))).scalar())
         languages = as_object(meta.get("i18n"))
         chinese = chinese_valve_texts("valves", AdminValves, CHINESE_ADMIN_VALVES)
         chinese |= chinese_valve_texts("user_valves", PersonalValves, CHINESE_USER_VALVES)
         chinese |= as_object(languages.get("zh-CN"))
         if chinese != languages.get("zh-CN"):
             translated = meta | {"i18n": languages | {"zh-CN": chinese}}
-            await run_statement(update(Function).where(ours).values(meta=translated))
+            await run_statement(update(webui.Function).where(ours).values(meta=translated))
 
     @host_query
     async def groups(self, user_id: str) -> dict[str, bool]:
-        from open_webui.models.groups import Groups
-
-        theirs = await Groups.get_groups_by_member_id(user_id, include_inherited=True)
-        groups = {group_key(group.name): False for group in await Groups.get_all_groups()}
+        theirs = await webui.Groups.get_groups_by_member_id(user_id, include_inherited=True)
+        groups = {group_key(group.name): False for group in await webui.Groups.get_all_groups()}
         return groups | {group_key(group.name): True for group in theirs}
 
     @host_query
     async def user_names(self) -> dict[str, str]:
-        from open_webui.models.users import User
         from sqlalchemy import select
 
-        return dict((await run_statement(select(User.id, User.name))).all())
+        return dict((await run_statement(select(webui.User.id, webui.User.name))).all())
 
 
 def chinese_valve_texts(prefix: str, valves: type[BaseModel], table: dict[str, str]) -> Json:

@@ -11,6 +11,7 @@ from typing import Any
 
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json
+from copilot_pipe.openwebui.names import webui
 from copilot_pipe.openwebui.queries import WebUIPart, host_query, host_user, run_statement
 from copilot_pipe.openwebui.request import ChatRequest
 
@@ -61,14 +62,12 @@ class WebUISkills(WebUIPart, HostSkills):
 
     @host_query
     async def readable(self, request: ChatRequest, *, switched_off: bool = False) -> list[Skill]:
-        from open_webui.models.skills import Skill as SkillRow
-        from open_webui.models.skills import Skills
         from sqlalchemy import select
 
-        if not (await run_statement(select(SkillRow.id).limit(1))).first():
+        if not (await run_statement(select(webui.Skill.id).limit(1))).first():
             return []  # The host's own search takes several queries.
         skills = []
-        for row in await Skills.get_skills(user_id=request.user_id):
+        for row in await webui.Skills.get_skills(user_id=request.user_id):
             files = [file for file in row.data.get("files", []) if file["path"] != "SKILL.md"]
             if row.is_active != switched_off:
                 skills.append(Skill(row.name, row.description or "", row.content, files, row))
@@ -76,22 +75,19 @@ class WebUISkills(WebUIPart, HostSkills):
 
     @host_query
     async def save(self, request: ChatRequest, skill: Skill) -> None:
-        from open_webui.models.skills import SkillForm
-        from open_webui.routers import skills as routes
-
         form: Json = {"name": skill.name, "description": skill.description}
         form["files"] = [{"path": "SKILL.md", "content": skill.content}, *skill.files]
         user, row = host_user(request), skill.row
         if row:
-            update = SkillForm(id=row.id, meta=row.meta, expected_version_id=row.version_id, **form)
-            await routes.update_skill_by_id(request.http, row.id, update, user, None)
+            update = webui.SkillForm(
+                id=row.id, meta=row.meta, expected_version_id=row.version_id, **form
+            )
+            await webui.skills.update_skill_by_id(request.http, row.id, update, user, None)
         else:
             slug = re.sub(r"[^a-z0-9]+", "-", skill.name.lower()).strip("-")
-            new = SkillForm(id=f"{slug or 'skill'}-{uuid.uuid4().hex[:6]}", **form)
-            await routes.create_new_skill(request.http, new, user, None)
+            new = webui.SkillForm(id=f"{slug or 'skill'}-{uuid.uuid4().hex[:6]}", **form)
+            await webui.skills.create_new_skill(request.http, new, user, None)
 
     @host_query
     async def delete(self, request: ChatRequest, skill: Skill) -> None:
-        from open_webui.routers import skills as routes
-
-        await routes.delete_skill_by_id(request.http, skill.row.id, host_user(request), None)
+        await webui.skills.delete_skill_by_id(request.http, skill.row.id, host_user(request), None)

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Coroutine
 from typing import Any
 
 from copilot_pipe.core.concurrency import TaskSet
-from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.errors import PipeError, ServerError, log
 from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.plain_text import with_quotes
@@ -25,11 +25,11 @@ UNSAVED_STOP_SECONDS = 0.5  # By then the host has told the page its own view of
 
 
 class ReplyStream:
-    def __init__(self, reply: Reply, usage: Usage, chats: HostChats, background: TaskSet) -> None:
+    def __init__(self, reply: Reply, chats: HostChats, background: TaskSet) -> None:
         self.reply, self.request = reply, reply.request
         self.failure: PipeError | None = None
-        self._usage, self._chats, self._background = usage, chats, background
-        self._earlier: Json = {}  # It is the stored reply that this one continues.
+        self.usage, self._chats, self._background = Usage(), chats, background
+        self._earlier: Json = {}  # The stored reply that this one continues.
         self._shown = self._attachments()
         self._from_tools: dict[str, list[Any]] = {}  # The host's tools attached these themselves.
         self._sent: list[Part] = []
@@ -43,7 +43,7 @@ class ReplyStream:
         self._earlier = earlier = await self._chats.stored_reply(self.request)
         reply.files = {str(file.get("url")): file for file in as_objects(earlier.get("files"))}
         reply.embeds = {embed: embed for embed in earlier.get("embeds") or ()}
-        self._shown, self._usage.earlier = self._attachments(), as_object(earlier.get("usage"))
+        self._shown, self.usage.earlier = self._attachments(), as_object(earlier.get("usage"))
         await self._chats.update_reply(self.request, {"error": None})
         reply.event("status", HIDDEN_STATUS)
         if earlier.get("error") or not self.request.is_saved:
@@ -102,13 +102,15 @@ class ReplyStream:
         except PipeError as error:
             self.failure = error
         except OSError as error:
-            self.failure = PipeError(Say.disk_failed, detail=error).with_status(500)
+            self.failure = ServerError(Say.disk_failed, detail=error)
         except Exception as error:
-            log.error("The Copilot pipe failed. %s", self.reply.redact(traceback.format_exc()))
+            log.error(
+                "The Copilot pipe failed. %s", self.reply.secrets.redact(traceback.format_exc())
+            )
             detail = f"{type(error).__name__}: {error}"
-            self.failure = PipeError(Say.unexpected, detail=detail).with_status(500)
+            self.failure = ServerError(Say.unexpected, detail=detail)
         self.reply.conclude(has_failed=bool(self.failure))
-        if self._usage.parts:
+        if self.usage.parts:
             self.reply.put("usage", self._shown_usage())
         if self.failure:
             words = with_quotes(self.reply.render(self.failure.text))  # An error is not Markdown.
@@ -118,7 +120,7 @@ class ReplyStream:
     async def _report_stop(self, task: asyncio.Task[None]) -> None:
         await asyncio.wait([task])
         await self._emitting.finish()
-        if self._usage.parts and self.request.is_displayed:
+        if self.usage.parts and self.request.is_displayed:
             usage = {"usage": self._shown_usage()}
             await self._chats.update_reply(self.request, usage)
             await self._chats.emit_unstored(self.request, "chat:completion", usage)
@@ -180,4 +182,4 @@ class ReplyStream:
         return {"files": [*self.reply.files.values()], "embeds": [*self.reply.embeds.values()]}
 
     def _shown_usage(self) -> Json:
-        return self._usage.for_host(displayed=self.request.is_displayed)
+        return self.usage.for_host(displayed=self.request.is_displayed)

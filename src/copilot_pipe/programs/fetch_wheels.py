@@ -17,7 +17,7 @@ def accept_names_only(self: Any, req: Any, *rest: Any, **options: Any) -> None:
 
 
 def refuse_programs(event: str, _: object) -> None:
-    if event == "subprocess.Popen":  # This is how pip would start a build.
+    if event == "subprocess.Popen":  # pip would start a build so.
         raise PermissionError("no program may run while wheels are fetched")
 
 

@@ -17,7 +17,7 @@ import aiohttp
 from yarl import URL
 
 from copilot_pipe.config.parsing import read_base_url, read_plain_list
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import AccessError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.http import CONNECT_SECONDS
 from copilot_pipe.providers.sources import Endpoint, Source
@@ -83,7 +83,7 @@ def pinned_endpoint(endpoint: Endpoint, addresses: list[IPAddress], listed: str)
             networks += (ipaddress.ip_network(a) for a in addresses if str(a) == host.host)
     # A name without an address gets the same answer, so that nobody learns which names exist.
     if not addresses or not all(is_public(a) or any(a in n for n in networks) for a in addresses):
-        raise PipeError(Say.private_endpoint, source=endpoint.label).with_status(403)
+        raise AccessError(Say.private_endpoint, source=endpoint.label)
     return replace(endpoint, addresses=tuple(map(str, addresses)))
 
 
@@ -98,7 +98,7 @@ def address_guard(source: Source) -> list[aiohttp.ClientMiddlewareType]:
         if "authorization" not in source.headers:  # aiohttp adds one from the server's .netrc.
             request.headers.popall("authorization", None)
         request.server_hostname = source.root.raw_host
-        failure: Exception = PipeError(Say.private_endpoint, source=source.label)
+        failure: Exception = AccessError(Say.private_endpoint, source=source.label)
         for address in addresses:
             request.url = request.url.with_host(address)
             try:

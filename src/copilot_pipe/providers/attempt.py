@@ -14,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread_if_large
-from copilot_pipe.core.errors import PipeError, UnsupportedParameterError
+from copilot_pipe.core.errors import SourceError, UnsupportedParameterError
 from copilot_pipe.core.json_values import as_amount
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Answer, Prompt
@@ -26,13 +26,14 @@ from copilot_pipe.providers.http import read_refusal
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import WireName
-from copilot_pipe.providers.transport import WIRES, read_reply
-from copilot_pipe.providers.wires.base import Piece
+from copilot_pipe.providers.wires.reader import Piece
+from copilot_pipe.providers.wires.streaming import read_reply
+from copilot_pipe.providers.wires.table import WIRES
 
 QUOTA_HEADER = "x-quota-snapshot-premium_interactions"
 AUTO_TOKEN_HEADER = "copilot-session-token"
-BYTES_PER_TOKEN = 8  # It is a generous guess, which only decides whether to use a thread.
-Outcome = Literal["answered", "failed", "stopped"]
+BYTES_PER_TOKEN = 8  # A generous guess only decides whether to use a thread.
+RequestOutcome = Literal["answered", "failed", "stopped"]
 
 
 class Listener(Protocol):
@@ -44,7 +45,7 @@ class RequestMeter(Protocol):
     """No request leaves without `admit`, and each that was admitted is settled."""
 
     async def admit(self, attempt: Attempt) -> None: ...
-    async def settle(self, attempt: Attempt, outcome: Outcome) -> None: ...
+    async def settle(self, attempt: Attempt, outcome: RequestOutcome) -> None: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,7 +75,7 @@ class PreparedRequest(Destination):
 class ModelRequest:
     prompt: Prompt
     kind: RequestKind
-    listener: Listener | None = None  # It is shown the answer as that arrives.
+    listener: Listener | None = None  # The listener gets the answer as it arrives.
     scale: TokenScale = field(default_factory=TokenScale)
     by_user: bool = False  # The user set it off, and not the agent. Copilot bills by this.
     subagent: str = ""
@@ -91,16 +92,17 @@ class ModelRequest:
 class Attempt:
     route: Route
     request: ModelRequest
-    expected: int  # It is the prompt's size in tokens, by our count.
+    expected: int  # The prompt's size in tokens, by our count.
     is_held: bool  # The answer is shown only by `release`.
 
     def __post_init__(self) -> None:
         self.wire = WIRES[self.route.wire](self.route)
+        self.reader = self.wire.reader(self.route)
         self.body = b""
-        self.response = bytearray()  # It is kept only for the runtime, which reads it too.
+        self.response = bytearray()  # Only the runtime needs a copy.
         self.quota = ""
         self.has_output = False
-        self.is_billed = True  # This holds until the request is seen to be refused.
+        self.is_billed = True  # A request is billed until it is seen to be refused.
         self._unshown: list[Piece] = []
 
     async def build(self) -> Self:
@@ -131,7 +133,7 @@ class Attempt:
         guard = address_guard(self.route.source)
         post = partial(http.post, allow_redirects=False, middlewares=guard)
         await meter.admit(self)
-        outcome: Outcome = "stopped"
+        outcome: RequestOutcome = "stopped"
         try:
             async with (
                 asyncio.timeout(silence) as deadline,
@@ -142,20 +144,21 @@ class Attempt:
                     raise await read_refusal(response, to.secrets(self.route))
                 # LiteLLM sends 0 here for a stream, whose cost it does not know yet.
                 cost = as_amount(response.headers.get("x-litellm-response-cost"))
-                self.wire.reported_usd = cost or None
+                self.reader.reported_usd = cost or None
                 self.quota = response.headers.get(QUOTA_HEADER, "")
                 on_progress = partial(self._on_progress, deadline, silence)
                 copy = self.response if self.request.prepared else None
-                await read_reply(response, self.wire, on_progress, copy)
+                await read_reply(response, self.reader, on_progress, copy)
             outcome = "answered"
         except Exception as error:
             outcome = "failed"
             if isinstance(
                 error, Refusal | aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
             ):
-                self.is_billed = self.has_output or bool(self.wire.tokens.input)
+                self.is_billed = self.has_output or bool(self.reader.tokens.input)
             if isinstance(error, TimeoutError) and deadline.expired():
-                raise PipeError(Say.silent, seconds=silence).with_status(504) from None
+                source = self.route.source.label
+                raise SourceError(Say.silent, source, seconds=silence).with_status(504) from None
             raise
         finally:
             await finish_despite_stop(meter.settle(self, outcome))
@@ -168,7 +171,7 @@ class Attempt:
 
     async def answer(self) -> Answer:
         used = {call.id for message in self.request.prompt.messages for call in message.calls}
-        return await in_thread_if_large(self.wire.characters, lambda: self.wire.answer(used))
+        return await in_thread_if_large(self.reader.characters, lambda: self.reader.answer(used))
 
     def _on_progress(
         self, deadline: asyncio.Timeout, silence: int | None, pieces: list[Piece]

@@ -6,16 +6,13 @@ Whether a request may be repeated is decided here, from what that request itself
 from __future__ import annotations
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 import aiohttp
 
-from copilot_pipe.config.parsing import SMALLEST_WINDOW
 from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
-from copilot_pipe.core.errors import StaleReasoningError, StreamCutError, TooLongError
-from copilot_pipe.core.json_values import as_count
+from copilot_pipe.core.errors import BrokenStreamError, StaleReasoningError, TooLongError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Answer, Prompt
 from copilot_pipe.core.text import Text
@@ -28,8 +25,8 @@ from copilot_pipe.providers.corrections import (
     says,
     tool_correction,
 )
+from copilot_pipe.providers.dialects.table import dialect_of, preflight_of
 from copilot_pipe.providers.http import network_error
-from copilot_pipe.providers.listing import ollama_window
 from copilot_pipe.providers.overrides import OverrideStore
 from copilot_pipe.providers.profiles import ProfileChanges
 from copilot_pipe.providers.refusals import Refusal
@@ -38,8 +35,7 @@ from copilot_pipe.providers.routes import Route
 RETRIES = 2
 MAX_CORRECTIONS = 8
 LONGEST_RETRY_WAIT = 30
-SMALLEST_CUT = 1_000  # No window is smaller.
-BYTES_PER_MESSAGE = 100  # It is a rough cost of counting, which only decides on a thread.
+BYTES_PER_MESSAGE = 100  # A rough cost of counting only decides on a thread.
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,10 +43,10 @@ class Completion:
     """A model's answer, and what its request showed."""
 
     answer: Answer
-    scale: TokenScale | None  # It is None if the provider did not report the prompt's size.
+    scale: TokenScale | None  # None means that the provider did not report the prompt's size.
     left_out: Sequence[str]  # The model does not take these parameters.
     dropped_reasoning: bool  # The provider answered only without the earlier reasoning.
-    response: bytes  # It is Copilot's answer to a prepared request, as it came.
+    response: bytes  # Copilot's answer to a prepared request, as it came.
 
 
 @dataclass(repr=False)
@@ -58,7 +54,7 @@ class ModelClient:
     """One route's, for one reply. Several agents can ask through it at once."""
 
     http: aiohttp.ClientSession
-    route: Route  # It includes what has been learned of the model.
+    route: Route  # The route includes what has been learned of the model.
     locate: Callable[[Attempt], Awaitable[Destination]]
     # The callback applies an API caller's parameters and the admin's filters.
     finalise: Callable[[ModelRequest], Awaitable[ModelRequest]]
@@ -66,7 +62,9 @@ class ModelClient:
     meter: RequestMeter
     show_progress: Callable[[Text], None]
     timeout: int | None
-    _served_window: int | None = None  # Ollama has loaded the model with this window.
+
+    def __post_init__(self) -> None:
+        self._preflight = preflight_of(self)
 
     async def ask(self, request: ModelRequest) -> Completion:
         request = await self.finalise(request)
@@ -80,30 +78,19 @@ class ModelClient:
         least = request.scale.count(estimate - IMAGE_TOKENS * images)
         if 0 < (most := self.route.profile.max_images or 0) < images:
             raise TooLongError(Text(Say.over_image_limit, limit=most), measure="images")
-        await self._refuse_what_cannot_fit(prompt, least if self.route.is_byok_model else expected)
+        await self._preflight.before(prompt, least if self.route.is_byok_model else expected)
         began = route = self.route
-        is_held = route.profile.cuts_prompts and may_be_cut(expected, route.profile.window)
+        is_held = self._preflight.holds_answer(expected)
         if request.prepared:  # Of the routes that a model has, the runtime has chosen one.
             route = route.changed(ProfileChanges(wire=request.prepared.wire))
         try:
             attempt = await self._until_answered(Attempt(route, request, expected, is_held))
         except TooLongError as error:
-            if route.wire == "ollama":
-                await self._find_served_window(prompt)
-                raise self._cut_error() from None
-            known = self.route.profile.window or math.inf
-            if error.window and SMALLEST_WINDOW <= error.window < known:
-                await self._learn(ProfileChanges(window=error.window))
-            raise
-        answer = await attempt.answer()
+            raise await self._preflight.refused(prompt, error) from None
+        answer, read = await attempt.answer(), attempt.reader.tokens.input
         await self._learn_from(attempt, began)
-        read = attempt.wire.tokens.input
-        if route.profile.cuts_prompts:
-            await self._find_served_window(prompt)
-        if is_held:
-            if was_cut(least, read, self._served_window):
-                raise self._cut_error()
-            attempt.release()
+        await self._preflight.after(prompt, least, read if is_held else 0)
+        attempt.release()
         return Completion(
             answer=answer,
             scale=TokenScale(estimate, read) if read else None,
@@ -134,8 +121,8 @@ class ModelClient:
                     continue
                 failure = refusal.error(source, destination.secrets(self.route))
                 is_retryable, wait = refusal.is_retryable, refusal.retry_after
-            except StreamCutError as cut:
-                failure, is_retryable, wait = cut, True, 0
+            except BrokenStreamError as broken:
+                failure, is_retryable, wait = broken, True, 0
             except aiohttp.ClientError as error:
                 failure = network_error(source, error)
                 is_retryable = not isinstance(error, aiohttp.ClientSSLError)
@@ -152,61 +139,23 @@ class ModelClient:
         """Only a correction that has led to an answer is believed."""
         # Compared with the client's route, this would undo what other agents have learned since.
         known = began.profile.changed(ProfileChanges(wire=began.wire))
-        route, wire = answered.route, answered.wire
+        route, reader = answered.route, answered.reader
         shown = route.profile.changed(
-            ProfileChanges(wire=route.wire, opens_in_thought=wire.opens_in_thought)
+            ProfileChanges(wire=route.wire, opens_in_thought=reader.opens_in_thought)
         )
-        is_outgrown = known.window and wire.tokens.input > known.window
+        is_outgrown = known.window and reader.tokens.input > known.window
         if is_outgrown and (await in_thread(self.overrides.read)).window:
             shown = shown.changed(ProfileChanges(window=None))
-        # Elsewhere the name can be a router's choice for this one request.
-        if route.endpoint and route.endpoint.dialect == "azure":
-            shown = shown.changed(ProfileChanges(served_as=wire.served_as))
+        if dialect_of(route).names_true_model:
+            shown = shown.changed(ProfileChanges(served_as=reader.served_as))
         if changes := {name: value for name, value in shown if value != getattr(known, name)}:
-            await self._learn(ProfileChanges.model_validate(changes))
+            await self.learn(ProfileChanges.model_validate(changes))
 
-    async def _learn(self, changes: ProfileChanges) -> None:
+    async def learn(self, changes: ProfileChanges, *, is_lasting: bool = True) -> None:
+        """Change what is known of the model. Nothing else changes the client's route."""
         self.route = self.route.changed(changes)
-        await in_thread(self.overrides.add, changes)
-
-    async def _refuse_what_cannot_fit(self, prompt: Prompt, size: int) -> None:
-        """Most providers say "too long" themselves. Ollama would cut, and Copilot bill more."""
-        if not self.route.is_byok_model and size > self.route.window:
-            raise TooLongError(Text(Say.over_limit, source=self.route.source.label))
-        # On its own API Ollama refuses by itself, and may be loaded with another user's num_ctx.
-        if self.route.profile.cuts_prompts and self.route.wire != "ollama":
-            await self._find_served_window(prompt)
-            if self._served_window and size > self._served_window:
-                raise self._cut_error()
-
-    async def _find_served_window(self, prompt: Prompt) -> None:
-        if self._served_window or not (endpoint := self.route.endpoint):
-            return
-        if self.route.wire == "ollama" and (asked := as_count(prompt.parameters.get("num_ctx"))):
-            self._served_window = asked
-            self.route = self.route.changed(ProfileChanges(window=asked))
-            return
-        self._served_window = await ollama_window(self.http, endpoint, self.route.model.id)
-        if self._served_window and self._served_window != self.route.profile.window:
-            await self._learn(ProfileChanges(window=self._served_window))
-
-    def _cut_error(self) -> TooLongError:
-        remedy = Say.ollama_num_ctx if self.route.wire == "ollama" else Say.ollama_window
-        return TooLongError(Text(remedy), self._served_window)
-
-
-def may_be_cut(expected: int, window: int | None) -> bool:
-    """Whether an answer must be held back until its usage shows how much was read."""
-    return expected > (window * 0.6 if window else SMALLEST_CUT)
-
-
-def was_cut(expected: int, read: int, window: int | None) -> bool:
-    """Ollama drops the oldest messages whole, then cuts what is left to exactly its window."""
-    if not read:
-        return False
-    if not window:
-        return read < expected * 0.5
-    return read >= window - 1 or expected > window or read < expected * 0.7
+        if is_lasting:
+            await in_thread(self.overrides.add, changes)
 
 
 def has_traces(prompt: Prompt) -> bool:

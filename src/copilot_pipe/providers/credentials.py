@@ -17,17 +17,19 @@ from copilot_pipe.config.parsing import (
     tidy,
 )
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.errors import NoModelError, PipeError, SignInError, log
 from copilot_pipe.core.json_values import as_object
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer, WireName
+from copilot_pipe.providers.dialects.base import Dialect
+from copilot_pipe.providers.dialects.table import DIALECTS
+from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer
 
 
 def own_account(settings: Settings) -> CopilotAccount | None:
     """The user's sign-in, or else the token in their valves."""
     if sign_in := settings.sign_in:
         if not sign_in.access_token:
-            raise PipeError(Say.sign_in_ended).with_status(401)
+            raise SignInError(Say.sign_in_ended).with_status(401)
         return CopilotAccount(sign_in.access_token, Payer.USER, sign_in.login)
     token = read_secret("GH_TOKEN", settings.user.GH_TOKEN)
     return CopilotAccount(token, Payer.USER) if token else None
@@ -40,34 +42,24 @@ def copilot_account(settings: Settings) -> CopilotAccount | None:
     return CopilotAccount(token, Payer.ADMIN) if token else None
 
 
-def key_header(dialect: str, key: str) -> dict[str, str]:
-    header = {"anthropic": "x-api-key", "azure": "api-key"}.get(dialect)
-    return {header or "authorization": key if header else f"Bearer {key}"} if key else {}
-
-
 def build_endpoint(entry: EndpointEntry, payer: Payer = Payer.ADMIN) -> Endpoint:
     label = entry.label
-    dialect = read_choice(label("type"), entry.type, ("openai", "anthropic", "azure"))
+    dialect = DIALECTS[kind := read_choice(label("type"), entry.type, tuple(DIALECTS))]
     route = read_choice(label("wire_api"), entry.wire_api, ("completions", "responses"))
-    wire: WireName = "responses" if route == "responses" else "completions"
-    root = read_base_url(label("base_url"), entry.base_url)
-    if dialect == "anthropic":
-        root = root.with_path(root.path.rstrip("/").removesuffix("/v1") + "/v1", keep_query=True)
-    if dialect == "azure":
-        root = root.with_path(f"{root.path}/".partition("/openai/")[0].rstrip("/"), keep_query=True)
-
+    root = dialect.root(read_base_url(label("base_url"), entry.base_url))
     if token := read_secret(label("bearer_token"), entry.bearer_token):
-        headers = key_header("openai", token)
+        headers = Dialect().key_header(token)
     else:
-        headers = key_header(dialect, read_secret(label("api_key"), entry.api_key))
+        key = read_secret(label("api_key"), entry.api_key)
+        headers = dialect.key_header(key) if key else {}
     for name, value in read_pairs(label("headers"), entry.headers or {}).items():
-        if payer is Payer.ADMIN or name.lower() != "host":  # It could lead to another server.
+        if payer is Payer.ADMIN or name.lower() != "host":  # Host could lead to another server.
             headers[name.lower()] = value
     models = read_plain_list(label("models"), entry.models)
     return Endpoint(
         name=entry.name,
-        dialect=dialect,
-        wire="anthropic" if dialect == "anthropic" else wire,
+        dialect=kind,
+        wire=dialect.wire("responses" if route == "responses" else "completions"),
         root=root,
         headers=headers,
         payer=payer,
@@ -89,7 +81,7 @@ def main_endpoint(settings: Settings) -> Endpoint | None:
     own = own.model_copy(update=dialect)
     if own.base_url and not is_same_address(own, shared):
         if not settings.admin.ALLOW_USER_ENDPOINTS:
-            raise PipeError(Say.user_endpoints_off)
+            raise NoModelError(Say.user_endpoints_off)
         return replace(build_endpoint(own, Payer.USER), is_at_users_address=True, addresses=())
     if not shared.base_url:
         return None

@@ -14,7 +14,7 @@ from copilot_pipe.config.amounts import Prices
 from copilot_pipe.config.parsing import SMALLEST_WINDOW
 from copilot_pipe.core.concurrency import in_thread, in_thread_if_large
 from copilot_pipe.core.downloads import read_at_most
-from copilot_pipe.core.errors import NoSuchRouteError, PipeError, log
+from copilot_pipe.core.errors import NoSuchRouteError
 from copilot_pipe.core.json_values import (
     Json,
     as_amount,
@@ -31,7 +31,7 @@ from copilot_pipe.providers.http import network_error, read_refusal
 from copilot_pipe.providers.profiles import ProfileChanges
 from copilot_pipe.providers.routes import Model
 from copilot_pipe.providers.sources import Endpoint, header_secrets
-from copilot_pipe.providers.transport import WIRES
+from copilot_pipe.providers.wires.table import WIRES
 
 LISTING_SECONDS = 15
 MAX_LISTING_BYTES = 32_000_000
@@ -88,7 +88,7 @@ def listed_size(entry: Json, keys: tuple[str, ...]) -> int | None:
     return next((size for size in sizes if size >= SMALLEST_WINDOW), None)
 
 
-def listed_abilities(entry: Json, endpoint: Endpoint) -> ProfileChanges:
+def listed_abilities(entry: Json, output_keys: tuple[str, ...]) -> ProfileChanges:
     """Read the fields of Anthropic, OpenRouter, Mistral and LiteLLM, where the entry has them."""
 
     def supports(*names: str) -> bool | None:
@@ -104,7 +104,6 @@ def listed_abilities(entry: Json, endpoint: Endpoint) -> ProfileChanges:
         return name in listed if isinstance(listed, list) else otherwise
 
     inputs = as_object(entry.get("architecture")).get("input_modalities")
-    output_keys = ("max_tokens", *OUTPUT_KEYS) if endpoint.wire == "anthropic" else OUTPUT_KEYS
     thinking = as_object(
         as_object(as_object(entry.get("capabilities")).get("thinking")).get("types")
     )
@@ -146,13 +145,13 @@ def is_for_chat(entry: Json, model_id: str) -> bool:
     )
 
 
-def read_models(entries: list[Json], endpoint: Endpoint, abilities: ProfileChanges) -> Models:
+def read_models(entries: list[Json], output_keys: tuple[str, ...]) -> Models:
     models = {}
     for entry in entries:
         model_id = well_formed(str(entry.get("id") or entry.get("name") or ""))
         if 0 < len(model_id) <= MAX_ID_LENGTH and is_for_chat(entry, model_id):
             name = well_formed(as_text(entry.get("name"))[:MAX_ID_LENGTH])
-            listed = listed_abilities(entry, endpoint).changed(abilities)
+            listed = listed_abilities(entry, output_keys)
             models[model_id] = Model(
                 id=model_id, name=name, abilities=listed, prices=listed_prices(entry)
             )
@@ -162,41 +161,17 @@ def read_models(entries: list[Json], endpoint: Endpoint, abilities: ProfileChang
 async def fetch_from(
     http: aiohttp.ClientSession, endpoint: Endpoint, url: URL, body: Json | None = None
 ) -> Any:
-    """It is fetched for nobody in particular, so the headers' templates stay out."""
+    """The answer is for nobody in particular, so the headers' templates stay out."""
     fixed = {name: value for name, value in endpoint.headers.items() if "{{" not in value}
     headers, guard = WIRES[endpoint.wire].headers | fixed, address_guard(endpoint)
     return await fetch_json(http, url, headers, endpoint.label, json=body, middlewares=guard)
 
 
-async def list_endpoint(http: aiohttp.ClientSession, endpoint: Endpoint) -> Models:
-    if endpoint.dialect == "azure":  # It lists base models, but requests go to deployments.
-        raise NoSuchRouteError(Say.azure_needs_models, endpoint.label)
-    url = endpoint.url("api/tags" if endpoint.wire == "ollama" else "models")
-    url = url.update_query(limit=1000) if endpoint.wire == "anthropic" else url
+async def fetch_models(
+    http: aiohttp.ClientSession,
+    endpoint: Endpoint,
+    url: URL,
+    output_keys: tuple[str, ...] = OUTPUT_KEYS,
+) -> Models:
     entries = listed_entries(await fetch_from(http, endpoint, url), endpoint.label)
-    # Ollama gives every model a tag, and says nothing else of it.
-    is_tagged = all(":" in str(e.get("id")) and len(e) <= 4 for e in entries) and entries
-    is_ollama = endpoint.wire == "ollama" or (
-        is_tagged and await ollama_state(http, endpoint) is not None
-    )
-    shared = ProfileChanges(cuts_prompts=True) if is_ollama else ProfileChanges()
-    if is_ollama and endpoint.wire == "completions":  # Only its own API can refuse to cut.
-        shared = shared.changed(ProfileChanges(wire="ollama"))
-    return await in_thread(read_models, entries, endpoint, shared)
-
-
-async def ollama_state(http: aiohttp.ClientSession, endpoint: Endpoint) -> list[Json] | None:
-    """The models that Ollama has loaded; None if this endpoint does not answer as Ollama."""
-    try:
-        found = await fetch_from(http, endpoint, endpoint.ollama_url("api/ps"))
-    except PipeError as failure:
-        log.debug("%s is not Ollama: %s", endpoint.label, failure)
-        return None
-    return as_objects(found["models"]) if "models" in as_object(found) else None
-
-
-async def ollama_window(http: aiohttp.ClientSession, endpoint: Endpoint, model: str) -> int | None:
-    """The window that the model is loaded with, which only the server's settings decide."""
-    loaded = await ollama_state(http, endpoint) or []
-    ours = (entry for entry in loaded if entry.get("name") in (model, f"{model}:latest"))
-    return next((as_count(entry.get("context_length")) or None for entry in ours), None)
+    return await in_thread(read_models, entries, output_keys)

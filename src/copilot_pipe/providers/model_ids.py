@@ -19,7 +19,7 @@ def is_notice(model_id: str) -> bool:
     return model_id in ("warming_up", "none") or model_id.startswith("byok:@problem/")
 
 
-def is_byok_model(model_id: str) -> bool:
+def is_byok_id(model_id: str) -> bool:
     return not model_id.startswith(OFFICIAL_PREFIXES)
 
 
@@ -30,7 +30,7 @@ def official_name(model_id: str) -> str:
 
 def byok_id(endpoint_name: str, model: str) -> str:
     """Verbatim, as upstream has it, unless that would read as another kind of id."""
-    plain = is_byok_model(model) and model not in PLACEHOLDER_IDS and not NAMED_ID.match(model)
+    plain = is_byok_id(model) and model not in PLACEHOLDER_IDS and not NAMED_ID.match(model)
     return model if plain and not endpoint_name else f"byok:{endpoint_name}/{model}"
 
 

@@ -10,7 +10,7 @@ from copilot_pipe.providers.routes import Route
 
 REQUEST_FIELDS = (
     *("model", "messages", "input", "instructions", "system", "tools", "stream", "stream_options"),
-    *("n", "logprobs", "top_logprobs", "metadata", "params", "features", "files", "copilot_files"),
+    *("n", "logprobs", "top_logprobs", "metadata", "params", "features", "files"),
 )
 TOOL_PARAMETERS = ("tool_choice", "parallel_tool_calls")
 OUTPUT_PARAMETERS = ("max_tokens", "max_completion_tokens")

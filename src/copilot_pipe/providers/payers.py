@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 import aiohttp
 
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.errors import KeyRefusedError, PipeError, SourceError, log
+from copilot_pipe.core.errors import AccessError, KeyRefusedError, PipeError, SourceError, log
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.addresses import is_public, look_up_host, pinned_endpoint, server_names
-from copilot_pipe.providers.credentials import find_endpoint, key_header
+from copilot_pipe.providers.credentials import find_endpoint
+from copilot_pipe.providers.dialects.table import dialect_of
 from copilot_pipe.providers.listing import fetch_from
+from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.providers.sources import Endpoint
 
 MADE_UP_KEY = "sk-not-a-real-key"
@@ -30,16 +32,17 @@ def admins_endpoints(settings: Settings) -> Iterator[Endpoint]:
 
 async def refuses_made_up_key(http: aiohttp.ClientSession, endpoint: Endpoint) -> bool:
     """Some servers list their models to anyone, so a chat with no model and no message follows."""
-    headers = key_header(endpoint.dialect, MADE_UP_KEY)
+    dialect = dialect_of(Route.to(Model(id=""), endpoint))
+    headers = dialect.key_header(MADE_UP_KEY)
     probed = replace(endpoint, root=endpoint.root.with_query(None), headers=headers)
-    chat = probed.inference_url("none", probed.wire)
+    chat = dialect.inference_url(probed, "none", probed.wire)
     for url, body in ((probed.url("models"), None), (chat, {"model": ""})):
         try:
             await fetch_from(http, probed, url, body)
         except KeyRefusedError:
             return True
         except SourceError as failure:
-            if failure.status in (408, 429, 502, 503, 504):  # It may never have seen the key.
+            if failure.status in (408, 429, 502, 503, 504):  # The server may not have seen the key.
                 raise
     return False
 
@@ -70,7 +73,7 @@ class PayerCheck:
             if has_own_key and ((is_hosted and admins.headers) or await self._checks_keys(admins)):
                 continue
             if admins.name or admins.connection:
-                raise PipeError(Say.admins_server, source=own.label).with_status(403)
+                raise AccessError(Say.admins_server, source=own.label)
             # The user's key still goes out, so that a wrong verdict spends nothing of the admin's.
             theirs = replace(admins, root=admins.root.with_query(None), headers=own.headers)
             return theirs if has_own_key else admins

@@ -18,7 +18,7 @@ EFFORT_ORDER = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 class Profile(BaseModel, frozen=True):
-    wire: WireName | None = None  # It is set if the model needs another route than its endpoint's.
+    wire: WireName | None = None  # A model can need another route than its endpoint's.
     window: int | None = None
     output_limit: int | None = None
     sees_images: bool = True
@@ -28,8 +28,8 @@ class Profile(BaseModel, frozen=True):
     reasons: bool | None = None
     efforts: tuple[str, ...] | None = None  # With None, any effort that is asked for is sent.
     adaptive_thinking: bool = False
-    thinks_unasked: bool = False  # It then hides its thinking, unless a summary is asked for.
-    always_thinks: bool = False  # It refuses to be told not to think.
+    thinks_unasked: bool = False  # Such a model hides its thinking, unless a summary is asked for.
+    always_thinks: bool = False  # Such a model refuses to be told not to think.
     opens_in_thought: bool = False  # Its template writes `<think>`, and the answer only closes it.
     tools_need_no_effort: bool = False
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -38,10 +38,10 @@ class Profile(BaseModel, frozen=True):
     answers_every_result: bool = False  # No user message may follow a tool's result.
     needs_reasoning: bool = False
     needs_signature: bool = False
-    cuts_prompts: bool = False  # It answers from part of a prompt that is too long.
+    cuts_prompts: bool = False  # The server answers from part of a prompt that is too long.
     served_as: str = ""  # Its replies name this model, as those of an Azure deployment do.
     refused_fields: tuple[str, ...] = ()
-    refused_tools: tuple[str, ...] = ()  # They are digests, so that a mended tool is tried again.
+    refused_tools: tuple[str, ...] = ()  # Digests let a mended tool be tried again.
     # Each field was refused only beside the parameters of this digest, which may be the cause.
     refused_beside: tuple[tuple[str, str], ...] = ()
 

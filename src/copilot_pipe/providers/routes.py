@@ -23,7 +23,7 @@ class Model(BaseModel, frozen=True):
     name: str = ""
     abilities: ProfileChanges = ProfileChanges()
     multiplier: float | None = None
-    token_prices: Json = {}  # These are Copilot's, in credits.
+    token_prices: Json = {}  # Copilot gives them in credits.
     prices: Prices | None = None
 
 

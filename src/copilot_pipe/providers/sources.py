@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
-from urllib.parse import quote
 
 from yarl import URL
 
@@ -13,12 +12,6 @@ from copilot_pipe.config.endpoint_entries import HostConnection
 from copilot_pipe.core.json_values import digest_of
 
 WireName = Literal["completions", "responses", "anthropic", "ollama"]
-WIRE_PATHS: dict[WireName, str] = {
-    "completions": "chat/completions",
-    "responses": "responses",
-    "anthropic": "messages",
-    "ollama": "api/chat",
-}
 
 
 class Payer(Enum):
@@ -46,11 +39,11 @@ class CopilotAccount:
 
 @dataclass(frozen=True)
 class Endpoint:
-    name: str  # It is blank for the endpoint that BYOK_BASE_URL names.
-    dialect: str
+    name: str  # The endpoint of BYOK_BASE_URL has no name.
+    dialect: str  # A key of DIALECTS.
     wire: WireName
     root: URL = field(repr=False)
-    # They hold the credential, and templates that are yet to be filled.
+    # The headers hold the credential, and templates that are yet to be filled.
     headers: dict[str, str] = field(repr=False)
     payer: Payer
     models: tuple[str, ...] = ()
@@ -81,23 +74,6 @@ class Endpoint:
 
     def url(self, path: str) -> URL:
         return self.root.joinpath(path, encoded=True).with_query(self.root.query)
-
-    def ollama_url(self, path: str) -> URL:
-        """Ollama's own API lies beside its imitation of OpenAI's."""
-        base = self.root.path.rstrip("/").removesuffix("/v1")
-        return self.root.with_path(f"{base}/{path}", keep_query=True)
-
-    def inference_url(self, model: str, wire: WireName) -> URL:
-        path = WIRE_PATHS[wire]
-        if wire == "ollama":
-            return self.ollama_url(path)
-        if self.dialect != "azure":
-            return self.url(path)
-        if not self.azure_api_version:
-            return self.url(f"openai/v1/{path}").without_query_params("api-version")
-        if wire == "completions":
-            path = f"deployments/{quote(model, safe='')}/{path}"
-        return self.url(f"openai/{path}").update_query({"api-version": self.azure_api_version})
 
 
 Source = CopilotAccount | Endpoint

@@ -1,4 +1,4 @@
-"""A session in which the runtime runs an agent and its sub-agents for one reply."""
+"""The session of one reply's agent and sub-agents."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from copilot_pipe.core.concurrency import Result, cancel_all
 from copilot_pipe.core.errors import PipeError, RuntimeCallError, RuntimeDiedError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import Message, split_image
-from copilot_pipe.sdk.events import MAIN_AGENT, ModelWanted, ToolWanted, Wanted, fulfil
+from copilot_pipe.sdk.events import MAIN_AGENT, ModelCall, RuntimeRequest, ToolCall, set_if_pending
 from copilot_pipe.sdk.process import ANSWER_SECONDS, Runtime
 from copilot_pipe.sdk.seed import image_blobs
-from copilot_pipe.sdk.session import QUIET_SECONDS, Session
+from copilot_pipe.sdk.session import BACKGROUND_DELAY, Session
 from copilot_pipe.sdk.session_config import SessionConfig
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class AgentSession(Session):
     ) -> None:
         from copilot import Tool
 
-        self._inboxes: defaultdict[str, asyncio.Queue[Wanted]] = defaultdict(asyncio.Queue)
+        self._inboxes: defaultdict[str, asyncio.Queue[RuntimeRequest]] = defaultdict(asyncio.Queue)
         self._waiting: list[asyncio.Future[bytes]] = []
         self._failure: asyncio.Future[PipeError] = asyncio.Future()
         # Approvals are the tool runner's, and a deferred tool would be hidden from the model.
@@ -89,7 +89,7 @@ class AgentSession(Session):
         # If it ended by itself, the runtime would add a notice of its own to the chat's history.
         await self.call(lambda handle: handle.rpc.tasks.cancel(TasksCancelRequest(agent_id)))
 
-    async def receive(self, agent_id: str) -> Wanted:
+    async def receive(self, agent_id: str) -> RuntimeRequest:
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 return await self.unless_failed(self._inboxes[agent_id].get())
@@ -108,32 +108,34 @@ class AgentSession(Session):
             raise self._failure.result() if self._failure.done() else RuntimeDiedError()
         return task.result()
 
-    def end_with(self, wanted: ModelWanted, response: bytes) -> None:
+    def end_with(self, pending: ModelCall, response: bytes) -> None:
         """Give the last answer a little later, so that reading it does not slow the reply's end."""
-        # Closing refuses what still waits, and deletes the session after QUIET_SECONDS.
-        self._waiting = [f for f in self._waiting if f is not wanted.response]
-        asyncio.get_running_loop().call_later(QUIET_SECONDS / 2, fulfil, wanted.response, response)
+        # Closing refuses what still waits, and deletes the session after BACKGROUND_DELAY.
+        self._waiting = [f for f in self._waiting if f is not pending.response]
+        asyncio.get_running_loop().call_later(
+            BACKGROUND_DELAY / 2, set_if_pending, pending.response, response
+        )
 
     def close(self) -> asyncio.Task[None]:
         if not self.closing:
             self.runtime.gateway.listeners.pop(self.id, None)
             for response in self._waiting:
-                fulfil(response, b"")
+                set_if_pending(response, b"")
         return super().close()
 
-    def _on_model_request(self, agent_id: str, wanted: ModelWanted) -> None:
+    def _on_model_request(self, agent_id: str, pending: ModelCall) -> None:
         self._waiting = [
             *(future for future in self._waiting if not future.done()),
-            wanted.response,
+            pending.response,
         ]
-        self._inboxes[agent_id].put_nowait(wanted)
+        self._inboxes[agent_id].put_nowait(pending)
 
     async def _on_tool_call(self, invocation: ToolInvocation) -> ToolResult:
         from copilot.tools import ToolBinaryResult, ToolResult
 
-        wanted = ToolWanted(invocation.tool_call_id, asyncio.Future())
-        self._inboxes[invocation.agent_id or MAIN_AGENT].put_nowait(wanted)
-        result = await wanted.result
+        pending = ToolCall(invocation.tool_call_id, asyncio.Future())
+        self._inboxes[invocation.agent_id or MAIN_AGENT].put_nowait(pending)
+        result = await pending.result
         images = [ToolBinaryResult(data, kind) for kind, data in map(split_image, result.images)]
         return ToolResult(result.text, binary_results_for_llm=images or None)
 
@@ -142,9 +144,9 @@ class AgentSession(Session):
 
         data = event.data
         if isinstance(data, sdk.SessionErrorData) and not event.agent_id:
-            fulfil(self._failure, RuntimeCallError(data.message))
+            set_if_pending(self._failure, RuntimeCallError(data.message))
         elif isinstance(data, sdk.SessionTruncationData):
-            fulfil(self._failure, RuntimeCallError("it would leave out part of the chat"))
+            set_if_pending(self._failure, RuntimeCallError("it would leave out part of the chat"))
 
 
 def bare_session(runtime: Runtime, model: str, token: str) -> contextlib.closing[AgentSession]:

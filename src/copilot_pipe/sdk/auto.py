@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.branch import stored_text
+from copilot_pipe.core.errors import NoModelError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message
 from copilot_pipe.providers.attempt import AUTO_TOKEN_HEADER
@@ -15,7 +16,7 @@ from copilot_pipe.providers.copilot_models import AUTO_MODEL, SELECTABLE, offici
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import CopilotAccount
 from copilot_pipe.sdk.agent_session import bare_session
-from copilot_pipe.sdk.events import MAIN_AGENT, ModelWanted
+from copilot_pipe.sdk.events import MAIN_AGENT, ModelCall
 from copilot_pipe.sdk.process import Runtime
 from copilot_pipe.sdk.session_config import MODEL_ALIAS
 
@@ -30,21 +31,21 @@ async def auto_route(
     The reply then runs as on any other model, with its window, price and ceilings known. The
     runtime keeps a session on the choice for its first message, so a chat's first is given too.
     """
-    first = next((m.lasting_text.strip() for m in messages if m.role == "user"), "")
+    first = next((stored_text(m) for m in messages if m.role == "user"), "")
     images = tuple(image for message in messages for image in message.images)[-1:]
     with bare_session(runtime, AUTO_MODEL.id, account.token) as session:
         await session.send(Message("user", first or "Hello", images))
-        wanted = await session.receive(MAIN_AGENT)
-    assert isinstance(wanted, ModelWanted)  # The session has no tools.
-    name = json.loads(wanted.request.body)["model"].removeprefix(MODEL_ALIAS)
-    token = wanted.request.headers.get(AUTO_TOKEN_HEADER, "")
+        pending = await session.receive(MAIN_AGENT)
+    assert isinstance(pending, ModelCall)  # The session has no tools.
+    name = json.loads(pending.request.body)["model"].removeprefix(MODEL_ALIAS)
+    token = pending.request.headers.get(AUTO_TOKEN_HEADER, "")
     listing = await runtime.copilot_listing(account.token)
     listed = (official_model(e | SELECTABLE) for e in listing.entries if e.get("id") == name)
     # Without a token, the runtime has fallen back on a model that nobody chose.
     if not (token and (model := next(listed, None))):
         # The model may be newer than the list, which only a new runtime fetches again.
         runtime.is_stale |= bool(token) and time.monotonic() - listing.fetched_at > OLD_LIST_SECONDS
-        raise PipeError(Say.auto_failed).with_status(502)
+        raise NoModelError(Say.auto_failed).with_status(502)
     discount = runtime.gateway.auto_discounts.get(account.token, {}).get(name)
     if discount and model.multiplier:
         multiplier = round(model.multiplier * (1 - discount), 4)

@@ -1,4 +1,4 @@
-"""What the runtime wants from the pipe while it runs an agent."""
+"""What the runtime asks of the pipe while it follows an agent."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ MAIN_AGENT = ""  # A sub-agent has the id that the runtime gave it.
 
 
 @dataclass(frozen=True, repr=False)
-class ModelWanted:
+class ModelCall:
     """The runtime waits for the model's response. An empty response refuses the request."""
 
     request: PreparedRequest
@@ -21,15 +21,15 @@ class ModelWanted:
 
 
 @dataclass(frozen=True, repr=False)
-class ToolWanted:
+class ToolCall:
     call_id: str
     result: asyncio.Future[Message]
 
 
-Wanted = ModelWanted | ToolWanted
+RuntimeRequest = ModelCall | ToolCall
 
 
-def fulfil(future: asyncio.Future[Result], value: Result) -> None:
+def set_if_pending(future: asyncio.Future[Result], value: Result) -> None:
     """Set the result, unless the SDK has cancelled the future because the runtime gave up."""
     if not future.done():
         future.set_result(value)

@@ -31,7 +31,7 @@ PATCH_TOOL = ToolSpec(
     "line and lines that start with a space, - or +.",
     TEXT_SCHEMA,
 )
-PathCheck = Callable[[list[str]], str]  # It gives the reason for refusing these paths, if any.
+PathCheck = Callable[[list[str]], str]  # The result is the reason for refusing, if any.
 
 
 def requested_paths(request: PermissionRequest) -> list[str] | None:
@@ -77,7 +77,7 @@ class FileToolSession(Session):
         return await run_runtime_tool(self, name, arguments)
 
     async def _on_permission(self, request: PermissionRequest, _: object) -> Any:
-        """This is a second check, on the paths as the runtime has read them."""
+        """Check the paths again, as the runtime has read them."""
         from copilot.generated.rpc import PermissionDecisionApproveOnce, PermissionDecisionReject
 
         if self.closing or not (paths := requested_paths(request)):

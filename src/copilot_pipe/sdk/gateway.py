@@ -22,7 +22,7 @@ from copilot_pipe.providers.attempt import PreparedRequest
 from copilot_pipe.providers.copilot_models import SELECTABLE
 from copilot_pipe.providers.listing import fetch_json, listed_entries
 from copilot_pipe.providers.sources import CopilotAccount
-from copilot_pipe.sdk.events import MAIN_AGENT, ModelWanted
+from copilot_pipe.sdk.events import MAIN_AGENT, ModelCall
 from copilot_pipe.sdk.session_config import MODEL_ALIAS, UNLIMITED_WINDOW
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 AGENT_INTERACTIONS = ("conversation-user", "conversation-agent", "conversation-subagent")
 CONNECTION_HEADERS = ("host", "content-length", "accept-encoding")
-AUTO_PATHS = ("/auto", "/models/session", "/models/session/intent")  # These run no model.
+AUTO_PATHS = ("/auto", "/models/session", "/models/session/intent")  # No model runs for these.
 MAX_AUTO_BYTES = 1_000_000
 PATIENT_SECONDS = 60  # The runtime repeats a request whose response has not begun in ten minutes.
 
@@ -59,8 +59,8 @@ async def fetch_copilot_list(
 class Gateway:
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
-        self.listeners: dict[str, Callable[[str, ModelWanted], None]] = {}  # Keys are session ids.
-        self.listings: dict[str, CopilotListing] = {}  # These three are keyed by GitHub token.
+        self.listeners: dict[str, Callable[[str, ModelCall], None]] = {}  # Keys are session ids.
+        self.listings: dict[str, CopilotListing] = {}  # A GitHub token is the key of all three.
         self.listing_failures: dict[str, PipeError] = {}
         self.auto_discounts: dict[str, Json] = {}  # Each value maps models to discounts.
 
@@ -85,10 +85,10 @@ class Gateway:
         # The runtime's own summaries end here too, because the pipe makes those.
         if not listener or ctx.interaction_type not in AGENT_INTERACTIONS:
             return refuse("Nobody asked for this request.")
-        wanted = ModelWanted(PreparedRequest(url, headers, request.content), asyncio.Future())
-        listener((ctx.parent_agent_id and ctx.agent_id) or MAIN_AGENT, wanted)
-        await asyncio.wait([wanted.response], timeout=PATIENT_SECONDS)
-        return model_response(wanted)
+        pending = ModelCall(PreparedRequest(url, headers, request.content), asyncio.Future())
+        listener((ctx.parent_agent_id and ctx.agent_id) or MAIN_AGENT, pending)
+        await asyncio.wait([pending.response], timeout=PATIENT_SECONDS)
+        return model_response(pending)
 
     async def _ask_auto(self, url: URL, headers: dict[str, str], body: bytes) -> httpx.Response:
         import httpx
@@ -143,18 +143,18 @@ def refuse(reason: str, status: int = 400) -> httpx.Response:
     return httpx.Response(status, json={"error": {"message": reason}})
 
 
-def model_response(wanted: ModelWanted) -> httpx.Response:
+def model_response(pending: ModelCall) -> httpx.Response:
     import httpx
 
     class LateBody(httpx.AsyncByteStream):
         async def __aiter__(self) -> AsyncIterator[bytes]:
             yield b"\n"
-            yield await wanted.response
+            yield await pending.response
 
-    is_stream = b'"stream":true' in wanted.request.body
+    is_stream = b'"stream":true' in pending.request.body
     headers = {"content-type": "text/event-stream" if is_stream else "application/json"}
-    if not wanted.response.done():
+    if not pending.response.done():
         return httpx.Response(200, headers=headers, stream=LateBody())
-    if not (content := wanted.response.result()):
+    if not (content := pending.response.result()):
         return refuse("The reply has ended.")
     return httpx.Response(200, headers=headers, content=content)

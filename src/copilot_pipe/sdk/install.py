@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from copilot_pipe.core.concurrency import in_thread
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import ServerError
 from copilot_pipe.core.languages.english import Say
 
 SDK_VERSION = "1.0.25"
@@ -24,9 +24,9 @@ def load_sdk() -> None:
     try:
         found = getattr(importlib.import_module("copilot"), "__version__", "?")
     except ImportError as error:
-        raise PipeError(Say.no_sdk, needed=SDK_VERSION, detail=error) from error
+        raise ServerError(Say.no_sdk, needed=SDK_VERSION, detail=error) from error
     if found != SDK_VERSION:
-        raise PipeError(Say.wrong_sdk, found=found, needed=SDK_VERSION)
+        raise ServerError(Say.wrong_sdk, found=found, needed=SDK_VERSION)
 
 
 async def find_runtime(configured: str, pipe_dir: Path, on_download: Callable[[], None]) -> Path:
@@ -40,7 +40,7 @@ async def find_runtime(configured: str, pipe_dir: Path, on_download: Callable[[]
         await download_runtime(folder)
     wanted = configured or await in_thread(downloaded)
     if not (path := await in_thread(lambda: shutil.which(Path(wanted).expanduser()))):
-        raise PipeError(Say.no_executable, path=wanted or folder)
+        raise ServerError(Say.no_executable, path=wanted or folder)
     return await in_thread(Path(path).resolve)
 
 
@@ -61,4 +61,4 @@ async def download_runtime(folder: Path) -> None:
             process.kill()
     if process.returncode != 0:
         detail = stderr.decode(errors="replace").strip()[-400:]
-        raise PipeError(Say.download_failed, detail=detail, version=RUNTIME_VERSION)
+        raise ServerError(Say.download_failed, detail=detail, version=RUNTIME_VERSION)

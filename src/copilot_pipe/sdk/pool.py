@@ -17,7 +17,7 @@ class SessionPool:
 
     def __init__(self) -> None:
         self._ready: dict[AgentSession, float] = {}  # The value is when it expires.
-        self._holders: dict[str, AgentSession] = {}  # This has the latest session of each id.
+        self._holders: dict[str, AgentSession] = {}  # Each id leads to its latest session.
 
     def take(self, runtime: Runtime, config: SessionConfig, session_id: str = "") -> AgentSession:
         """Return a session with the given id, or with a new id if another reply is using it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import io
+import operator
 import os
 import re
 import tempfile
@@ -27,6 +28,7 @@ from copilot_pipe.core.errors import (
     PipeError,
     RuntimeCallError,
     RuntimeDiedError,
+    ServerError,
     TokenRefusedError,
     UnreachableError,
     log,
@@ -36,7 +38,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
 from copilot_pipe.core.messages import ToolSpec
 from copilot_pipe.providers.sources import CopilotAccount
-from copilot_pipe.sdk.events import fulfil
+from copilot_pipe.sdk.events import set_if_pending
 from copilot_pipe.sdk.gateway import CopilotListing, Gateway
 from copilot_pipe.sdk.session_config import MODEL_ALIAS
 
@@ -45,6 +47,8 @@ if TYPE_CHECKING:
 
 LOG_LEVELS = ("error", "none", "warning", "info", "debug", "all")
 ANSWER_SECONDS = 30
+# `start` replaces these private parts of the client. mypy checks the SDK's public names.
+SDK_INTERNALS = ("_cli_process.stdout", "_client._send_message", "_client._handle_message")
 # The SDK needs the first three to call our tools and handlers.
 NEEDED_EVENTS = (
     "external_tool.requested",
@@ -118,12 +122,13 @@ class Runtime:
         self.client = await in_thread(self._prepare)
         try:
             await asyncio.wait_for(self.client.start(), ANSWER_SECONDS)
+            operator.attrgetter(*SDK_INTERNALS)(self.client)  # Setting a renamed one would pass.
         except asyncio.CancelledError:
             await self.stop()
             raise
         except Exception as error:
             await self.stop()
-            raise PipeError(Say.start_failed, path=self.executable, detail=repr(error)) from error
+            raise ServerError(Say.start_failed, path=self.executable, detail=repr(error)) from error
         # The SDK reads each message's header byte by byte, and waits for the GIL after each.
         process: Any = self.client._cli_process
         process.stdout = io.BufferedReader(process.stdout)
@@ -187,7 +192,7 @@ class Runtime:
         elif self.is_running:
             self._ping.start(self._answer_ping)
             return
-        fulfil(self.death, None)
+        set_if_pending(self.death, None)
 
     async def _answer_ping(self) -> None:
         try:
@@ -262,5 +267,5 @@ class Runtime:
 
 
 def runtime_temp_dir(runtime_folder: Path) -> Path:
-    """This lies outside the state folder, whose path may be too long for the sandbox's sockets."""
+    """The state folder's path may be too long for the sandbox's sockets."""
     return Path(tempfile.gettempdir(), f"copilot-pipe-{runtime_folder.name[:12]}")

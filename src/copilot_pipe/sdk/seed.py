@@ -21,7 +21,7 @@ from copilot_pipe.providers.wires.responses import answer_items
 from copilot_pipe.sdk.install import RUNTIME_VERSION
 from copilot_pipe.sdk.session_config import SessionConfig
 
-SEED_TIME = "2000-01-01T00:00:00.000Z"  # It is fixed, so that a chat always gives the same log.
+SEED_TIME = "2000-01-01T00:00:00.000Z"  # A fixed time gives a chat always the same log.
 CALL_ITEMS = ("function_call", "custom_tool_call")
 
 

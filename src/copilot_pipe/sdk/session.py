@@ -20,7 +20,7 @@ from copilot_pipe.sdk.session_config import SessionConfig, model_options
 if TYPE_CHECKING:
     from copilot import CopilotSession
 
-QUIET_SECONDS = 0.2  # Background work waits this long, so that it does not slow a reply.
+BACKGROUND_DELAY = 0.2  # Background work waits so many seconds, so that it does not slow a reply.
 
 
 class Session:
@@ -61,14 +61,14 @@ class Session:
 
     async def _open(self, options: Json, older: Session | None) -> CopilotSession | Exception:
         """A failure is kept for whoever uses the session, which may be nobody."""
-        await quiet_moment(self._is_needed)
+        await delay_unless(self._is_needed)
         try:
             if older:
                 older._is_replaced.set()
                 await asyncio.shield(older.close())
             if self.closing or not self.runtime.is_running:
                 return RuntimeDiedError()
-            async with asyncio.timeout(ANSWER_SECONDS):  # It may be waiting for GitHub.
+            async with asyncio.timeout(ANSWER_SECONDS):  # The runtime may be waiting for GitHub.
                 return await self._create(options)
         except TimeoutError:
             return RuntimeCallError("no answer")
@@ -87,7 +87,7 @@ class Session:
             "working_directory": str(self.runtime.empty_folder),
             "large_output": {"enabled": False},  # The pipe bounds every result itself.
             "disabled_mcp_servers": ["github-mcp-server"],
-            **options,  # They give the session its tools.
+            **options,  # The options give the session its tools.
         }
         if not config.history:
             return await client.create_session(session_id=self.id, **arguments)
@@ -96,7 +96,7 @@ class Session:
 
     async def _delete(self) -> None:
         self._is_needed.set()  # A session that has not begun to open then never does.
-        await quiet_moment(self._is_replaced)
+        await delay_unless(self._is_replaced)
         handle = await self._opening
         try:
             if not isinstance(handle, Exception) and self.runtime.is_running:
@@ -111,7 +111,7 @@ class Session:
         await in_thread(lock.unlink, missing_ok=True)
 
 
-async def quiet_moment(unless: asyncio.Event) -> None:
+async def delay_unless(event: asyncio.Event) -> None:
     with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(QUIET_SECONDS):
-            await unless.wait()
+        async with asyncio.timeout(BACKGROUND_DELAY):
+            await event.wait()

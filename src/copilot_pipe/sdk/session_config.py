@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from copilot_pipe.compaction.gate import CompactionDecision
+from copilot_pipe.compaction.gate import InfiniteSessionConfig
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import Message, ToolSpec
-
-if TYPE_CHECKING:
-    from copilot.session import InfiniteSessionConfig
 
 # The stand-in key must not be blank, nor the type "azure": the runtime would then ask the cloud
 # for this server's own identity token.
@@ -24,7 +20,7 @@ STAND_IN_PROVIDER = {
 # of no limit. The pipe applies the gate, with the model's real window.
 UNLIMITED_WINDOW = 1_000_000_000
 # The runtime hides some older models that Copilot still lists, such as gpt-4.1, by their names.
-# It is therefore also told of each model under an alias with this prefix.
+# The runtime is therefore also told of each model under an alias with this prefix.
 MODEL_ALIAS = "listed."
 
 
@@ -41,7 +37,7 @@ class SessionConfig:
     """Sessions with equal configs are interchangeable, so one can be opened in advance."""
 
     model: str
-    github_token: str  # It is blank for a BYOK model.
+    github_token: str  # A BYOK model has no token.
     infinite_sessions: InfiniteSessionConfig
     tools: tuple[ToolSpec, ...] = ()
     subagents: tuple[Subagent, ...] = ()
@@ -51,14 +47,6 @@ class SessionConfig:
     history: tuple[Message, ...] = ()
 
 
-def infinite_session_config(decision: CompactionDecision) -> InfiniteSessionConfig:
-    return {
-        "enabled": decision.enabled,
-        "background_compaction_threshold": decision.start_at,
-        "buffer_exhaustion_threshold": decision.wait_at,
-    }
-
-
 def model_options(config: SessionConfig) -> Json:
     """The arguments of `create_session` that choose the model."""
     if config.github_token:
@@ -66,7 +54,7 @@ def model_options(config: SessionConfig) -> Json:
             "model": config.model,
             "github_token": config.github_token,
             "reasoning_effort": config.reasoning_effort,
-            "capi": {"enable_web_socket_responses": False},  # They would bypass the gateway.
+            "capi": {"enable_web_socket_responses": False},  # WebSockets would bypass the gateway.
             "hooks": {"on_user_prompt_transformed": keep_prompt},
         }
     from copilot.session import ModelCapabilitiesOverride, ModelSupportsOverride

@@ -17,7 +17,7 @@ from copilot_pipe.config.amounts import (
     utc_today,
 )
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import SettingError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.usage import Totals
@@ -25,7 +25,7 @@ from copilot_pipe.providers.sources import Payer
 from copilot_pipe.spend.pricing import dollars
 
 WARNING_SHARE = 0.8
-EVERYONE = "*"  # It stands in the place of a user's id.
+EVERYONE = "*"  # The star takes the place of a user's id.
 DailyTotals = dict[str, Totals]  # The key is the day, as in 2030-01-31.
 PERIOD_NAMES: dict[Period, Say] = {"day": Say.per_day, "week": Say.per_week, "month": Say.per_month}
 
@@ -36,7 +36,7 @@ class Allowance:
 
     valve: str
     budgets: Sequence[Budget]
-    is_shared: bool = False  # It is for all users together.
+    is_shared: bool = False  # A shared budget is for all users together.
 
     def statuses(
         self, units: Container[Unit], spent: DailyTotals, needed: Totals
@@ -100,7 +100,7 @@ def allowances(
         admin = settings.admin
         by_group = read_group_budgets(admin.GROUP_BUDGETS)
         if unknown := by_group.keys() - groups.keys():
-            raise PipeError(Say.unknown_group, group=min(unknown))
+            raise SettingError(Say.unknown_group, "GROUP_BUDGETS", group=min(unknown))
         default = Allowance("USER_BUDGET", read_budgets("USER_BUDGET", admin.USER_BUDGET))
         theirs = [
             Allowance(f"GROUP_BUDGETS ({name})", budgets)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.errors import PipeError
+from copilot_pipe.core.errors import PipeError, SpendError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer, Source
@@ -21,12 +21,12 @@ def rejection_reason(settings: Settings, source: Source, model: Model) -> PipeEr
     """Why a model is neither listed nor run, if there is a reason. An endpoint's model blocks."""
     ceiling = settings.ceiling("MAX_MULTIPLIER", own_seat=is_own_seat(source))
     if (cost := model.multiplier or 0) > ceiling:
-        return PipeError(Say.too_costly, model=model.id, cost=cost, ceiling=ceiling)
+        return SpendError(Say.too_costly, model=model.id, cost=cost, ceiling=ceiling)
     if refusal := price_rejection(settings, Route.to(model, source)):
         return refusal
     for keyword in settings.excluded_keywords:
         if keyword in model.id.lower() or keyword in model.name.lower():
-            return PipeError(Say.excluded, model=model.id, keyword=keyword)
+            return SpendError(Say.excluded, model=model.id, keyword=keyword)
     return None
 
 
@@ -39,9 +39,9 @@ def price_rejection(settings: Settings, route: Route) -> PipeError | None:
     prices = base_prices(settings, route) if must_be_free or max_price < math.inf else None
     price = max(prices.input, prices.output) if prices else None
     if must_be_free and price != 0:
-        return PipeError(Say.not_free, model=model.id)
+        return SpendError(Say.not_free, model=model.id)
     if price is not None and price > max_price:
-        return PipeError(Say.too_dear, model=model.id, price=price, ceiling=max_price)
+        return SpendError(Say.too_dear, model=model.id, price=price, ceiling=max_price)
     return None
 
 

@@ -21,7 +21,7 @@ from pathlib import Path
 
 from copilot_pipe.core.concurrency import Result, SharedTask, in_thread
 from copilot_pipe.core.disk import file_lock, read_record, replace_file, short_digest, write_record
-from copilot_pipe.core.errors import PipeError, log
+from copilot_pipe.core.errors import PipeError, ServerError, log
 from copilot_pipe.core.json_values import dump_json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.usage import Totals
@@ -31,7 +31,7 @@ from copilot_pipe.spend.ledger_tables import LedgerRow, LedgerTables
 
 BUSY_SECONDS = 0.5  # A budget waits so long for the database before it uses its last reading.
 REST_SECONDS = 2  # A database that was busy is not asked again for so long.
-GATHER_SECONDS = 0.3  # This keeps storing out of the way of the reply's next step.
+GATHER_SECONDS = 0.3  # The delay keeps storing out of the way of the reply's next step.
 LONGEST_WAIT = 20
 LONGEST_FLIGHT = 3_600  # An older estimate was left by a dead worker, and needs no file any more.
 MOST_UNSURE_ROWS = 2_000
@@ -43,7 +43,7 @@ class Snapshot:
     """The database's sums at one moment, and the rows that this worker has seen since."""
 
     spent: DailyTotals
-    counted: dict[str, Totals]  # This is what `spent` holds of rows that may be in the spool.
+    counted: dict[str, Totals]  # `spent` holds this much of rows that may be in the spool.
 
     def count(self, row: LedgerRow) -> None:
         if row.has_ended or row.id not in self.counted:
@@ -76,7 +76,7 @@ class Ledger:
     async def begin(self, estimate: LedgerRow) -> None:
         """Enter a request that is about to be sent. If this raises, it must not be."""
         path, content = self._spool / f"{estimate.id}.sent", dump_json(estimate.model_dump())
-        # It outlives a killed worker without fsync, for which the request would have to wait.
+        # The entry outlives a killed worker without fsync, for which the request would wait.
         await in_thread(replace_file, path, content, is_durable=False)
         self._count(estimate)
 
@@ -122,7 +122,7 @@ class Ledger:
             )
         except Exception as error:
             log.warning("The ledger could not be read: %s", repr(error)[:300])
-            raise PipeError(Say.ledger_busy).with_status(503) from error
+            raise ServerError(Say.ledger_busy).with_status(503) from error
 
     async def close(self) -> None:
         if self._gathering.is_running or self._storing.is_running:

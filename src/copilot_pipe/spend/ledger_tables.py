@@ -9,7 +9,7 @@ import contextlib
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
@@ -23,7 +23,7 @@ from copilot_pipe.core.usage import TOTALS_FIELDS, Totals
 from copilot_pipe.spend.budgets import EVERYONE, DailyTotals
 
 GROUPING = ("function_id", "user_id", "payer", "day", "source", "model", "kind")
-SENT = "sent"  # It is the outcome of a request that has not ended, or whose worker has died.
+SENT = "sent"  # The outcome of a request that has not ended, or whose worker has died.
 COUNTS = ", ".join(TOTALS_FIELDS)
 SUMS = ", ".join(f"SUM({name})" for name in TOTALS_FIELDS)
 IN_SCOPE = "function_id = :function AND day BETWEEN :first AND :last"
@@ -133,14 +133,14 @@ class LedgerTables:
         with self.transaction() as query:
             return {row[0]: row[1] for row in query(f"SELECT id, name FROM {self.users}", {})}
 
-    def keep_names(self, names: Mapping[str, str]) -> None:
-        """Name those whose rows an earlier release wrote, while the host still knows them."""
+    def unnamed_users(self) -> set[str]:
         unnamed = f"SELECT user_id FROM {self.days} EXCEPT SELECT id FROM {self.users}"
         with self.transaction() as query:
-            ids = {row[0] for row in query(unnamed, {})}
-        for user_id in ids & names.keys():
-            with self.transaction() as query:
-                self._write_name(query, user_id, names[user_id])
+            return {row[0] for row in query(unnamed, {})}
+
+    def name_user(self, user_id: str, name: str) -> None:
+        with self.transaction() as query:
+            self._write_name(query, user_id, name)
 
     def _write_name(self, query: Query, user_id: str, name: str) -> None:
         change = "ON CONFLICT (id) DO UPDATE SET name = :name WHERE t.name <> :name"

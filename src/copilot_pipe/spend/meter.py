@@ -15,11 +15,11 @@ from copilot_pipe.config.amounts import Unit, period_days, utc_today
 from copilot_pipe.config.parsing import tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
-from copilot_pipe.core.errors import PipeError, RequestLimitError
+from copilot_pipe.core.errors import RequestLimitError, ServerError, SpendError
 from copilot_pipe.core.json_values import as_count
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.usage import Charge, PremiumRequests, Tokens, Totals, Usage
-from copilot_pipe.providers.attempt import Attempt, Outcome
+from copilot_pipe.providers.attempt import Attempt, RequestOutcome
 from copilot_pipe.providers.listing import MAX_ID_LENGTH
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import Payer
@@ -78,19 +78,21 @@ class Meter:
                 self._in_flight[id(attempt)] = row
                 await finish_despite_stop(self.ledger.begin(row))
         except OSError as error:
-            raise PipeError(Say.cannot_count, detail=error.strerror).with_status(503) from error
+            raise ServerError(Say.cannot_count, detail=error.strerror).with_status(503) from error
         except asyncio.CancelledError:
-            if self._in_flight.get(id(attempt)) is row:  # It was entered, but will not be sent.
+            if (
+                self._in_flight.get(id(attempt)) is row
+            ):  # The request was entered, but will not be sent.
                 attempt.is_billed = False
                 await finish_despite_stop(self.settle(attempt, "stopped"))
             raise
 
-    async def settle(self, attempt: Attempt, outcome: Outcome) -> None:
+    async def settle(self, attempt: Attempt, outcome: RequestOutcome) -> None:
         """Replace an admitted request's estimate, however the request ended."""
         route, request, charge = attempt.route, attempt.request, Charge(Tokens())
         if attempt.is_billed:
             charge = await in_thread(
-                charge_for, self.settings, route, attempt.wire, attempt.expected
+                charge_for, self.settings, route, attempt.reader, attempt.expected
             )
             self._count_premium_request(attempt)
         self.usage.add(request.kind, charge, request.subagent)
@@ -119,14 +121,14 @@ class Meter:
             if status.budget.unit != "tokens" and needed.unpriced:
                 can_price = self.is_admin or route.payer is Payer.USER
                 key = Say.budget_needs_price if can_price else Say.budget_needs_admins_price
-                raise PipeError(key, valve=status.valve, model=route.model.id)
+                raise SpendError(key, valve=status.valve, model=route.model.id)
             if not status.has_room:
                 raise budget_refusal(statuses, attempt, self.settings, is_admin=self.is_admin)
 
     def _count_premium_request(self, attempt: Attempt) -> None:
         """Copilot's header reads `ent=300&rem=55.5`: the entitlement, and the percentage left."""
         model = attempt.route.model
-        if attempt.wire.reported_credits is not None:  # This plan has no premium requests.
+        if attempt.reader.reported_credits is not None:  # This plan has no premium requests.
             self.usage.premium = None
         elif model.multiplier is not None and not model.token_prices:
             premium = self.usage.premium = self.usage.premium or PremiumRequests()
@@ -180,4 +182,4 @@ def require_prices(settings: Settings, routes: Iterable[Route], valve: str) -> N
     """A budget in money cannot hold a model whose price is unknown. Blocks."""
     for route in routes:
         if priced_charge(settings, route, Tokens(1, 1)).usd is None:
-            raise PipeError(Say.budget_needs_price, valve=valve, model=route.model.id)
+            raise SpendError(Say.budget_needs_price, valve=valve, model=route.model.id)

@@ -19,7 +19,7 @@ from copilot_pipe.providers.copilot_models import USD_PER_CREDIT, copilot_prices
 from copilot_pipe.providers.profiles import ProfileChanges
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import Payer
-from copilot_pipe.providers.wires.base import Wire
+from copilot_pipe.providers.wires.reader import StreamReader
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -81,7 +81,7 @@ def library_quote(route: Route, tokens: Tokens) -> PriceCalculation | None:
 
 
 def library_prices(quote: PriceCalculation, prompt_size: int) -> Prices:
-    """Those of the tier that a prompt of this size is billed at."""
+    """Give the prices of the tier that a prompt of this size is billed at."""
 
     def price(name: str) -> float | None:
         given = getattr(quote.model_price, name)
@@ -138,23 +138,23 @@ def priced_charge(
     return Charge(tokens, usd, credits, is_estimate, bool(usd) and (is_estimate or is_guess))
 
 
-def charge_for(settings: Settings, route: Route, wire: Wire, expected: int) -> Charge:
+def charge_for(settings: Settings, route: Route, reader: StreamReader, expected: int) -> Charge:
     """For a request that the provider took on. What it did not report counts by estimate."""
-    tokens = wire.tokens
+    tokens = reader.tokens
     if is_estimate := not tokens.input or (
-        not wire.is_complete and tokens.output < wire.output_estimate
+        not reader.is_complete and tokens.output < reader.output_estimate
     ):
-        arguments = (piece for draft in wire.drafts for piece in draft.arguments)
-        output = max(tokens.output, wire.output_estimate + text_tokens("".join(arguments)))
+        arguments = (piece for draft in reader.drafts for piece in draft.arguments)
+        output = max(tokens.output, reader.output_estimate + text_tokens("".join(arguments)))
         tokens = replace(tokens, input=tokens.input or expected, output=output)
-    if wire.reported_credits is not None:
+    if reader.reported_credits is not None:
         return Charge(
-            tokens, wire.reported_credits * USD_PER_CREDIT, wire.reported_credits, is_estimate
+            tokens, reader.reported_credits * USD_PER_CREDIT, reader.reported_credits, is_estimate
         )
-    if wire.reported_usd is not None:
-        return Charge(tokens, wire.reported_usd, None, is_estimate)
-    if wire.served_as:
-        route = route.changed(ProfileChanges(served_as=wire.served_as))
+    if reader.reported_usd is not None:
+        return Charge(tokens, reader.reported_usd, None, is_estimate)
+    if reader.served_as:
+        route = route.changed(ProfileChanges(served_as=reader.served_as))
     return priced_charge(settings, route, tokens, is_estimate=is_estimate)
 
 

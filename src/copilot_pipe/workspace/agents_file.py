@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import BinaryIO
 
-from copilot_pipe.core.encodings import decoded_text
+from copilot_pipe.core.encodings import checked_text
 from copilot_pipe.core.errors import ToolError, log
 from copilot_pipe.workspace.trees import FileEntry, Tree, TreeStore
 
@@ -16,11 +16,11 @@ INSTRUCTIONS_BYTES = 4 * LONGEST_INSTRUCTIONS  # No character has more than four
 
 def instructions_text(file: BinaryIO, language: str) -> str:
     """Decode a file of instructions, and cut it to the longest allowed."""
-    # It reads on to a line's end, because half a character would spoil the guess.
+    # Reading goes on to a line's end, because half a character would spoil the guess.
     content = file.read(INSTRUCTIONS_BYTES) + file.readline(INSTRUCTIONS_BYTES)
-    text = re.sub(r"\r\n?", "\n", decoded_text(INSTRUCTIONS_FILE, content, language))
-    cut = "\n[The rest is left out.]" if len(text) > LONGEST_INSTRUCTIONS else ""
-    return text[:LONGEST_INSTRUCTIONS].strip("\ufeff \r\n") + cut
+    text = re.sub(r"\r\n?", "\n", checked_text(INSTRUCTIONS_FILE, content, language))
+    remark = "\n[The rest is left out.]" if len(text) > LONGEST_INSTRUCTIONS else ""
+    return text[:LONGEST_INSTRUCTIONS].strip("\ufeff \r\n") + remark
 
 
 def read_instructions(trees: TreeStore, tree: Tree, language: str) -> str:

@@ -13,7 +13,7 @@ from copilot_pipe.workspace.checkouts import Checkout
 from copilot_pipe.workspace.jobs import FileJob
 from copilot_pipe.workspace.paths import write_inside
 
-Stamp = tuple[int, float]  # It is a file's size and date.
+Stamp = tuple[int, float]  # A file's size and date.
 BEING_COPIED: Stamp = (-1, 0)  # Whatever a crash leaves under this stamp is a copy, or part of one.
 NOT_COPIED: Stamp = (-2, 0)  # No file has this stamp.
 

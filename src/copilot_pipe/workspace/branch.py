@@ -7,10 +7,11 @@ import contextlib
 import fcntl
 import os
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
+from copilot_pipe.core.branch import QUESTION_MARK, UNANSWERED_MARK, Branch, call_key
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.concurrency import Result, finish_despite_stop, in_thread
 from copilot_pipe.core.disk import despite_full_disk, try_lock
@@ -20,21 +21,19 @@ from copilot_pipe.workspace.changes import find_change
 from copilot_pipe.workspace.checkouts import CheckedOut, Checkout, FolderStatus
 from copilot_pipe.workspace.copies import INHERITED_MARK, has_inherited
 from copilot_pipe.workspace.jobs import SavedChats, run_job
-from copilot_pipe.workspace.keeper import Keeper
 from copilot_pipe.workspace.places import LEASE_FILE
 from copilot_pipe.workspace.quota import NoSpaceError, StorageLimit, UserStorage
+from copilot_pipe.workspace.repository import VersionRepository
 from copilot_pipe.workspace.sweep import remove_deleted_chats
 from copilot_pipe.workspace.trees import Tree
 from copilot_pipe.workspace.versions import (
     ORIGIN,
     RECOVERED,
-    UNANSWERED_MARK,
     Version,
-    call_key,
     latest_version,
+    own_keys,
     read_version,
     trees_of,
-    version_keys,
 )
 
 SAVE_AFTER_STOP_SECONDS = 1  # The next message finishes a save that takes longer.
@@ -48,13 +47,17 @@ class BranchWorkspace:
         store: ChatStore,
         storage: UserStorage,
         chats: SavedChats,
-        messages: Sequence[Message],
+        branch: Branch,
         reply_id: str,
         language: str,
     ) -> None:
         self.store, self.storage, self._chats = store, storage, chats
-        self._keeper = partial(Keeper, store=store, language=language, reply_id=reply_id)
-        self.messages, self.asked = messages, list(messages)  # The reply adds only to `messages`.
+        self._repository = partial(
+            VersionRepository, store=store, language=language, reply_id=reply_id
+        )
+        # The reply adds only to `branch`.
+        self.branch, self.asked = branch, branch.followed_by()
+        self.attached: dict[str, str] | None = None  # The branch's attachments, if looked up.
         self._lock = asyncio.Lock()
         self._resources = contextlib.ExitStack()
         self._checkout: Checkout | None = None
@@ -73,28 +76,33 @@ class BranchWorkspace:
     def has_version(self, call: Call) -> bool:
         return call_key(call) in self._saved
 
-    async def open(self) -> None:
+    async def open(self, attachments: Callable[[], Awaitable[dict[str, str] | None]]) -> None:
         store = self.store
         is_unsettled, is_first = await finish_despite_stop(in_thread(self._lease))
         with despite_full_disk():
             if is_unsettled:
-                self.recovered = await self.run(Keeper.settle)
+                self.recovered = await self.run(VersionRepository.settle)
             if is_first:
                 found = store.chat_id and await self._chats.originals(
                     self.storage.user, store.chat_id
                 )
-                if found or (store.is_new and len(self.asked) > 1):
+                if found or (store.is_new and len(self.asked.messages) > 1):
                     await self.run(
-                        lambda keeper: keeper.inherit(found[store.chat_id] if found else "")
+                        lambda repository: repository.inherit(found[store.chat_id] if found else "")
                     )
                 await in_thread((store.folder / INHERITED_MARK).touch)
         await in_thread(self._find_version)
+        if self.version.uploads and (attached := await attachments()) is not None:
+            self.attached = attached
+            self._keys = await in_thread(own_keys, store, self.asked, attached)
+            await in_thread(self._find_version)
+        await in_thread(self._note_recovery)
 
-    async def run(self, work: Callable[[Keeper], Result]) -> Result:
+    async def run(self, work: Callable[[VersionRepository], Result]) -> Result:
         """Run blocking work as one of the user's file jobs. Stop ends it at its next `check`."""
-        keeper = partial(self._keeper, branch=self._keys)
+        repository = partial(self._repository, branch=self._keys)
         try:
-            return await run_job(self.storage, self._chats, lambda job: work(keeper(job)))
+            return await run_job(self.storage, self._chats, lambda job: work(repository(job)))
         except NoSpaceError as error:
             self.limit_reached = error.limit
             raise
@@ -133,13 +141,17 @@ class BranchWorkspace:
         """Note a borrowed file as it is now, so that only later edits count as changes."""
         if checkout := self._checkout:
             with despite_full_disk():
-                await self.run(lambda keeper: checkout.originals.keep_file(keeper.job, path))
+                await self.run(
+                    lambda repository: checkout.originals.keep_file(repository.job, path)
+                )
 
     async def keep_clone(self, name: str) -> None:
         """Note a cloned folder as it is now, so that only later edits count as changes."""
         if checkout := self._checkout:
             with despite_full_disk():
-                await self.run(lambda keeper: checkout.originals.keep_clone(keeper.job, name))
+                await self.run(
+                    lambda repository: checkout.originals.keep_clone(repository.job, name)
+                )
 
     def note_borrowed(self, stamps: dict[str, Stamp]) -> None:
         """Have these copies removed before the folder is saved or used again. It blocks."""
@@ -149,17 +161,17 @@ class BranchWorkspace:
     def turn_to_recovered(self) -> bool:
         """Switch to the files of the latest interrupted reply, if there are any. It blocks."""
         if is_there := RECOVERED in self._saved:
-            self.messages, self.asked, self._keys = [], [], []
+            self.branch, self.asked, self._keys = Branch(), Branch(), []
             self.key, self.version, self.is_outdated = latest_version(self.store, [RECOVERED])
         return is_there
 
     async def save_uploads(self, uploads: dict[str, str]) -> None:
         self.version = self.version.model_copy(update={"uploads": uploads})
 
-        def save(keeper: Keeper) -> None:
+        def save(repository: VersionRepository) -> None:
             if self._checkout:
                 state = self._state("saved", list(filter(None, [self._question_key])))
-                self.version = keeper.save(self._checkout, state, self.touched)
+                self.version = repository.save(self._checkout, state, self.touched)
                 self._checkout.record(self._working_state())
 
         await self.run(save)
@@ -173,11 +185,11 @@ class BranchWorkspace:
             # A shutdown looks like Stop, but the host then keeps nothing of the reply.
             state.keys += [self._unanswered_key()] if keys and is_stopped else []
 
-            def save(keeper: Keeper) -> None:
+            def save(repository: VersionRepository) -> None:
                 if keys:
-                    self.version = keeper.save(checkout, state, self.touched)
+                    self.version = repository.save(checkout, state, self.touched)
                     self._forget_question()
-                keeper.release(checkout, state, self.version)
+                repository.release(checkout, state, self.version)
                 state.status = "saved"
 
             try:
@@ -199,17 +211,17 @@ class BranchWorkspace:
 
     def _working_state(self) -> CheckedOut:
         """If the server dies, the host may keep this reply's calls, only its text, or nothing."""
-        asked, called = self._keys[-1:], version_keys(self.messages)[-1:]
+        asked, called = self._keys[-1:], self.branch.version_keys()[-1:]
         return self._state("working", [*{*asked, *called, self._unanswered_key()}, RECOVERED])
 
     def _unanswered_key(self) -> str:
-        return version_keys([*self.asked, Message("assistant")])[-1]
+        return self.asked.followed_by(Message("assistant")).version_keys()[-1]
 
     def _lease(self) -> tuple[bool, bool]:
         """Hold off the sweep. Tell whether there are files to save, and whether to inherit."""
         try_lock(self._resources, self.store.folder / LEASE_FILE, fcntl.LOCK_SH)
         self._resources.callback(os.utime, self.store.folder)
-        self._keys, is_unsettled = version_keys(self.asked), False
+        self._keys, is_unsettled = self.asked.version_keys(), False
         for checkout in Checkout.all_of(self.store):
             with contextlib.ExitStack() as resources:
                 is_unsettled |= checkout.state().status != "saved" and checkout.lock(resources)
@@ -218,10 +230,12 @@ class BranchWorkspace:
     def _find_version(self) -> None:
         keys, self._saved = list(self._keys), self.store.names("version-")
         # A question that is asked again may have other attachments, so it starts before its own.
-        if self.asked and self.asked[-1].role == "user":
+        if keys and keys[-1].startswith(QUESTION_MARK):
             self._question_key = keys.pop()
             self._forget_question()
         self.key, self.version, self.is_outdated = latest_version(self.store, keys)
+
+    def _note_recovery(self) -> None:
         if self.key.startswith(UNANSWERED_MARK) and self.version.outline:
             self.recovered = self.recovered or self.version
             if read_version(self.store, RECOVERED) != self.recovered:  # A shutdown saved it.
@@ -238,9 +252,9 @@ class BranchWorkspace:
         if (await in_thread(self.storage.free_space)).size < size + self.storage.margin:
             await remove_deleted_chats(self.storage, self._chats, grace=0)
 
-    def _check_out(self, keeper: Keeper) -> Checkout:
+    def _check_out(self, repository: VersionRepository) -> Checkout:
         with despite_full_disk():
-            keeper.settle()
+            repository.settle()
         own, *others = Checkout.all_of(self.store)
         fresh = Checkout.beside(self.store, uuid.uuid4().hex)
         for checkout in (*(one for one in others if self.key in one.state().keys), own, fresh):
@@ -253,9 +267,9 @@ class BranchWorkspace:
                 if state.status != "saved" and set(state.keys).isdisjoint(self._keys):
                     raise NoSpaceError(self.storage, "disk")  # Another branch's files are unsaved.
                 is_ready = state.tree == self.version.tree
-                if not (is_ready or keeper.switch(checkout, self.version, self.touched)):
+                if not (is_ready or repository.switch(checkout, self.version, self.touched)):
                     continue
-                keeper.bring_back(checkout.path, self.version)
+                repository.bring_back(checkout.path, self.version)
                 checkout.record(self._working_state())
                 self._resources.enter_context(resources.pop_all())
                 self._checkout = checkout

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import unicodedata
 from collections.abc import Iterator, Sequence
 
@@ -27,13 +28,7 @@ def branch_versions(store: ChatStore, keys: Sequence[str]) -> Iterator[Version]:
     saved = store.names("version-")
     found = (read_version(store, key) for key in (*reversed(keys), ORIGIN) if key in saved)
     versions = list(filter(None, found))
-    for place, version in enumerate(versions):
-        if version.changes and not version.changed:  # Release 1.1 noted no count and no start.
-            earlier = (one.tree for one in versions[place:] if one.tree != version.tree)
-            update = {"before": next(earlier, ""), "changed": len(version.changes)}
-            yield version.model_copy(update=update)
-        elif version not in versions[place + 1 : place + 2]:  # A reply saves under two keys.
-            yield version
+    return (version for version, _ in itertools.groupby(versions))  # A reply saves under two keys.
 
 
 def every_change(trees: TreeStore, version: Version) -> dict[str, Change]:

@@ -28,7 +28,7 @@ FolderStatus = Literal["saved", "working", "unsaved"]
 
 
 class CheckedOut(BaseModel):
-    tree: str | None = None  # It is None while the folder turns from one tree into another.
+    tree: str | None = None  # None means that the folder is turning from one tree into another.
     status: FolderStatus = "saved"
     keys: list[str] = []  # The folder's files are saved under these version keys.
     uploads: dict[str, str] = {}
@@ -38,13 +38,13 @@ class Stamps(BaseModel):
     """The last scan of a folder, so that the next need not read unchanged files."""
 
     tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
-    stamps: list[int | None] = []  # They are in the order of the tree's paths.
+    stamps: list[int | None] = []  # The order is that of the tree's paths.
 
 
 @dataclass(frozen=True)
 class Checkout:
     chat: ChatStore
-    own: ChatStore  # It has this folder's records and its files.
+    own: ChatStore  # The folder's own records and files are here.
 
     @classmethod
     def beside(cls, chat: ChatStore, name: str) -> Checkout:
@@ -81,10 +81,10 @@ class Checkout:
         if not (self.path.is_dir() and set(os.listdir(self.path)) - {HOME_FOLDER}):
             return CheckedOut(tree="")
         if self.chat.names("version-"):
-            # Release 1.1 removed the record for as long as a reply was working.
+            # The record is lost, so the files may be those of any reply.
             last = self.own.read("stamps", Stamps) or Stamps()
             return CheckedOut(tree=last.tree, status="working", keys=[RECOVERED])
-        # Files of release 1.0, or of upstream, are the state of every earlier message.
+        # Files that were there before any version are the state of every earlier message.
         return CheckedOut(tree="", status="unsaved", keys=[ORIGIN])
 
     def record(self, state: CheckedOut) -> None:

@@ -10,16 +10,10 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable
 
+from copilot_pipe.core.branch import QUESTION_MARK, UNANSWERED_MARK, Branch
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.workspace.jobs import FileJob
-from copilot_pipe.workspace.versions import (
-    ORIGIN,
-    QUESTION_MARK,
-    UNANSWERED_MARK,
-    read_version,
-    trees_of,
-    version_keys,
-)
+from copilot_pipe.workspace.versions import ORIGIN, read_version, trees_of
 
 INHERITED_MARK = "inherited"
 
@@ -43,7 +37,7 @@ def inherit_versions(
 ) -> None:
     """Take the versions that this chat's branches name from the same user's other chats."""
     wanted = set(keys).union(
-        *map(version_keys, job.ask(job.chats.branches(store.chat_id)).values())
+        *map(Branch.version_keys, job.ask(job.chats.branches(store.chat_id)).values())
     )
     sources = [(original, wanted | {ORIGIN})] if original and original.folder.exists() else []
     # The original may be an unused copy itself, and an import or an API call names none.

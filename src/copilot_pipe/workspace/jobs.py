@@ -11,9 +11,9 @@ from concurrent.futures import wait
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Protocol
 
+from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.concurrency import PIPE_THREADS, Result
 from copilot_pipe.core.disk import file_lock
-from copilot_pipe.core.messages import Message
 from copilot_pipe.workspace.quota import UserStorage
 
 # A thread that keeps Python busy slows every request of the host, so a long job makes pauses.
@@ -23,12 +23,15 @@ PAUSE_PER_SECOND_OF_WORK = 2
 
 
 class SavedChats(Protocol):
-    """This reads the saved chats from the host's database."""
+    """The saved chats in the host's database."""
 
     async def is_deleted(self, chat_id: str) -> bool: ...
 
-    async def branches(self, chat_id: str) -> dict[str, list[Message]]:
+    async def branches(self, chat_id: str) -> dict[str, Branch]:
         """Give each branch under the id of its last message."""
+
+    async def attachments(self, chat_id: str, last_id: str = "") -> dict[str, str] | None:
+        """Name by id the files attached on the branch that ends there, or else in the chat."""
 
     async def originals(self, user_id: str, chat_id: str = "") -> dict[str, str]:
         """Map the user's clones and forks, or only the one named, to their originals."""
@@ -44,7 +47,7 @@ class FileJob:
     chats: SavedChats
     loop: asyncio.AbstractEventLoop
     stop: threading.Event = field(default_factory=threading.Event)
-    _paced_from: float = 0  # This is a reading of the thread's processor time.
+    _paced_from: float = 0  # A reading of the thread's processor time.
 
     def perform(self, work: Callable[[FileJob], Result]) -> Result:
         self._paced_from = time.thread_time() + FULL_SPEED_SECONDS

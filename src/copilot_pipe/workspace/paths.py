@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -49,7 +49,8 @@ def relative_inside(workspace: Path, path: str) -> str:
     return str((whole.parent.resolve() / whole.name).relative_to(workspace))
 
 
-def open_inside(workspace: Path, relative: str, flags: int) -> int:
+@contextlib.contextmanager
+def parent_inside(workspace: Path, relative: str, *, create: bool) -> Iterator[tuple[int, str]]:
     """Open each folder in turn and follow no link, so that a command cannot swap one in."""
     *folders, name = PurePosixPath(relative).parts
     if relative.startswith("/") or ".." in (*folders, name):
@@ -57,25 +58,53 @@ def open_inside(workspace: Path, relative: str, flags: int) -> int:
     current = os.open(workspace, os.O_RDONLY | os.O_DIRECTORY)
     try:
         for folder in folders:
-            if flags & os.O_CREAT:
+            if create:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(folder, dir_fd=current)
             inner = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=current)
             os.close(current)
             current = inner
-        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=current)
+        yield current, name
     finally:
         os.close(current)
+
+
+def open_inside(workspace: Path, relative: str, flags: int, mode: int = 0o644) -> int:
+    with parent_inside(workspace, relative, create=bool(flags & os.O_CREAT)) as (folder, name):
+        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise ToolError(f"{relative} is not a regular file.")
     return descriptor
 
 
-def read_inside(workspace: Path, path: str) -> BinaryIO:
-    if not is_inside(workspace, path) or (real := (workspace / path).resolve()) == workspace:
+def resolved_inside(workspace: Path, path: str) -> str:
+    """The path from the workspace to where its links lead."""
+    if workspace not in (real := (workspace / path).resolve()).parents:
         raise ToolError(OUTSIDE_WORKSPACE)
-    return os.fdopen(open_inside(workspace, str(real.relative_to(workspace)), os.O_RDONLY), "rb")
+    return str(real.relative_to(workspace))
+
+
+def read_inside(workspace: Path, path: str) -> BinaryIO:
+    if not is_inside(workspace, path):
+        raise ToolError(OUTSIDE_WORKSPACE)
+    return os.fdopen(open_inside(workspace, resolved_inside(workspace, path), os.O_RDONLY), "rb")
+
+
+def overwrite_inside(workspace: Path, path: str, content: bytes, like: str = "") -> None:
+    """A new file is executable if the one that it is `like` is."""
+    mode = 0o755 if os.access(workspace / (like or path), os.X_OK) else 0o644
+    descriptor = open_inside(
+        workspace, resolved_inside(workspace, path), os.O_WRONLY | os.O_CREAT, mode
+    )
+    with os.fdopen(descriptor, "wb") as file:
+        file.write(content)
+        file.truncate()
+
+
+def unlink_inside(workspace: Path, path: str) -> None:
+    with parent_inside(workspace, relative_inside(workspace, path), create=False) as (folder, name):
+        os.unlink(name, dir_fd=folder)
 
 
 def write_inside(workspace: Path, relative: str, *, replace: bool) -> BinaryIO:

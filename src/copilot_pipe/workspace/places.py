@@ -19,14 +19,13 @@ from copilot_pipe.workspace.paths import WORKSPACES_FOLDER
 from copilot_pipe.workspace.quota import UserStorage
 
 # A file here, under the user's and the chat's name, marks a workspace that the pipe made.
-# It lies beside the workspaces, so that it outlasts the state folder.
+# The mark lies beside the workspaces, so that it outlasts the state folder.
 OWN_WORKSPACES = Path(WORKSPACES_FOLDER, ".made-by-pipe")
 LEASE_FILE = "in-use.lock"
 
 
 class ChatRecord(BaseModel):
     id: str
-    our_workspace: str | None = None  # Earlier releases marked their own workspace here.
 
 
 class UnsavedLink(BaseModel):
@@ -45,18 +44,12 @@ def own_mark(storage: UserStorage, store: ChatStore) -> Path:
     return storage.data_dir / OWN_WORKSPACES / storage.user / store.folder.name
 
 
-def is_own_workspace(storage: UserStorage, store: ChatStore) -> bool:
-    record = store.read("chat", ChatRecord)
-    return own_mark(storage, store).exists() or bool(record and record.our_workspace)
-
-
 def open_saved_store(storage: UserStorage, chat_id: str) -> ChatStore:
     store = saved_store(storage, chat_id)
     with despite_full_disk():
-        if not (record := store.read("chat", ChatRecord)):
-            store.write("chat", record := ChatRecord(id=chat_id))
-        mark = own_mark(storage, store)
-        if (record.our_workspace or not store.workspace.exists()) and not mark.exists():
+        if not store.read("chat", ChatRecord):
+            store.write("chat", ChatRecord(id=chat_id))
+        if not (store.workspace.exists() or (mark := own_mark(storage, store)).exists()):
             write_durably(mark, chat_id.encode(errors="replace"))
     store.workspace.mkdir(parents=True, exist_ok=True)
     return store

@@ -25,7 +25,6 @@ from copilot_pipe.core.disk import (
     write_cache,
 )
 from copilot_pipe.core.errors import ToolError
-from copilot_pipe.workspace.paths import WORKSPACES_FOLDER
 
 BLOCK_UNIT = 512  # The system counts a file's blocks in this unit.
 RESERVED_SHARE = 0.1  # The host keeps this much of its disk, up to LARGEST_RESERVE.
@@ -40,7 +39,7 @@ StorageLimit = Literal["workspace", "user", "disk"]
 
 
 class FreeSpace(NamedTuple):
-    size: int  # It is negative above the limit.
+    size: int  # The size is negative above the limit.
     limit: StorageLimit
 
 
@@ -119,10 +118,10 @@ class UserStorage:
 
     data_dir: Path
     state_dir: Path
-    user: str  # This is the `path_name` of their id.
+    user: str  # The `path_name` of their id.
     workspace_mb: int = 0
     user_mb: int = 0
-    usual_workspace_mb: int = 0  # This is the limit before any model's or chat's parameters.
+    usual_workspace_mb: int = 0  # No model's or chat's parameters apply to this limit.
 
     @property
     def versions_bytes(self) -> int:
@@ -165,12 +164,6 @@ class UserStorage:
 
     def folder_sizes(self) -> list[FolderSize]:
         """Read every note, and put the total right."""
-        if not (self.notes / "complete").exists():  # Earlier releases noted no sizes.
-            for objects in self.state_dir.glob(f"chats/{self.user}/*/objects"):
-                self.measure(objects)
-                self.measure(self.data_dir / WORKSPACES_FOLDER / self.user / objects.parent.name)
-            self.measure(self.state_dir / "packages" / self.user)
-            write_cache(self.notes / "complete", "")
         with self._changing_notes():
             dated = []
             for record in self.notes.glob("*.json"):

@@ -23,7 +23,7 @@ LONGEST_VERSIONED_PATH = 1_000
 LARGEST_VERSION_SHARE = 1.5
 REBUILDABLE_NAMES = {"node_modules", "__pycache__", ".tox", ".mypy_cache", ".gradle", ".next"}
 REBUILDABLE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
-EVERY_FILE = "/"  # This stands among the touched paths when they are too many to name.
+EVERY_FILE = "/"  # The mark stands for touched paths that are too many to name.
 FileStats = dict[str, os.stat_result]
 
 
@@ -39,9 +39,9 @@ class Scan:
     tree: Tree = field(default_factory=dict)
     stamps: dict[str, int] = field(default_factory=dict)  # An unchanged file keeps its stamp.
     facts: FileStats = field(default_factory=dict)
-    rebuildable: set[str] = field(default_factory=set)  # These are folders, pipes and sockets.
+    rebuildable: set[str] = field(default_factory=set)  # Folders, pipes and sockets.
     left_out: list[str] = field(default_factory=list)
-    unstored: dict[str, str] = field(default_factory=dict)  # It maps paths to new contents.
+    unstored: dict[str, str] = field(default_factory=dict)  # Paths lead to new contents.
 
     @property
     def own_left_out(self) -> list[str]:

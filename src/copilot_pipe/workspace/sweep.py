@@ -15,17 +15,16 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import path_name, read_record, remove_folder, try_lock
 from copilot_pipe.core.errors import log
 from copilot_pipe.workspace.jobs import FileJob, SavedChats, run_job
-from copilot_pipe.workspace.keeper import Keeper
 from copilot_pipe.workspace.places import (
     LEASE_FILE,
     OWN_WORKSPACES,
     ChatRecord,
     UnsavedLink,
-    is_own_workspace,
     own_mark,
     saved_store,
 )
 from copilot_pipe.workspace.quota import FolderSize, UserStorage
+from copilot_pipe.workspace.repository import VersionRepository
 
 HOUR_SECONDS = 3_600
 UNSAVED_LIFETIME = 24 * HOUR_SECONDS
@@ -84,8 +83,8 @@ def remove_chat(job: FileJob, store: ChatStore) -> None:
         if not try_lock(resources, store.folder / LEASE_FILE):
             return
         if store.names("version-") or any(store.workspace.glob("*")):
-            Keeper(job, store).hand_over()
-        if is_own_workspace(job.storage, store):
+            VersionRepository(job, store).hand_over()
+        if own_mark(job.storage, store).exists():
             remove_folder(store.workspace)
         job.storage.note(FolderSize(path=str(store.workspace)))  # Upstream's stays, but uncounted.
         remove_folder(store.folder)
@@ -114,14 +113,3 @@ async def remove_deleted_chats(storage: UserStorage, chats: SavedChats, grace: f
                 await run_job(unlimited, chats, partial(remove_chat, store=store))
         except Exception as error:
             log.warning("The Copilot pipe could not tidy up %s: %r", store.folder, error)
-
-
-async def sweep_chats(data_dir: Path, state_dir: Path, chats: SavedChats) -> None:
-    await in_thread(tidy_each, state_dir, "unsaved/*/*", remove_if_expired)
-    for user in await in_thread(users_with_files, data_dir, state_dir):
-        await remove_deleted_chats(UserStorage(data_dir, state_dir, user), chats, DELETED_LIFETIME)
-
-    def recount(total: Path) -> None:
-        UserStorage(data_dir, state_dir, total.parent.name).folder_sizes()
-
-    await in_thread(tidy_each, state_dir, "sizes/*/total", recount)

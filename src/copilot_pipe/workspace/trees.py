@@ -118,7 +118,7 @@ class TreeStore:
                     (root / path).rmdir()
         for path in sorted(path for path in wanted if wanted[path] != present.get(path)):
             target, entry = root / path, wanted[path]
-            if os.path.lexists(target):  # It is a folder that holds something unversioned.
+            if os.path.lexists(target):  # A folder here holds something unversioned.
                 target.rename(target.with_name(f"unversioned-{uuid.uuid4().hex[:8]}"))
             if entry == "folder":
                 target.mkdir()

@@ -12,19 +12,16 @@ import re
 from collections.abc import Container, Sequence
 from typing import Literal
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel, Field
 
+from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.chat_store import ChatStore
-from copilot_pipe.core.json_values import digest_of, well_formed
-from copilot_pipe.core.markup import ATTACHMENT_TAGS, without_blocks
-from copilot_pipe.core.messages import Call, Message
+from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.workspace.scanning import REBUILDABLE_NAMES, top_among
 from copilot_pipe.workspace.trees import Entry, FileEntry, Tree, TreeStore
 
 ORIGIN = "origin"  # This version holds the files that were there before any other.
-RECOVERED = "recovered"  # This one holds what the latest interrupted reply left.
-QUESTION_MARK = "q"  # It begins the name of a version that belongs to no answer yet.
-UNANSWERED_MARK = "u"  # It begins the name for a reply of which the host has kept nothing.
+RECOVERED = "recovered"  # This version holds what the latest interrupted reply left.
 MOST_NOTED_CHANGES = 50
 MOST_NOTED_UNVERSIONED = 1_000
 MOST_NAMED_FILES = 5
@@ -34,14 +31,12 @@ Change = Literal["added", "changed", "deleted"]
 
 class Version(BaseModel):
     tree: str = Field(default="", pattern=r"^[0-9a-f]*$")
-    uploads: dict[str, str] = {}  # This maps the host's ids to file names.
+    uploads: dict[str, str] = {}  # The host's ids lead to file names.
     before: str = Field(default="", pattern=r"^[0-9a-f]*$")  # The changes began at this tree.
     changes: dict[str, Change] = {}
-    changed: int = 0  # It also counts the changes that are not noted.
+    changed: int = 0  # Changes that are not noted count too.
     cloned: list[str] = []  # The files of these folders count as changes only once edited.
-    unversioned: list[str] = Field(
-        default=[], validation_alias=AliasChoices("unversioned", "beyond")
-    )
+    unversioned: list[str] = []
     lacks_own_files: bool = False  # Not everything that is unversioned can be rebuilt.
     instructions: str = ""
     saved_at: float = 0
@@ -53,33 +48,24 @@ class Version(BaseModel):
         return {**{f"{name}/": "cloned" for name in self.cloned}, **self.changes}
 
 
-def call_key(call: Call) -> str:
-    return digest_of(call.id, call.name, call.arguments)
-
-
-def version_keys(messages: Sequence[Message]) -> list[str]:
-    """List the keys under which a branch's versions may be stored, oldest first."""
-    keys, branch = list[str](), ""
-    for message in messages:
-        if message.role == "user":
-            if keys and keys[-1].startswith(QUESTION_MARK):
-                keys.append(UNANSWERED_MARK + branch)
-            branch = digest_of(branch, without_blocks(message.lasting_text, *ATTACHMENT_TAGS))
-            keys.append(QUESTION_MARK + branch)
-        elif message.calls:
-            keys += map(call_key, message.calls)
-            branch = keys[-1]
-        elif message.role == "assistant":
-            text = message.lasting_text
-            keys.append(digest_of(branch, text) if text else UNANSWERED_MARK + branch)
-    return keys
-
-
 def read_version(store: ChatStore, key: str) -> Version | None:
-    version = store.read(f"version-{key}", Version)
-    if version and not version.saved_at:  # An earlier release wrote it.
-        version.saved_at = (store.folder / f"version-{key}.json").stat().st_mtime
-    return version
+    return store.read(f"version-{key}", Version)
+
+
+def own_keys(store: ChatStore, branch: Branch, attached: Container[str]) -> list[str]:
+    """List the branch's version keys, less those of a twin that differs only in an attachment.
+
+    Without a call, a version adds nothing but attachments, and the branch can import its own again.
+    """
+    saved, calls = store.names("version-"), branch.call_keys()
+    keys, known = [], set[str]()
+    for key in (ORIGIN, *branch.version_keys()):
+        uploads = (read_version(store, key) or Version()).uploads if key in saved else {}
+        if key == ORIGIN or key in calls:
+            known.update(uploads)
+        if all(file_id in known or file_id in attached for file_id in uploads):
+            keys.append(key)
+    return keys[1:]
 
 
 def latest_version(store: ChatStore, keys: Sequence[str]) -> tuple[str, Version, bool]:

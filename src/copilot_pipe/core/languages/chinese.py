@@ -18,6 +18,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "“/models”选择模型，发送“/models default”即可恢复。"
     ),
     Say.not_a_model: "此条目只是提示。请刷新页面并选择一个模型。{detail}",
+    Say.host_changed: "此 Open WebUI 缺少本函数所需的 {name}。请管理员更新本函数。",
+    Say.host_part_off: "此 Open WebUI 缺少 {name}，在管理员更新本函数之前，{part} 功能已关闭。",
+    Say.check_host: "Open WebUI",
     Say.old_host: "此管道需要 Open WebUI {needed} 或更新版本，当前为 {found}。请先升级。",
     Say.no_sdk: (
         "无法加载 Copilot SDK（{detail}）。请在 Open WebUI 的 Python 环境中安装 "

@@ -25,6 +25,14 @@ class Say(Phrase):
         '"/models default" goes back.'
     )
     not_a_model = "This entry is a notice. Reload the page and choose a model. {detail}"
+    host_changed = (
+        "This Open WebUI lacks {name}, which the function needs. An admin must update the function."
+    )
+    host_part_off = (
+        "This Open WebUI lacks {name}, so the agent's {part} are off until an admin updates the "
+        "function."
+    )
+    check_host = "Open WebUI"
     old_host = "This pipe needs Open WebUI {needed} or newer; this is {found}. Please upgrade it."
     no_sdk = (
         "The Copilot SDK did not load ({detail}). Install github-copilot-sdk=={needed} in Open "

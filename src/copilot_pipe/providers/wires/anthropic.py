@@ -14,8 +14,9 @@ from copilot_pipe.core.usage import Tokens
 from copilot_pipe.providers.profiles import NO_SAMPLING
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import trace_data
-from copilot_pipe.providers.wires.base import CallDraft, Wire, chosen_tool, described
+from copilot_pipe.providers.wires.base import Wire, chosen_tool, described
 from copilot_pipe.providers.wires.order import AnswerPart, in_order, order_trace
+from copilot_pipe.providers.wires.reader import CallDraft, StreamReader
 
 NOT_IN_MESSAGES = ("seed", "frequency_penalty", "presence_penalty", "logit_bias")
 THINKING_BUDGETS = {
@@ -78,67 +79,13 @@ def content_blocks(message: Message) -> list[Json]:
     return blocks
 
 
-class AnthropicWire(Wire):
-    headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
-
+class AnthropicReader(StreamReader):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._usage: Json = {}
         self._open_calls: dict[str, CallDraft] = {}  # The key is the block's index.
         # The key is the block's index, and then the name of a field.
         self._thoughts: dict[str, defaultdict[str, list[str]]] = {}
-
-    def build(self, prompt: Prompt) -> Json:
-        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_MESSAGES}
-        asked_limit = self.output_limit(body)
-        body["max_tokens"] = asked_limit or self.profile.output_limit or DEFAULT_OUTPUT_LIMIT
-        body["stop_sequences"] = body.pop("stop", None)
-        body["metadata"] = self.accepted({"user_id": body.pop("user", None)})
-        body["tool_choice"] = anthropic_tool_choice(body)
-        self._ask_for_thinking(body, prompt.messages, may_grow=not asked_limit)
-        system = "\n\n".join(filter(None, [prompt.system, ask_for_format(body)]))
-        system_blocks = [text_block(system)] if system else []
-        tools = [
-            {"name": tool.name, "description": described(tool), "input_schema": tool.parameters}
-            | ({"strict": True} if tool.strict else {})
-            for tool in prompt.tools
-        ]
-        messages: list[Json] = []
-        for by_model, run in itertools.groupby(prompt.messages, lambda m: m.role == "assistant"):
-            blocks = [block for message in run for block in content_blocks(message)]
-            messages.append({"role": "assistant" if by_model else "user", "content": blocks})
-        for marked in (*tools[-1:], *system_blocks, *messages[-1]["content"][-1:]):
-            marked.update(self.accepted({"cache_control": {"type": "ephemeral"}}))
-        return body | {"system": system_blocks, "tools": tools, "messages": messages}
-
-    def _ask_for_thinking(self, body: Json, messages: Sequence[Message], *, may_grow: bool) -> None:
-        """The API refuses thinking beside sampling, a forced tool, or a call that had none."""
-        effort = body.pop("reasoning_effort", None)
-        is_forced = as_object(body["tool_choice"]).get("type") in ("any", "tool")
-        if effort == "none":  # Claude 5 thinks unless it is told not to.
-            body.setdefault("thinking", {"type": "disabled"})
-        elif effort in THINKING_BUDGETS and self.profile.adaptive_thinking:
-            level = {"effort": effort.replace("minimal", "low")}
-            body["output_config"] = level | as_object(body.get("output_config"))
-        if effort in THINKING_BUDGETS and "thinking" not in body and not is_forced:
-            budget = THINKING_BUDGETS[effort]
-            turn = (m for m in messages[last_question(messages) :] if m.role == "assistant")
-            began_without = any(
-                not thought_blocks(message) for message in itertools.islice(turn, 1)
-            )
-            if self.profile.adaptive_thinking:
-                body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
-            elif not began_without:
-                if may_grow and not self.profile.output_limit:
-                    body["max_tokens"] += budget
-                budget = min(budget, body["max_tokens"] * 3 // 4)
-                if budget >= THINKING_BUDGETS["low"]:
-                    body["thinking"] = {"type": "enabled", "budget_tokens": budget}
-        if self.profile.thinks_unasked and "thinking" not in body and not is_forced:
-            body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
-        thinks = as_object(body.get("thinking")).get("type") in ("enabled", "adaptive")
-        for name in NO_SAMPLING if thinks and "thinking" not in self.profile.refused_fields else ():
-            body.pop(name, None)
 
     def read_event(self, event: Json) -> None:
         index = str(event.get("index"))
@@ -199,3 +146,61 @@ class AnthropicWire(Wire):
     def trace(self) -> Json:
         blocks = [{k: "".join(v) for k, v in block.items()} for block in self._thoughts.values()]
         return ({"blocks": blocks} if blocks else {}) | order_trace(self.parts)
+
+
+class AnthropicWire(Wire):
+    headers: ClassVar[dict[str, str]] = {"anthropic-version": "2023-06-01"}
+    path = "messages"
+    reader = AnthropicReader
+
+    def build(self, prompt: Prompt) -> Json:
+        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_MESSAGES}
+        asked_limit = self.output_limit(body)
+        body["max_tokens"] = asked_limit or self.profile.output_limit or DEFAULT_OUTPUT_LIMIT
+        body["stop_sequences"] = body.pop("stop", None)
+        body["metadata"] = self.accepted({"user_id": body.pop("user", None)})
+        body["tool_choice"] = anthropic_tool_choice(body)
+        self._ask_for_thinking(body, prompt.messages, may_grow=not asked_limit)
+        system = "\n\n".join(filter(None, [prompt.system, ask_for_format(body)]))
+        system_blocks = [text_block(system)] if system else []
+        tools = [
+            {"name": tool.name, "description": described(tool), "input_schema": tool.parameters}
+            | ({"strict": True} if tool.strict else {})
+            for tool in prompt.tools
+        ]
+        messages: list[Json] = []
+        for by_model, run in itertools.groupby(prompt.messages, lambda m: m.role == "assistant"):
+            blocks = [block for message in run for block in content_blocks(message)]
+            messages.append({"role": "assistant" if by_model else "user", "content": blocks})
+        for marked in (*tools[-1:], *system_blocks, *messages[-1]["content"][-1:]):
+            marked.update(self.accepted({"cache_control": {"type": "ephemeral"}}))
+        return body | {"system": system_blocks, "tools": tools, "messages": messages}
+
+    def _ask_for_thinking(self, body: Json, messages: Sequence[Message], *, may_grow: bool) -> None:
+        """The API refuses thinking beside sampling, a forced tool, or a call that had none."""
+        effort = body.pop("reasoning_effort", None)
+        is_forced = as_object(body["tool_choice"]).get("type") in ("any", "tool")
+        if effort == "none":  # Claude 5 thinks unless it is told not to.
+            body.setdefault("thinking", {"type": "disabled"})
+        elif effort in THINKING_BUDGETS and self.profile.adaptive_thinking:
+            level = {"effort": effort.replace("minimal", "low")}
+            body["output_config"] = level | as_object(body.get("output_config"))
+        if effort in THINKING_BUDGETS and "thinking" not in body and not is_forced:
+            budget = THINKING_BUDGETS[effort]
+            turn = (m for m in messages[last_question(messages) :] if m.role == "assistant")
+            began_without = any(
+                not thought_blocks(message) for message in itertools.islice(turn, 1)
+            )
+            if self.profile.adaptive_thinking:
+                body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
+            elif not began_without:
+                if may_grow and not self.profile.output_limit:
+                    body["max_tokens"] += budget
+                budget = min(budget, body["max_tokens"] * 3 // 4)
+                if budget >= THINKING_BUDGETS["low"]:
+                    body["thinking"] = {"type": "enabled", "budget_tokens": budget}
+        if self.profile.thinks_unasked and "thinking" not in body and not is_forced:
+            body["thinking"] = self.accepted({"type": "adaptive", "display": "summarized"})
+        thinks = as_object(body.get("thinking")).get("type") in ("enabled", "adaptive")
+        for name in NO_SAMPLING if thinks and "thinking" not in self.profile.refused_fields else ():
+            body.pop(name, None)

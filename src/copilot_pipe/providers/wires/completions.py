@@ -11,7 +11,13 @@ from copilot_pipe.core.messages import Message, Prompt
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import trace_data
-from copilot_pipe.providers.wires.base import CallDraft, Wire, function_tool, openai_tokens
+from copilot_pipe.providers.wires.base import Wire, function_tool
+from copilot_pipe.providers.wires.reader import (
+    CallDraft,
+    StreamReader,
+    openai_tokens,
+    without_blanks,
+)
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Google documents this value for calls that its own model did not make.
@@ -19,11 +25,8 @@ UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validat
 COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
 
 
-class CompletionsWire(Wire):
-    results_hold_images = False
+class CompletionsReader(StreamReader):
     has_end_mark = True
-    takes_detail = True
-    takes_names = True
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
@@ -31,55 +34,7 @@ class CompletionsWire(Wire):
         self._reasoning: defaultdict[str, list[str]] = defaultdict(list)
         self._details: list[Json] = []
         self._signatures: dict[str, object] = {}  # The key is the call's place in the answer.
-        self._open_calls: dict[str, int] = {}  # It maps the provider's index to a call's place.
-
-    def build(self, prompt: Prompt) -> Json:
-        body = dict(prompt.parameters)
-        limit_field = self._limit_field(body)
-        body[limit_field] = self.output_limit(body)
-        if prompt.tools and self.profile.tools_need_no_effort:
-            body["reasoning_effort"] = "none"
-        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
-        messages += map(self._message, prompt.messages)
-        tools = list(map(function_tool, prompt.tools))
-        if not self.route.is_byok_model:  # The runtime sends Copilot this too.
-            body["snippy"] = {"enabled": False}
-        if "claude" in self.route.model.id.lower():
-            self._mark_for_cache(messages, tools)
-        usage = {"include_usage": True} if self.profile.streams else None
-        return body | {"messages": messages, "tools": tools, "stream_options": usage}
-
-    def _mark_for_cache(self, messages: list[Json], tools: list[Json]) -> None:
-        """Claude caches only up to a mark. OpenRouter and LiteLLM take one on a part of a text."""
-        if not self.route.is_byok_model:
-            for marked in (*tools[-1:], messages[0], messages[-1]):
-                marked.update(COPILOT_CACHE_MARK)
-        elif tools and (mark := self.accepted({"cache_control": {"type": "ephemeral"}})):
-            for message in (messages[0], messages[-1]):
-                if isinstance(text := message["content"], str):
-                    message["content"] = [{"type": "text", "text": text or "(empty)"}]
-                message["content"][-1].update(mark)
-
-    def _limit_field(self, parameters: Json) -> str:
-        """Most servers know only the older name, so the host too keeps the newer for OpenAI's."""
-        endpoint = self.route.endpoint
-        is_openai = endpoint and (
-            endpoint.dialect == "azure" or endpoint.root.host == "api.openai.com"
-        )
-        is_kept = is_openai and "max_completion_tokens" in parameters
-        return self.profile.limit_field or ("max_completion_tokens" if is_kept else "max_tokens")
-
-    def _message(self, message: Message) -> Json:
-        entry = chat_message(message)
-        if message.role != "assistant":
-            return entry
-        trace = trace_data(message)
-        needed = {"reasoning_content": ""} if self.profile.needs_reasoning else {}
-        for place, call in enumerate(entry.get("tool_calls", ())):
-            unsigned = UNSIGNED_CALL if self.profile.needs_signature and not place else None
-            extra = {"extra_content": trace.get("signatures", {}).get(str(place), unsigned)}
-            call.update(self.accepted(extra))
-        return entry | self.accepted({**needed, **trace.get("fields", {})})
+        self._open_calls: dict[str, int] = {}  # The provider's index leads to a call's place.
 
     def read_event(self, event: Json) -> None:
         groq = as_object(event.get("x_groq"))
@@ -137,7 +92,63 @@ class CompletionsWire(Wire):
         fields: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
         if self._details:
             fields["reasoning_details"] = joined_details(self._details)
-        return self.accepted({"fields": fields, "signatures": self._signatures})
+        return without_blanks({"fields": fields, "signatures": self._signatures})
+
+
+class CompletionsWire(Wire):
+    results_hold_images = False
+    takes_detail = True
+    takes_names = True
+    path = "chat/completions"
+    reader = CompletionsReader
+
+    def build(self, prompt: Prompt) -> Json:
+        body = dict(prompt.parameters)
+        limit_field = self._limit_field(body)
+        body[limit_field] = self.output_limit(body)
+        if prompt.tools and self.profile.tools_need_no_effort:
+            body["reasoning_effort"] = "none"
+        messages = [{"role": "system", "content": prompt.system}] if prompt.system else []
+        messages += map(self._message, prompt.messages)
+        tools = list(map(function_tool, prompt.tools))
+        if not self.route.is_byok_model:  # The runtime sends Copilot this too.
+            body["snippy"] = {"enabled": False}
+        if "claude" in self.route.model.id.lower():
+            self._mark_for_cache(messages, tools)
+        usage = {"include_usage": True} if self.profile.streams else None
+        return body | {"messages": messages, "tools": tools, "stream_options": usage}
+
+    def _mark_for_cache(self, messages: list[Json], tools: list[Json]) -> None:
+        """Claude caches only up to a mark. OpenRouter and LiteLLM take one on a part of a text."""
+        if not self.route.is_byok_model:
+            for marked in (*tools[-1:], messages[0], messages[-1]):
+                marked.update(COPILOT_CACHE_MARK)
+        elif tools and (mark := self.accepted({"cache_control": {"type": "ephemeral"}})):
+            for message in (messages[0], messages[-1]):
+                if isinstance(text := message["content"], str):
+                    message["content"] = [{"type": "text", "text": text or "(empty)"}]
+                message["content"][-1].update(mark)
+
+    def _limit_field(self, parameters: Json) -> str:
+        """Most servers know only the older name, so the host too keeps the newer for OpenAI's."""
+        endpoint = self.route.endpoint
+        is_openai = endpoint and (
+            endpoint.dialect == "azure" or endpoint.root.host == "api.openai.com"
+        )
+        is_kept = is_openai and "max_completion_tokens" in parameters
+        return self.profile.limit_field or ("max_completion_tokens" if is_kept else "max_tokens")
+
+    def _message(self, message: Message) -> Json:
+        entry = chat_message(message)
+        if message.role != "assistant":
+            return entry
+        trace = trace_data(message)
+        needed = {"reasoning_content": ""} if self.profile.needs_reasoning else {}
+        for place, call in enumerate(entry.get("tool_calls", ())):
+            unsigned = UNSIGNED_CALL if self.profile.needs_signature and not place else None
+            extra = {"extra_content": trace.get("signatures", {}).get(str(place), unsigned)}
+            call.update(self.accepted(extra))
+        return entry | self.accepted({**needed, **trace.get("fields", {})})
 
 
 def is_another_call(draft: CallDraft, call_id: str, function: Json) -> bool:

@@ -9,17 +9,40 @@ from copilot_pipe.providers.parameters import TOOL_PARAMETERS
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import trace_data
 from copilot_pipe.providers.wires.base import Wire, function_tool
+from copilot_pipe.providers.wires.reader import StreamReader
 
 OLLAMA_FIELDS = ("format", "keep_alive", "think")  # All other parameters are options.
 
 
-class OllamaWire(Wire):
-    results_hold_images = False
+class OllamaReader(StreamReader):
     json_lines = True
 
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._thinking: list[str] = []
+
+    def read_event(self, event: Json) -> None:
+        message = as_object(event.get("message"))
+        self._thinking.append(as_text(message.get("thinking")))
+        self.think(message.get("thinking"))
+        self.say(message.get("content"))
+        for call in as_objects(message.get("tool_calls")):
+            function = as_object(call.get("function"))
+            self.add_call(call.get("id"), function.get("name"), function.get("arguments"))
+        if event.get("done"):
+            self.tokens = Tokens(
+                as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count"))
+            )
+            self.end(event.get("done_reason"))
+
+    def trace(self) -> Json:
+        return {"thinking": text} if (text := "".join(self._thinking)) else {}
+
+
+class OllamaWire(Wire):
+    results_hold_images = False
+    path = "api/chat"
+    reader = OllamaReader
 
     def build(self, prompt: Prompt) -> Json:
         options = {k: v for k, v in prompt.parameters.items() if k not in TOOL_PARAMETERS}
@@ -52,20 +75,3 @@ class OllamaWire(Wire):
             **trace_data(message),
             **self.accepted(parts),
         }
-
-    def read_event(self, event: Json) -> None:
-        message = as_object(event.get("message"))
-        self._thinking.append(as_text(message.get("thinking")))
-        self.think(message.get("thinking"))
-        self.say(message.get("content"))
-        for call in as_objects(message.get("tool_calls")):
-            function = as_object(call.get("function"))
-            self.add_call(call.get("id"), function.get("name"), function.get("arguments"))
-        if event.get("done"):
-            self.tokens = Tokens(
-                as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count"))
-            )
-            self.end(event.get("done_reason"))
-
-    def trace(self) -> Json:
-        return {"thinking": text} if (text := "".join(self._thinking)) else {}

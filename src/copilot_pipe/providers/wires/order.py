@@ -15,13 +15,13 @@ USUAL_ORDER = ("thought", "text", "call")
 
 @dataclass
 class AnswerPart:
-    kind: str  # It is one of USUAL_ORDER.
+    kind: str  # USUAL_ORDER lists the kinds.
     pieces: list[str] = field(default_factory=list)
     phase: str = ""  # OpenAI tells commentary from the final answer by it.
 
 
 def order_trace(parts: Iterable[AnswerPart]) -> Json:
-    """It is empty for the usual answer, which a message describes by itself."""
+    """The usual answer needs no trace, since a message describes it."""
     kept = [part for part in parts if part.kind != "text" or "".join(part.pieces).strip()]
     order = [part.kind for part in kept]
     texts = [(well_formed("".join(p.pieces)), p.phase) for p in kept if p.kind == "text"]

@@ -11,8 +11,9 @@ from copilot_pipe.core.messages import Call, Message, Prompt, ToolSpec
 from copilot_pipe.providers.refusals import Refusal
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import trace_data
-from copilot_pipe.providers.wires.base import Wire, chosen_tool, openai_tokens
+from copilot_pipe.providers.wires.base import Wire, chosen_tool
 from copilot_pipe.providers.wires.order import AnswerPart, in_order, order_trace
+from copilot_pipe.providers.wires.reader import StreamReader, openai_tokens, without_blanks
 
 NOT_IN_RESPONSES = ("stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias")
 
@@ -64,35 +65,12 @@ def input_items(messages: Sequence[Message], bare_tools: set[str]) -> Iterator[J
             yield from answer_items(message, calls)
 
 
-class ResponsesWire(Wire):
-    takes_detail = True
-
+class ResponsesReader(StreamReader):
     def __init__(self, route: Route) -> None:
         super().__init__(route)
         self._reasoning: list[Json] = []
         self._finished_items = 0
         self._streamed: set[str] = set()  # The open item has sent these kinds as deltas.
-
-    def build(self, prompt: Prompt) -> Json:
-        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_RESPONSES}
-        body["max_output_tokens"] = self.output_limit(body) or body.get("max_output_tokens")
-        effort = body.pop("reasoning_effort", None)
-        summary = "auto" if effort or self.profile.reasons else None
-        reasoning = self.accepted({"summary": summary, "effort": effort})
-        body["reasoning"] = reasoning | as_object(body.get("reasoning"))
-        if name := chosen_tool(body):
-            body["tool_choice"] = {"type": "function", "name": name}
-        if wanted := as_object(body.pop("response_format", None)):
-            wanted = {"type": wanted.get("type"), **as_object(wanted.get("json_schema"))}
-            body["text"] = {**as_object(body.get("text")), "format": wanted}
-        bare = {tool.name for tool in prompt.tools if tool.grammar}
-        return {
-            "instructions": prompt.system or None,
-            "input": list(input_items(prompt.messages, bare)),
-            "tools": list(map(responses_tool, prompt.tools)),
-            "store": False,
-            "include": None if self.profile.reasons is False else ["reasoning.encrypted_content"],
-        } | body
 
     def read_event(self, event: Json) -> None:
         kind = as_text(event.get("type")).removeprefix("response.")
@@ -133,7 +111,7 @@ class ResponsesWire(Wire):
             self.end_text()
         elif kind == "reasoning" and (item.get("encrypted_content") or item.get("content")):
             # With nothing stored at the provider, an item that is only an id would be refused.
-            kept = self.accepted(
+            kept = without_blanks(
                 {key: item.get(key) for key in ("id", "encrypted_content", "content")}
             )
             self._reasoning.append({"type": kind, "summary": item.get("summary") or [], **kept})
@@ -156,3 +134,30 @@ class ResponsesWire(Wire):
 
     def trace(self) -> Json:
         return ({"items": self._reasoning} if self._reasoning else {}) | order_trace(self.parts)
+
+
+class ResponsesWire(Wire):
+    takes_detail = True
+    path = "responses"
+    reader = ResponsesReader
+
+    def build(self, prompt: Prompt) -> Json:
+        body = {k: v for k, v in prompt.parameters.items() if k not in NOT_IN_RESPONSES}
+        body["max_output_tokens"] = self.output_limit(body) or body.get("max_output_tokens")
+        effort = body.pop("reasoning_effort", None)
+        summary = "auto" if effort or self.profile.reasons else None
+        reasoning = self.accepted({"summary": summary, "effort": effort})
+        body["reasoning"] = reasoning | as_object(body.get("reasoning"))
+        if name := chosen_tool(body):
+            body["tool_choice"] = {"type": "function", "name": name}
+        if wanted := as_object(body.pop("response_format", None)):
+            wanted = {"type": wanted.get("type"), **as_object(wanted.get("json_schema"))}
+            body["text"] = {**as_object(body.get("text")), "format": wanted}
+        bare = {tool.name for tool in prompt.tools if tool.grammar}
+        return {
+            "instructions": prompt.system or None,
+            "input": list(input_items(prompt.messages, bare)),
+            "tools": list(map(responses_tool, prompt.tools)),
+            "store": False,
+            "include": None if self.profile.reasons is False else ["reasoning.encrypted_content"],
+        } | body

@@ -1,0 +1,1 @@
+"""Agent: what a tool is, how a call is approved and run, and what a feature adds to a reply."""

@@ -1,1 +1,0 @@
-"""Commands: the slash commands, which the pipe answers itself."""

@@ -1,0 +1,1 @@
+"""Attachments: the user's uploads on the agent's computer."""

@@ -1,0 +1,1 @@
+"""Doctor: an admin's check of the installation."""

@@ -1,0 +1,1 @@
+"""Documents: reading PDF, Office and zip files."""

@@ -1,0 +1,1 @@
+"""GitHub: /login, and the tools that act on the user's own account."""

@@ -1,0 +1,1 @@
+"""Host tools: those that Open WebUI chose for the chat."""

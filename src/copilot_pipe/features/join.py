@@ -1,0 +1,80 @@
+"""The one place that joins the features: their commands, and what they add to a reply."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+
+from copilot_pipe.agent.prompt import base_prompt
+from copilot_pipe.agent.runner import ToolRunner
+from copilot_pipe.agent.toolset import Contribution
+from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.worker import Worker
+from copilot_pipe.features.attachments.feature import attachments_feature
+from copilot_pipe.features.attachments.uploads import FileContext
+from copilot_pipe.features.choice.command import CHOICE_COMMANDS
+from copilot_pipe.features.doctor.checks import DOCTOR_COMMANDS
+from copilot_pipe.features.files.feature import FILE_COMMANDS, files_feature, workspace_notes
+from copilot_pipe.features.github.account import GitHubContext
+from copilot_pipe.features.github.feature import github_feature
+from copilot_pipe.features.github.login import GITHUB_COMMANDS
+from copilot_pipe.features.host_tools.tools import HostToolContext, host_tools_feature
+from copilot_pipe.features.planning.feature import PLANNING_COMMANDS, plan_mode, planning_feature
+from copilot_pipe.features.projects.borrowing import project_context
+from copilot_pipe.features.projects.feature import projects_feature
+from copilot_pipe.features.publishing.feature import publishing_feature
+from copilot_pipe.features.reports.feature import REPORT_COMMANDS
+from copilot_pipe.features.sandbox.access import Sandboxes
+from copilot_pipe.features.sandbox.feature import open_computer, sandbox_feature
+from copilot_pipe.features.skills.feature import skills_feature
+from copilot_pipe.features.skills.loading import SkillContext
+from copilot_pipe.features.summaries.commands import SUMMARY_COMMANDS
+from copilot_pipe.features.summaries.recall import recall_feature
+from copilot_pipe.features.team.feature import team_feature
+from copilot_pipe.sdk.transport import Transport
+
+COMMANDS = (
+    PLANNING_COMMANDS
+    | REPORT_COMMANDS
+    | DOCTOR_COMMANDS
+    | SUMMARY_COMMANDS
+    | FILE_COMMANDS
+    | CHOICE_COMMANDS
+    | GITHUB_COMMANDS
+)
+COMMAND_SYNTAX = {name: command.pattern for name, command in COMMANDS.items()}
+
+
+async def all_features(
+    chat: OpenChat, worker: Worker, runner: ToolRunner, transport: Transport | None
+) -> AsyncIterator[Contribution]:
+    """Tools and notes keep this order. What most chats share comes first, for caches."""
+    context, given, host = runner.context, chat.context, chat.context.host
+    skills = SkillContext(**vars(context), skills=host.skills, http=given.http)
+    projects = project_context(context, host)
+    if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
+        files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
+        yield base_prompt(context)
+        computer = None if context.is_on_terminal else await open_computer(context, sandboxes)
+        if computer:
+            yield await sandbox_feature(context, computer, host.server)
+            yield await files_feature(context, computer, sandboxes, transport)
+        yield await planning_feature(context, host.chats)
+        yield publishing_feature(files, runner.toolset)
+        yield await team_feature(chat, runner, transport)
+        yield await skills_feature(skills, has_tools=True)
+        github = GitHubContext(**vars(context), http=given.http)
+        yield github_feature(github, computer, transport.runtime)
+        yield await projects_feature(projects, worker.chats, has_tools=True)
+        calls_tools = chat.route.profile.calls_tools
+        yield await attachments_feature(files, chat.messages, calls_tools=calls_tools)
+        if not context.terminal:
+            yield workspace_notes(context)
+    else:
+        yield await skills_feature(skills, has_tools=False)
+        if transport:
+            yield await projects_feature(projects, worker.chats, has_tools=False)
+    recall, plan = recall_feature(chat), plan_mode(context, is_asked_for=chat.is_planning)
+    hosts = HostToolContext(**vars(context), files=host.files, chats=host.chats)
+    yield host_tools_feature(hosts, runner.toolset, len(recall.tools) + len(plan.tools))
+    yield recall
+    yield plan

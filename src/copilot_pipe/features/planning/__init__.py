@@ -1,0 +1,1 @@
+"""Planning: questions, the task list and plan mode."""

@@ -1,0 +1,1 @@
+"""Projects: files of folders, other chats and knowledge, and saving to a folder."""

@@ -1,0 +1,1 @@
+"""Publishing: handing files and pages to the user."""

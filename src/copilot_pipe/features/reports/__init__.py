@@ -1,0 +1,1 @@
+"""Reports: /help, /context, /usage and /storage."""

@@ -1,0 +1,1 @@
+"""Sandbox: the agent's shell, what confines it, and its packages."""

@@ -1,0 +1,1 @@
+"""Skills: loading and managing them."""

@@ -1,0 +1,1 @@
+"""Summaries: /compact, /summary and the tool that searches behind a summary."""

@@ -1,0 +1,1 @@
+"""Team: sub-agents, and workspace models as a team."""

@@ -1,1 +1,0 @@
-"""GitHub: signing users in, and the tools that act on their own account."""

@@ -1,0 +1,1 @@
+"""Sign-in: GitHub's addresses, and users' tokens for it."""

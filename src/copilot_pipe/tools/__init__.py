@@ -1,1 +1,0 @@
-"""Tools: what the agent can do."""

@@ -1,1 +1,0 @@
-"""The shell: who gets one, what confines it, and its commands."""
