@@ -797,6 +797,14 @@ class Say(Phrase):
     assumed_window = "Assuming a window of {window:,} tokens; BYOK_CONTEXT_WINDOW sets the real one."
     compacting = "Summarising earlier messages…"
     compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
+    results_cleared = (
+        "Old tool results were cleared at no cost: {before:,} → {after:,} tokens. The agent can get each back."
+    )
+    results_are_cleared = "{count} old tool results are cleared; the agent can get each back."
+    repeats_itself = (
+        "The agent was paused, because its last {count} steps repeated earlier calls with the same "
+        'results. Tell it what to change, or send "continue".'
+    )
     kept_messages = "Recent messages kept word for word: {count}."
     question_waits = 'Send "continue" to get the answer to your last message.'
     question_shortened = (
@@ -1352,6 +1360,7 @@ def without_opening_thought(text: str) -> str:
 IMAGE_URL = re.compile(r"data:(image/[\w.+-]{1,100})[^,]{0,200};base64,")
 INTERRUPTED = "Error: interrupted before it finished."
 UNANSWERED = "The user has not answered, so the reply ended here. This was neither allowed nor refused."
+CUT_OFF = "cut_off_after"  # A call that the token limit has cut has only this argument.
 # A stored chat shows an approval only as this result of that tool, so neither may be reworded.
 PLAN_TOOL, PLAN_APPROVED = "propose_plan", "The user approved the plan. Carry it out."
 
@@ -1405,6 +1414,7 @@ class ToolOutput:
     failed: bool = False
     files: Sequence[Json] = ()  # Files and embeds are for the user, in the host's form.
     embeds: Sequence[str] = ()
+    is_waiting: bool = False  # The call has waited for a command that is still running.
 
 
 @dataclass(frozen=True)
@@ -1632,10 +1642,11 @@ def on_or_off(state: bool) -> Text:
 # cannot be done         UnsupportedParameterError     SettingError            a valve or a parameter cannot be used
 # NoModelError            no model can be found for the request     AccessError             the user may not do this
 # RightEndedError     SignInError         TokenRefusedError     SpendError              the payer does not allow the
-# cost         BudgetError, RequestLimitError     TooLongError     SummaryError     SourceError             a provider
-# or GitHub failed; `Refusal.error` maps their answers         UnreachableError, NoAnswerYetError, KeyRefusedError,
-# NoSuchRouteError, BrokenStreamError,         StaleReasoningError     ServerError             this server or its
-# installation failed         RuntimeCallError, RuntimeDiedError ToolError                   the model reads it
+# cost         BudgetError, RequestLimitError, LoopError     TooLongError     SummaryError     SourceError             a
+# provider or GitHub failed; `Refusal.error` maps their answers         UnreachableError, NoAnswerYetError,
+# KeyRefusedError, NoSuchRouteError, BrokenStreamError,         StaleReasoningError     ServerError             this
+# server or its installation failed         RuntimeCallError, RuntimeDiedError ToolError                   the model
+# reads it
 
 log = logging.getLogger(__name__)
 Excess = Literal["tokens", "images", "bytes"]  # A request can have too many of these.
@@ -1771,6 +1782,10 @@ class RequestLimitError(SpendError):
     def __init__(self, limit: int) -> None:
         super().__init__(Say.too_many_requests, limit=limit)
         self.limit = limit
+
+
+class LoopError(SpendError):
+    """The model repeats itself."""
 
 
 class RightEndedError(AccessError):
@@ -3373,6 +3388,7 @@ class Profile(BaseModel, frozen=True):
     adaptive_thinking: bool = False
     thinks_unasked: bool = False  # Such a model hides its thinking, unless a summary is asked for.
     always_thinks: bool = False  # Such a model refuses to be told not to think.
+    # https://github.com/deepseek-ai/DeepSeek-R1/issues/526
     opens_in_thought: bool = False  # Its template writes `<think>`, and the answer only closes it.
     tools_need_no_effort: bool = False
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -3429,6 +3445,7 @@ class ProfileChanges(Profile, frozen=True):
 
 
 NO_SAMPLING = ("temperature", "top_p", "top_k")
+# https://github.com/anomalyco/opencode/issues/1680
 MISTRAL_RULES = ProfileChanges(call_ids="nine_characters", answers_every_result=True)
 # Each pattern is tried on the model's name without its owner. A later row overrides an earlier.
 # A row only saves a refused request: `corrections` learns the same from the endpoint's answer.
@@ -3446,15 +3463,20 @@ KNOWN_MODELS: tuple[tuple[str, ProfileChanges], ...] = (
     # https://github.com/stdapi-ai/stdapi.ai/issues/284
     (r"claude-(fable|mythos|opus-5[.-][5-9](?!\d))", ProfileChanges(always_thinks=True)),
     (r"(open-)?(mi[sxn]|code|dev|magi|pix)[a-z]*tral", MISTRAL_RULES),
+    # https://github.com/MoonshotAI/kimi-code/pull/2503
     (r"kimi", ProfileChanges(call_ids="verbatim")),
+    # https://github.com/earendil-works/pi/issues/3636
     (r"deepseek-(reasoner|v4)", ProfileChanges(needs_reasoning=True)),
 )
 
 
+def bare_name(model: str) -> str:
+    """The name without its vendor's prefix. Bedrock's is like `us.anthropic.`."""
+    return re.sub(r"^([a-z-]+\.){1,2}(?=[a-z])", "", model.lower().rpartition("/")[2][:100])
+
+
 def known_profile(model: str) -> Profile:
-    name = model.lower().rpartition("/")[2][:100]
-    name = re.sub(r"^([a-z-]+\.){1,2}(?=[a-z])", "", name)  # Bedrock's is like `us.anthropic.`.
-    profile = Profile()
+    name, profile = bare_name(model), Profile()
     for pattern, changes in KNOWN_MODELS:
         profile = profile.changed(changes) if re.match(pattern, name) else profile
     return profile
@@ -3656,6 +3678,7 @@ class Refusal(Exception):
             return False
         window, size = self.stated_sizes
         # Past the limit, vLLM stops counting and names a lower bound.
+        # https://github.com/NousResearch/hermes-agent/pull/69045
         if floor := re.search(r"contains at least (\d{1,9})", self.words):
             size = int(floor[1])
         if window and size:
@@ -3903,6 +3926,7 @@ def asked_output_limit(parameters: Json) -> int:
 UNSEEN_IMAGE = "[An image was attached, which this model cannot see.]"
 # Strict templates refuse a chat that the assistant opens, or a user who follows a tool.
 OPENING = Message("user", "(The conversation begins.)")
+# https://github.com/mistralai/mistral-vibe/issues/578
 ACKNOWLEDGEMENT = Message("assistant", "(I have read the results.)")
 RESULT_IMAGES = "The images that the tools returned:"
 
@@ -4114,6 +4138,7 @@ THINKING_TOKENS_PER_SECOND = 50  # The guess prices hidden thinking that is cut 
 Piece = tuple[Literal["text", "thinking"], str]
 
 
+# https://github.com/vercel/ai/pull/12425
 def openai_tokens(usage: Json, input_name: str, output_name: str) -> Tokens:
     """xAI and Gemini bill reasoning without counting it as output. Their total has it."""
 
@@ -4209,6 +4234,7 @@ class StreamReader(ABC):
         usage = as_object(whole.get("usage"))
         if (usd := as_amount(usage.get("cost"))) is not None:
             # On a key of one's own at OpenRouter, its cost is only the fee.
+            # https://github.com/tailcallhq/forgecode/issues/1641
             upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost")
             self.reported_usd = usd + ((usage.get("is_byok") and as_amount(upstream)) or 0)
 
@@ -4232,11 +4258,13 @@ class StreamReader(ABC):
 
     def answer(self, used_ids: Collection[str]) -> Answer:
         calls: dict[str, Call] = {}
-        # A call that was cut short must not run.
-        for draft in self.drafts if self.finish == "stop" else ():
+        for draft in self.drafts if self.finish != "content_filter" else ():
             is_usable = draft.id and draft.id not in used_ids and draft.id not in calls
             call_id = well_formed(draft.id[:200]) if is_usable else new_call_id()
-            arguments = call_arguments("".join(draft.arguments))
+            arguments = call_arguments(written := "".join(draft.arguments))
+            is_last = self.finish == "length" and draft is self.drafts[-1]
+            if is_last and not isinstance(parse_json(written), dict):
+                arguments = {CUT_OFF: written[:200]}
             strict = parse_json(dump_json(arguments)) or {}
             calls[call_id] = Call(call_id, well_formed(draft.name) or "unnamed", strict)
         trace = Trace(trace_origin(self.route), data) if (data := self.trace()) else None
@@ -4528,6 +4556,7 @@ class AnthropicWire(Wire):
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Google documents this value for calls that its own model did not make.
+# https://github.com/jeremychone/rust-genai/pull/115
 UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
 
@@ -4544,6 +4573,7 @@ class CompletionsReader(StreamReader):
         self._open_calls: dict[str, int] = {}  # The provider's index leads to a call's place.
 
     def read_event(self, event: Json) -> None:
+        # https://github.com/vercel/ai/issues/1651
         groq = as_object(event.get("x_groq"))
         usage = as_object(event.get("usage") or groq.get("usage"))
         tokens = openai_tokens(usage, "prompt_tokens", "completion_tokens") if usage else None
@@ -4572,6 +4602,7 @@ class CompletionsReader(StreamReader):
         self._details += details
         self.hidden_steps = len(self._details)
         self.say(delta.get("content") or delta.get("refusal"))
+        # https://github.com/vercel/ai/pull/8072
         for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts.
             self.say(part.get("text"))
             for thought in as_objects(part.get("thinking")):
@@ -4579,6 +4610,7 @@ class CompletionsReader(StreamReader):
         for call in as_objects(delta.get("tool_calls")):
             self._read_call(call)
 
+    # https://github.com/open-webui/computer/issues/224
     def _read_call(self, call: Json) -> None:
         """Providers repeat or leave out a call's index, id and name, in every combination."""
         function, index = as_object(call.get("function")), str(call.get("index"))
@@ -4664,6 +4696,7 @@ def is_another_call(draft: CallDraft, call_id: str, function: Json) -> bool:
     return starts_anew and bool(draft.arguments) and draft.arguments[-1].endswith("}")
 
 
+# https://github.com/agno-agi/agno/issues/8794
 def joined_details(details: list[Json]) -> list[Json]:
     """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
     blocks: list[Json] = []
@@ -4705,6 +4738,7 @@ class OllamaReader(StreamReader):
         return {"thinking": text} if (text := "".join(self._thinking)) else {}
 
 
+# https://github.com/ollama/ollama/issues/5356
 class OllamaWire(Wire):
     results_hold_images = False
     path = "api/chat"
@@ -5131,6 +5165,7 @@ class EventSplitter:
         yield from as_objects(whole if isinstance(whole, list) else [whole])
 
     def _read_line(self, line: bytes) -> Iterator[Json | None]:
+        # https://github.com/ggml-org/llama.cpp/pull/16109
         is_data = line.startswith((b"data:", b"error:"))
         data = line.partition(b":")[2].strip() if is_data else line
         if data == b"[DONE]":
@@ -5441,6 +5476,7 @@ def names_field(refusal: Refusal, name: str) -> bool:
     return bool(says(refusal, rf"\b({name}|{FIELD_ALIASES.get(name, name)})\b"))
 
 
+# https://github.com/openai/openai-openapi/issues/541
 def route_corrections(refusal: Refusal, route: Route) -> Iterator[ProfileChanges]:
     may_move = route.wire == "completions" and not route.profile.tools_need_no_effort
     if may_move and says(refusal, r"/responses|responses api"):
@@ -5653,6 +5689,7 @@ async def recognise_ollama(http: aiohttp.ClientSession, endpoint: Endpoint, mode
     return {id: model.model_copy(update={"abilities": model.abilities.changed(marks)}) for id, model in models.items()}
 
 
+# https://github.com/ollama/ollama/issues/3839
 def was_truncated(expected: int, read: int, window: int | None) -> bool:
     """Ollama drops the oldest messages whole, then cuts what is left to exactly its window."""
     if not window:
@@ -5660,6 +5697,7 @@ def was_truncated(expected: int, read: int, window: int | None) -> bool:
     return read >= window - 1 or expected > window or read < expected * 0.7
 
 
+# https://github.com/ollama/ollama/issues/4967
 class OllamaPreflight(Preflight):
     _served: int | None = None  # Ollama has loaded the model with this window.
 
@@ -5800,6 +5838,7 @@ class Completion:
 
     answer: Answer
     scale: TokenScale | None  # None means that the provider did not report the prompt's size.
+    was_cached: bool  # The provider has read some of the prompt from its cache.
     left_out: Sequence[str]  # The model does not take these parameters.
     dropped_reasoning: bool  # The provider answered only without the earlier reasoning.
     response: bytes  # Copilot's answer to a prepared request, as it came.
@@ -5848,6 +5887,7 @@ class ModelClient:
         return Completion(
             answer=answer,
             scale=TokenScale(estimate, read) if read else None,
+            was_cached=attempt.reader.tokens.cached > 0,
             left_out=attempt.wire.left_out,
             dropped_reasoning=has_traces(prompt) and not has_traces(attempt.request.prompt),
             response=bytes(attempt.response),
@@ -7237,121 +7277,6 @@ def overflow_advice(
     return error.with_advice(Say.too_long_reply if is_reply else Say.too_long_message, size=budget.size)
 
 
-# ==== compaction/store.py: Stored summaries. Each chat holds its own copy, so a summary goes with the last that uses
-# it.
-
-
-class SummaryRecord(BaseModel):
-    text: str = Field(min_length=1)
-    focus: str = ""
-    moment: str = ""  # See `SummaryMarks.markers`.
-
-
-def save_summary(store: ChatStore, summary: Summary) -> None:
-    record = SummaryRecord(text=summary.text, focus=summary.focus, moment=summary.marker)
-    store.write(f"summary-{summary.digest}", record)
-
-
-def stored_summaries(history: Branch, paths: Iterable[Path]) -> Iterator[Summary]:
-    """List the summaries that stand for a prefix of this branch, the longest first."""
-    places = {f"summary-{digest}.json": covers for covers, digest in enumerate(history.digests)}
-    for path in sorted((p for p in paths if p.name in places), key=lambda p: -places[p.name]):
-        if record := read_record(path, SummaryRecord):
-            covers = places[path.name]
-            digest = history.digests[covers]
-            yield Summary(covers, digest, record.text, focus=record.focus, marker=record.moment)
-
-
-def own_summaries(store: ChatStore, history: Branch) -> Iterator[Summary]:
-    return stored_summaries(history, store.folder.glob("summary-*.json"))
-
-
-def summary_in_use(store: ChatStore, history: Branch, markers: Collection[str]) -> Summary | None:
-    """A chat that begins with a history is a fork, and takes over the summary that it shows."""
-    # After `/summary drop` the blank marker is gone, and only a summary taken since then counts.
-    shown = (s for s in own_summaries(store, history) if "" in markers or s.marker in markers)
-    own = next(shown, None)
-    if own or not store.is_new or len(history.messages) < 2 or store.names("summary-"):
-        return own
-    others = stored_summaries(history, store.siblings("summary-"))
-    if inherited := next((summary for summary in others if summary.marker in markers), None):
-        save_summary(store, inherited)
-    return inherited
-
-
-def paid_summary(store: ChatStore, history: Branch, after: int, end: int, focus: str) -> Summary | None:
-    """The longest that this user has bought, in any chat, which ends between those places.
-
-    It must have been told to keep the same `focus`: this is how a user replaces a poor summary.
-    Without one, any of the chat's own will do too.
-    """
-    own = list(own_summaries(store, history))
-    found = stored_summaries(history, store.siblings("summary-"))
-    fitting = (s for s in found if s.focus == focus or (not focus and s in own))
-    return next((s for s in fitting if after < s.covers <= end), None)
-
-
-# ==== compaction/conversation.py: What one agent has said and read, the summary that stands for its start, and its
-# size.
-
-SHARE_OF_REFUSED = 0.8
-REFUSAL_SECONDS = 86_400  # Its cause may have been a passing one, such as too many tools.
-# A size further from ours is that of something else, such as the prompt and the answer together.
-PLAUSIBLE_RATIOS = (0.6, 1.7)
-
-
-class ChatMeasure(BaseModel):
-    """What the chat's latest request to one model taught about its size."""
-
-    overhead: int = 0
-    estimated: int = 0
-    reported: int = 0
-    refused: int = 0  # The smallest size that was too long, where no window was named.
-    refused_at: float = 0
-
-
-@dataclass(repr=False)
-class Conversation:
-    """The chat's, or a sub-agent's. A sub-agent's has no store, and ends with its task."""
-
-    history: Branch
-    store: ChatStore | None = None
-    summary: Summary | None = None
-    measure: ChatMeasure = field(default_factory=ChatMeasure)
-
-    @property
-    def scale(self) -> TokenScale:
-        return TokenScale(self.measure.estimated, self.measure.reported)
-
-    def budget(self, route: Route) -> ContextBudget:
-        limit, window, measure = route.limit, route.window, self.measure
-        if time.time() - measure.refused_at < REFUSAL_SECONDS and measure.refused <= window:
-            window = max(measure.refused - 1, SMALLEST_WINDOW)
-            limit = min(limit, int(window * SHARE_OF_REFUSED))
-        is_known = bool(route.profile.window)
-        return ContextBudget(self.history.messages, self.summary, measure.overhead, self.scale, limit, window, is_known)
-
-    def note_size(self, scale: TokenScale) -> None:
-        self.measure.estimated, self.measure.reported = scale.estimated, scale.reported
-
-    def note_overflow(self, error: TooLongError, prompt: Prompt, route: Route) -> Occasion:
-        """Learn what a refusal tells of the size, and say what kind of summary it calls for."""
-        estimate, (lowest, highest) = prompt_tokens(prompt), PLAUSIBLE_RATIOS
-        if error.size and lowest < error.size / max(self.scale.count(estimate), 1) < highest:
-            self.note_size(TokenScale(estimate, error.size))
-        occasion = overflow_occasion(self.budget(route), error)
-        # Where the provider names no window, its refusal is the best evidence of one.
-        if occasion is Occasion.OVERFLOW and not error.window and route.is_byok_model:
-            self.measure.refused, self.measure.refused_at = self.budget(route).size, time.time()
-        return occasion
-
-    async def adopt(self, summary: Summary) -> None:
-        marks = self.history.summary_marks()
-        self.summary = replace(summary, notes=marks.notes, marker=marks.markers[-1])
-        if self.store:
-            await asyncio.shield(in_thread(save_summary, self.store, self.summary))
-
-
 # ==== compaction/prompt.py: The requests that make a summary. A chat that does not fit into one is read in stages.
 
 SUMMARY_SYSTEM = "You summarise conversations faithfully."
@@ -7412,117 +7337,6 @@ def summary_text(answer: Answer) -> str:
     """Blank if a filter stopped the model, or if it never got past its thinking."""
     text = without_blocks(without_opening_thought(answer.message.text), *THINKING_TAGS).strip()
     return "" if answer.finish == "content_filter" or text.startswith(THINKING_TAGS[0]) else text
-
-
-# ==== compaction/compactor.py: Making summaries. Each is bought once, if it helps, and if the gate or the user says so.
-
-SMALL_WINDOW = 32_000
-SHARE_FOR_TRANSCRIPT = 0.87  # The rest of the window is for the summary and for a wrong estimate.
-LOWEST_TRUSTED_RATE = 0.8
-SHRINK_AFTER_REFUSAL = 0.6
-MAX_REFUSED_SUMMARIES = 3
-LONGEST_FOCUS = 500  # The unit is tokens.
-
-
-class Audience(Protocol):
-    def progress(self, text: Text) -> None: ...
-    def notice(self, text: Text) -> None: ...
-
-
-@dataclass(frozen=True)
-class Shrinkage:
-    before: int
-    after: int
-
-
-@dataclass(repr=False)
-class Compactor:
-    """One reply's, for its chat and its sub-agents."""
-
-    gate: InfiniteSessionConfig
-    client: ModelClient  # The conversation has to fit this client's window.
-    summary_client: Callable[[], Awaitable[ModelClient]]
-    audience: Audience
-    has_failed: bool = False  # After one summary has failed, the reply buys no other.
-
-    async def compact(self, conversation: Conversation, occasion: Occasion, focus: str = "") -> Shrinkage | None:
-        """Summarise what the occasion calls for. None if nothing is allowed, due or of use."""
-
-        def budget() -> ContextBudget:
-            return conversation.budget(self.client.route)
-
-        def plan() -> Awaitable[int | None]:
-            work = 2 * BYTES_PER_MESSAGE * len(conversation.history.messages)
-            return in_thread_if_large(work, lambda: plan_summary(budget(), self.gate, occasion))
-
-        is_allowed = occasion is Occasion.ASKED or (self.gate["enabled"] and not self.has_failed)
-        if not is_allowed or (end := await plan()) is None:
-            return None
-        before, history, store = budget().size, conversation.history, conversation.store
-        earlier_focus = conversation.summary.focus if conversation.summary else ""
-        focus = shorten_to_tokens(focus, LONGEST_FOCUS) or earlier_focus
-        self.audience.progress(Text(Say.compacting))
-        # Forks have the same first message, and so take turns instead of paying twice.
-        async with file_lock(store.lock(history.digests[1])) if store else contextlib.nullcontext():
-            if store and (paid := await in_thread(paid_summary, store, history, budget().start, end, focus)):
-                await conversation.adopt(paid)
-                end = await plan() if budget().size > budget().limit // 2 else None
-            if end is not None:
-                await self._summarise_in_stages(conversation, end, focus)
-        return Shrinkage(before, budget().size)
-
-    async def _summarise_in_stages(self, conversation: Conversation, end: int, focus: str) -> None:
-        """Stages go on until half of the limit is free. The rest is kept word for word."""
-        client = await self.summary_client()
-        longest = max(client.route.limit // 8, SHORTEST_SUMMARY)
-        length = min(conversation.budget(self.client.route).summary_length(end), longest)
-        begun, refusals, shrunk = 0, 0, 1.0
-        while True:
-            budget = conversation.budget(self.client.route)
-            window = budget.window if client is self.client else client.route.window
-            limit = window * SHARE_FOR_TRANSCRIPT
-            # The summary may have been made for a larger window than the one that must read it now.
-            earlier = shorten_to_tokens(budget.summary.text, window // 2) if budget.summary else ""
-            room = int(limit * shrunk / max(budget.scale.rate, LOWEST_TRUSTED_RATE))
-            room = max(room - text_tokens(earlier + focus) - SUMMARY_TASK_TOKENS, LEAST_WORTH_SUMMARISING)
-            stage = await in_thread(next_stage, budget.messages, budget.start, begun, end, room)
-            prompt = summary_prompt(earlier, stage.transcript, focus, length, summary_parameters(client.route))
-            scale = budget.scale if client is self.client else TokenScale()
-            try:
-                answer = (await client.ask(ModelRequest(prompt, "compaction", scale=scale))).answer
-            except TooLongError as error:
-                refusals += 1
-                if refusals >= MAX_REFUSED_SUMMARIES:
-                    raise SummaryError(Say.compact_too_long, detail=error.detail) from None
-                if not (error.window and error.window < window):  # Else the window was the cause.
-                    shrunk = min(shrunk, prompt_tokens(prompt) / limit) * SHRINK_AFTER_REFUSAL
-                continue
-            text = self._kept_text(answer, int(length / budget.scale.rate), stage)
-            digest = conversation.history.digests[stage.covers]
-            await conversation.adopt(Summary(stage.covers, digest, text, focus=focus))
-            begun = stage.begun
-            splits_calls = stage.covers < end and budget.messages[stage.covers].role == "tool"
-            is_roomy = conversation.budget(self.client.route).size <= budget.limit // 2
-            if stage.covers >= end or (is_roomy and not splits_calls):
-                return
-
-    def _kept_text(self, answer: Answer, tokens: int, stage: Stage) -> str:
-        if not (text := summary_text(answer)):
-            raise SummaryError(Say.no_summary)
-        if stage.is_clipped:
-            self.audience.notice(Text(Say.clipped))
-        kept = shorten_to_tokens(text, tokens)
-        if kept != text or answer.finish == "length":
-            self.audience.notice(Text(Say.summary_cut))
-        return kept
-
-
-def summary_parameters(route: Route) -> Json:
-    """The chat's own parameters could cut a summary short. A small model can ramble, though."""
-    parameters: Json = {} if route.is_byok_model else {"reasoning_effort": "low"}
-    if route.window < SMALL_WINDOW:
-        parameters["max_tokens"] = max(route.window // 16, SHORTEST_SUMMARY)
-    return parameters
 
 
 # ==== compaction/search.py: Searching the original messages that a summary stands for. It asks no model.
@@ -7623,6 +7437,377 @@ def recalled_passages(messages: Sequence[Message], query: str) -> list[str]:
             start = spans.pop()[1]
         spans.append((match.number, start, match.end + SURROUNDINGS))
     return [f"[Message {number}] {texts[number][start:end]}" for number, start, end in spans]
+
+
+# ==== compaction/clearing.py: The free first stage of compaction: old tool results give way to stubs, which `recall`
+# undoes.
+
+RECENT_RESULTS = 5
+SMALLEST_CLEARED = 100  # The unit is tokens. A stub has about 35.
+STUB_CHARACTERS = 60
+INSTRUCTIONS_FOLLOW = " has these instructions for work in that repository:\n"
+# These results hold instructions, a person's words or an agent's answer.
+KEPT_RESULTS = ("skill", "view_skill", "ask_user", PLAN_TOOL, "task")
+LEAST_EARLY_TOKENS = 3_000
+LEAST_EARLY_SHARE = 0.3
+# Reading a cached token costs a tenth, and writing one up to a quarter more than the full price.
+REWRITE_PER_CACHED_READ = 11.5
+ROOMY_SHARE_OF_THRESHOLD = 0.8  # A clearing that leaves less room would soon be followed by another.
+
+
+class ClearingRecord(BaseModel):
+    end: int  # The results among this many first messages are cleared.
+    marker: str  # See `SummaryMarks.markers`.
+    is_asked: bool = False
+
+
+def with_stubs(messages: Sequence[Message], end: int) -> list[Message]:
+    """The messages as the model reads them. Each keeps its place."""
+    shown, kept = list(messages), set[str]()
+    for place, message in enumerate(messages[:end]):
+        if message.role != "tool":
+            kept = {call.id for call in message.calls if call.name in KEPT_RESULTS}
+        elif message.call_id not in kept:
+            shown[place] = stub_of(message, place + 1)
+    return shown
+
+
+def stub_of(result: Message, number: int) -> Message:
+    # A repository's instructions follow a result, from the line that names their file.
+    text, found = stored_text(result), result.text.find(INSTRUCTIONS_FOLLOW)
+    instructions = result.text[max(result.text.rfind("\n\n", 0, found), 0) :] if found >= 0 else ""
+    if text_tokens(text) - text_tokens(instructions) < SMALLEST_CLEARED and not result.images:
+        return result
+    stub = f"{text[:STUB_CHARACTERS]}… [Cleared. {RECALL} with message {number} gives all of it.]"
+    return replace(result, text=stub + instructions, images=())
+
+
+def clearing_ends(messages: Sequence[Message]) -> tuple[int, int]:
+    """Where clearing could end: before the recent results, or at most before the unread ones."""
+    unread = latest_calls(messages) if messages[-1].role == "tool" else len(messages)
+    results = [place for place, message in enumerate(messages) if message.role == "tool"]
+    return min([*results[-RECENT_RESULTS:], unread]), unread
+
+
+def plan_clearing(budget: ContextBudget, gate: InfiniteSessionConfig, occasion: Occasion) -> int | None:
+    """Give the end of a clearing that makes the summary needless, which is due on this occasion."""
+    for end in clearing_ends(budget.messages):
+        after = replace(budget, messages=with_stubs(budget.messages, end))
+        freed = budget.size - after.size
+        if occasion is Occasion.TOO_MANY_IMAGES:
+            is_enough = any(m.images for m in budget.messages[budget.start : end] if m.role == "tool")
+        elif occasion is Occasion.ASKED:
+            is_most = 2 * freed >= budget.size - budget.size_of(())
+            is_enough = is_most and after.size <= budget.limit // 2
+        else:
+            threshold = budget.limit * gate["background_compaction_threshold"]
+            is_enough = after.size <= threshold * ROOMY_SHARE_OF_THRESHOLD
+            # After a refusal the estimate is in doubt, so only a large step counts.
+            is_enough &= occasion is not Occasion.OVERFLOW or 4 * freed >= budget.size
+        if is_enough and freed > 0:
+            return end
+    return None
+
+
+def plan_early_clearing(budget: ContextBudget, *, has_cache: bool) -> int | None:
+    """Give the end of a clearing that lowers the bill, even if the next request is the last.
+
+    A cache is lost from the first changed message on, and all that follows is paid for anew.
+    """
+    messages, (end, _) = budget.messages, clearing_ends(budget.messages)
+    shown = with_stubs(messages, end)
+    changed = [place for place in range(budget.start, end) if shown[place] is not messages[place]]
+    freed = sum(message_tokens(messages[place]) - message_tokens(shown[place]) for place in changed)
+    if freed < LEAST_EARLY_TOKENS or freed * budget.scale.rate < LEAST_EARLY_SHARE * budget.size:
+        return None
+    rewritten = sum(map(message_tokens, shown[changed[0] :]))
+    return end if not has_cache or freed >= REWRITE_PER_CACHED_READ * rewritten else None
+
+
+def stored_clearing(store: ChatStore, history: Branch, *, is_gate_open: bool) -> int:
+    """Give the end of this branch's clearing. With the gate closed, only an asked one holds."""
+    names = {f"cleared-{digest}.json" for digest in history.digests}
+    is_fork = store.is_new and len(history.messages) > 1
+    paths = store.siblings("cleared-") if is_fork else store.folder.glob("cleared-*.json")
+    markers, end = history.summary_marks().markers, 0
+    for path in [path for path in paths if path.name in names]:
+        if not (record := read_record(path, ClearingRecord)):
+            continue
+        is_on_screen = record.marker in markers or ("" in markers and not record.is_asked)
+        if is_on_screen and path.parent != store.folder:
+            store.write(path.stem, record)
+        end = max(end, record.end) if is_on_screen and (is_gate_open or record.is_asked) else end
+    return end
+
+
+# ==== compaction/store.py: Stored summaries. Each chat holds its own copy, so a summary goes with the last that uses
+# it.
+
+
+class SummaryRecord(BaseModel):
+    text: str = Field(min_length=1)
+    focus: str = ""
+    moment: str = ""  # See `SummaryMarks.markers`.
+
+
+def save_summary(store: ChatStore, summary: Summary) -> None:
+    record = SummaryRecord(text=summary.text, focus=summary.focus, moment=summary.marker)
+    store.write(f"summary-{summary.digest}", record)
+
+
+def stored_summaries(history: Branch, paths: Iterable[Path]) -> Iterator[Summary]:
+    """List the summaries that stand for a prefix of this branch, the longest first."""
+    places = {f"summary-{digest}.json": covers for covers, digest in enumerate(history.digests)}
+    for path in sorted((p for p in paths if p.name in places), key=lambda p: -places[p.name]):
+        if record := read_record(path, SummaryRecord):
+            covers = places[path.name]
+            digest = history.digests[covers]
+            yield Summary(covers, digest, record.text, focus=record.focus, marker=record.moment)
+
+
+def own_summaries(store: ChatStore, history: Branch) -> Iterator[Summary]:
+    return stored_summaries(history, store.folder.glob("summary-*.json"))
+
+
+def summary_in_use(store: ChatStore, history: Branch, markers: Collection[str]) -> Summary | None:
+    """A chat that begins with a history is a fork, and takes over the summary that it shows."""
+    # After `/summary drop` the blank marker is gone, and only a summary taken since then counts.
+    shown = (s for s in own_summaries(store, history) if "" in markers or s.marker in markers)
+    own = next(shown, None)
+    if own or not store.is_new or len(history.messages) < 2 or store.names("summary-"):
+        return own
+    others = stored_summaries(history, store.siblings("summary-"))
+    if inherited := next((summary for summary in others if summary.marker in markers), None):
+        save_summary(store, inherited)
+    return inherited
+
+
+def paid_summary(store: ChatStore, history: Branch, after: int, end: int, focus: str) -> Summary | None:
+    """The longest that this user has bought, in any chat, which ends between those places.
+
+    It must have been told to keep the same `focus`: this is how a user replaces a poor summary.
+    Without one, any of the chat's own will do too.
+    """
+    own = list(own_summaries(store, history))
+    found = stored_summaries(history, store.siblings("summary-"))
+    fitting = (s for s in found if s.focus == focus or (not focus and s in own))
+    return next((s for s in fitting if after < s.covers <= end), None)
+
+
+# ==== compaction/conversation.py: What one agent has said and read, the summary that stands for its start, and its
+# size.
+
+SHARE_OF_REFUSED = 0.8
+REFUSAL_SECONDS = 86_400  # Its cause may have been a passing one, such as too many tools.
+# A size further from ours is that of something else, such as the prompt and the answer together.
+PLAUSIBLE_RATIOS = (0.6, 1.7)
+
+
+class ChatMeasure(BaseModel):
+    """What the chat's latest request to one model taught about its size."""
+
+    overhead: int = 0
+    estimated: int = 0
+    reported: int = 0
+    refused: int = 0  # The smallest size that was too long, where no window was named.
+    refused_at: float = 0
+    has_cache: bool = False
+
+
+@dataclass(repr=False)
+class Conversation:
+    """The chat's, or a sub-agent's. A sub-agent's has no store, and ends with its task."""
+
+    history: Branch
+    store: ChatStore | None = None
+    summary: Summary | None = None
+    measure: ChatMeasure = field(default_factory=ChatMeasure)
+    cleared: int = 0  # The old results among this many first messages are stubs to the model.
+    can_recall: bool = False  # Nothing is cleared that the model could not get back.
+
+    @property
+    def scale(self) -> TokenScale:
+        return TokenScale(self.measure.estimated, self.measure.reported)
+
+    def budget(self, route: Route) -> ContextBudget:
+        limit, window, measure = route.limit, route.window, self.measure
+        if time.time() - measure.refused_at < REFUSAL_SECONDS and measure.refused <= window:
+            window = max(measure.refused - 1, SMALLEST_WINDOW)
+            limit = min(limit, int(window * SHARE_OF_REFUSED))
+        is_known = bool(route.profile.window)
+        return ContextBudget(
+            with_stubs(self.history.messages, self.cleared if self.can_recall else 0),
+            self.summary,
+            measure.overhead,
+            self.scale,
+            limit,
+            window,
+            is_known,
+        )
+
+    def note_size(self, scale: TokenScale) -> None:
+        self.measure.estimated, self.measure.reported = scale.estimated, scale.reported
+
+    def note_overflow(self, error: TooLongError, prompt: Prompt, route: Route) -> Occasion:
+        """Learn what a refusal tells of the size, and say what kind of summary it calls for."""
+        estimate, (lowest, highest) = prompt_tokens(prompt), PLAUSIBLE_RATIOS
+        if error.size and lowest < error.size / max(self.scale.count(estimate), 1) < highest:
+            self.note_size(TokenScale(estimate, error.size))
+        occasion = overflow_occasion(self.budget(route), error)
+        # Where the provider names no window, its refusal is the best evidence of one.
+        if occasion is Occasion.OVERFLOW and not error.window and route.is_byok_model:
+            self.measure.refused, self.measure.refused_at = self.budget(route).size, time.time()
+        return occasion
+
+    async def clear(self, end: int, *, is_asked: bool) -> None:
+        """The record lets every worker, and every later message, send the same bytes."""
+        self.cleared, marker = max(self.cleared, end), self.history.summary_marks().markers[-1]
+        if self.store:
+            record = ClearingRecord(end=self.cleared, marker=marker, is_asked=is_asked)
+            name = f"cleared-{self.history.digests[-1]}"
+            await asyncio.shield(in_thread(self.store.write, name, record))
+
+    async def adopt(self, summary: Summary) -> None:
+        marks = self.history.summary_marks()
+        self.summary = replace(summary, notes=marks.notes, marker=marks.markers[-1])
+        if self.store:
+            await asyncio.shield(in_thread(save_summary, self.store, self.summary))
+
+
+# ==== compaction/compactor.py: Making summaries. Each is bought once, if it helps, and if the gate or the user says so.
+
+SMALL_WINDOW = 32_000
+SHARE_FOR_TRANSCRIPT = 0.87  # The rest of the window is for the summary and for a wrong estimate.
+LOWEST_TRUSTED_RATE = 0.8
+SHRINK_AFTER_REFUSAL = 0.6
+MAX_REFUSED_SUMMARIES = 3
+LONGEST_FOCUS = 500  # The unit is tokens.
+
+
+class Audience(Protocol):
+    def progress(self, text: Text) -> None: ...
+    def notice(self, text: Text) -> None: ...
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    before: int
+    after: int
+    is_free: bool = False  # Results were cleared, and nothing was summarised.
+
+
+@dataclass(repr=False)
+class Compactor:
+    """One reply's, for its chat and its sub-agents."""
+
+    gate: InfiniteSessionConfig
+    client: ModelClient  # The conversation has to fit this client's window.
+    summary_client: Callable[[], Awaitable[ModelClient]]
+    audience: Audience
+    has_failed: bool = False  # After one summary has failed, the reply buys no other.
+
+    async def compact(self, conversation: Conversation, occasion: Occasion, focus: str = "") -> Shrinkage | None:
+        """Clear or summarise for the occasion. None if nothing is allowed, due or of use."""
+
+        def budget() -> ContextBudget:
+            return conversation.budget(self.client.route)
+
+        def plan() -> Awaitable[int | None]:
+            work = 2 * BYTES_PER_MESSAGE * len(conversation.history.messages)
+            return in_thread_if_large(work, lambda: plan_summary(budget(), self.gate, occasion))
+
+        is_allowed = occasion is Occasion.ASKED or (self.gate["enabled"] and not self.has_failed)
+        if not is_allowed:
+            return None
+        end = await plan()
+        if not focus and (cleared := await self._clear(conversation, occasion, end is not None)):
+            return cleared
+        if end is None:
+            return None
+        before, history, store = budget().size, conversation.history, conversation.store
+        earlier_focus = conversation.summary.focus if conversation.summary else ""
+        focus = shorten_to_tokens(focus, LONGEST_FOCUS) or earlier_focus
+        self.audience.progress(Text(Say.compacting))
+        # Forks have the same first message, and so take turns instead of paying twice.
+        async with file_lock(store.lock(history.digests[1])) if store else contextlib.nullcontext():
+            if store and (paid := await in_thread(paid_summary, store, history, budget().start, end, focus)):
+                await conversation.adopt(paid)
+                end = await plan() if budget().size > budget().limit // 2 else None
+            if end is not None:
+                await self._summarise_in_stages(conversation, end, focus)
+        return Shrinkage(before, budget().size)
+
+    async def _clear(self, conversation: Conversation, occasion: Occasion, is_summary_due: bool) -> Shrinkage | None:
+        route, messages = self.client.route, conversation.history.messages
+        if not (conversation.can_recall and any(message.calls for message in messages)):
+            return None
+        # Ollama has a cache of which it reports nothing.
+        has_cache = conversation.measure.has_cache or route.profile.cuts_prompts
+        budget = conversation.budget(route)
+
+        def plan() -> int | None:
+            if is_summary_due:
+                return plan_clearing(budget, self.gate, occasion)
+            is_early = occasion is Occasion.BEFORE_REQUEST
+            return plan_early_clearing(budget, has_cache=has_cache) if is_early else None
+
+        if (end := await in_thread_if_large(2 * BYTES_PER_MESSAGE * len(messages), plan)) is None:
+            return None
+        await conversation.clear(end, is_asked=occasion is Occasion.ASKED)
+        return Shrinkage(budget.size, conversation.budget(route).size, is_free=True)
+
+    async def _summarise_in_stages(self, conversation: Conversation, end: int, focus: str) -> None:
+        """Stages go on until half of the limit is free. The rest is kept word for word."""
+        client = await self.summary_client()
+        longest = max(client.route.limit // 8, SHORTEST_SUMMARY)
+        length = min(conversation.budget(self.client.route).summary_length(end), longest)
+        begun, refusals, shrunk = 0, 0, 1.0
+        while True:
+            budget = conversation.budget(self.client.route)
+            window = budget.window if client is self.client else client.route.window
+            limit = window * SHARE_FOR_TRANSCRIPT
+            # The summary may have been made for a larger window than the one that must read it now.
+            earlier = shorten_to_tokens(budget.summary.text, window // 2) if budget.summary else ""
+            room = int(limit * shrunk / max(budget.scale.rate, LOWEST_TRUSTED_RATE))
+            room = max(room - text_tokens(earlier + focus) - SUMMARY_TASK_TOKENS, LEAST_WORTH_SUMMARISING)
+            stage = await in_thread(next_stage, budget.messages, budget.start, begun, end, room)
+            prompt = summary_prompt(earlier, stage.transcript, focus, length, summary_parameters(client.route))
+            scale = budget.scale if client is self.client else TokenScale()
+            try:
+                answer = (await client.ask(ModelRequest(prompt, "compaction", scale=scale))).answer
+            except TooLongError as error:
+                refusals += 1
+                if refusals >= MAX_REFUSED_SUMMARIES:
+                    raise SummaryError(Say.compact_too_long, detail=error.detail) from None
+                if not (error.window and error.window < window):  # Else the window was the cause.
+                    shrunk = min(shrunk, prompt_tokens(prompt) / limit) * SHRINK_AFTER_REFUSAL
+                continue
+            text = self._kept_text(answer, int(length / budget.scale.rate), stage)
+            digest = conversation.history.digests[stage.covers]
+            await conversation.adopt(Summary(stage.covers, digest, text, focus=focus))
+            begun = stage.begun
+            splits_calls = stage.covers < end and budget.messages[stage.covers].role == "tool"
+            is_roomy = conversation.budget(self.client.route).size <= budget.limit // 2
+            if stage.covers >= end or (is_roomy and not splits_calls):
+                return
+
+    def _kept_text(self, answer: Answer, tokens: int, stage: Stage) -> str:
+        if not (text := summary_text(answer)):
+            raise SummaryError(Say.no_summary)
+        if stage.is_clipped:
+            self.audience.notice(Text(Say.clipped))
+        kept = shorten_to_tokens(text, tokens)
+        if kept != text or answer.finish == "length":
+            self.audience.notice(Text(Say.summary_cut))
+        return kept
+
+
+def summary_parameters(route: Route) -> Json:
+    """The chat's own parameters could cut a summary short. A small model can ramble, though."""
+    parameters: Json = {} if route.is_byok_model else {"reasoning_effort": "low"}
+    if route.window < SMALL_WINDOW:
+        parameters["max_tokens"] = max(route.window // 16, SHORTEST_SUMMARY)
+    return parameters
 
 
 # ==== workspace/quota.py: How much a user's files take, and how much room is left. Every function blocks.
@@ -9938,6 +10123,7 @@ def interrupted_result(printed: str) -> ToolOutput:
     return ToolOutput(INTERRUPTED + (printed and f" It had printed:\n{printed}"), failed=True)
 
 
+# https://github.com/open-webui/open-webui/pull/24798
 def as_interrupted(items: list[Json], printed: Mapping[str, str]) -> list[Json]:
     """Give each running call a result, or the host would drop it from the history."""
     answered = {item["call_id"] for item in items if item["type"] == "function_call_output"}
@@ -10200,6 +10386,7 @@ async def look_at_tab(request: ChatRequest, socket: str) -> TabState:
     return "covered" if seen.get("covered") else "free"
 
 
+# https://github.com/open-webui/open-webui/issues/29988
 async def answer_in_tab(request: ChatRequest, socket: str, event: Json) -> Any:
     """Keep the dialog in one tab whenever that has the chat open, until it is answered there."""
     # The sender's tab is asked even if the probe fails, which a security policy can cause.
@@ -10737,6 +10924,7 @@ class WebUIModels(WebUIPart, HostModels):
     async def rename(self, model_id: str, name: str) -> None:
         from sqlalchemy import update
 
+        # https://github.com/open-webui/open-webui/issues/11293
         row = update(webui.Model).where(webui.Model.id == f"{self.function_id}.{model_id}")
         await run_statement(row.values(name=name))
 
@@ -11467,6 +11655,7 @@ class ReplyStream:
         reply.files = {str(file.get("url")): file for file in as_objects(earlier.get("files"))}
         reply.embeds = {embed: embed for embed in earlier.get("embeds") or ()}
         self._shown, self.usage.earlier = self._attachments(), as_object(earlier.get("usage"))
+        # https://github.com/open-webui/open-webui/issues/26892
         await self._chats.update_reply(self.request, {"error": None})
         reply.event("status", HIDDEN_STATUS)
         if earlier.get("error") or not self.request.is_saved:
@@ -11821,6 +12010,7 @@ STAND_IN_PROVIDER = {
 UNLIMITED_WINDOW = 1_000_000_000
 # The runtime hides some older models that Copilot still lists, such as gpt-4.1, by their names.
 # The runtime is therefore also told of each model under an alias with this prefix.
+# https://github.com/github/copilot-sdk/issues/334
 MODEL_ALIAS = "listed."
 
 
@@ -11841,10 +12031,16 @@ class SessionConfig:
     infinite_sessions: InfiniteSessionConfig
     tools: tuple[ToolSpec, ...] = ()
     subagents: tuple[Subagent, ...] = ()
+    asks_no_model: bool = False  # The session only lends the tools or the text of a family.
     # The rest is for official models only, whose requests the runtime makes.
     system: str = ""
     reasoning_effort: str | None = None
     history: tuple[Message, ...] = ()
+
+
+def family_config(model: str) -> SessionConfig:
+    """A session of the model's family that reaches neither GitHub nor a provider."""
+    return SessionConfig(bare_name(model) or "none", "", {"enabled": False}, asks_no_model=True)
 
 
 def model_options(config: SessionConfig) -> Json:
@@ -11857,6 +12053,9 @@ def model_options(config: SessionConfig) -> Json:
             "capi": {"enable_web_socket_responses": False},  # WebSockets would bypass the gateway.
             "hooks": {"on_user_prompt_transformed": keep_prompt},
         }
+    if config.asks_no_model:  # Under a named provider, the runtime would not know the family.
+        provider = {key: value for key, value in STAND_IN_PROVIDER.items() if key != "name"}
+        return {"provider": provider, "model": config.model}
     from copilot.session import ModelCapabilitiesOverride, ModelSupportsOverride
 
     # Only a named provider's limits override what the runtime knows of a model's name.
@@ -11869,6 +12068,7 @@ def model_options(config: SessionConfig) -> Json:
     }
 
 
+# https://github.com/github/copilot-sdk/issues/1297
 async def keep_prompt(hook_input: Json, _: object) -> Json:
     """The runtime would put the time before each message, which the chat does not show."""
     return {"modifiedTransformedPrompt": hook_input["prompt"]}
@@ -12071,8 +12271,7 @@ class Runtime:
         self.gateway = Gateway(http)
         self.background_tasks = TaskSet()
         self.death: asyncio.Future[None] = asyncio.Future()
-        # The key is a model's name, and whether it is an official one.
-        self.file_tool_specs: dict[tuple[str, bool], list[ToolSpec]] = {}
+        self.families: dict[str, Any] = {}  # sdk/family.py keeps its findings here.
         self._model_names: dict[str, set[str]] = {}  # The key is a GitHub token.
         self._ping: SharedTask[None] = SharedTask()
         self._unanswered_checks = 0
@@ -12145,6 +12344,7 @@ class Runtime:
     def is_usable(self) -> bool:
         return self.is_running and not self.is_stale
 
+    # https://github.com/github/copilot-sdk/issues/71
     def check(self, max_unanswered: int) -> None:
         """Ping the runtime, which dies without an event, and kill it if it is frozen."""
         self._unanswered_checks = self._unanswered_checks + 1 if self._ping.is_running else 0
@@ -12172,6 +12372,7 @@ class Runtime:
             log.warning("A call to the Copilot runtime failed: %s", type(error).__name__)
             return RuntimeDiedError()
         # The runtime gives all its errors one code, so only the words show a refused token.
+        # https://github.com/github/copilot-sdk/issues/1209
         if token and re.search(r"(?i)\b(40[13]|token)\b|authenticat|credentials", error.message):
             return TokenRefusedError()
         return RuntimeCallError(redact(error.message, [token]))
@@ -12315,6 +12516,7 @@ def message_event(message: Message, event_id: str, model: str) -> tuple[str, Jso
     return "assistant.message", answer
 
 
+# https://github.com/github/copilot-sdk/issues/886
 def write_seed(folder: Path, config: SessionConfig) -> None:
     """Write the history as a session log. The folder's name is the session's id. It blocks."""
     ids = [str(uuid.UUID(int=number, version=4)) for number in range(len(config.history) + 1)]
@@ -12457,12 +12659,15 @@ async def delay_unless(event: asyncio.Event) -> None:
 # ==== sdk/agent_session.py: The session of one reply's agent and sub-agents.
 
 # The runtime's built-in agents are excluded, because they choose models of their own.
+# https://github.com/github/copilot-cli/issues/3824
 BUILTIN_AGENTS = ("explore", "task", "general-purpose", "code-review", "research", "security-review")
 DELEGATION_TOOL = "task"
 
 
 class AgentSession(Session):
-    def __init__(self, runtime: Runtime, config: SessionConfig, older: Session | None, session_id: str) -> None:
+    def __init__(
+        self, runtime: Runtime, config: SessionConfig, older: Session | None, session_id: str, extra: Json | None = None
+    ) -> None:
         from copilot import Tool
 
         self._inboxes: defaultdict[str, asyncio.Queue[RuntimeRequest]] = defaultdict(asyncio.Queue)
@@ -12479,7 +12684,7 @@ class AgentSession(Session):
             "include_sub_agent_streaming_events": False,
             "on_event": self._on_event,
         }
-        super().__init__(runtime, config, options, older, session_id)
+        super().__init__(runtime, config, options | (extra or {}), older, session_id)
 
     async def send(self, message: Message | None) -> None:
         """Start the agent with the user's message, or go on from the history without one.
@@ -12854,7 +13059,6 @@ def copilot_marks(request: ModelRequest) -> dict[str, str]:
 
 # The runtime offers each model those of its family: rg and apply_patch replace others for some.
 FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
-MAX_DESCRIBED_MODELS = 256
 # The runtime gives no definition of this one, because it would send it as a grammar.
 PATCH_TOOL = ToolSpec(
     "apply_patch",
@@ -12891,15 +13095,14 @@ async def run_runtime_tool(session: Session, name: str, arguments: object) -> To
 
 
 class FileToolSession(Session):
-    def __init__(self, runtime: Runtime, config: SessionConfig, workspace: Path, check: PathCheck) -> None:
+    def __init__(self, runtime: Runtime, model: str, workspace: Path, check: PathCheck) -> None:
         self._check = check
-        bare = SessionConfig(config.model, config.github_token, config.infinite_sessions)
         options = {
             "working_directory": str(workspace),
             "available_tools": [f"builtin:{name}" for name in FILE_TOOLS],
             "on_permission_request": self._on_permission,
         }
-        super().__init__(runtime, bare, options)
+        super().__init__(runtime, family_config(model), options)
 
     async def run_tool(self, name: str, arguments: object) -> ToolOutput:
         return await run_runtime_tool(self, name, arguments)
@@ -12920,17 +13123,62 @@ async def describe_tools(handle: CopilotSession) -> list[ToolSpec]:
     return [ToolSpec(t.name, t.description, t.input_schema) if t.input_schema else PATCH_TOOL for t in tools]
 
 
-async def file_tool_specs(runtime: Runtime, config: SessionConfig) -> list[ToolSpec]:
-    """Return the file tools as the runtime defines them for this model."""
-    known, key = runtime.file_tool_specs, (config.model, bool(config.github_token))
-    if key not in known:
-        session = FileToolSession(runtime, config, runtime.empty_folder, lambda _: "No.")
-        with contextlib.closing(session):
-            specs = await session.call(describe_tools)
-        if len(known) >= MAX_DESCRIBED_MODELS:
-            known.clear()
-        known[key] = specs
-    return known[key]
+async def file_tool_specs(runtime: Runtime, model: str) -> list[ToolSpec]:
+    """Return the file tools as the runtime defines them for this model's family."""
+    session = FileToolSession(runtime, model, runtime.empty_folder, lambda _: "No.")
+    with contextlib.closing(session):
+        return await session.call(describe_tools)
+
+
+# ==== sdk/family.py: What the runtime gives a family of models: its instructions for the agent, and its file tools.
+#
+# The instructions are read from a request that the runtime makes in its customize mode, and that reaches no model. They
+# then are part of the prompt like any other text, on every provider.
+
+MAX_KNOWN_FAMILIES = 256
+# These sections describe a terminal, the runtime's own folder, and a computer without a sandbox.
+REMOVED_SECTIONS = ("preamble", "tone", "environment_context", "safety", "custom_instructions")
+# The other sections mix working rules with the next blocks and words, which are false here.
+FALSE_BLOCKS = (
+    "system_notifications|session_context|version_information|model_information|tool_calling|"
+    "code_search_tools|file_paths_for_edit_view_create"
+)
+FALSE_TEXT = re.compile(
+    rf"<({FALSE_BLOCKS})>(?s:.*?)</\1>"
+    r"|^.*(software engineering tasks|command-line interface|code intelligence|Lxxx:).*"
+    r"|You have access to several tools\..*|; session artifacts[^.]*| \(e\.g\., test with [^)]*\)",
+    re.M,
+)
+EMPTY_BLOCK = re.compile(r"<(\w+)>\s*</\1>")
+
+
+@dataclass(frozen=True)
+class Family:
+    instructions: str
+    file_tools: Sequence[ToolSpec]
+
+
+async def runtimes_instructions(runtime: Runtime, model: str) -> str:
+    sections = {name: {"action": "remove"} for name in REMOVED_SECTIONS}
+    options = {"system_message": {"mode": "customize", "sections": sections}}
+    session = AgentSession(runtime, family_config(model), None, "", options)
+    with contextlib.closing(session):
+        await session.send(Message("user", "Hello."))
+        call = await session.receive(MAIN_AGENT)
+    assert isinstance(call, ModelCall)  # The session has no tool.
+    text = FALSE_TEXT.sub("", read_system(json.loads(call.request.body)["messages"]))
+    return re.sub(r"\n\s*\n", "\n", EMPTY_BLOCK.sub("", text)).strip()
+
+
+async def family_of_model(runtime: Runtime, model: str) -> Family:
+    """Each runtime is asked once."""
+    if not (family := runtime.families.get(name := bare_name(model))):
+        specs = await file_tool_specs(runtime, model)
+        family = Family(await runtimes_instructions(runtime, model), specs)
+        if len(runtime.families) >= MAX_KNOWN_FAMILIES:
+            runtime.families.clear()
+        runtime.families[name] = family
+    return family
 
 
 # ==== sdk/loop.py: The agent's loop, for the chat's agent and for sub-agents alike.
@@ -13125,6 +13373,7 @@ class McpSession(Session):
 # ==== sdk/official.py: A session on an official model. The runtime makes the requests, so it gets all that they hold.
 
 # The runtime has no setting for these, so the pipe builds a request that has one.
+# https://github.com/github/copilot-sdk/issues/23
 CALLERS_PARAMETERS = {"response_format", *TOOL_PARAMETERS}
 # The runtime tells a sub-agent that it works in the runtime's own folder, which is not true here.
 RUNTIMES_FOLDER_NOTE = re.compile(
@@ -13141,6 +13390,7 @@ class OfficialTransport(Transport):
             content = RUNTIMES_FOLDER_NOTE.sub(b"You work in the chat's workspace.", request.body)
             body = json.loads(content)
             named, body["model"] = body.get("model"), model
+            # https://github.com/github/copilot-sdk/issues/250
             if named not in (model, MODEL_ALIAS + model):  # The runtime swaps an unknown model.
                 raise NoModelError(Say.substituted, model=model, other=named)
             if CALLERS_PARAMETERS & prompt.parameters.keys():
@@ -14454,7 +14704,12 @@ class AgentTool:
     question: Callable[[Json], tuple[Text, str]] | None = None  # The result is a title and Markdown.
     has_own_clock: bool = False  # The runner does not apply TOOL_TIMEOUT to it.
     uses_computer: bool = False  # Its calls work on the files of the workspace or the terminal.
+    details: str = ""  # The description goes on with what a model would else learn by failing.
     is_offered: Callable[[], bool] = lambda: True
+
+    def unlisted(self) -> Self:
+        """The tool still runs, but no request pays for its definition."""
+        return replace(self, is_offered=lambda: False)
 
 
 def checked_arguments(arguments: type[Arguments], given: Json) -> Arguments:
@@ -14473,6 +14728,7 @@ def typed_tool(
     *,
     effect: Effect = "changes",
     uses_computer: bool = False,
+    details: str = "",
 ) -> AgentTool:
     """Make a tool whose schema and checks both come from the model of its arguments."""
 
@@ -14480,7 +14736,7 @@ def typed_tool(
         return await run(checked_arguments(arguments, given))
 
     spec = ToolSpec(name, description, plain_schema(arguments))
-    return AgentTool(spec, checked, effect, uses_computer=uses_computer)
+    return AgentTool(spec, checked, effect, uses_computer=uses_computer, details=details)
 
 
 @cache
@@ -14598,6 +14854,7 @@ OTHER_NAMES = {
     "path": ("file_path", "filename"),
     "filename": ("path", "file_path"),
     "file_text": ("content", "contents"),
+    "tool": ("name",),
     "old_str": ("old_string",),
     "new_str": ("new_string",),
 }
@@ -14712,6 +14969,25 @@ def existing_spelling(root: Path, path: str) -> str:
     return str(found)
 
 
+def refuse_if_broken(arguments: Json, schema: Json) -> None:
+    """Name the true cause, where the arguments could not be read at all."""
+    advice = "Nothing was done. Write a long text in several smaller calls."
+    if CUT_OFF in arguments:
+        raise ToolError(f"The call was cut off at your limit of output tokens. {advice}")
+    takes_input = "input" in as_object(schema.get("properties"))
+    if arguments.keys() == {"input"} and not takes_input and (text := as_text(arguments["input"])):
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+                raise ToolError(f"The arguments' JSON ends too early. {advice}") from None
+            place = text[max(error.pos - 30, 0) : error.pos + 10]
+            raise ToolError(
+                f"The arguments are not valid JSON: {error.msg}, near `{place}`. Escape quotation "
+                "marks and line breaks within strings."
+            ) from None
+
+
 # ==== agent/context.py: What every tool may touch. A feature that needs more has a subclass with just that.
 
 
@@ -14819,6 +15095,102 @@ def showing_output(reply: Reply, read: Callable[[], str]) -> Iterator[None]:
         watching.cancel()
 
 
+# ==== agent/loops.py: The brake on a model that repeats itself.
+
+MOST_IDLE_STEPS = 6  # A cycle of up to four steps is thus paused by the tenth request.
+REPEAT_NOTE = (
+    "\n[You have made this very call before, with the same result. Do something else, or tell the "
+    "user what is in the way.]"
+)
+# Results differ in these even when nothing has happened.
+INCIDENTAL = re.compile(r"<shellId: \d+|tool-output-\w+|\b\d{1,9}\.\d{1,9} ?m?s\b|\b0x[0-9a-f]+")
+
+
+@dataclass(repr=False)
+class LoopBrake:
+    """One agent's, for one reply. A step is idle if it brings no call with a new result."""
+
+    _seen: dict[str, int] = field(default_factory=dict)  # Each has `_news` as it was then.
+    _news: int = 0
+    _news_before_step: int = 0
+    _is_waiting: bool = False
+    _idle_steps: int = 0
+
+    def checked(self, call: Call, output: ToolOutput) -> ToolOutput:
+        """Tell the model if it repeats itself. A check that passes after each change is no loop."""
+        if output.is_waiting:
+            self._is_waiting = True
+            return output
+        arguments = "" if CUT_OFF in call.arguments else json.dumps(call.arguments, sort_keys=True)
+        key = digest_of(call.name, arguments, INCIDENTAL.sub("", output.text), output.images)
+        before = self._seen.get(key)
+        self._news += before is None
+        self._seen[key] = self._news
+        is_in_vain = before is not None and (output.failed or before == self._news)
+        return replace(output, text=output.text + REPEAT_NOTE) if is_in_vain else output
+
+    def end_step(self) -> None:
+        if self._news > self._news_before_step:
+            self._idle_steps = 0
+        elif not self._is_waiting:
+            self._idle_steps += 1
+        self._news_before_step, self._is_waiting = self._news, False
+
+    def require_progress(self) -> None:
+        if self._idle_steps >= MOST_IDLE_STEPS:
+            raise LoopError(Say.repeats_itself, count=self._idle_steps)
+
+
+# ==== agent/on_demand.py: Many tools behind one small tool, so that a chat pays for a definition only when it is used.
+
+OTHER_TOOL = "call_other_tool"
+
+
+def as_json_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+class IndirectCall(BaseModel):
+    tool: str = Field("", description="Omit it to list the tools")
+    # The type is text, because some providers refuse an object whose properties are not declared.
+    arguments: Annotated[str, BeforeValidator(as_json_text)] = Field(
+        "", description="A JSON object. Omit it to read the tool's definition"
+    )
+
+
+def tool_signature(name: str, spec: ToolSpec) -> str:
+    required = spec.parameters.get("required") or ()
+    names = (n if n in required else f"{n}?" for n in spec.parameters.get("properties") or ())
+    return f"{name}({', '.join(names)}): {' '.join(spec.description.split())[:120]}"
+
+
+def on_demand_tool(
+    name: str,
+    description: str,
+    load: Callable[[], Awaitable[Mapping[str, ToolSpec]]],
+    run: Callable[[str, Json], Awaitable[ToolOutput]],
+    effect: Effect,
+) -> AgentTool:
+    async def answer(given: IndirectCall) -> ToolOutput:
+        specs, wanted = await load(), given.tool.strip()
+        if not (spec := specs.get(wanted)):
+            listed = "\n".join(map(tool_signature, specs, specs.values()))
+            return ToolOutput(f"The tools are:\n{listed}", failed=bool(wanted))
+        definition = f"{spec.description}\n{json.dumps(spec.parameters)}"
+        if not given.arguments.strip():
+            return ToolOutput(definition)
+        if not isinstance(arguments := parse_json(given.arguments), dict):
+            raise ToolError("arguments must be a JSON object.")
+        # A model that guesses would lose an argument in silence.
+        known, required = spec.parameters.get("properties"), spec.parameters.get("required") or ()
+        if (known and arguments.keys() - known.keys()) or set(required) - arguments.keys():
+            return ToolOutput(f"The arguments do not fit {wanted}:\n{definition}", failed=True)
+        return await run(wanted, arguments)
+
+    tool = typed_tool(name, description, IndirectCall, answer, effect=effect)
+    return replace(tool, has_own_clock=True)
+
+
 # ==== agent/toolset.py: The one interface through which a feature adds to a reply, and the sum of what all have added.
 
 
@@ -14844,7 +15216,8 @@ class AnswerRewriter(Listener, Protocol):
 @dataclass(frozen=True, repr=False)
 class Contribution:
     tools: Sequence[AgentTool] = ()
-    notes: Sequence[str] = ()  # Notes are parts of the system prompt.
+    facts: str = ""  # Facts open the system prompt, and sub-agents get them too.
+    notes: Sequence[str] = ()  # Notes follow them, for the chat's own agent alone.
     instructions: str = ""  # Instructions follow the notes, and sub-agents get them too.
     subagents: Sequence[Subagent] = ()
     clean_up: Callable[[], Awaitable[None]] | None = None  # Runs however the reply ends.
@@ -14857,12 +15230,16 @@ class Contribution:
 class Toolset:
     tools: dict[str, AgentTool] = field(default_factory=dict)
     parts: list[Contribution] = field(default_factory=list)
+    is_brief: bool = False  # The window has no room for the tools' details.
 
     def add(self, part: Contribution) -> None:
         self.parts.append(part)
         for tool in part.tools:
             name = free_name(tool.spec.name, self.tools.keys())
-            self.tools[name] = replace(tool, spec=replace(tool.spec, name=name))
+            details = "" if self.is_brief else tool.details
+            description = f"{tool.spec.description} {details}" if details else tool.spec.description
+            spec = replace(tool.spec, name=name, description=description)
+            self.tools[name] = replace(tool, spec=spec)
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -14884,6 +15261,10 @@ class Toolset:
     def uses_computer(self, call: Call) -> bool:
         return call.name in self.tools and self.tools[call.name].uses_computer
 
+    def may_change(self, call: Call) -> bool:
+        tool = self.tools.get(call.name)
+        return call.name == OTHER_TOOL or bool(tool and tool.effect == "changes")
+
     async def fetch(self, mention: str) -> None:
         for hook in self.file_hooks:
             await hook.fetch(mention)
@@ -14897,23 +15278,40 @@ class Toolset:
         return self._instructed([note for part in self.parts for note in part.notes], hosts_prompt)
 
     def _instructed(self, notes: list[str], last: str = "") -> str:
-        return "\n\n".join(filter(None, [*notes, *(p.instructions for p in self.parts), last]))
+        facts, instructions = ([p.facts for p in self.parts], [p.instructions for p in self.parts])
+        return "\n\n".join(filter(None, [*facts, *notes, *instructions, last]))
 
 
-# ==== agent/prompt.py: The start of the agent's system prompt. All chats share it, so that providers cache it.
+# ==== agent/prompt.py: The start of the agent's system prompt. All users have the same, and so share a cache.
+
+SMALLEST_ROOMY_WINDOW = 16_000  # A smaller window has no room for the runtime's instructions.
+IDENTITY = "You are GitHub Copilot, an agent in an Open WebUI chat."
+RULED_TOOLS = ("bash", "view", "glob", "apply_patch")  # Some of the runtime's rules name these.
 
 
-def base_prompt(context: ToolContext) -> Contribution:
-    lines = [
-        "You are GitHub Copilot, an agent in an Open WebUI chat.",
+@lru_cache(maxsize=256)
+def rules_without(instructions: str, absent: tuple[str, ...]) -> str:
+    """Leave out the rules about tools that the agent lacks."""
+    named = re.compile(rf"\b({'|'.join(absent)})\b")
+    return "\n".join(line for line in instructions.split("\n") if not (absent and named.search(line)))
+
+
+def base_prompt(context: ToolContext, instructions: str, tools: Container[str]) -> Contribution:
+    """`instructions` are the runtime's, and blank where there is no room for them."""
+    work = "You help with any work: code, data, documents and questions."
+    rules = rules_without(instructions, tuple(name for name in RULED_TOOLS if name not in tools))
+    facts = [
         "Use tools only when they help, and answer in Markdown in the user's language.",
         "Your computer is the terminal."
         if context.is_on_terminal
         else "You have a workspace; give paths relative to it.",
         "The user sees a file only once you publish it, or link or embed its path.",
-        f"Today is {date.today()}.",
     ]
-    return Contribution(notes=["\n".join(lines)])
+    if rules:
+        facts += ["Calls in one response run in order, so one can use what an earlier one makes."]
+        facts += [] if context.is_on_terminal else ["The workspace lasts as long as this chat."]
+    opening = [f"{IDENTITY} {work}", rules, "# This chat"] if rules else [IDENTITY]
+    return Contribution(facts="\n".join([*opening, *facts, f"Today is {date.today()}."]))
 
 
 # ==== agent/runner.py: Running a call: its approval, its time limit, and the size of its result.
@@ -14938,7 +15336,7 @@ class ToolRunner:
         if call.id in self.context.reply.open_cards:
             RUNNING_CARD.set(call.id)
         try:
-            output = await self._run(call)
+            output = await self.invoke(call)
             output = replace(output, text=await self._bounded(output.text, call.name))
         except NoAnswer:
             self.context.approvals.awaits_user = True
@@ -14957,9 +15355,11 @@ class ToolRunner:
         hooks = self.toolset.file_hooks if self.toolset.uses_computer(call) else ()
         return "".join([await hook.notes() for hook in hooks])
 
-    async def _run(self, call: Call) -> ToolOutput:
+    async def invoke(self, call: Call) -> ToolOutput:
+        """Check, approve and run a call. Its failure is raised."""
         if not (tool := self.toolset.tools.get(call.name)):
-            raise ToolError(f"There is no tool {call.name}.")
+            raise ToolError(f"There is no tool {call.name}. Use one of those that you were given.")
+        refuse_if_broken(call.arguments, tool.spec.parameters)
         arguments = with_own_names(call.arguments, schema := tool.spec.parameters)
         call = replace(call, arguments=conformed_arguments(arguments, schema))
         await self.context.approvals.require(tool, call)
@@ -14987,7 +15387,7 @@ class ToolRunner:
     async def _bounded(self, text: str, tool: str) -> str:
         """A long result goes to the workspace, if the agent has the tools to read it there."""
         content = await in_thread_if_large(len(text), lambda: text.encode(errors="replace"))
-        if len(content) <= LONGEST_RESULT or tool in ("view", "skill"):
+        if len(content) <= LONGEST_RESULT or tool in ("view", "skill", "recall"):
             return shorten(content.decode(), MAX_MESSAGE_CHARACTERS // 2)
         if not (self.toolset.has_file_tools and await self.context.workspace.has_space(len(content))):
             kept = shorten(content.decode(), len(text) * LONGEST_RESULT // len(content))
@@ -15444,6 +15844,8 @@ class OpenChat:
         """The notice names what this reply's summaries have cost since the previous notice."""
         usage = self.context.usage
         usage.last_input, usage.last_output = shrinkage.after, 0
+        if shrinkage.is_free:
+            return Text(Say.results_cleared, before=shrinkage.before, after=shrinkage.after)
         spent = usage.parts.get("compaction", Totals())
         unreported, self._reported = spent - self._reported, spent
         cost = (
@@ -15519,6 +15921,9 @@ async def open_chat(
     def load() -> OpenChat:
         client = clients.connect(route)
         conversation = Conversation(history) if request.task else load_conversation(store, visible, route)
+        if not (request.task or request.caller_tools) and client.route.profile.calls_tools:
+            is_open, conversation.can_recall = config.infinite_sessions["enabled"], True
+            conversation.cleared = stored_clearing(store, history, is_gate_open=is_open)
         if request.is_continuation and (shown := store.read(usage_name(request), ShownUsage)):
             context.usage.earlier = shown.usage
         for_summaries = partial(summary_client, router, clients, client)
@@ -15564,6 +15969,8 @@ def log_message(chat: OpenChat, ready: float) -> None:
 
 # ==== chat/turn.py: A turn: one agent's conversation and tools, as the loop in `sdk/loop.py` uses them.
 
+RUNNING_CONVERSATION: ContextVar[Conversation] = ContextVar("conversation")  # The caller's, in a tool.
+
 
 class Turn(ABC):
     """A turn adds answers and tool results to a conversation, and keeps it within the window."""
@@ -15571,7 +15978,7 @@ class Turn(ABC):
     def __init__(self, chat: OpenChat, conversation: Conversation, system: str, runner: ToolRunner) -> None:
         self._chat, self._conversation, self._reply = chat, conversation, chat.context.reply
         self._system, self._runner = system, runner
-        self._finishing = asyncio.Lock()
+        self._finishing, self._brake = asyncio.Lock(), LoopBrake()
 
     @abstractmethod
     def _frame(self) -> Prompt:
@@ -15588,7 +15995,7 @@ class Turn(ABC):
     async def _run_call(self, call: Call) -> ToolOutput: ...
 
     @abstractmethod
-    def _announce_summary(self, shrinkage: Shrinkage) -> None: ...
+    async def _announce(self, shrinkage: Shrinkage) -> None: ...
 
     @abstractmethod
     def _give_up(self, advice: PipeError) -> NoReturn:
@@ -15605,6 +16012,7 @@ class Turn(ABC):
         return overhead_tokens(sent)
 
     async def next_prompt(self) -> Prompt:
+        self._brake.require_progress()
         self._conversation.measure.overhead = self.overhead()
         await self.make_room(Occasion.BEFORE_REQUEST)
         return self.prompt()
@@ -15631,25 +16039,34 @@ class Turn(ABC):
             return Outcome.PROMPT_REFUSED
         if completion.scale:
             self._conversation.note_size(completion.scale)
+        self._conversation.measure.has_cache |= completion.was_cached
         if completion.dropped_reasoning:
             await self._forget_reasoning()
         message = await self._record(prompt, completion)
         return replace(completion, answer=replace(completion.answer, message=message))
 
     async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message]:
-        results = {}
+        """Calls that only read run together. One that may change something runs alone, in order."""
+        results, may_change = {}, self._runner.toolset.may_change
 
-        async def run(call: Call) -> None:
+        async def run(call: Call, earlier: list[asyncio.Task[None]]) -> None:
+            for task in earlier:
+                await task
+            RUNNING_CONVERSATION.set(self._conversation)
             output = await self._run_call(call)
             results[call.id] = Message("tool", output.text, output.images, call_id=call.id, failed=output.failed)
             self._conversation.history.extend([results[call.id]])
 
-        tasks = [asyncio.create_task(run(call)) for call in calls]
+        tasks, last_change = list[asyncio.Task[None]](), list[asyncio.Task[None]]()
+        for call in calls:
+            tasks.append(asyncio.create_task(run(call, tasks[:] if may_change(call) else last_change)))
+            last_change = tasks[-1:] if may_change(call) else last_change
         try:
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION))[0]:
                 task.result()
         finally:
             await cancel_all(tasks)
+        self._brake.end_step()
         return results
 
     async def make_room(self, occasion: Occasion) -> None:
@@ -15657,7 +16074,7 @@ class Turn(ABC):
         compactor = self._chat.compactor
         try:
             if shrinkage := await compactor.compact(self._conversation, occasion):
-                self._announce_summary(shrinkage)
+                await self._announce(shrinkage)
         except PipeError as failure:
             compactor.has_failed = True
             self._reply.notice(Text(Say.summary_failed, detail=failure.text))
@@ -15665,14 +16082,14 @@ class Turn(ABC):
     async def _run_tool(self, call: Call) -> ToolOutput:
         """A repository's instructions come with the result, unless the model has them in view."""
         context, summary = self._runner.context, self._conversation.summary
-        output = await self._runner.run(call)
+        output = self._brake.checked(call, await self._runner.run(call))
         async with self._finishing:  # The results keep the order in which the calls ended.
             is_relevant = self._runner.toolset.uses_computer(call) and not output.failed
             found = await repository_instructions(context, call) if is_relevant else {}
         for path, text in found.items():
             in_view = self._conversation.history.messages[summary.covers if summary else 0 :]
             if not any(text in one for one in (self._system, *(m.text for m in in_view))):
-                note = f"\n\n{path} has these instructions for work in that repository:\n{text}"
+                note = f"\n\n{path}{INSTRUCTIONS_FOLLOW}{text}"
                 output = replace(output, text=output.text + note)
         return output
 
@@ -15690,7 +16107,7 @@ class Turn(ABC):
             self._give_up(error.with_advice(Say.too_long_unsummarised, size=budget.size))
         if not (shrinkage := await compactor.compact(conversation, occasion)):
             self._give_up(error)
-        self._announce_summary(shrinkage)
+        await self._announce(shrinkage)
 
     async def _forget_reasoning(self) -> None:
         """Drop the reasoning that the provider has refused, so that it is not sent again."""
@@ -15732,7 +16149,8 @@ class ChatTurn(Turn):
         completion = await self.ask(await self.next_prompt(), None)
         while completion is Outcome.PROMPT_REFUSED:
             completion = await self.ask(await self.next_prompt(), None)
-        if calls := completion.answer.message.calls:
+        # A caller would run a call that was cut short.
+        if completion.answer.finish == "stop" and (calls := completion.answer.message.calls):
             return self._reply.hand_calls_to_caller(calls)
         await self._finish()
 
@@ -15777,8 +16195,11 @@ class ChatTurn(Turn):
         self._reply.close_card(call.id, output)
         return output
 
-    def _announce_summary(self, shrinkage: Shrinkage) -> None:
-        self._reply.notice(self._chat.compaction_notice(shrinkage))
+    async def _announce(self, shrinkage: Shrinkage) -> None:
+        notice = self._chat.compaction_notice(shrinkage)
+        if shrinkage.is_free:
+            return await self._chat.say_once(notice)
+        self._reply.notice(notice)
 
     def _give_up(self, advice: PipeError) -> NoReturn:
         raise advice
@@ -15790,7 +16211,7 @@ class ChatTurn(Turn):
 
     async def _report_losses(self, prompt: Prompt, completion: Completion) -> None:
         chat, profile, answer = self._chat, self._chat.route.profile, completion.answer
-        if answer.finish != "stop":
+        if answer.finish != "stop" and (self._caller_tools or not answer.message.calls):
             self._reply.finish_reason = answer.finish
             self._reply.notice(Text(Say.cut_at_limit if answer.finish == "length" else Say.filtered))
         elif not (answer.message.text.strip() or answer.message.calls):
@@ -15859,6 +16280,7 @@ async def equipped_agent(
     """The turn with its tools and prompt. A caller that runs the loop itself needs no session."""
     runner, resources = ToolRunner(context), contextlib.AsyncExitStack()
     toolset, transport = runner.toolset, None
+    toolset.is_brief = chat.route.window < SMALLEST_ROOMY_WINDOW or not chat.route.profile.calls_tools
     try:
         if not context.request.caller_tools:
             lease = worker.runtimes.lease(context.settings, context.reply.downloading)
@@ -17110,7 +17532,8 @@ class ReplyShell:
         else:
             state = command.verdict or f"completed with exit code {command.exit_code}"
         failed = watching.done() and bool(command.exit_code or command.verdict)
-        return ToolOutput(f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n"), failed=failed)
+        text = f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n")
+        return ToolOutput(text, failed=failed, is_waiting=not watching.done())
 
     def latest_output(self, shell_id: str) -> Callable[[], str]:
         return self._find(shell_id)[0].latest_output
@@ -17271,7 +17694,7 @@ class Bash(BaseModel):
 
 class ReadBash(BaseModel):
     shellId: str
-    delay: float = Field(0, description="Seconds to wait for its end")
+    delay: float = Field(0, description="Seconds to wait for its end. Wait long, do not poll")
 
 
 class StopBash(BaseModel):
@@ -17290,7 +17713,9 @@ def bash_tools(
         async with context.workspace.exclusive() as workspace:
             shell_id = await shell.start(workspace, given.command)
             wait = given.initial_wait if given.initial_wait > 0 else math.inf
-            return await explained(shell_id, 0 if given.mode == "async" else min(wait, 1e9))
+            output = await explained(shell_id, 0 if given.mode == "async" else min(wait, 1e9))
+        is_waiting = "sleep" in given.command and shell.is_running
+        return replace(output, is_waiting=output.is_waiting or is_waiting)
 
     async def read(given: ReadBash) -> ToolOutput:
         return await explained(given.shellId, min(given.delay, LONGEST_READ))
@@ -17303,8 +17728,13 @@ def bash_tools(
         "Run a Bash command in the workspace. What it starts with & ends with it; mode async "
         "leaves it running until your reply ends."
     )
+    limit = f", at most {seconds} s" if (seconds := context.settings.tool_timeout) else ""
+    details = (
+        f"Otherwise the call waits for its end{limit}. Each call is a new shell without input: cd "
+        "and export do not last."
+    )
     run = replace(
-        typed_tool("bash", description, Bash, bash, uses_computer=True),
+        typed_tool("bash", description, Bash, bash, uses_computer=True, details=details),
         question=lambda given: (Text(title), fenced(str(given.get("command")))),
         always_asks=access == "confirmed",
         has_own_clock=True,
@@ -17349,16 +17779,20 @@ def refusal_note(output: str, sandbox: Sandbox, *, can_install: bool) -> str:
     )
 
 
-# ==== features/sandbox/libraries.py: Which Python libraries for documents and data this server has. Looking for them
-# blocks.
+# ==== features/sandbox/libraries.py: Which libraries and programs this server has. Looking for them blocks.
 
 # The file's requirements include these libraries.
 NEEDED_LIBRARIES = "matplotlib mammoth pypdfium2 openpyxl xlrd pypdf python-docx python-pptx chardet"
 USEFUL_LIBRARIES = "pandas scipy sklearn matplotlib PIL openpyxl docx pptx pypdf fpdf bs4 pytest"
+USEFUL_PROGRAMS = ("git", "node", "gcc", "make", "jq", "sqlite3", "ffmpeg", "pandoc", "soffice")
+SHOWN_PATH = "/usr/local/bin:/usr/bin:/bin"  # Every sandbox shows these folders.
 
 
-def useful_libraries() -> list[str]:
-    return list(filter(find_spec, USEFUL_LIBRARIES.split()))
+@lru_cache(maxsize=1)
+def installed_on_server(minute: int) -> tuple[list[str], list[str]]:
+    """Give the useful libraries and programs. They are looked for once in that `minute`."""
+    programs = [name for name in USEFUL_PROGRAMS if shutil.which(name, path=SHOWN_PATH)]
+    return list(filter(find_spec, USEFUL_LIBRARIES.split())), programs
 
 
 def missing_libraries() -> list[str]:
@@ -17548,7 +17982,7 @@ def install_packages_tool(context: ToolContext, server: HostServer, sandbox: San
 
     description = "Install Python packages for the shell."
     description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
-    return typed_tool("install_packages", description, InstallPackages, install)
+    return typed_tool("install_packages", description, InstallPackages, install, details="Use it instead of pip.")
 
 
 # ==== features/sandbox/feature.py: What the sandbox adds to a reply: the shell's tools, and what the model must know of
@@ -17576,21 +18010,24 @@ async def open_computer(context: ToolContext, sandboxes: Sandboxes) -> Computer:
     return Computer(shell, sandbox, access, packages)
 
 
-async def sandbox_feature(context: ToolContext, computer: Computer, server: HostServer) -> Contribution:
+async def sandbox_feature(context: ToolContext, computer: Computer, server: HostServer, is_brief: bool) -> Contribution:
     shell, sandbox, access = computer.shell, computer.sandbox, computer.access
     if access == "none":
-        return Contribution(clean_up=shell.aclose)
+        return Contribution(facts="" if is_brief else "You have no shell.", clean_up=shell.aclose)
     can_install = access == "sandboxed" and bool(installable_names(context, server))
     explain = partial(refusal_note, sandbox=sandbox, can_install=can_install)
     tools = bash_tools(context, shell, access, explain)
     if can_install:
         tools.append(install_packages_tool(context, server, sandbox, computer.packages))
-    libraries = await in_thread(useful_libraries)
+    libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
     lines = [f"The shell has Python{' with ' * bool(libraries)}{', '.join(libraries)}."]
+    absent = [name for name in USEFUL_PROGRAMS if name not in programs]
+    for verb, names in () if is_brief else (("also has", programs), ("lacks", absent)):
+        lines += [f"It {verb} {', '.join(names)}."] if names else []
     if access == "sandboxed":
         lines.append("Temporary files go in $TMPDIR." + " It has no network." * (not sandbox.network))
         lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
-    return Contribution(tools, ["\n".join(lines)], clean_up=shell.aclose)
+    return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)
 
 
 # ==== features/documents/reader.py: Reading PDF, Word, Excel, PowerPoint and zip files, in the sandbox where there is
@@ -19507,7 +19944,9 @@ async def projects_feature(context: ProjectContext, chats: SavedChats, *, has_to
         return Contribution(instructions=instructions)
     await offer_files(borrowed := BorrowedFiles(context), project, chats)
     tools = [save_tool(borrowed, project)] if project and project.is_writable else []
-    return Contribution(tools, [borrowed.prompt()], instructions, clean_up=borrowed.give_back, file_hook=borrowed)
+    return Contribution(
+        tools, notes=[borrowed.prompt()], instructions=instructions, clean_up=borrowed.give_back, file_hook=borrowed
+    )
 
 
 # ==== features/files/comparison.py: Comparing two texts within limits of time and memory. Stop ends a comparison.
@@ -19985,19 +20424,75 @@ class RuntimeFiles:
         return replace(output, text="".join(file.note for file in files.values()) + output.text)
 
 
+# ==== features/files/snapshot.py: A likeness of the workspace without links, which no running command can change. It
+# blocks.
+
+UNSEARCHED_FOLDERS = (".git", HOME_FOLDER)
+
+
+def without_links(root: Path, arguments: Json) -> Json:
+    """Give a call's paths as the snapshot has them."""
+
+    def real(path: str) -> str:
+        return "." if (root / path).resolve() == root else resolved_inside(root, path)
+
+    given = {key: arguments[key] for key in ("path", "paths") if arguments.get(key)}
+    return arguments | {
+        key: list(map(real, value)) if isinstance(value, list) else real(value) for key, value in given.items()
+    }
+
+
+def snapshot(root: Path, target: Path) -> None:
+    """The walk holds each folder open and follows no link. Hard links make it cheap."""
+    for place, folders, files, descriptor in os.fwalk(root):
+        copy = target / os.path.relpath(place, root)
+        copy.mkdir(exist_ok=True)
+        if copy.name in UNSEARCHED_FOLDERS:  # An empty .git still makes ripgrep obey .gitignore.
+            folders.clear()
+            continue
+        for name in files:
+            try:
+                os.link(name, copy / name, src_dir_fd=descriptor, follow_symlinks=False)
+            except FileNotFoundError:  # The command has just removed it.
+                continue
+            except OSError:  # The workspace is on another disk, or its files are another user's.
+                copy_file(root, str((copy / name).relative_to(target)), copy / name)
+            else:
+                if not stat.S_ISREG((copy / name).lstat().st_mode):
+                    (copy / name).unlink()
+
+
+def copy_file(root: Path, path: str, target: Path) -> None:
+    with contextlib.suppress(ToolError, FileNotFoundError), read_inside(root, path) as file:
+        target.write_bytes(file.read(LARGEST_TEXT))
+
+
 # ==== features/files/file_tools.py: The file tools: the runtime's own, held to the workspace, and those that it lacks.
 
 CHANGING_TOOLS = ("create", "edit", "apply_patch")
 # A command prints the real place of $TMPDIR, which bubblewrap shows as /tmp.
 TEMPORARY_PATH = re.compile(r"(\$TMPDIR|\$\{TMPDIR\}|/.*/scratch/[0-9a-f]{32}|/tmp)(?:/|$)(.*)")
-# The runtime's descriptions demand absolute paths, which differ between chats.
-SEARCH_DESCRIPTION = "Search files' contents with ripgrep."
-SEARCH_DESCRIPTIONS = {**dict.fromkeys(("grep", "rg"), SEARCH_DESCRIPTION), "glob": "Find files by pattern."}
-VIEW_DESCRIPTION = (
-    "Read a file, an image or a folder. PDF, Office and zip files come as text. view_range is [first line, last line]."
+GREP_DETAILS = (
+    "The default output_mode names only files; content gives the lines, with -n their numbers. "
+    "Hidden and git-ignored files may be skipped."
 )
+# Each has a description, and details. The runtime's demand absolute paths, which differ by chat.
+FILE_TOOL_TEXTS = {
+    "view": (
+        "Read a file, an image or a folder. PDF, Office and zip files come as text. "
+        "view_range is [first line, last line].",
+        "You get up to 20 KB. Each line of a text file follows its number and a tab, which are not in the file.",
+    ),
+    "create": ("Create a new file, and its folders.", "It fails if the file exists."),
+    "edit": (
+        "Replace old_str in a file.",
+        "It must match exactly, indentation too, and only once unless replace_all is set.",
+    ),
+    "apply_patch": (PATCH_TOOL.description, "Give three unchanged lines around each change."),
+    **dict.fromkeys(("grep", "rg"), ("Search files' contents with ripgrep.", GREP_DETAILS)),
+    "glob": ("Find files by pattern.", "**/*.py looks in all folders."),
+}
 VIEWED_IMAGE = re.compile(r"\.(png|jpe?g|gif|webp|bmp|ico|tiff?|heic|avif)$", re.I)
-COMMAND_IN_THE_WAY = "A command is still running in the workspace. Wait for it, stop it, or use bash for this."
 
 
 class Create(BaseModel):
@@ -20059,12 +20554,10 @@ def respelled(root: Path, header: re.Match[str]) -> str:
     return f"{header[0].removesuffix(header[1])} {existing_spelling(root, header[1].strip())}"
 
 
-def shortened(spec: ToolSpec) -> ToolSpec:
-    if spec.name not in SEARCH_DESCRIPTIONS:
-        return spec
-    given = as_object(spec.parameters.get("properties")).items()
+def without_descriptions(schema: Json) -> Json:
+    given = as_object(schema.get("properties")).items()
     bare = {name: {k: v for k, v in part.items() if k != "description"} for name, part in given}
-    return ToolSpec(spec.name, SEARCH_DESCRIPTIONS[spec.name], spec.parameters | {"properties": bare})
+    return schema | {"properties": bare}
 
 
 def without_home(listing: ToolOutput) -> ToolOutput:
@@ -20076,22 +20569,29 @@ def without_home(listing: ToolOutput) -> ToolOutput:
 class FileTools:
     def __init__(self, context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport) -> None:
         self.context, self.computer, self.sandboxes = context, computer, sandboxes
-        open_session = partial(FileToolSession, transport.runtime, transport.config)
+        open_session = partial(FileToolSession, transport.runtime, transport.config.model)
         self.runtime = RuntimeFiles(open_session, context.settings.state_dir, self._read_text)
         self._encodings: dict[str, str] = {}  # The model chose these for files that it has viewed.
 
-    def tools(self, specs: Iterable[ToolSpec]) -> list[AgentTool]:
-        """The runtime says which tools the model's family has."""
-        own = {
-            "view": typed_tool("view", VIEW_DESCRIPTION, View, self._view, effect="none"),
-            "create": typed_tool("create", "Create a new file, and its folders.", Create, self._create),
-            "edit": typed_tool("edit", "Replace old_str in a file.", Edit, self._edit),
-            "apply_patch": AgentTool(PATCH_TOOL, self._patch),
+    def tools(self, specs: Sequence[ToolSpec]) -> list[AgentTool]:
+        """The family's tools are offered. Another's still run, since a chat can change models."""
+        known = {
+            "view": typed_tool("view", "", View, self._view, effect="none"),
+            "create": typed_tool("create", "", Create, self._create),
+            "edit": typed_tool("edit", "", Edit, self._edit),
         }
-        tools = [
-            own.get(spec.name) or AgentTool(shortened(spec), partial(self._search, spec.name), "none") for spec in specs
-        ]
-        tools = [replace(tool, question=change_question) for tool in tools]
+        for spec in specs:
+            bare = replace(spec, parameters=without_descriptions(spec.parameters))
+            search = AgentTool(bare, partial(self._search, spec.name), "none")
+            if spec.name in ("grep", "rg"):
+                known |= dict.fromkeys(("grep", "rg"), search)
+            known.setdefault(spec.name, AgentTool(spec, self._patch) if spec is PATCH_TOOL else search)
+        tools, offered = [], {spec.name for spec in specs}
+        for name, tool in known.items():
+            description, details = FILE_TOOL_TEXTS[name]
+            spec = replace(tool.spec, name=name, description=description)
+            tool = replace(tool, spec=spec, details=details, question=change_question)
+            tools.append(tool if name in offered else tool.unlisted())
         if self.computer.access == "none":
             move, delete = partial(self._change, move_path), partial(self._change, delete_path)
             tools.append(typed_tool("move", "Move or rename a file or folder.", Move, move))
@@ -20132,12 +20632,17 @@ class FileTools:
     async def _search(self, tool: str, arguments: Json) -> ToolOutput:
         async with self.context.workspace.exclusive() as workspace:
             root, arguments = await in_thread(self._locate, workspace, arguments)
-            # The runtime is not confined, and a command could swap a checked path for a link.
             if self.computer.access == "sandboxed" and self.computer.shell.is_running:
-                raise ToolError(COMMAND_IN_THE_WAY)
-            if tool in ("glob", "view"):
-                return without_home(await self.runtime.run(root, tool, arguments))
-            return await self.runtime.search(root, tool, arguments)
+                # The runtime is not confined, and the command could swap a checked path for a link.
+                arguments = await in_thread(without_links, root, arguments)
+                async with self.runtime.copies(partial(snapshot, root)) as copy:
+                    return await self._ask_runtime(copy, tool, arguments)
+            return await self._ask_runtime(root, tool, arguments)
+
+    async def _ask_runtime(self, root: Path, tool: str, arguments: Json) -> ToolOutput:
+        if tool in ("glob", "view"):
+            return without_home(await self.runtime.run(root, tool, arguments))
+        return await self.runtime.search(root, tool, arguments)
 
     async def _patch(self, arguments: Json) -> ToolOutput:
         async with self.context.workspace.exclusive() as workspace:
@@ -20200,11 +20705,10 @@ WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move", "clone_repository"}
 FILE_COMMANDS = {"files": Command(r"[^\n]{0,300}", files_command), "diff": Command(r"[^\n]{0,300}", diff_command)}
 
 
-async def files_feature(
-    context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport
+def files_feature(
+    context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport, specs: Sequence[ToolSpec]
 ) -> Contribution:
     files = FileTools(context, computer, sandboxes, transport)
-    specs = await file_tool_specs(transport.runtime, transport.config)
     return Contribution(files.tools(specs), clean_up=files.runtime.aclose)
 
 
@@ -20327,7 +20831,7 @@ def plan_mode(context: ToolContext, *, is_asked_for: bool) -> Contribution:
     if not (is_asked_for or "plan" in context.settings.session_modes):
         return Contribution()
     context.approvals.is_planning = True
-    return Contribution([plan_tool(context)], [PLANNING_PROMPT])
+    return Contribution([plan_tool(context)], notes=[PLANNING_PROMPT])
 
 
 async def plan_off_command(invocation: Invocation) -> None:
@@ -20343,11 +20847,13 @@ PLANNING_COMMANDS = {"plan": Command("off[.!。！]?", plan_off_command)}
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
 SUBAGENT_UNPAID = "I had to stop, because no more can be spent."
 SUBAGENT_AT_LIMIT = "I had to stop, because this reply has made as many requests as it may."
+SUBAGENT_LOOPED = "I was stopped, because I kept repeating the same calls."
 SUBAGENT_SILENT = "The sub-agent gave no answer."
 HELPER = Subagent(
     "helper",
     "Does one self-contained task with your tools.",
-    "Do the task that you are given, then report the result briefly. Give paths relative to the workspace.",
+    "You are a sub-agent, and the user does not read you. Do the task that you are given, then "
+    "report the result briefly.",
     "helper",
 )
 
@@ -20370,7 +20876,14 @@ def task_tool(chat: OpenChat, runner: ToolRunner, transport: Transport, team: Se
 
     menu = "".join(f"\n- {member.name}: {member.description}" for member in team)
     description = f"Hand a task to a sub-agent. agent_type:{menu}"
-    tool = typed_tool(DELEGATION_TOOL, description, Delegation, delegate, effect="none")
+    tool = typed_tool(
+        DELEGATION_TOOL,
+        description,
+        Delegation,
+        delegate,
+        effect="none",
+        details="\nIt sees nothing of this chat, and you get only its report.",
+    )
     return replace(tool, has_own_clock=True)
 
 
@@ -20379,6 +20892,8 @@ class SubagentTurn(Turn):
         conversation = Conversation(Branch())
         conversation.history.extend([Message("user", task)])
         conversation.note_size(chat.conversation.scale)
+        conversation.measure.has_cache = chat.conversation.measure.has_cache
+        conversation.can_recall = any(spec.name == RECALL for spec in runner.toolset.specs)
         super().__init__(chat, conversation, member.prompt, runner)
         self._member = member
         self._specs = [spec for spec in runner.toolset.specs if spec.name != DELEGATION_TOOL]
@@ -20394,6 +20909,8 @@ class SubagentTurn(Turn):
             return ToolOutput(self._with_work(SUBAGENT_UNPAID))
         except RequestLimitError:
             return ToolOutput(self._with_work(SUBAGENT_AT_LIMIT))
+        except LoopError:
+            return ToolOutput(self._with_work(SUBAGENT_LOOPED), failed=True)
         if self.awaits_user:
             return ToolOutput(self._with_work(UNANSWERED), failed=True)
         answer = self._conversation.history.messages[-1].text.strip()
@@ -20444,8 +20961,9 @@ class SubagentTurn(Turn):
         self._reply.attach(output)
         return output
 
-    def _announce_summary(self, shrinkage: Shrinkage) -> None:
-        self._reply.notice(Text(Say.subagent_compacted))
+    async def _announce(self, shrinkage: Shrinkage) -> None:
+        if not shrinkage.is_free:
+            self._reply.notice(Text(Say.subagent_compacted))
 
     def _give_up(self, advice: PipeError) -> NoReturn:
         raise OutOfRoom from advice
@@ -20506,7 +21024,7 @@ async def team_feature(chat: OpenChat, runner: ToolRunner, transport: Transport)
     team = await load_team(chat)
     members = (HELPER, *team.members)
     tool = task_tool(chat, runner, transport, members)
-    return Contribution([tool], [team.leaders_prompt], subagents=members, clean_up=report_costs)
+    return Contribution([tool], notes=[team.leaders_prompt], subagents=members, clean_up=report_costs)
 
 
 # ==== features/skills/loading.py: The skills that this user may read, loaded when the model asks for one.
@@ -20857,7 +21375,7 @@ async def skills_feature(context: SkillContext, *, has_tools: bool) -> Contribut
     can_manage = context.skills.are_supported and context.settings.allows("ENABLE_OPENWEBUI_SKILLS")
     tools = [*([manage_skills_tool(context)] if can_manage else ()), *await skill_tools(context)]
     notes = await chosen_skill_notes(context, context.request.system)
-    return Contribution(tools, notes, edit_hosts_prompt=edit)
+    return Contribution(tools, notes=notes, edit_hosts_prompt=edit)
 
 
 # ==== features/github/account.py: What GitHub's tools share: the user's own token, and their approval of each write.
@@ -21058,48 +21576,24 @@ def clone_tool(context: GitHubContext) -> AgentTool:
 # the rest.
 
 
-def as_json_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-class GitHubCall(BaseModel):
-    tool: str = Field("", description="Omit it to list the tools")
-    # The type is text, because some providers refuse an object whose properties are not declared.
-    arguments: Annotated[str, BeforeValidator(as_json_text)] = Field(
-        "", description="A JSON object. Omit it to read the tool's definition"
-    )
-
-
-def mcp_signature(name: str, spec: ToolSpec) -> str:
-    required = spec.parameters.get("required") or ()
-    names = (n if n in required else f"{n}?" for n in spec.parameters.get("properties") or ())
-    return f"{name}({', '.join(names)}): {' '.join(spec.description.split())[:120]}"
-
-
 def github_mcp_tool(context: GitHubContext, connect: Callable[[], McpSession]) -> AgentTool:
-    async def run(given: GitHubCall) -> ToolOutput:
-        session, name = connect(), given.tool.strip()
-        if not (tools := await session.tools()):
+    async def load() -> Mapping[str, ToolSpec]:
+        if not (tools := await connect().tools()):
             github = users_github(context)
             await github.request(github.api / "user")  # The answer tells if the token is the cause.
             raise ToolError(f"{github.mcp} cannot be reached, or a policy of GitHub forbids it.")
-        if name not in tools:
-            listed = "\n".join(map(mcp_signature, tools, tools.values()))
-            return ToolOutput(f"The tools are:\n{listed}", failed=bool(name))
-        if not given.arguments.strip():
-            return ToolOutput(f"{tools[name].description}\n{json.dumps(tools[name].parameters)}")
-        if not isinstance(arguments := parse_json(given.arguments), dict):
-            raise ToolError("arguments must be a JSON object.")
+        return tools
+
+    async def run(name: str, arguments: Json) -> ToolOutput:
         may_write = False
-        while not (output := await session.run_tool(name, arguments, may_write=may_write)):
+        while not (output := await connect().run_tool(name, arguments, may_write=may_write)):
             shown = call_question(Call("", name, arguments))[1]
             await confirm_github_write(context, Text(Say.confirm_github, tool=name), shown)
             may_write = True
         return output
 
     description = "Use GitHub as the user: issues, pull requests, code search, repositories."
-    tool = typed_tool("github", description, GitHubCall, run, effect="reads")
-    return replace(tool, has_own_clock=True)
+    return on_demand_tool("github", description, load, run, "reads")
 
 
 # ==== features/github/pull_request.py: open_pull_request: the workspace's commits, shown, approved, pushed and
@@ -21410,6 +21904,8 @@ TWIN_TOOLS = (
     *("ask_user", "create_tasks", "update_task", "delegate_task"),
     *("view_skill", "read_skill_file", "grep_skill_files", "create_skill", "update_skill_files"),
 )
+# The built-in tools of these kinds are offered to every chat, and are defined only on demand.
+RARELY_NEEDED = re.compile(r"timestamp|timer|calendar|automation|notif|channel|_notes?(_|$)|^(search_chats|view_chat)$")
 READING_PREFIXES = (
     *("get_", "list_", "search_", "query_", "view_", "read_"),
     *("grep_", "glob_", "match_", "fetch_", "calculate_", "display_"),
@@ -21451,14 +21947,15 @@ def offered_tools(context: ToolContext) -> dict[str, Json]:
     }
 
 
-def host_tools_feature(context: HostToolContext, toolset: Toolset, to_come: int) -> Contribution:
+def host_tools_feature(context: HostToolContext, runner: ToolRunner, to_come: int) -> Contribution:
     """`to_come` is the number of tools that later features add."""
-    offered = offered_tools(context)
+    offered, toolset = offered_tools(context), runner.toolset
     if len(offered) > MAX_HOST_TOOLS:
         raise RequestError(Say.too_many_tools, count=len(offered), limit=MAX_HOST_TOOLS)
     deferred = set(context.request.metadata.get("deferred_tools") or ())
     deferred = deferred if "call_tool" in offered else set()
-    tools, taken = [], {*toolset.tools, *(FILE_TOOLS if toolset.has_file_tools else ())}
+    direct, others = list[AgentTool](), list[AgentTool]()
+    taken = {OTHER_TOOL, *toolset.tools, *(FILE_TOOLS if toolset.has_file_tools else ())}
     for name, tool in offered.items():
         if name not in deferred:
             spec = ToolSpec(
@@ -21468,8 +21965,37 @@ def host_tools_feature(context: HostToolContext, toolset: Toolset, to_come: int)
             )
             taken.add(spec.name)
             run, effect = (partial(run_host_tool, context, offered, name), host_tool_effect(name, tool))
-            tools.append(AgentTool(spec, run, effect, uses_computer=is_terminal_tool(tool)))
-    return Contribution(within_tool_limit(tools, MAX_TOOLS - len(toolset.tools) - to_come))
+            chosen = others if is_rarely_needed(name, tool, context.request) else direct
+            chosen.append(AgentTool(spec, run, effect, uses_computer=is_terminal_tool(tool)))
+    room = MAX_TOOLS - len(toolset.specs) - to_come
+    if others or len(direct) > room:
+        others = [*direct[room - 1 :], *others]
+        direct[room - 1 :] = [other_tool(others, runner)]
+    return Contribution([*direct, *(tool.unlisted() for tool in others)])
+
+
+def is_rarely_needed(name: str, tool: Json, request: ChatRequest) -> bool:
+    """A chat that refers to a note or a chat has a special use for the tools of that kind.
+
+    So has one whose system prompt names the tool, as that of a note's own chat does.
+    """
+    is_rare = tool.get("type") == "builtin" and RARELY_NEEDED.search(name) and name not in request.system
+    entries = (*request.files, *as_objects(request.model_metadata.get("knowledge")))
+    kinds = {as_text(entry.get("type")) for entry in entries}
+    return bool(is_rare) and not any(kind in name for kind in kinds & {"note", "chat"})
+
+
+def other_tool(tools: Sequence[AgentTool], runner: ToolRunner) -> AgentTool:
+    """The runner approves each call as that of the tool behind it."""
+    specs = {tool.spec.name: tool.spec for tool in tools}
+
+    async def load() -> Mapping[str, ToolSpec]:
+        return specs
+
+    async def run(name: str, arguments: Json) -> ToolOutput:
+        return await runner.invoke(Call("", name, arguments))
+
+    return on_demand_tool(OTHER_TOOL, f"Call one of these: {', '.join(specs)}.", load, run, "none")
 
 
 async def run_host_tool(context: HostToolContext, offered: dict[str, Json], name: str, given: Json) -> ToolOutput:
@@ -21503,29 +22029,8 @@ async def run_host_tool(context: HostToolContext, offered: dict[str, Json], name
             urls.append(f"data:{part.get('mimeType')};base64,{part.get('data')}")
     images = tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url)))
     text = read.text + await citation_note(context, context.chats, read.sources)
-    return ToolOutput(text, images, files=files, embeds=read.embeds)
-
-
-class OtherTool(BaseModel):
-    name: str
-    arguments: Json = {}
-
-
-def within_tool_limit(tools: list[AgentTool], room: int) -> list[AgentTool]:
-    """Providers take only so many tools, so one more tool stands for those beyond."""
-    if len(tools) <= room:
-        return tools
-    others = {tool.spec.name: tool for tool in tools[room - 1 :]}
-
-    async def call_other(given: OtherTool) -> ToolOutput:
-        if given.name not in others:
-            raise ToolError(f"There is no tool {given.name}.")
-        return await others[given.name].run(given.arguments)
-
-    specs = (tool.spec for tool in others.values())
-    menu = "".join(f"\n- {s.name}: {s.description} {json.dumps(s.parameters)}" for s in specs)
-    name = free_name("call_other_tool", {tool.spec.name for tool in tools})
-    return [*tools[: room - 1], typed_tool(name, f"Call one of these tools:{menu}", OtherTool, call_other)]
+    is_waiting = name == "get_process_status" and '"running"' in text  # A terminal has this tool.
+    return ToolOutput(text, images, files=files, embeds=read.embeds, is_waiting=is_waiting)
 
 
 # ==== features/summaries/commands.py: `/compact` and `/summary`.
@@ -21553,7 +22058,7 @@ async def compact_command(invocation: Invocation) -> None:
             raise BudgetError(failure.cause, Text(Say.compact_command)) from failure
         if shrinkage:
             await chat.warn_of_budget()
-            kept = len(chat.messages) - chat.budget.start
+            kept = 0 if shrinkage.is_free else len(chat.messages) - chat.budget.start
             told = [chat.compaction_notice(shrinkage)]
             told += [Text(Say.kept_messages, count=kept)] if kept else []
         else:
@@ -21582,13 +22087,14 @@ async def summary_command(invocation: Invocation) -> None:
 
 def summary_answer(chat: OpenChat, action: str, note: str) -> Text:
     conversation = chat.conversation
+    if action == "drop" and (conversation.summary or conversation.cleared):
+        # Later messages read this from the chat, so other branches keep theirs.
+        conversation.summary, conversation.cleared = None, 0
+        return Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
     if not (summary := conversation.summary):
         if action == "add":  # Refusing keeps a later summary from taking up the note.
             raise RequestError(Say.no_summary_in_use)
         return Text(Say.no_summary_in_use)
-    if action == "drop":  # Later messages read this from the chat, so other branches keep theirs.
-        conversation.summary = None
-        return Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
     if action == "add":  # Later messages read the note from the chat, so it follows branches.
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
         if not note or len("".join(summary.notes)) > LONGEST_NOTES:
@@ -21619,30 +22125,38 @@ SUMMARY_COMMANDS = {
     "summary": Command(r"((drop|show)[.!。！]?|add([\s:：].*)?)?", summary_command),
 }
 
-# ==== features/summaries/recall.py: The tool `recall`, which the model has while a summary is in use.
+# ==== features/summaries/recall.py: The tool `recall`, which gives back what a summary or a clearing has taken out of
+# view.
 
 
 class Recall(BaseModel, coerce_numbers_to_str=True):
-    query: str
+    query: str = ""
+    message: int = 0
 
 
-def recall_feature(chat: OpenChat) -> Contribution:
+def recall_feature(chat: OpenChat, toolset: Toolset) -> Contribution:
     inlets = Inlets(chat.context, chat.route, host_ids_of(chat.route))
 
-    def covered() -> int:
-        return chat.conversation.summary.covers if chat.conversation.summary else 0
+    def hidden(conversation: Conversation) -> int:
+        return max(conversation.summary.covers if conversation.summary else 0, conversation.cleared)
 
     async def recall(given: Recall) -> ToolOutput:
-        found = await in_thread(recalled_passages, chat.messages[: covered()], given.query)
+        conversation = RUNNING_CONVERSATION.get()
+        messages = conversation.history.messages
+        if 0 < given.message <= len(messages) and messages[given.message - 1].role == "tool":
+            return ToolOutput((result := messages[given.message - 1]).text, result.images)
+        found = await in_thread(recalled_passages, messages[: hidden(conversation)], given.query)
         text = "\n\n".join(found) or "Nothing matches. Try other words."
         return ToolOutput(await inlets.passed_text(text))
 
     description = (
-        "Search the original messages behind the summary by keywords, and get the matching "
-        "passages word for word, oldest first. Use it for details that the summary lacks."
+        "Get a cleared result back word for word by its message number, or search by keywords "
+        "what was cleared or summarised."
     )
+    # An agent that is likely to need it has it from the start, since new tools would break a cache.
+    is_likely = chat.config.infinite_sessions["enabled"] and bool(toolset.tools) and not toolset.is_brief
     tool = typed_tool(RECALL, description, Recall, recall, effect="none")
-    return Contribution([replace(tool, is_offered=lambda: covered() > 0)])
+    return Contribution([replace(tool, is_offered=lambda: is_likely or hidden(chat.conversation) > 0)])
 
 
 # ==== features/reports/differences.py: The part of `/context` that says which settings differ from the admin's, and who
@@ -21796,9 +22310,12 @@ async def context_report(invocation: Invocation, chat: OpenChat) -> Text:
     size, window, summary = budget.size, budget.window, budget.summary
     filled = min(round(BAR_CELLS * size / window), BAR_CELLS)
     summariser, reason = await summary_route(router, route)
+    shown = zip(budget.messages[budget.start :], chat.messages[budget.start :], strict=True)
+    stubs = sum(read is not written for read, written in shown)
     remarks = [
         overhead,
         summary and Text(Say.summary_covers, count=summary.covers),
+        stubs and Text(Say.results_are_cleared, count=stubs),
         summariser is not route and Text(Say.summary_model, model=code_span(summariser.model.id)),
         reason,
         *setting_differences(chat),
@@ -22488,11 +23005,14 @@ async def all_features(
     projects = project_context(context, host)
     if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
         files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
-        yield base_prompt(context)
+        family = await family_of_model(transport.runtime, chat.route.model.id)
         computer = None if context.is_on_terminal else await open_computer(context, sandboxes)
+        tools = [spec.name for spec in family.file_tools] if computer else []
+        tools += ["bash"] if computer and computer.access != "none" else []
+        yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
-            yield await sandbox_feature(context, computer, host.server)
-            yield await files_feature(context, computer, sandboxes, transport)
+            yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
+            yield files_feature(context, computer, sandboxes, transport, family.file_tools)
         yield await planning_feature(context, host.chats)
         yield publishing_feature(files, runner.toolset)
         yield await team_feature(chat, runner, transport)
@@ -22508,9 +23028,9 @@ async def all_features(
         yield await skills_feature(skills, has_tools=False)
         if transport:
             yield await projects_feature(projects, worker.chats, has_tools=False)
-    recall, plan = recall_feature(chat), plan_mode(context, is_asked_for=chat.is_planning)
+    recall, plan = (recall_feature(chat, runner.toolset), plan_mode(context, is_asked_for=chat.is_planning))
     hosts = HostToolContext(**vars(context), files=host.files, chats=host.chats)
-    yield host_tools_feature(hosts, runner.toolset, len(recall.tools) + len(plan.tools))
+    yield host_tools_feature(hosts, runner, len(recall.tools) + len(plan.tools))
     yield recall
     yield plan
 
@@ -22823,6 +23343,9 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.assumed_window: "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
     Say.compacting: "正在压缩较早的消息…",
     Say.compacted: "对话已压缩：{before:,} → {after:,} token。发送 /summary 可查看。",
+    Say.results_cleared: "已免费清除旧的工具结果：{before:,} → {after:,} tokens。可随时取回。",
+    Say.results_are_cleared: "已清除 {count} 条较早的工具结果；智能体可随时取回。",
+    Say.repeats_itself: ("智能体已暂停：最近 {count} 步重复了先前的调用，结果也相同。请告诉它如何调整，或发送“继续”。"),
     Say.kept_messages: "最后 {count} 条消息已原样保留。",
     Say.question_waits: "发送“继续”即可获得对你上一条消息的回答。",
     Say.question_shortened: "该消息过长，无法完整保留，模型将读取其开头、结尾和摘要。",

@@ -15,6 +15,7 @@ from bench.commands import commands
 from bench.crowd import crowd_rows
 from bench.files import workspaces
 from bench.growth import SIZE, growth_rows
+from bench.jobs import jobs
 from bench.ledger import ledger
 from bench.rig import NATIVE, OFFICIAL, PIPE, RELAY, Rig, history
 from bench.saving import saving
@@ -53,7 +54,8 @@ def speed(rig):
     ]
     table("Time, and its ratio to the relay's", *heads, "Relay", "The host's connection", "Target")
     warm = chats(0)
-    report("Warm turn in a saved chat", "1.5x", 20, lambda model: rig.turn(warm[model]))
+    report("Warm turn in a saved chat", "1.5x / 1.6x", 20, lambda model: rig.turn(warm[model]))
+    report("A caller over HTTP", "1.8x", 20, rig.api_turn)
     report("First turn of a new chat", "1.7x", 20, lambda model: rig.turn(rig.admin.chat(model)))
     long = chats(193)
     report("Turn 200", "1.5x", 12, lambda model: rig.turn(long[model]))
@@ -77,9 +79,9 @@ def tools(rig):
 def prompts(rig):
     table("Request", "Measured", "Target")
     rig.turn(rig.admin.chat(PIPE), browser=False)
-    row('"hi", without the host\'s tools', f"{rig.provider.last.tokens:,} tokens", "2,000")
+    row('"hi", without the host\'s tools', f"{rig.provider.last.tokens:,} tokens", "")
     rig.turn(rig.admin.chat(PIPE))
-    row('"hi", with them', f"{rig.provider.last.tokens:,} tokens", "")
+    row('"hi", with them', f"{rig.provider.last.tokens:,} tokens", "4,000")
     before = len(rig.provider.requests)
     form = {"model": PIPE, "messages": [{"role": "user", "content": "hi"}]}
     rig.admin.post("/api/v1/tasks/title/completions", form)
@@ -209,6 +211,7 @@ def on_one_host(parts, idle_seconds):
 
 def main():
     parts = (
+        jobs,
         speed,
         tools,
         workspaces,

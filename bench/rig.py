@@ -89,6 +89,17 @@ class Rig:
         time.sleep(0.6)  # Closing its session and opening another stay out of the next turn.
         return 1000 * (self.first_text[form["id"]] - started), 1000 * (ended - started)
 
+    def api_turn(self, model):
+        """Milliseconds until a caller has the stream's first line, and until it has ended."""
+        form = {"model": model, "stream": True, "messages": [{"role": "user", "content": "hi"}]}
+        started = time.perf_counter()
+        with self.admin.http.stream("POST", "/api/chat/completions", json=form) as response:
+            times = [time.perf_counter() for _ in response.iter_lines()]
+        ended = time.perf_counter()
+        assert response.is_success
+        time.sleep(0.6)
+        return 1000 * (times[0] - started), 1000 * (ended - started)
+
     def compare(self, rounds, measure, models=(PIPE, OFFICIAL, RELAY, NATIVE)):
         """Medians of (first text, whole turn) for each model, interleaved."""
         times = {model: [] for model in models}

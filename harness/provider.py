@@ -6,6 +6,7 @@ does (`quirks`).
 
 import asyncio
 import json
+import os
 import threading
 import uuid
 from collections import deque
@@ -57,6 +58,7 @@ class Seen:
     headers: dict
     body: dict
     tokens: int
+    cached: int = 3
     hung_up: bool = False
     refusal: str = ""  # the provider's words, if the request broke one of its rules
 
@@ -103,6 +105,7 @@ class Provider:
         self.script = deque()
         self.answer = lambda seen: Reply(f"reply {seen.number}")
         self.window = None
+        self.cached = lambda seen: 3  # the tokens that it reports as read from its cache
         self.summary_end = "finish"
         self.summary = None  # a Reply to give instead of a numbered summary
         self.models = [{"id": "my-llama"}, {"id": "gpt-4.1"}]
@@ -124,6 +127,14 @@ class Provider:
         if unknown := set(quirks) - QUIRKS.keys():
             raise ValueError(f"No such quirk: {unknown}")
         self.quirks.update(quirks)
+
+    def shared_prefix(self, seen):
+        """What a prefix cache would hold of a request, in tokens. Use it for `cached`."""
+        texts = [
+            json.dumps([s.body.get("tools"), s.body["messages"]])
+            for s in (seen, *self.requests[-1:])
+        ]
+        return len(os.path.commonprefix(texts)) // 4 if self.requests else 0
 
     def say(self, *replies):
         """Queue answers: text, a Reply, or a function of the request."""
@@ -247,6 +258,7 @@ class Provider:
         headers = {name.lower(): value for name, value in request.headers.items()}
         number = len(self.requests) + 1
         seen = Seen(number, wire, request.path_qs, headers, json.loads(raw), len(raw) // 4)
+        seen.cached = self.cached(seen)
         self.requests.append(seen)
         try:
             if self.is_strict:

@@ -154,7 +154,7 @@ def completions(reply, seen):
         "prompt_tokens": seen.tokens,
         "completion_tokens": 7,
         "total_tokens": seen.tokens + 7,
-        "prompt_tokens_details": {"cached_tokens": 3},
+        "prompt_tokens_details": {"cached_tokens": seen.cached},
         "completion_tokens_details": {"reasoning_tokens": 2},
     }
     yield {**head, "choices": [], "usage": usage}
@@ -178,7 +178,11 @@ def anthropic_blocks(reply, seen):
 
 
 def anthropic(reply, seen):
-    usage = {"input_tokens": seen.tokens - 3, "cache_read_input_tokens": 3, "output_tokens": 1}
+    usage = {
+        "input_tokens": seen.tokens - seen.cached,
+        "cache_read_input_tokens": seen.cached,
+        "output_tokens": 1,
+    }
     message = {"id": f"m{seen.number}", "type": "message", "role": "assistant", "content": []}
     yield {"type": "message_start", "message": {**message, "model": seen.model, "usage": usage}}
     for index, (block, deltas, _) in enumerate(anthropic_blocks(reply, seen)):
@@ -233,7 +237,7 @@ def responses(reply, seen):
         "input_tokens": seen.tokens,
         "output_tokens": 7,
         "total_tokens": seen.tokens + 7,
-        "input_tokens_details": {"cached_tokens": 3},
+        "input_tokens_details": {"cached_tokens": seen.cached},
         "output_tokens_details": {"reasoning_tokens": 2},
     }
     done = {**response, "output": output, "status": "completed", "usage": usage}

@@ -11,7 +11,9 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from copilot_pipe.core.json_values import Json, as_object, as_objects, parse_json
+from copilot_pipe.core.errors import ToolError
+from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text, parse_json
+from copilot_pipe.core.messages import CUT_OFF
 from copilot_pipe.workspace.paths import is_inside
 
 JSON_TYPES = {
@@ -35,6 +37,7 @@ OTHER_NAMES = {
     "path": ("file_path", "filename"),
     "filename": ("path", "file_path"),
     "file_text": ("content", "contents"),
+    "tool": ("name",),
     "old_str": ("old_string",),
     "new_str": ("new_string",),
 }
@@ -147,3 +150,22 @@ def existing_spelling(root: Path, path: str) -> str:
         alike = [name for name in names if appearance(name) == appearance(part)]
         found /= alike[0] if len(alike) == 1 else part
     return str(found)
+
+
+def refuse_if_broken(arguments: Json, schema: Json) -> None:
+    """Name the true cause, where the arguments could not be read at all."""
+    advice = "Nothing was done. Write a long text in several smaller calls."
+    if CUT_OFF in arguments:
+        raise ToolError(f"The call was cut off at your limit of output tokens. {advice}")
+    takes_input = "input" in as_object(schema.get("properties"))
+    if arguments.keys() == {"input"} and not takes_input and (text := as_text(arguments["input"])):
+        try:
+            json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
+                raise ToolError(f"The arguments' JSON ends too early. {advice}") from None
+            place = text[max(error.pos - 30, 0) : error.pos + 10]
+            raise ToolError(
+                f"The arguments are not valid JSON: {error.msg}, near `{place}`. Escape quotation "
+                "marks and line breaks within strings."
+            ) from None

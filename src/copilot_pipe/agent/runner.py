@@ -7,7 +7,7 @@ import itertools
 import uuid
 from dataclasses import dataclass, field, replace
 
-from copilot_pipe.agent.arguments import conformed_arguments, with_own_names
+from copilot_pipe.agent.arguments import conformed_arguments, refuse_if_broken, with_own_names
 from copilot_pipe.agent.audit import AUDIT_ENDING, audited_call
 from copilot_pipe.agent.context import ToolContext
 from copilot_pipe.agent.live_output import RUNNING_CARD
@@ -44,7 +44,7 @@ class ToolRunner:
         if call.id in self.context.reply.open_cards:
             RUNNING_CARD.set(call.id)
         try:
-            output = await self._run(call)
+            output = await self.invoke(call)
             output = replace(output, text=await self._bounded(output.text, call.name))
         except NoAnswer:
             self.context.approvals.awaits_user = True
@@ -63,9 +63,11 @@ class ToolRunner:
         hooks = self.toolset.file_hooks if self.toolset.uses_computer(call) else ()
         return "".join([await hook.notes() for hook in hooks])
 
-    async def _run(self, call: Call) -> ToolOutput:
+    async def invoke(self, call: Call) -> ToolOutput:
+        """Check, approve and run a call. Its failure is raised."""
         if not (tool := self.toolset.tools.get(call.name)):
-            raise ToolError(f"There is no tool {call.name}.")
+            raise ToolError(f"There is no tool {call.name}. Use one of those that you were given.")
+        refuse_if_broken(call.arguments, tool.spec.parameters)
         arguments = with_own_names(call.arguments, schema := tool.spec.parameters)
         call = replace(call, arguments=conformed_arguments(arguments, schema))
         await self.context.approvals.require(tool, call)
@@ -95,7 +97,7 @@ class ToolRunner:
     async def _bounded(self, text: str, tool: str) -> str:
         """A long result goes to the workspace, if the agent has the tools to read it there."""
         content = await in_thread_if_large(len(text), lambda: text.encode(errors="replace"))
-        if len(content) <= LONGEST_RESULT or tool in ("view", "skill"):
+        if len(content) <= LONGEST_RESULT or tool in ("view", "skill", "recall"):
             return shorten(content.decode(), MAX_MESSAGE_CHARACTERS // 2)
         if not (
             self.toolset.has_file_tools and await self.context.workspace.has_space(len(content))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, TypeVar
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
@@ -32,7 +32,12 @@ class AgentTool:
     )
     has_own_clock: bool = False  # The runner does not apply TOOL_TIMEOUT to it.
     uses_computer: bool = False  # Its calls work on the files of the workspace or the terminal.
+    details: str = ""  # The description goes on with what a model would else learn by failing.
     is_offered: Callable[[], bool] = lambda: True
+
+    def unlisted(self) -> Self:
+        """The tool still runs, but no request pays for its definition."""
+        return replace(self, is_offered=lambda: False)
 
 
 def checked_arguments(arguments: type[Arguments], given: Json) -> Arguments:
@@ -51,6 +56,7 @@ def typed_tool(
     *,
     effect: Effect = "changes",
     uses_computer: bool = False,
+    details: str = "",
 ) -> AgentTool:
     """Make a tool whose schema and checks both come from the model of its arguments."""
 
@@ -58,7 +64,7 @@ def typed_tool(
         return await run(checked_arguments(arguments, given))
 
     spec = ToolSpec(name, description, plain_schema(arguments))
-    return AgentTool(spec, checked, effect, uses_computer=uses_computer)
+    return AgentTool(spec, checked, effect, uses_computer=uses_computer, details=details)
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from copilot_pipe.agent.on_demand import OTHER_TOOL
 from copilot_pipe.agent.tool import AgentTool, free_name
 from copilot_pipe.core.messages import Call, ToolSpec
 from copilot_pipe.providers.attempt import Listener
@@ -34,7 +35,8 @@ class AnswerRewriter(Listener, Protocol):
 @dataclass(frozen=True, repr=False)
 class Contribution:
     tools: Sequence[AgentTool] = ()
-    notes: Sequence[str] = ()  # Notes are parts of the system prompt.
+    facts: str = ""  # Facts open the system prompt, and sub-agents get them too.
+    notes: Sequence[str] = ()  # Notes follow them, for the chat's own agent alone.
     instructions: str = ""  # Instructions follow the notes, and sub-agents get them too.
     subagents: Sequence[Subagent] = ()
     clean_up: Callable[[], Awaitable[None]] | None = None  # Runs however the reply ends.
@@ -47,12 +49,16 @@ class Contribution:
 class Toolset:
     tools: dict[str, AgentTool] = field(default_factory=dict)
     parts: list[Contribution] = field(default_factory=list)
+    is_brief: bool = False  # The window has no room for the tools' details.
 
     def add(self, part: Contribution) -> None:
         self.parts.append(part)
         for tool in part.tools:
             name = free_name(tool.spec.name, self.tools.keys())
-            self.tools[name] = replace(tool, spec=replace(tool.spec, name=name))
+            details = "" if self.is_brief else tool.details
+            description = f"{tool.spec.description} {details}" if details else tool.spec.description
+            spec = replace(tool.spec, name=name, description=description)
+            self.tools[name] = replace(tool, spec=spec)
 
     @property
     def specs(self) -> list[ToolSpec]:
@@ -74,6 +80,10 @@ class Toolset:
     def uses_computer(self, call: Call) -> bool:
         return call.name in self.tools and self.tools[call.name].uses_computer
 
+    def may_change(self, call: Call) -> bool:
+        tool = self.tools.get(call.name)
+        return call.name == OTHER_TOOL or bool(tool and tool.effect == "changes")
+
     async def fetch(self, mention: str) -> None:
         for hook in self.file_hooks:
             await hook.fetch(mention)
@@ -87,4 +97,5 @@ class Toolset:
         return self._instructed([note for part in self.parts for note in part.notes], hosts_prompt)
 
     def _instructed(self, notes: list[str], last: str = "") -> str:
-        return "\n\n".join(filter(None, [*notes, *(p.instructions for p in self.parts), last]))
+        facts, instructions = ([p.facts for p in self.parts], [p.instructions for p in self.parts])
+        return "\n\n".join(filter(None, [*facts, *notes, *instructions, last]))

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
 from copilot_pipe.agent.context import ToolContext, tool_context
+from copilot_pipe.agent.prompt import SMALLEST_ROOMY_WINDOW
 from copilot_pipe.agent.runner import ToolRunner
 from copilot_pipe.agent.toolset import Contribution
 from copilot_pipe.chat.branch_files import branch_workspace
@@ -48,6 +49,9 @@ async def equipped_agent(
     """The turn with its tools and prompt. A caller that runs the loop itself needs no session."""
     runner, resources = ToolRunner(context), contextlib.AsyncExitStack()
     toolset, transport = runner.toolset, None
+    toolset.is_brief = (
+        chat.route.window < SMALLEST_ROOMY_WINDOW or not chat.route.profile.calls_tools
+    )
     try:
         if not context.request.caller_tools:
             lease = worker.runtimes.lease(context.settings, context.reply.downloading)

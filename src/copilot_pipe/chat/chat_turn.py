@@ -56,7 +56,8 @@ class ChatTurn(Turn):
         completion = await self.ask(await self.next_prompt(), None)
         while completion is Outcome.PROMPT_REFUSED:
             completion = await self.ask(await self.next_prompt(), None)
-        if calls := completion.answer.message.calls:
+        # A caller would run a call that was cut short.
+        if completion.answer.finish == "stop" and (calls := completion.answer.message.calls):
             return self._reply.hand_calls_to_caller(calls)
         await self._finish()
 
@@ -103,8 +104,11 @@ class ChatTurn(Turn):
         self._reply.close_card(call.id, output)
         return output
 
-    def _announce_summary(self, shrinkage: Shrinkage) -> None:
-        self._reply.notice(self._chat.compaction_notice(shrinkage))
+    async def _announce(self, shrinkage: Shrinkage) -> None:
+        notice = self._chat.compaction_notice(shrinkage)
+        if shrinkage.is_free:
+            return await self._chat.say_once(notice)
+        self._reply.notice(notice)
 
     def _give_up(self, advice: PipeError) -> NoReturn:
         raise advice
@@ -116,7 +120,7 @@ class ChatTurn(Turn):
 
     async def _report_losses(self, prompt: Prompt, completion: Completion) -> None:
         chat, profile, answer = self._chat, self._chat.route.profile, completion.answer
-        if answer.finish != "stop":
+        if answer.finish != "stop" and (self._caller_tools or not answer.message.calls):
             self._reply.finish_reason = answer.finish
             self._reply.notice(
                 Text(Say.cut_at_limit if answer.finish == "length" else Say.filtered)

@@ -14,6 +14,7 @@ from copilot_pipe.chat.chat_state import MEASURE_PREFIX, open_store, record_chat
 from copilot_pipe.chat.hidden_parts import restore_hidden_parts, save_hidden_parts
 from copilot_pipe.chat.worker import Worker
 from copilot_pipe.clients.summary_model import summary_client
+from copilot_pipe.compaction.clearing import stored_clearing
 from copilot_pipe.compaction.compactor import Compactor, Shrinkage
 from copilot_pipe.compaction.conversation import ChatMeasure, Conversation
 from copilot_pipe.compaction.gate import CompactionDecision, decide_compaction
@@ -87,6 +88,8 @@ class OpenChat:
         """The notice names what this reply's summaries have cost since the previous notice."""
         usage = self.context.usage
         usage.last_input, usage.last_output = shrinkage.after, 0
+        if shrinkage.is_free:
+            return Text(Say.results_cleared, before=shrinkage.before, after=shrinkage.after)
         spent = usage.parts.get("compaction", Totals())
         unreported, self._reported = spent - self._reported, spent
         cost = (
@@ -172,6 +175,9 @@ async def open_chat(
         conversation = (
             Conversation(history) if request.task else load_conversation(store, visible, route)
         )
+        if not (request.task or request.caller_tools) and client.route.profile.calls_tools:
+            is_open, conversation.can_recall = config.infinite_sessions["enabled"], True
+            conversation.cleared = stored_clearing(store, history, is_gate_open=is_open)
         if request.is_continuation and (shown := store.read(usage_name(request), ShownUsage)):
             context.usage.earlier = shown.usage
         for_summaries = partial(summary_client, router, clients, client)

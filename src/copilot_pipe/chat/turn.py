@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Literal, NoReturn
 
 from copilot_pipe.agent.instructions import repository_instructions
+from copilot_pipe.agent.loops import LoopBrake
 from copilot_pipe.agent.runner import ToolRunner
 from copilot_pipe.chat.hidden_parts import forget_traces
 from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.compaction.clearing import INSTRUCTIONS_FOLLOW
 from copilot_pipe.compaction.compactor import Shrinkage
 from copilot_pipe.compaction.conversation import Conversation
 from copilot_pipe.compaction.plan import Occasion, overflow_advice
@@ -26,6 +29,10 @@ from copilot_pipe.providers.client import Completion
 from copilot_pipe.providers.shaping import trace_origin
 from copilot_pipe.sdk.loop import Outcome
 
+RUNNING_CONVERSATION: ContextVar[Conversation] = ContextVar(
+    "conversation"
+)  # The caller's, in a tool.
+
 
 class Turn(ABC):
     """A turn adds answers and tool results to a conversation, and keeps it within the window."""
@@ -35,7 +42,7 @@ class Turn(ABC):
     ) -> None:
         self._chat, self._conversation, self._reply = chat, conversation, chat.context.reply
         self._system, self._runner = system, runner
-        self._finishing = asyncio.Lock()
+        self._finishing, self._brake = asyncio.Lock(), LoopBrake()
 
     @abstractmethod
     def _frame(self) -> Prompt:
@@ -52,7 +59,7 @@ class Turn(ABC):
     async def _run_call(self, call: Call) -> ToolOutput: ...
 
     @abstractmethod
-    def _announce_summary(self, shrinkage: Shrinkage) -> None: ...
+    async def _announce(self, shrinkage: Shrinkage) -> None: ...
 
     @abstractmethod
     def _give_up(self, advice: PipeError) -> NoReturn:
@@ -69,6 +76,7 @@ class Turn(ABC):
         return overhead_tokens(sent)
 
     async def next_prompt(self) -> Prompt:
+        self._brake.require_progress()
         self._conversation.measure.overhead = self.overhead()
         await self.make_room(Occasion.BEFORE_REQUEST)
         return self.prompt()
@@ -95,27 +103,38 @@ class Turn(ABC):
             return Outcome.PROMPT_REFUSED
         if completion.scale:
             self._conversation.note_size(completion.scale)
+        self._conversation.measure.has_cache |= completion.was_cached
         if completion.dropped_reasoning:
             await self._forget_reasoning()
         message = await self._record(prompt, completion)
         return replace(completion, answer=replace(completion.answer, message=message))
 
     async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message]:
-        results = {}
+        """Calls that only read run together. One that may change something runs alone, in order."""
+        results, may_change = {}, self._runner.toolset.may_change
 
-        async def run(call: Call) -> None:
+        async def run(call: Call, earlier: list[asyncio.Task[None]]) -> None:
+            for task in earlier:
+                await task
+            RUNNING_CONVERSATION.set(self._conversation)
             output = await self._run_call(call)
             results[call.id] = Message(
                 "tool", output.text, output.images, call_id=call.id, failed=output.failed
             )
             self._conversation.history.extend([results[call.id]])
 
-        tasks = [asyncio.create_task(run(call)) for call in calls]
+        tasks, last_change = list[asyncio.Task[None]](), list[asyncio.Task[None]]()
+        for call in calls:
+            tasks.append(
+                asyncio.create_task(run(call, tasks[:] if may_change(call) else last_change))
+            )
+            last_change = tasks[-1:] if may_change(call) else last_change
         try:
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION))[0]:
                 task.result()
         finally:
             await cancel_all(tasks)
+        self._brake.end_step()
         return results
 
     async def make_room(self, occasion: Occasion) -> None:
@@ -123,7 +142,7 @@ class Turn(ABC):
         compactor = self._chat.compactor
         try:
             if shrinkage := await compactor.compact(self._conversation, occasion):
-                self._announce_summary(shrinkage)
+                await self._announce(shrinkage)
         except PipeError as failure:
             compactor.has_failed = True
             self._reply.notice(Text(Say.summary_failed, detail=failure.text))
@@ -131,14 +150,14 @@ class Turn(ABC):
     async def _run_tool(self, call: Call) -> ToolOutput:
         """A repository's instructions come with the result, unless the model has them in view."""
         context, summary = self._runner.context, self._conversation.summary
-        output = await self._runner.run(call)
+        output = self._brake.checked(call, await self._runner.run(call))
         async with self._finishing:  # The results keep the order in which the calls ended.
             is_relevant = self._runner.toolset.uses_computer(call) and not output.failed
             found = await repository_instructions(context, call) if is_relevant else {}
         for path, text in found.items():
             in_view = self._conversation.history.messages[summary.covers if summary else 0 :]
             if not any(text in one for one in (self._system, *(m.text for m in in_view))):
-                note = f"\n\n{path} has these instructions for work in that repository:\n{text}"
+                note = f"\n\n{path}{INSTRUCTIONS_FOLLOW}{text}"
                 output = replace(output, text=output.text + note)
         return output
 
@@ -156,7 +175,7 @@ class Turn(ABC):
             self._give_up(error.with_advice(Say.too_long_unsummarised, size=budget.size))
         if not (shrinkage := await compactor.compact(conversation, occasion)):
             self._give_up(error)
-        self._announce_summary(shrinkage)
+        await self._announce(shrinkage)
 
     async def _forget_reasoning(self) -> None:
         """Drop the reasoning that the provider has refused, so that it is not sent again."""

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from copilot_pipe.compaction.clearing import plan_clearing, plan_early_clearing
 from copilot_pipe.compaction.conversation import Conversation
 from copilot_pipe.compaction.gate import InfiniteSessionConfig
 from copilot_pipe.compaction.plan import (
@@ -54,6 +55,7 @@ class Audience(Protocol):
 class Shrinkage:
     before: int
     after: int
+    is_free: bool = False  # Results were cleared, and nothing was summarised.
 
 
 @dataclass(repr=False)
@@ -69,7 +71,7 @@ class Compactor:
     async def compact(
         self, conversation: Conversation, occasion: Occasion, focus: str = ""
     ) -> Shrinkage | None:
-        """Summarise what the occasion calls for. None if nothing is allowed, due or of use."""
+        """Clear or summarise for the occasion. None if nothing is allowed, due or of use."""
 
         def budget() -> ContextBudget:
             return conversation.budget(self.client.route)
@@ -79,7 +81,12 @@ class Compactor:
             return in_thread_if_large(work, lambda: plan_summary(budget(), self.gate, occasion))
 
         is_allowed = occasion is Occasion.ASKED or (self.gate["enabled"] and not self.has_failed)
-        if not is_allowed or (end := await plan()) is None:
+        if not is_allowed:
+            return None
+        end = await plan()
+        if not focus and (cleared := await self._clear(conversation, occasion, end is not None)):
+            return cleared
+        if end is None:
             return None
         before, history, store = budget().size, conversation.history, conversation.store
         earlier_focus = conversation.summary.focus if conversation.summary else ""
@@ -95,6 +102,27 @@ class Compactor:
             if end is not None:
                 await self._summarise_in_stages(conversation, end, focus)
         return Shrinkage(before, budget().size)
+
+    async def _clear(
+        self, conversation: Conversation, occasion: Occasion, is_summary_due: bool
+    ) -> Shrinkage | None:
+        route, messages = self.client.route, conversation.history.messages
+        if not (conversation.can_recall and any(message.calls for message in messages)):
+            return None
+        # Ollama has a cache of which it reports nothing.
+        has_cache = conversation.measure.has_cache or route.profile.cuts_prompts
+        budget = conversation.budget(route)
+
+        def plan() -> int | None:
+            if is_summary_due:
+                return plan_clearing(budget, self.gate, occasion)
+            is_early = occasion is Occasion.BEFORE_REQUEST
+            return plan_early_clearing(budget, has_cache=has_cache) if is_early else None
+
+        if (end := await in_thread_if_large(2 * BYTES_PER_MESSAGE * len(messages), plan)) is None:
+            return None
+        await conversation.clear(end, is_asked=occasion is Occasion.ASKED)
+        return Shrinkage(budget.size, conversation.budget(route).size, is_free=True)
 
     async def _summarise_in_stages(self, conversation: Conversation, end: int, focus: str) -> None:
         """Stages go on until half of the limit is free. The rest is kept word for word."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel
 
+from copilot_pipe.compaction.clearing import ClearingRecord, with_stubs
 from copilot_pipe.compaction.plan import ContextBudget, Occasion, Summary, overflow_occasion
 from copilot_pipe.compaction.store import save_summary
 from copilot_pipe.config.parsing import SMALLEST_WINDOW
@@ -33,6 +34,7 @@ class ChatMeasure(BaseModel):
     reported: int = 0
     refused: int = 0  # The smallest size that was too long, where no window was named.
     refused_at: float = 0
+    has_cache: bool = False
 
 
 @dataclass(repr=False)
@@ -43,6 +45,8 @@ class Conversation:
     store: ChatStore | None = None
     summary: Summary | None = None
     measure: ChatMeasure = field(default_factory=ChatMeasure)
+    cleared: int = 0  # The old results among this many first messages are stubs to the model.
+    can_recall: bool = False  # Nothing is cleared that the model could not get back.
 
     @property
     def scale(self) -> TokenScale:
@@ -55,7 +59,7 @@ class Conversation:
             limit = min(limit, int(window * SHARE_OF_REFUSED))
         is_known = bool(route.profile.window)
         return ContextBudget(
-            self.history.messages,
+            with_stubs(self.history.messages, self.cleared if self.can_recall else 0),
             self.summary,
             measure.overhead,
             self.scale,
@@ -77,6 +81,14 @@ class Conversation:
         if occasion is Occasion.OVERFLOW and not error.window and route.is_byok_model:
             self.measure.refused, self.measure.refused_at = self.budget(route).size, time.time()
         return occasion
+
+    async def clear(self, end: int, *, is_asked: bool) -> None:
+        """The record lets every worker, and every later message, send the same bytes."""
+        self.cleared, marker = max(self.cleared, end), self.history.summary_marks().markers[-1]
+        if self.store:
+            record = ClearingRecord(end=self.cleared, marker=marker, is_asked=is_asked)
+            name = f"cleared-{self.history.digests[-1]}"
+            await asyncio.shield(in_thread(self.store.write, name, record))
 
     async def adopt(self, summary: Summary) -> None:
         marks = self.history.summary_marks()

@@ -10,7 +10,7 @@ PipeError                   the user reads it
     SignInError
         TokenRefusedError
     SpendError              the payer does not allow the cost
-        BudgetError, RequestLimitError
+        BudgetError, RequestLimitError, LoopError
     TooLongError
     SummaryError
     SourceError             a provider or GitHub failed; `Refusal.error` maps their answers
@@ -167,6 +167,10 @@ class RequestLimitError(SpendError):
     def __init__(self, limit: int) -> None:
         super().__init__(Say.too_many_requests, limit=limit)
         self.limit = limit
+
+
+class LoopError(SpendError):
+    """The model repeats itself."""
 
 
 class RightEndedError(AccessError):

@@ -16,6 +16,7 @@ INTERRUPTED = "Error: interrupted before it finished."
 UNANSWERED = (
     "The user has not answered, so the reply ended here. This was neither allowed nor refused."
 )
+CUT_OFF = "cut_off_after"  # A call that the token limit has cut has only this argument.
 # A stored chat shows an approval only as this result of that tool, so neither may be reworded.
 PLAN_TOOL, PLAN_APPROVED = "propose_plan", "The user approved the plan. Carry it out."
 
@@ -69,6 +70,7 @@ class ToolOutput:
     failed: bool = False
     files: Sequence[Json] = ()  # Files and embeds are for the user, in the host's form.
     embeds: Sequence[str] = ()
+    is_waiting: bool = False  # The call has waited for a command that is still running.
 
 
 @dataclass(frozen=True)

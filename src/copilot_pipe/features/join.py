@@ -30,6 +30,7 @@ from copilot_pipe.features.skills.loading import SkillContext
 from copilot_pipe.features.summaries.commands import SUMMARY_COMMANDS
 from copilot_pipe.features.summaries.recall import recall_feature
 from copilot_pipe.features.team.feature import team_feature
+from copilot_pipe.sdk.family import family_of_model
 from copilot_pipe.sdk.transport import Transport
 
 COMMANDS = (
@@ -53,11 +54,14 @@ async def all_features(
     projects = project_context(context, host)
     if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
         files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
-        yield base_prompt(context)
+        family = await family_of_model(transport.runtime, chat.route.model.id)
         computer = None if context.is_on_terminal else await open_computer(context, sandboxes)
+        tools = [spec.name for spec in family.file_tools] if computer else []
+        tools += ["bash"] if computer and computer.access != "none" else []
+        yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
-            yield await sandbox_feature(context, computer, host.server)
-            yield await files_feature(context, computer, sandboxes, transport)
+            yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
+            yield files_feature(context, computer, sandboxes, transport, family.file_tools)
         yield await planning_feature(context, host.chats)
         yield publishing_feature(files, runner.toolset)
         yield await team_feature(chat, runner, transport)
@@ -73,8 +77,11 @@ async def all_features(
         yield await skills_feature(skills, has_tools=False)
         if transport:
             yield await projects_feature(projects, worker.chats, has_tools=False)
-    recall, plan = recall_feature(chat), plan_mode(context, is_asked_for=chat.is_planning)
+    recall, plan = (
+        recall_feature(chat, runner.toolset),
+        plan_mode(context, is_asked_for=chat.is_planning),
+    )
     hosts = HostToolContext(**vars(context), files=host.files, chats=host.chats)
-    yield host_tools_feature(hosts, runner.toolset, len(recall.tools) + len(plan.tools))
+    yield host_tools_feature(hosts, runner, len(recall.tools) + len(plan.tools))
     yield recall
     yield plan

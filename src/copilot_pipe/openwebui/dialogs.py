@@ -106,6 +106,7 @@ async def look_at_tab(request: ChatRequest, socket: str) -> TabState:
     return "covered" if seen.get("covered") else "free"
 
 
+# https://github.com/open-webui/open-webui/issues/29988
 async def answer_in_tab(request: ChatRequest, socket: str, event: Json) -> Any:
     """Keep the dialog in one tab whenever that has the chat open, until it is answered there."""
     # The sender's tab is asked even if the probe fails, which a security policy can cause.

@@ -191,6 +191,7 @@ class WebUIModels(WebUIPart, HostModels):
     async def rename(self, model_id: str, name: str) -> None:
         from sqlalchemy import update
 
+        # https://github.com/open-webui/open-webui/issues/11293
         row = update(webui.Model).where(webui.Model.id == f"{self.function_id}.{model_id}")
         await run_statement(row.values(name=name))
 

@@ -73,6 +73,7 @@ def interrupted_result(printed: str) -> ToolOutput:
     return ToolOutput(INTERRUPTED + (printed and f" It had printed:\n{printed}"), failed=True)
 
 
+# https://github.com/open-webui/open-webui/pull/24798
 def as_interrupted(items: list[Json], printed: Mapping[str, str]) -> list[Json]:
     """Give each running call a result, or the host would drop it from the history."""
     answered = {item["call_id"] for item in items if item["type"] == "function_call_output"}

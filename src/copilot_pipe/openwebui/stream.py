@@ -44,6 +44,7 @@ class ReplyStream:
         reply.files = {str(file.get("url")): file for file in as_objects(earlier.get("files"))}
         reply.embeds = {embed: embed for embed in earlier.get("embeds") or ()}
         self._shown, self.usage.earlier = self._attachments(), as_object(earlier.get("usage"))
+        # https://github.com/open-webui/open-webui/issues/26892
         await self._chats.update_reply(self.request, {"error": None})
         reply.event("status", HIDDEN_STATUS)
         if earlier.get("error") or not self.request.is_saved:

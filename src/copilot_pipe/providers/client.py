@@ -44,6 +44,7 @@ class Completion:
 
     answer: Answer
     scale: TokenScale | None  # None means that the provider did not report the prompt's size.
+    was_cached: bool  # The provider has read some of the prompt from its cache.
     left_out: Sequence[str]  # The model does not take these parameters.
     dropped_reasoning: bool  # The provider answered only without the earlier reasoning.
     response: bytes  # Copilot's answer to a prepared request, as it came.
@@ -94,6 +95,7 @@ class ModelClient:
         return Completion(
             answer=answer,
             scale=TokenScale(estimate, read) if read else None,
+            was_cached=attempt.reader.tokens.cached > 0,
             left_out=attempt.wire.left_out,
             dropped_reasoning=has_traces(prompt) and not has_traces(attempt.request.prompt),
             response=bytes(attempt.response),

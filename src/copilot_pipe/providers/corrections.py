@@ -98,6 +98,7 @@ def names_field(refusal: Refusal, name: str) -> bool:
     return bool(says(refusal, rf"\b({name}|{FIELD_ALIASES.get(name, name)})\b"))
 
 
+# https://github.com/openai/openai-openapi/issues/541
 def route_corrections(refusal: Refusal, route: Route) -> Iterator[ProfileChanges]:
     may_move = route.wire == "completions" and not route.profile.tools_need_no_effort
     if may_move and says(refusal, r"/responses|responses api"):

@@ -30,6 +30,7 @@ class Profile(BaseModel, frozen=True):
     adaptive_thinking: bool = False
     thinks_unasked: bool = False  # Such a model hides its thinking, unless a summary is asked for.
     always_thinks: bool = False  # Such a model refuses to be told not to think.
+    # https://github.com/deepseek-ai/DeepSeek-R1/issues/526
     opens_in_thought: bool = False  # Its template writes `<think>`, and the answer only closes it.
     tools_need_no_effort: bool = False
     limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
@@ -86,6 +87,7 @@ class ProfileChanges(Profile, frozen=True):
 
 
 NO_SAMPLING = ("temperature", "top_p", "top_k")
+# https://github.com/anomalyco/opencode/issues/1680
 MISTRAL_RULES = ProfileChanges(call_ids="nine_characters", answers_every_result=True)
 # Each pattern is tried on the model's name without its owner. A later row overrides an earlier.
 # A row only saves a refused request: `corrections` learns the same from the endpoint's answer.
@@ -103,15 +105,20 @@ KNOWN_MODELS: tuple[tuple[str, ProfileChanges], ...] = (
     # https://github.com/stdapi-ai/stdapi.ai/issues/284
     (r"claude-(fable|mythos|opus-5[.-][5-9](?!\d))", ProfileChanges(always_thinks=True)),
     (r"(open-)?(mi[sxn]|code|dev|magi|pix)[a-z]*tral", MISTRAL_RULES),
+    # https://github.com/MoonshotAI/kimi-code/pull/2503
     (r"kimi", ProfileChanges(call_ids="verbatim")),
+    # https://github.com/earendil-works/pi/issues/3636
     (r"deepseek-(reasoner|v4)", ProfileChanges(needs_reasoning=True)),
 )
 
 
+def bare_name(model: str) -> str:
+    """The name without its vendor's prefix. Bedrock's is like `us.anthropic.`."""
+    return re.sub(r"^([a-z-]+\.){1,2}(?=[a-z])", "", model.lower().rpartition("/")[2][:100])
+
+
 def known_profile(model: str) -> Profile:
-    name = model.lower().rpartition("/")[2][:100]
-    name = re.sub(r"^([a-z-]+\.){1,2}(?=[a-z])", "", name)  # Bedrock's is like `us.anthropic.`.
-    profile = Profile()
+    name, profile = bare_name(model), Profile()
     for pattern, changes in KNOWN_MODELS:
         profile = profile.changed(changes) if re.match(pattern, name) else profile
     return profile

@@ -147,6 +147,7 @@ class Refusal(Exception):
             return False
         window, size = self.stated_sizes
         # Past the limit, vLLM stops counting and names a lower bound.
+        # https://github.com/NousResearch/hermes-agent/pull/69045
         if floor := re.search(r"contains at least (\d{1,9})", self.words):
             size = int(floor[1])
         if window and size:

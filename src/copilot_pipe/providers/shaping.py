@@ -19,6 +19,7 @@ from copilot_pipe.providers.routes import Route
 UNSEEN_IMAGE = "[An image was attached, which this model cannot see.]"
 # Strict templates refuse a chat that the assistant opens, or a user who follows a tool.
 OPENING = Message("user", "(The conversation begins.)")
+# https://github.com/mistralai/mistral-vibe/issues/578
 ACKNOWLEDGEMENT = Message("assistant", "(I have read the results.)")
 RESULT_IMAGES = "The images that the tools returned:"
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from copilot.tools import ToolInvocation, ToolResult
 
 # The runtime's built-in agents are excluded, because they choose models of their own.
+# https://github.com/github/copilot-cli/issues/3824
 BUILTIN_AGENTS = (
     "explore",
     "task",
@@ -38,7 +39,12 @@ DELEGATION_TOOL = "task"
 
 class AgentSession(Session):
     def __init__(
-        self, runtime: Runtime, config: SessionConfig, older: Session | None, session_id: str
+        self,
+        runtime: Runtime,
+        config: SessionConfig,
+        older: Session | None,
+        session_id: str,
+        extra: Json | None = None,
     ) -> None:
         from copilot import Tool
 
@@ -59,7 +65,7 @@ class AgentSession(Session):
             "include_sub_agent_streaming_events": False,
             "on_event": self._on_event,
         }
-        super().__init__(runtime, config, options, older, session_id)
+        super().__init__(runtime, config, options | (extra or {}), older, session_id)
 
     async def send(self, message: Message | None) -> None:
         """Start the agent with the user's message, or go on from the history without one.

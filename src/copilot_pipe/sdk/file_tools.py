@@ -13,7 +13,7 @@ from copilot_pipe.core.json_values import as_object, as_objects, as_text
 from copilot_pipe.core.messages import ToolOutput, ToolSpec
 from copilot_pipe.sdk.process import Runtime
 from copilot_pipe.sdk.session import Session
-from copilot_pipe.sdk.session_config import SessionConfig
+from copilot_pipe.sdk.session_config import family_config
 
 if TYPE_CHECKING:
     from copilot import CopilotSession
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 # The runtime offers each model those of its family: rg and apply_patch replace others for some.
 FILE_TOOLS = ("view", "create", "edit", "apply_patch", "grep", "rg", "glob")
-MAX_DESCRIBED_MODELS = 256
 # The runtime gives no definition of this one, because it would send it as a grammar.
 PATCH_TOOL = ToolSpec(
     "apply_patch",
@@ -61,17 +60,14 @@ async def run_runtime_tool(session: Session, name: str, arguments: object) -> To
 
 
 class FileToolSession(Session):
-    def __init__(
-        self, runtime: Runtime, config: SessionConfig, workspace: Path, check: PathCheck
-    ) -> None:
+    def __init__(self, runtime: Runtime, model: str, workspace: Path, check: PathCheck) -> None:
         self._check = check
-        bare = SessionConfig(config.model, config.github_token, config.infinite_sessions)
         options = {
             "working_directory": str(workspace),
             "available_tools": [f"builtin:{name}" for name in FILE_TOOLS],
             "on_permission_request": self._on_permission,
         }
-        super().__init__(runtime, bare, options)
+        super().__init__(runtime, family_config(model), options)
 
     async def run_tool(self, name: str, arguments: object) -> ToolOutput:
         return await run_runtime_tool(self, name, arguments)
@@ -95,14 +91,8 @@ async def describe_tools(handle: CopilotSession) -> list[ToolSpec]:
     ]
 
 
-async def file_tool_specs(runtime: Runtime, config: SessionConfig) -> list[ToolSpec]:
-    """Return the file tools as the runtime defines them for this model."""
-    known, key = runtime.file_tool_specs, (config.model, bool(config.github_token))
-    if key not in known:
-        session = FileToolSession(runtime, config, runtime.empty_folder, lambda _: "No.")
-        with contextlib.closing(session):
-            specs = await session.call(describe_tools)
-        if len(known) >= MAX_DESCRIBED_MODELS:
-            known.clear()
-        known[key] = specs
-    return known[key]
+async def file_tool_specs(runtime: Runtime, model: str) -> list[ToolSpec]:
+    """Return the file tools as the runtime defines them for this model's family."""
+    session = FileToolSession(runtime, model, runtime.empty_folder, lambda _: "No.")
+    with contextlib.closing(session):
+        return await session.call(describe_tools)

@@ -22,6 +22,7 @@ from copilot_pipe.sdk.session_config import MODEL_ALIAS, SessionConfig
 from copilot_pipe.sdk.transport import Transport
 
 # The runtime has no setting for these, so the pipe builds a request that has one.
+# https://github.com/github/copilot-sdk/issues/23
 CALLERS_PARAMETERS = {"response_format", *TOOL_PARAMETERS}
 # The runtime tells a sub-agent that it works in the runtime's own folder, which is not true here.
 RUNTIMES_FOLDER_NOTE = re.compile(
@@ -38,6 +39,7 @@ class OfficialTransport(Transport):
             content = RUNTIMES_FOLDER_NOTE.sub(b"You work in the chat's workspace.", request.body)
             body = json.loads(content)
             named, body["model"] = body.get("model"), model
+            # https://github.com/github/copilot-sdk/issues/250
             if named not in (model, MODEL_ALIAS + model):  # The runtime swaps an unknown model.
                 raise NoModelError(Say.substituted, model=model, other=named)
             if CALLERS_PARAMETERS & prompt.parameters.keys():

@@ -36,7 +36,6 @@ from copilot_pipe.core.errors import (
 from copilot_pipe.core.json_values import Json, dump_json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
-from copilot_pipe.core.messages import ToolSpec
 from copilot_pipe.providers.sources import CopilotAccount
 from copilot_pipe.sdk.events import set_if_pending
 from copilot_pipe.sdk.gateway import CopilotListing, Gateway
@@ -108,8 +107,7 @@ class Runtime:
         self.gateway = Gateway(http)
         self.background_tasks = TaskSet()
         self.death: asyncio.Future[None] = asyncio.Future()
-        # The key is a model's name, and whether it is an official one.
-        self.file_tool_specs: dict[tuple[str, bool], list[ToolSpec]] = {}
+        self.families: dict[str, Any] = {}  # sdk/family.py keeps its findings here.
         self._model_names: dict[str, set[str]] = {}  # The key is a GitHub token.
         self._ping: SharedTask[None] = SharedTask()
         self._unanswered_checks = 0
@@ -182,6 +180,7 @@ class Runtime:
     def is_usable(self) -> bool:
         return self.is_running and not self.is_stale
 
+    # https://github.com/github/copilot-sdk/issues/71
     def check(self, max_unanswered: int) -> None:
         """Ping the runtime, which dies without an event, and kill it if it is frozen."""
         self._unanswered_checks = self._unanswered_checks + 1 if self._ping.is_running else 0
@@ -209,6 +208,7 @@ class Runtime:
             log.warning("A call to the Copilot runtime failed: %s", type(error).__name__)
             return RuntimeDiedError()
         # The runtime gives all its errors one code, so only the words show a refused token.
+        # https://github.com/github/copilot-sdk/issues/1209
         if token and re.search(r"(?i)\b(40[13]|token)\b|authenticat|credentials", error.message):
             return TokenRefusedError()
         return RuntimeCallError(redact(error.message, [token]))

@@ -47,6 +47,7 @@ def message_event(message: Message, event_id: str, model: str) -> tuple[str, Jso
     return "assistant.message", answer
 
 
+# https://github.com/github/copilot-sdk/issues/886
 def write_seed(folder: Path, config: SessionConfig) -> None:
     """Write the history as a session log. The folder's name is the session's id. It blocks."""
     ids = [str(uuid.UUID(int=number, version=4)) for number in range(len(config.history) + 1)]

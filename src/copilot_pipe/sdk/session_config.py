@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from copilot_pipe.compaction.gate import InfiniteSessionConfig
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.messages import Message, ToolSpec
+from copilot_pipe.providers.profiles import bare_name
 
 # The stand-in key must not be blank, nor the type "azure": the runtime would then ask the cloud
 # for this server's own identity token.
@@ -21,6 +22,7 @@ STAND_IN_PROVIDER = {
 UNLIMITED_WINDOW = 1_000_000_000
 # The runtime hides some older models that Copilot still lists, such as gpt-4.1, by their names.
 # The runtime is therefore also told of each model under an alias with this prefix.
+# https://github.com/github/copilot-sdk/issues/334
 MODEL_ALIAS = "listed."
 
 
@@ -41,10 +43,16 @@ class SessionConfig:
     infinite_sessions: InfiniteSessionConfig
     tools: tuple[ToolSpec, ...] = ()
     subagents: tuple[Subagent, ...] = ()
+    asks_no_model: bool = False  # The session only lends the tools or the text of a family.
     # The rest is for official models only, whose requests the runtime makes.
     system: str = ""
     reasoning_effort: str | None = None
     history: tuple[Message, ...] = ()
+
+
+def family_config(model: str) -> SessionConfig:
+    """A session of the model's family that reaches neither GitHub nor a provider."""
+    return SessionConfig(bare_name(model) or "none", "", {"enabled": False}, asks_no_model=True)
 
 
 def model_options(config: SessionConfig) -> Json:
@@ -57,6 +65,9 @@ def model_options(config: SessionConfig) -> Json:
             "capi": {"enable_web_socket_responses": False},  # WebSockets would bypass the gateway.
             "hooks": {"on_user_prompt_transformed": keep_prompt},
         }
+    if config.asks_no_model:  # Under a named provider, the runtime would not know the family.
+        provider = {key: value for key, value in STAND_IN_PROVIDER.items() if key != "name"}
+        return {"provider": provider, "model": config.model}
     from copilot.session import ModelCapabilitiesOverride, ModelSupportsOverride
 
     # Only a named provider's limits override what the runtime knows of a model's name.
@@ -69,6 +80,7 @@ def model_options(config: SessionConfig) -> Json:
     }
 
 
+# https://github.com/github/copilot-sdk/issues/1297
 async def keep_prompt(hook_input: Json, _: object) -> Json:
     """The runtime would put the time before each message, which the chat does not show."""
     return {"modifiedTransformedPrompt": hook_input["prompt"]}

@@ -254,6 +254,12 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.assumed_window: "暂按 {window:,} token 的窗口处理；可用 BYOK_CONTEXT_WINDOW 设置实际大小。",
     Say.compacting: "正在压缩较早的消息…",
     Say.compacted: "对话已压缩：{before:,} → {after:,} token。发送 /summary 可查看。",
+    Say.results_cleared: "已免费清除旧的工具结果：{before:,} → {after:,} tokens。可随时取回。",
+    Say.results_are_cleared: "已清除 {count} 条较早的工具结果；智能体可随时取回。",
+    Say.repeats_itself: (
+        "智能体已暂停：最近 {count} 步重复了先前的调用，结果也相同。"
+        "请告诉它如何调整，或发送“继续”。"
+    ),
     Say.kept_messages: "最后 {count} 条消息已原样保留。",
     Say.question_waits: "发送“继续”即可获得对你上一条消息的回答。",
     Say.question_shortened: "该消息过长，无法完整保留，模型将读取其开头、结尾和摘要。",

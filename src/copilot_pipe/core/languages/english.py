@@ -338,6 +338,15 @@ class Say(Phrase):
     )
     compacting = "Summarising earlier messages…"
     compacted = "Chat summarised: {before:,} → {after:,} tokens. /summary shows it."
+    results_cleared = (
+        "Old tool results were cleared at no cost: {before:,} → {after:,} tokens. The agent can "
+        "get each back."
+    )
+    results_are_cleared = "{count} old tool results are cleared; the agent can get each back."
+    repeats_itself = (
+        "The agent was paused, because its last {count} steps repeated earlier calls with the same "
+        'results. Tell it what to change, or send "continue".'
+    )
     kept_messages = "Recent messages kept word for word: {count}."
     question_waits = 'Send "continue" to get the answer to your last message.'
     question_shortened = (

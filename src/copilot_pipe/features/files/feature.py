@@ -9,13 +9,12 @@ from copilot_pipe.agent.context import ToolContext
 from copilot_pipe.agent.toolset import Contribution
 from copilot_pipe.chat.command import Command
 from copilot_pipe.core.branch import UNANSWERED_MARK
-from copilot_pipe.core.messages import Message
+from copilot_pipe.core.messages import Message, ToolSpec
 from copilot_pipe.features.files.diff import diff_command
 from copilot_pipe.features.files.file_tools import CHANGING_TOOLS, FileTools
 from copilot_pipe.features.files.listing import files_command
 from copilot_pipe.features.sandbox.access import Sandboxes
 from copilot_pipe.features.sandbox.feature import Computer
-from copilot_pipe.sdk.file_tools import file_tool_specs
 from copilot_pipe.sdk.transport import Transport
 from copilot_pipe.workspace.agents_file import INSTRUCTIONS_FILE
 from copilot_pipe.workspace.versions import ORIGIN
@@ -27,11 +26,14 @@ FILE_COMMANDS = {
 }
 
 
-async def files_feature(
-    context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport
+def files_feature(
+    context: ToolContext,
+    computer: Computer,
+    sandboxes: Sandboxes,
+    transport: Transport,
+    specs: Sequence[ToolSpec],
 ) -> Contribution:
     files = FileTools(context, computer, sandboxes, transport)
-    specs = await file_tool_specs(transport.runtime, transport.config)
     return Contribution(files.tools(specs), clean_up=files.runtime.aclose)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from copilot_pipe.core.json_values import Json, as_object, dump_json
 from copilot_pipe.core.messages import ToolOutput, ToolSpec
 from copilot_pipe.features.documents.reader import View, is_document, read_document
 from copilot_pipe.features.files.runtime_files import PATCH_PATH, RuntimeFiles
+from copilot_pipe.features.files.snapshot import snapshot, without_links
 from copilot_pipe.features.files.text_files import Edit, TextFile, codec_name
 from copilot_pipe.features.sandbox.access import Sandboxes
 from copilot_pipe.features.sandbox.feature import Computer
@@ -40,20 +41,28 @@ from copilot_pipe.workspace.quota import NoSpaceError
 CHANGING_TOOLS = ("create", "edit", "apply_patch")
 # A command prints the real place of $TMPDIR, which bubblewrap shows as /tmp.
 TEMPORARY_PATH = re.compile(r"(\$TMPDIR|\$\{TMPDIR\}|/.*/scratch/[0-9a-f]{32}|/tmp)(?:/|$)(.*)")
-# The runtime's descriptions demand absolute paths, which differ between chats.
-SEARCH_DESCRIPTION = "Search files' contents with ripgrep."
-SEARCH_DESCRIPTIONS = {
-    **dict.fromkeys(("grep", "rg"), SEARCH_DESCRIPTION),
-    "glob": "Find files by pattern.",
+GREP_DETAILS = (
+    "The default output_mode names only files; content gives the lines, with -n their numbers. "
+    "Hidden and git-ignored files may be skipped."
+)
+# Each has a description, and details. The runtime's demand absolute paths, which differ by chat.
+FILE_TOOL_TEXTS = {
+    "view": (
+        "Read a file, an image or a folder. PDF, Office and zip files come as text. "
+        "view_range is [first line, last line].",
+        "You get up to 20 KB. Each line of a text file follows its number and a tab, which are "
+        "not in the file.",
+    ),
+    "create": ("Create a new file, and its folders.", "It fails if the file exists."),
+    "edit": (
+        "Replace old_str in a file.",
+        "It must match exactly, indentation too, and only once unless replace_all is set.",
+    ),
+    "apply_patch": (PATCH_TOOL.description, "Give three unchanged lines around each change."),
+    **dict.fromkeys(("grep", "rg"), ("Search files' contents with ripgrep.", GREP_DETAILS)),
+    "glob": ("Find files by pattern.", "**/*.py looks in all folders."),
 }
-VIEW_DESCRIPTION = (
-    "Read a file, an image or a folder. PDF, Office and zip files come as text. "
-    "view_range is [first line, last line]."
-)
 VIEWED_IMAGE = re.compile(r"\.(png|jpe?g|gif|webp|bmp|ico|tiff?|heic|avif)$", re.I)
-COMMAND_IN_THE_WAY = (
-    "A command is still running in the workspace. Wait for it, stop it, or use bash for this."
-)
 
 
 class Create(BaseModel):
@@ -115,14 +124,10 @@ def respelled(root: Path, header: re.Match[str]) -> str:
     return f"{header[0].removesuffix(header[1])} {existing_spelling(root, header[1].strip())}"
 
 
-def shortened(spec: ToolSpec) -> ToolSpec:
-    if spec.name not in SEARCH_DESCRIPTIONS:
-        return spec
-    given = as_object(spec.parameters.get("properties")).items()
+def without_descriptions(schema: Json) -> Json:
+    given = as_object(schema.get("properties")).items()
     bare = {name: {k: v for k, v in part.items() if k != "description"} for name, part in given}
-    return ToolSpec(
-        spec.name, SEARCH_DESCRIPTIONS[spec.name], spec.parameters | {"properties": bare}
-    )
+    return schema | {"properties": bare}
 
 
 def without_home(listing: ToolOutput) -> ToolOutput:
@@ -136,26 +141,31 @@ class FileTools:
         self, context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport
     ) -> None:
         self.context, self.computer, self.sandboxes = context, computer, sandboxes
-        open_session = partial(FileToolSession, transport.runtime, transport.config)
+        open_session = partial(FileToolSession, transport.runtime, transport.config.model)
         self.runtime = RuntimeFiles(open_session, context.settings.state_dir, self._read_text)
         self._encodings: dict[str, str] = {}  # The model chose these for files that it has viewed.
 
-    def tools(self, specs: Iterable[ToolSpec]) -> list[AgentTool]:
-        """The runtime says which tools the model's family has."""
-        own = {
-            "view": typed_tool("view", VIEW_DESCRIPTION, View, self._view, effect="none"),
-            "create": typed_tool(
-                "create", "Create a new file, and its folders.", Create, self._create
-            ),
-            "edit": typed_tool("edit", "Replace old_str in a file.", Edit, self._edit),
-            "apply_patch": AgentTool(PATCH_TOOL, self._patch),
+    def tools(self, specs: Sequence[ToolSpec]) -> list[AgentTool]:
+        """The family's tools are offered. Another's still run, since a chat can change models."""
+        known = {
+            "view": typed_tool("view", "", View, self._view, effect="none"),
+            "create": typed_tool("create", "", Create, self._create),
+            "edit": typed_tool("edit", "", Edit, self._edit),
         }
-        tools = [
-            own.get(spec.name)
-            or AgentTool(shortened(spec), partial(self._search, spec.name), "none")
-            for spec in specs
-        ]
-        tools = [replace(tool, question=change_question) for tool in tools]
+        for spec in specs:
+            bare = replace(spec, parameters=without_descriptions(spec.parameters))
+            search = AgentTool(bare, partial(self._search, spec.name), "none")
+            if spec.name in ("grep", "rg"):
+                known |= dict.fromkeys(("grep", "rg"), search)
+            known.setdefault(
+                spec.name, AgentTool(spec, self._patch) if spec is PATCH_TOOL else search
+            )
+        tools, offered = [], {spec.name for spec in specs}
+        for name, tool in known.items():
+            description, details = FILE_TOOL_TEXTS[name]
+            spec = replace(tool.spec, name=name, description=description)
+            tool = replace(tool, spec=spec, details=details, question=change_question)
+            tools.append(tool if name in offered else tool.unlisted())
         if self.computer.access == "none":
             move, delete = partial(self._change, move_path), partial(self._change, delete_path)
             tools.append(typed_tool("move", "Move or rename a file or folder.", Move, move))
@@ -200,12 +210,17 @@ class FileTools:
     async def _search(self, tool: str, arguments: Json) -> ToolOutput:
         async with self.context.workspace.exclusive() as workspace:
             root, arguments = await in_thread(self._locate, workspace, arguments)
-            # The runtime is not confined, and a command could swap a checked path for a link.
             if self.computer.access == "sandboxed" and self.computer.shell.is_running:
-                raise ToolError(COMMAND_IN_THE_WAY)
-            if tool in ("glob", "view"):
-                return without_home(await self.runtime.run(root, tool, arguments))
-            return await self.runtime.search(root, tool, arguments)
+                # The runtime is not confined, and the command could swap a checked path for a link.
+                arguments = await in_thread(without_links, root, arguments)
+                async with self.runtime.copies(partial(snapshot, root)) as copy:
+                    return await self._ask_runtime(copy, tool, arguments)
+            return await self._ask_runtime(root, tool, arguments)
+
+    async def _ask_runtime(self, root: Path, tool: str, arguments: Json) -> ToolOutput:
+        if tool in ("glob", "view"):
+            return without_home(await self.runtime.run(root, tool, arguments))
+        return await self.runtime.search(root, tool, arguments)
 
     async def _patch(self, arguments: Json) -> ToolOutput:
         async with self.context.workspace.exclusive() as workspace:

@@ -5,25 +5,27 @@ from __future__ import annotations
 import json
 import re
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from pydantic import BaseModel
-
 from copilot_pipe.agent.arguments import conformed_arguments
 from copilot_pipe.agent.context import ToolContext
-from copilot_pipe.agent.tool import AgentTool, Effect, free_name, typed_tool
-from copilot_pipe.agent.toolset import Contribution, Toolset
+from copilot_pipe.agent.on_demand import OTHER_TOOL, on_demand_tool
+from copilot_pipe.agent.runner import ToolRunner
+from copilot_pipe.agent.tool import AgentTool, Effect, free_name
+from copilot_pipe.agent.toolset import Contribution
 from copilot_pipe.config.settings import ToolSwitch
 from copilot_pipe.core.errors import RequestError, ToolError
 from copilot_pipe.core.json_values import Json, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import IMAGE_URL, ToolOutput, ToolSpec
+from copilot_pipe.core.messages import IMAGE_URL, Call, ToolOutput, ToolSpec
 from copilot_pipe.core.schemas import tool_schema
 from copilot_pipe.features.host_tools.citations import citation_note
 from copilot_pipe.openwebui.chat_rows import HostChats
 from copilot_pipe.openwebui.dialogs import call_browser
 from copilot_pipe.openwebui.files import HostFiles
+from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.openwebui.terminal import is_terminal_tool
 from copilot_pipe.sdk.file_tools import FILE_TOOLS
 
@@ -33,6 +35,10 @@ MAX_TOOLS = 128  # OpenAI and Copilot take this many in one request.
 TWIN_TOOLS = (
     *("ask_user", "create_tasks", "update_task", "delegate_task"),
     *("view_skill", "read_skill_file", "grep_skill_files", "create_skill", "update_skill_files"),
+)
+# The built-in tools of these kinds are offered to every chat, and are defined only on demand.
+RARELY_NEEDED = re.compile(
+    r"timestamp|timer|calendar|automation|notif|channel|_notes?(_|$)|^(search_chats|view_chat)$"
 )
 READING_PREFIXES = (
     *("get_", "list_", "search_", "query_", "view_", "read_"),
@@ -75,14 +81,15 @@ def offered_tools(context: ToolContext) -> dict[str, Json]:
     }
 
 
-def host_tools_feature(context: HostToolContext, toolset: Toolset, to_come: int) -> Contribution:
+def host_tools_feature(context: HostToolContext, runner: ToolRunner, to_come: int) -> Contribution:
     """`to_come` is the number of tools that later features add."""
-    offered = offered_tools(context)
+    offered, toolset = offered_tools(context), runner.toolset
     if len(offered) > MAX_HOST_TOOLS:
         raise RequestError(Say.too_many_tools, count=len(offered), limit=MAX_HOST_TOOLS)
     deferred = set(context.request.metadata.get("deferred_tools") or ())
     deferred = deferred if "call_tool" in offered else set()
-    tools, taken = [], {*toolset.tools, *(FILE_TOOLS if toolset.has_file_tools else ())}
+    direct, others = list[AgentTool](), list[AgentTool]()
+    taken = {OTHER_TOOL, *toolset.tools, *(FILE_TOOLS if toolset.has_file_tools else ())}
     for name, tool in offered.items():
         if name not in deferred:
             spec = ToolSpec(
@@ -95,8 +102,39 @@ def host_tools_feature(context: HostToolContext, toolset: Toolset, to_come: int)
                 partial(run_host_tool, context, offered, name),
                 host_tool_effect(name, tool),
             )
-            tools.append(AgentTool(spec, run, effect, uses_computer=is_terminal_tool(tool)))
-    return Contribution(within_tool_limit(tools, MAX_TOOLS - len(toolset.tools) - to_come))
+            chosen = others if is_rarely_needed(name, tool, context.request) else direct
+            chosen.append(AgentTool(spec, run, effect, uses_computer=is_terminal_tool(tool)))
+    room = MAX_TOOLS - len(toolset.specs) - to_come
+    if others or len(direct) > room:
+        others = [*direct[room - 1 :], *others]
+        direct[room - 1 :] = [other_tool(others, runner)]
+    return Contribution([*direct, *(tool.unlisted() for tool in others)])
+
+
+def is_rarely_needed(name: str, tool: Json, request: ChatRequest) -> bool:
+    """A chat that refers to a note or a chat has a special use for the tools of that kind.
+
+    So has one whose system prompt names the tool, as that of a note's own chat does.
+    """
+    is_rare = (
+        tool.get("type") == "builtin" and RARELY_NEEDED.search(name) and name not in request.system
+    )
+    entries = (*request.files, *as_objects(request.model_metadata.get("knowledge")))
+    kinds = {as_text(entry.get("type")) for entry in entries}
+    return bool(is_rare) and not any(kind in name for kind in kinds & {"note", "chat"})
+
+
+def other_tool(tools: Sequence[AgentTool], runner: ToolRunner) -> AgentTool:
+    """The runner approves each call as that of the tool behind it."""
+    specs = {tool.spec.name: tool.spec for tool in tools}
+
+    async def load() -> Mapping[str, ToolSpec]:
+        return specs
+
+    async def run(name: str, arguments: Json) -> ToolOutput:
+        return await runner.invoke(Call("", name, arguments))
+
+    return on_demand_tool(OTHER_TOOL, f"Call one of these: {', '.join(specs)}.", load, run, "none")
 
 
 async def run_host_tool(
@@ -132,29 +170,5 @@ async def run_host_tool(
             urls.append(f"data:{part.get('mimeType')};base64,{part.get('data')}")
     images = tuple(dict.fromkeys(url for url in urls if IMAGE_URL.match(url)))
     text = read.text + await citation_note(context, context.chats, read.sources)
-    return ToolOutput(text, images, files=files, embeds=read.embeds)
-
-
-class OtherTool(BaseModel):
-    name: str
-    arguments: Json = {}
-
-
-def within_tool_limit(tools: list[AgentTool], room: int) -> list[AgentTool]:
-    """Providers take only so many tools, so one more tool stands for those beyond."""
-    if len(tools) <= room:
-        return tools
-    others = {tool.spec.name: tool for tool in tools[room - 1 :]}
-
-    async def call_other(given: OtherTool) -> ToolOutput:
-        if given.name not in others:
-            raise ToolError(f"There is no tool {given.name}.")
-        return await others[given.name].run(given.arguments)
-
-    specs = (tool.spec for tool in others.values())
-    menu = "".join(f"\n- {s.name}: {s.description} {json.dumps(s.parameters)}" for s in specs)
-    name = free_name("call_other_tool", {tool.spec.name for tool in tools})
-    return [
-        *tools[: room - 1],
-        typed_tool(name, f"Call one of these tools:{menu}", OtherTool, call_other),
-    ]
+    is_waiting = name == "get_process_status" and '"running"' in text  # A terminal has this tool.
+    return ToolOutput(text, images, files=files, embeds=read.embeds, is_waiting=is_waiting)

@@ -22,7 +22,7 @@ def plan_mode(context: ToolContext, *, is_asked_for: bool) -> Contribution:
     if not (is_asked_for or "plan" in context.settings.session_modes):
         return Contribution()
     context.approvals.is_planning = True
-    return Contribution([plan_tool(context)], [PLANNING_PROMPT])
+    return Contribution([plan_tool(context)], notes=[PLANNING_PROMPT])
 
 
 async def plan_off_command(invocation: Invocation) -> None:

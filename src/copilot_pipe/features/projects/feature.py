@@ -19,5 +19,9 @@ async def projects_feature(
     await offer_files(borrowed := BorrowedFiles(context), project, chats)
     tools = [save_tool(borrowed, project)] if project and project.is_writable else []
     return Contribution(
-        tools, [borrowed.prompt()], instructions, clean_up=borrowed.give_back, file_hook=borrowed
+        tools,
+        notes=[borrowed.prompt()],
+        instructions=instructions,
+        clean_up=borrowed.give_back,
+        file_hook=borrowed,
     )

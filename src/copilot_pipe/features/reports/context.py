@@ -54,9 +54,12 @@ async def context_report(invocation: Invocation, chat: OpenChat) -> Text:
     size, window, summary = budget.size, budget.window, budget.summary
     filled = min(round(BAR_CELLS * size / window), BAR_CELLS)
     summariser, reason = await summary_route(router, route)
+    shown = zip(budget.messages[budget.start :], chat.messages[budget.start :], strict=True)
+    stubs = sum(read is not written for read, written in shown)
     remarks = [
         overhead,
         summary and Text(Say.summary_covers, count=summary.covers),
+        stubs and Text(Say.results_are_cleared, count=stubs),
         summariser is not route and Text(Say.summary_model, model=code_span(summariser.model.id)),
         reason,
         *setting_differences(chat),

@@ -32,7 +32,7 @@ class Bash(BaseModel):
 
 class ReadBash(BaseModel):
     shellId: str
-    delay: float = Field(0, description="Seconds to wait for its end")
+    delay: float = Field(0, description="Seconds to wait for its end. Wait long, do not poll")
 
 
 class StopBash(BaseModel):
@@ -51,7 +51,9 @@ def bash_tools(
         async with context.workspace.exclusive() as workspace:
             shell_id = await shell.start(workspace, given.command)
             wait = given.initial_wait if given.initial_wait > 0 else math.inf
-            return await explained(shell_id, 0 if given.mode == "async" else min(wait, 1e9))
+            output = await explained(shell_id, 0 if given.mode == "async" else min(wait, 1e9))
+        is_waiting = "sleep" in given.command and shell.is_running
+        return replace(output, is_waiting=output.is_waiting or is_waiting)
 
     async def read(given: ReadBash) -> ToolOutput:
         return await explained(given.shellId, min(given.delay, LONGEST_READ))
@@ -64,8 +66,13 @@ def bash_tools(
         "Run a Bash command in the workspace. What it starts with & ends with it; mode async "
         "leaves it running until your reply ends."
     )
+    limit = f", at most {seconds} s" if (seconds := context.settings.tool_timeout) else ""
+    details = (
+        f"Otherwise the call waits for its end{limit}. Each call is a new shell without input: cd "
+        "and export do not last."
+    )
     run = replace(
-        typed_tool("bash", description, Bash, bash, uses_computer=True),
+        typed_tool("bash", description, Bash, bash, uses_computer=True, details=details),
         question=lambda given: (Text(title), fenced(str(given.get("command")))),
         always_asks=access == "confirmed",
         has_own_clock=True,

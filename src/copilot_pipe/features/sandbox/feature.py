@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from copilot_pipe.features.sandbox.access import (
 )
 from copilot_pipe.features.sandbox.bash_tools import bash_tools
 from copilot_pipe.features.sandbox.explanations import SANDBOX_LIMITS, refusal_note
-from copilot_pipe.features.sandbox.libraries import useful_libraries
+from copilot_pipe.features.sandbox.libraries import USEFUL_PROGRAMS, installed_on_server
 from copilot_pipe.features.sandbox.packages import install_packages_tool, installable_names
 from copilot_pipe.features.sandbox.reply_shell import ReplyShell
 from copilot_pipe.openwebui.server import HostServer
@@ -51,21 +52,24 @@ async def open_computer(context: ToolContext, sandboxes: Sandboxes) -> Computer:
 
 
 async def sandbox_feature(
-    context: ToolContext, computer: Computer, server: HostServer
+    context: ToolContext, computer: Computer, server: HostServer, is_brief: bool
 ) -> Contribution:
     shell, sandbox, access = computer.shell, computer.sandbox, computer.access
     if access == "none":
-        return Contribution(clean_up=shell.aclose)
+        return Contribution(facts="" if is_brief else "You have no shell.", clean_up=shell.aclose)
     can_install = access == "sandboxed" and bool(installable_names(context, server))
     explain = partial(refusal_note, sandbox=sandbox, can_install=can_install)
     tools = bash_tools(context, shell, access, explain)
     if can_install:
         tools.append(install_packages_tool(context, server, sandbox, computer.packages))
-    libraries = await in_thread(useful_libraries)
+    libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
     lines = [f"The shell has Python{' with ' * bool(libraries)}{', '.join(libraries)}."]
+    absent = [name for name in USEFUL_PROGRAMS if name not in programs]
+    for verb, names in () if is_brief else (("also has", programs), ("lacks", absent)):
+        lines += [f"It {verb} {', '.join(names)}."] if names else []
     if access == "sandboxed":
         lines.append(
             "Temporary files go in $TMPDIR." + " It has no network." * (not sandbox.network)
         )
         lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
-    return Contribution(tools, ["\n".join(lines)], clean_up=shell.aclose)
+    return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)

@@ -150,4 +150,6 @@ def install_packages_tool(
 
     description = "Install Python packages for the shell."
     description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
-    return typed_tool("install_packages", description, InstallPackages, install)
+    return typed_tool(
+        "install_packages", description, InstallPackages, install, details="Use it instead of pip."
+    )

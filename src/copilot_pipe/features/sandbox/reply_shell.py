@@ -96,9 +96,8 @@ class ReplyShell:
         else:
             state = command.verdict or f"completed with exit code {command.exit_code}"
         failed = watching.done() and bool(command.exit_code or command.verdict)
-        return ToolOutput(
-            f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n"), failed=failed
-        )
+        text = f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n")
+        return ToolOutput(text, failed=failed, is_waiting=not watching.done())
 
     def latest_output(self, shell_id: str) -> Callable[[], str]:
         return self._find(shell_id)[0].latest_output

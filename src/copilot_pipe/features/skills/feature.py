@@ -22,4 +22,4 @@ async def skills_feature(context: SkillContext, *, has_tools: bool) -> Contribut
     can_manage = context.skills.are_supported and context.settings.allows("ENABLE_OPENWEBUI_SKILLS")
     tools = [*([manage_skills_tool(context)] if can_manage else ()), *await skill_tools(context)]
     notes = await chosen_skill_notes(context, context.request.system)
-    return Contribution(tools, notes, edit_hosts_prompt=edit)
+    return Contribution(tools, notes=notes, edit_hosts_prompt=edit)

@@ -52,7 +52,7 @@ async def compact_command(invocation: Invocation) -> None:
             raise BudgetError(failure.cause, Text(Say.compact_command)) from failure
         if shrinkage:
             await chat.warn_of_budget()
-            kept = len(chat.messages) - chat.budget.start
+            kept = 0 if shrinkage.is_free else len(chat.messages) - chat.budget.start
             told = [chat.compaction_notice(shrinkage)]
             told += [Text(Say.kept_messages, count=kept)] if kept else []
         else:
@@ -81,13 +81,14 @@ async def summary_command(invocation: Invocation) -> None:
 
 def summary_answer(chat: OpenChat, action: str, note: str) -> Text:
     conversation = chat.conversation
+    if action == "drop" and (conversation.summary or conversation.cleared):
+        # Later messages read this from the chat, so other branches keep theirs.
+        conversation.summary, conversation.cleared = None, 0
+        return Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
     if not (summary := conversation.summary):
         if action == "add":  # Refusing keeps a later summary from taking up the note.
             raise RequestError(Say.no_summary_in_use)
         return Text(Say.no_summary_in_use)
-    if action == "drop":  # Later messages read this from the chat, so other branches keep theirs.
-        conversation.summary = None
-        return Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
     if action == "add":  # Later messages read the note from the chat, so it follows branches.
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
         if not note or len("".join(summary.notes)) > LONGEST_NOTES:

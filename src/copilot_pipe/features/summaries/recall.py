@@ -1,38 +1,49 @@
-"""The tool `recall`, which the model has while a summary is in use."""
-
-from __future__ import annotations
+"""The tool `recall`, which gives back what a summary or a clearing has taken out of view."""
 
 from dataclasses import replace
 
 from pydantic import BaseModel
 
 from copilot_pipe.agent.tool import typed_tool
-from copilot_pipe.agent.toolset import Contribution
+from copilot_pipe.agent.toolset import Contribution, Toolset
 from copilot_pipe.chat.open_chat import OpenChat
+from copilot_pipe.chat.turn import RUNNING_CONVERSATION
 from copilot_pipe.clients.inlets import Inlets, host_ids_of
+from copilot_pipe.compaction.conversation import Conversation
 from copilot_pipe.compaction.search import RECALL, recalled_passages
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.messages import ToolOutput
 
 
 class Recall(BaseModel, coerce_numbers_to_str=True):
-    query: str
+    query: str = ""
+    message: int = 0
 
 
-def recall_feature(chat: OpenChat) -> Contribution:
+def recall_feature(chat: OpenChat, toolset: Toolset) -> Contribution:
     inlets = Inlets(chat.context, chat.route, host_ids_of(chat.route))
 
-    def covered() -> int:
-        return chat.conversation.summary.covers if chat.conversation.summary else 0
+    def hidden(conversation: Conversation) -> int:
+        return max(conversation.summary.covers if conversation.summary else 0, conversation.cleared)
 
     async def recall(given: Recall) -> ToolOutput:
-        found = await in_thread(recalled_passages, chat.messages[: covered()], given.query)
+        conversation = RUNNING_CONVERSATION.get()
+        messages = conversation.history.messages
+        if 0 < given.message <= len(messages) and messages[given.message - 1].role == "tool":
+            return ToolOutput((result := messages[given.message - 1]).text, result.images)
+        found = await in_thread(recalled_passages, messages[: hidden(conversation)], given.query)
         text = "\n\n".join(found) or "Nothing matches. Try other words."
         return ToolOutput(await inlets.passed_text(text))
 
     description = (
-        "Search the original messages behind the summary by keywords, and get the matching "
-        "passages word for word, oldest first. Use it for details that the summary lacks."
+        "Get a cleared result back word for word by its message number, or search by keywords "
+        "what was cleared or summarised."
+    )
+    # An agent that is likely to need it has it from the start, since new tools would break a cache.
+    is_likely = (
+        chat.config.infinite_sessions["enabled"] and bool(toolset.tools) and not toolset.is_brief
     )
     tool = typed_tool(RECALL, description, Recall, recall, effect="none")
-    return Contribution([replace(tool, is_offered=lambda: covered() > 0)])
+    return Contribution(
+        [replace(tool, is_offered=lambda: is_likely or hidden(chat.conversation) > 0)]
+    )

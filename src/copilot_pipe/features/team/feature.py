@@ -25,4 +25,6 @@ async def team_feature(chat: OpenChat, runner: ToolRunner, transport: Transport)
     team = await load_team(chat)
     members = (HELPER, *team.members)
     tool = task_tool(chat, runner, transport, members)
-    return Contribution([tool], [team.leaders_prompt], subagents=members, clean_up=report_costs)
+    return Contribution(
+        [tool], notes=[team.leaders_prompt], subagents=members, clean_up=report_costs
+    )

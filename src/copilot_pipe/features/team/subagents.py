@@ -15,9 +15,10 @@ from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.turn import Turn
 from copilot_pipe.compaction.compactor import Shrinkage
 from copilot_pipe.compaction.conversation import Conversation
+from copilot_pipe.compaction.search import RECALL
 from copilot_pipe.core.branch import Branch
 from copilot_pipe.core.chat_format import failure_result
-from copilot_pipe.core.errors import BudgetError, PipeError, RequestLimitError, ToolError
+from copilot_pipe.core.errors import BudgetError, LoopError, PipeError, RequestLimitError, ToolError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import shorten
 from copilot_pipe.core.messages import UNANSWERED, Call, Message, Prompt, ToolOutput
@@ -33,12 +34,13 @@ from copilot_pipe.sdk.transport import Transport
 SUBAGENT_FULL = "I ran out of room before I finished. Give me a smaller task."
 SUBAGENT_UNPAID = "I had to stop, because no more can be spent."
 SUBAGENT_AT_LIMIT = "I had to stop, because this reply has made as many requests as it may."
+SUBAGENT_LOOPED = "I was stopped, because I kept repeating the same calls."
 SUBAGENT_SILENT = "The sub-agent gave no answer."
 HELPER = Subagent(
     "helper",
     "Does one self-contained task with your tools.",
-    "Do the task that you are given, then report the result briefly. "
-    "Give paths relative to the workspace.",
+    "You are a sub-agent, and the user does not read you. Do the task that you are given, then "
+    "report the result briefly.",
     "helper",
 )
 
@@ -63,7 +65,14 @@ def task_tool(
 
     menu = "".join(f"\n- {member.name}: {member.description}" for member in team)
     description = f"Hand a task to a sub-agent. agent_type:{menu}"
-    tool = typed_tool(DELEGATION_TOOL, description, Delegation, delegate, effect="none")
+    tool = typed_tool(
+        DELEGATION_TOOL,
+        description,
+        Delegation,
+        delegate,
+        effect="none",
+        details="\nIt sees nothing of this chat, and you get only its report.",
+    )
     return replace(tool, has_own_clock=True)
 
 
@@ -72,6 +81,8 @@ class SubagentTurn(Turn):
         conversation = Conversation(Branch())
         conversation.history.extend([Message("user", task)])
         conversation.note_size(chat.conversation.scale)
+        conversation.measure.has_cache = chat.conversation.measure.has_cache
+        conversation.can_recall = any(spec.name == RECALL for spec in runner.toolset.specs)
         super().__init__(chat, conversation, member.prompt, runner)
         self._member = member
         self._specs = [spec for spec in runner.toolset.specs if spec.name != DELEGATION_TOOL]
@@ -87,6 +98,8 @@ class SubagentTurn(Turn):
             return ToolOutput(self._with_work(SUBAGENT_UNPAID))
         except RequestLimitError:
             return ToolOutput(self._with_work(SUBAGENT_AT_LIMIT))
+        except LoopError:
+            return ToolOutput(self._with_work(SUBAGENT_LOOPED), failed=True)
         if self.awaits_user:
             return ToolOutput(self._with_work(UNANSWERED), failed=True)
         answer = self._conversation.history.messages[-1].text.strip()
@@ -139,8 +152,9 @@ class SubagentTurn(Turn):
         self._reply.attach(output)
         return output
 
-    def _announce_summary(self, shrinkage: Shrinkage) -> None:
-        self._reply.notice(Text(Say.subagent_compacted))
+    async def _announce(self, shrinkage: Shrinkage) -> None:
+        if not shrinkage.is_free:
+            self._reply.notice(Text(Say.subagent_compacted))
 
     def _give_up(self, advice: PipeError) -> NoReturn:
         raise OutOfRoom from advice

@@ -54,6 +54,7 @@ async def recognise_ollama(
     }
 
 
+# https://github.com/ollama/ollama/issues/3839
 def was_truncated(expected: int, read: int, window: int | None) -> bool:
     """Ollama drops the oldest messages whole, then cuts what is left to exactly its window."""
     if not window:
@@ -61,6 +62,7 @@ def was_truncated(expected: int, read: int, window: int | None) -> bool:
     return read >= window - 1 or expected > window or read < expected * 0.7
 
 
+# https://github.com/ollama/ollama/issues/4967
 class OllamaPreflight(Preflight):
     _served: int | None = None  # Ollama has loaded the model with this window.
 

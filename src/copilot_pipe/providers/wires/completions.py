@@ -21,6 +21,7 @@ from copilot_pipe.providers.wires.reader import (
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
 # Google documents this value for calls that its own model did not make.
+# https://github.com/jeremychone/rust-genai/pull/115
 UNSIGNED_CALL = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 COPILOT_CACHE_MARK = {"copilot_cache_control": {"type": "ephemeral"}}
 
@@ -37,6 +38,7 @@ class CompletionsReader(StreamReader):
         self._open_calls: dict[str, int] = {}  # The provider's index leads to a call's place.
 
     def read_event(self, event: Json) -> None:
+        # https://github.com/vercel/ai/issues/1651
         groq = as_object(event.get("x_groq"))
         usage = as_object(event.get("usage") or groq.get("usage"))
         tokens = openai_tokens(usage, "prompt_tokens", "completion_tokens") if usage else None
@@ -65,6 +67,7 @@ class CompletionsReader(StreamReader):
         self._details += details
         self.hidden_steps = len(self._details)
         self.say(delta.get("content") or delta.get("refusal"))
+        # https://github.com/vercel/ai/pull/8072
         for part in as_objects(delta.get("content")):  # Mistral's reasoning models send parts.
             self.say(part.get("text"))
             for thought in as_objects(part.get("thinking")):
@@ -72,6 +75,7 @@ class CompletionsReader(StreamReader):
         for call in as_objects(delta.get("tool_calls")):
             self._read_call(call)
 
+    # https://github.com/open-webui/computer/issues/224
     def _read_call(self, call: Json) -> None:
         """Providers repeat or leave out a call's index, id and name, in every combination."""
         function, index = as_object(call.get("function")), str(call.get("index"))
@@ -159,6 +163,7 @@ def is_another_call(draft: CallDraft, call_id: str, function: Json) -> bool:
     return starts_anew and bool(draft.arguments) and draft.arguments[-1].endswith("}")
 
 
+# https://github.com/agno-agi/agno/issues/8794
 def joined_details(details: list[Json]) -> list[Json]:
     """OpenRouter streams each block of reasoning in pieces, and wants it back whole."""
     blocks: list[Json] = []

@@ -44,6 +44,7 @@ class EventSplitter:
         yield from as_objects(whole if isinstance(whole, list) else [whole])
 
     def _read_line(self, line: bytes) -> Iterator[Json | None]:
+        # https://github.com/ggml-org/llama.cpp/pull/16109
         is_data = line.startswith((b"data:", b"error:"))
         data = line.partition(b":")[2].strip() if is_data else line
         if data == b"[DONE]":

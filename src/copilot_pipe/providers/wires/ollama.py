@@ -39,6 +39,7 @@ class OllamaReader(StreamReader):
         return {"thinking": text} if (text := "".join(self._thinking)) else {}
 
 
+# https://github.com/ollama/ollama/issues/5356
 class OllamaWire(Wire):
     results_hold_images = False
     path = "api/chat"

@@ -22,7 +22,15 @@ from copilot_pipe.core.json_values import (
     well_formed,
 )
 from copilot_pipe.core.markup import THINKING_TAGS, without_opening_thought
-from copilot_pipe.core.messages import Answer, Call, Message, Trace, call_arguments, new_call_id
+from copilot_pipe.core.messages import (
+    CUT_OFF,
+    Answer,
+    Call,
+    Message,
+    Trace,
+    call_arguments,
+    new_call_id,
+)
 from copilot_pipe.core.tokens import text_tokens
 from copilot_pipe.core.usage import Tokens
 from copilot_pipe.providers.refusals import Refusal
@@ -39,6 +47,7 @@ THINKING_TOKENS_PER_SECOND = 50  # The guess prices hidden thinking that is cut 
 Piece = tuple[Literal["text", "thinking"], str]
 
 
+# https://github.com/vercel/ai/pull/12425
 def openai_tokens(usage: Json, input_name: str, output_name: str) -> Tokens:
     """xAI and Gemini bill reasoning without counting it as output. Their total has it."""
 
@@ -136,6 +145,7 @@ class StreamReader(ABC):
         usage = as_object(whole.get("usage"))
         if (usd := as_amount(usage.get("cost"))) is not None:
             # On a key of one's own at OpenRouter, its cost is only the fee.
+            # https://github.com/tailcallhq/forgecode/issues/1641
             upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost")
             self.reported_usd = usd + ((usage.get("is_byok") and as_amount(upstream)) or 0)
 
@@ -159,11 +169,13 @@ class StreamReader(ABC):
 
     def answer(self, used_ids: Collection[str]) -> Answer:
         calls: dict[str, Call] = {}
-        # A call that was cut short must not run.
-        for draft in self.drafts if self.finish == "stop" else ():
+        for draft in self.drafts if self.finish != "content_filter" else ():
             is_usable = draft.id and draft.id not in used_ids and draft.id not in calls
             call_id = well_formed(draft.id[:200]) if is_usable else new_call_id()
-            arguments = call_arguments("".join(draft.arguments))
+            arguments = call_arguments(written := "".join(draft.arguments))
+            is_last = self.finish == "length" and draft is self.drafts[-1]
+            if is_last and not isinstance(parse_json(written), dict):
+                arguments = {CUT_OFF: written[:200]}
             strict = parse_json(dump_json(arguments)) or {}
             calls[call_id] = Call(call_id, well_formed(draft.name) or "unnamed", strict)
         trace = Trace(trace_origin(self.route), data) if (data := self.trace()) else None
