@@ -7601,6 +7601,7 @@ SHARE_OF_REFUSED = 0.8
 REFUSAL_SECONDS = 86_400  # Its cause may have been a passing one, such as too many tools.
 # A size further from ours is that of something else, such as the prompt and the answer together.
 PLAUSIBLE_RATIOS = (0.6, 1.7)
+MISSES_WITHOUT_CACHE = 3
 
 
 class ChatMeasure(BaseModel):
@@ -7611,7 +7612,13 @@ class ChatMeasure(BaseModel):
     reported: int = 0
     refused: int = 0  # The smallest size that was too long, where no window was named.
     refused_at: float = 0
-    has_cache: bool = False
+    cache_hits: int = 0  # Both count requests.
+    cache_misses: int = 0
+
+    @property
+    def may_have_cache(self) -> bool:
+        """A chat's first request misses any cache, so one miss proves nothing."""
+        return self.cache_hits > 0 or self.cache_misses < MISSES_WITHOUT_CACHE
 
 
 @dataclass(repr=False)
@@ -7647,6 +7654,10 @@ class Conversation:
 
     def note_size(self, scale: TokenScale) -> None:
         self.measure.estimated, self.measure.reported = scale.estimated, scale.reported
+
+    def note_cache(self, *, was_hit: bool) -> None:
+        self.measure.cache_hits += was_hit
+        self.measure.cache_misses += not was_hit
 
     def note_overflow(self, error: TooLongError, prompt: Prompt, route: Route) -> Occasion:
         """Learn what a refusal tells of the size, and say what kind of summary it calls for."""
@@ -7742,7 +7753,7 @@ class Compactor:
         if not (conversation.can_recall and any(message.calls for message in messages)):
             return None
         # Ollama has a cache of which it reports nothing.
-        has_cache = conversation.measure.has_cache or route.profile.cuts_prompts
+        has_cache = conversation.measure.may_have_cache or route.profile.cuts_prompts
         budget = conversation.budget(route)
 
         def plan() -> int | None:
@@ -16039,7 +16050,7 @@ class Turn(ABC):
             return Outcome.PROMPT_REFUSED
         if completion.scale:
             self._conversation.note_size(completion.scale)
-        self._conversation.measure.has_cache |= completion.was_cached
+        self._conversation.note_cache(was_hit=completion.was_cached)
         if completion.dropped_reasoning:
             await self._forget_reasoning()
         message = await self._record(prompt, completion)
@@ -20889,10 +20900,8 @@ def task_tool(chat: OpenChat, runner: ToolRunner, transport: Transport, team: Se
 
 class SubagentTurn(Turn):
     def __init__(self, chat: OpenChat, runner: ToolRunner, member: Subagent, task: str) -> None:
-        conversation = Conversation(Branch())
+        conversation = Conversation(Branch(), measure=chat.conversation.measure.model_copy())
         conversation.history.extend([Message("user", task)])
-        conversation.note_size(chat.conversation.scale)
-        conversation.measure.has_cache = chat.conversation.measure.has_cache
         conversation.can_recall = any(spec.name == RECALL for spec in runner.toolset.specs)
         super().__init__(chat, conversation, member.prompt, runner)
         self._member = member

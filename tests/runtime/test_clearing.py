@@ -50,7 +50,11 @@ async def test_forty_reads_in_a_small_window_buy_no_summary(reader, provider, mo
     assert not answer.error and len(provider.requests) == 41 and not provider.summaries
     assert answer.results == list(map(page, range(40)))  # The screen keeps everything.
     assert results_of(provider.last)[-5:] == answer.results[-5:]
-    said = [text for role, text in provider.last.chat if role in ("user", "assistant") and text != "read"]
+    said = [
+        text
+        for role, text in provider.last.chat
+        if role in ("user", "assistant") and text != "read"
+    ]
     assert said == ["Read them all.", *(f"Step {number}." for number in range(40))]
     assert len(set(map(stubs_in, provider.requests))) <= 8  # It clears in large steps.
     assert answer.notices.count("cleared at no cost") == 1

@@ -103,7 +103,7 @@ class Turn(ABC):
             return Outcome.PROMPT_REFUSED
         if completion.scale:
             self._conversation.note_size(completion.scale)
-        self._conversation.measure.has_cache |= completion.was_cached
+        self._conversation.note_cache(was_hit=completion.was_cached)
         if completion.dropped_reasoning:
             await self._forget_reasoning()
         message = await self._record(prompt, completion)

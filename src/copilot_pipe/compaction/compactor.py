@@ -110,7 +110,7 @@ class Compactor:
         if not (conversation.can_recall and any(message.calls for message in messages)):
             return None
         # Ollama has a cache of which it reports nothing.
-        has_cache = conversation.measure.has_cache or route.profile.cuts_prompts
+        has_cache = conversation.measure.may_have_cache or route.profile.cuts_prompts
         budget = conversation.budget(route)
 
         def plan() -> int | None:

@@ -24,6 +24,7 @@ SHARE_OF_REFUSED = 0.8
 REFUSAL_SECONDS = 86_400  # Its cause may have been a passing one, such as too many tools.
 # A size further from ours is that of something else, such as the prompt and the answer together.
 PLAUSIBLE_RATIOS = (0.6, 1.7)
+MISSES_WITHOUT_CACHE = 3
 
 
 class ChatMeasure(BaseModel):
@@ -34,7 +35,13 @@ class ChatMeasure(BaseModel):
     reported: int = 0
     refused: int = 0  # The smallest size that was too long, where no window was named.
     refused_at: float = 0
-    has_cache: bool = False
+    cache_hits: int = 0  # Both count requests.
+    cache_misses: int = 0
+
+    @property
+    def may_have_cache(self) -> bool:
+        """A chat's first request misses any cache, so one miss proves nothing."""
+        return self.cache_hits > 0 or self.cache_misses < MISSES_WITHOUT_CACHE
 
 
 @dataclass(repr=False)
@@ -70,6 +77,10 @@ class Conversation:
 
     def note_size(self, scale: TokenScale) -> None:
         self.measure.estimated, self.measure.reported = scale.estimated, scale.reported
+
+    def note_cache(self, *, was_hit: bool) -> None:
+        self.measure.cache_hits += was_hit
+        self.measure.cache_misses += not was_hit
 
     def note_overflow(self, error: TooLongError, prompt: Prompt, route: Route) -> Occasion:
         """Learn what a refusal tells of the size, and say what kind of summary it calls for."""

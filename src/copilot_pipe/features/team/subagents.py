@@ -78,10 +78,8 @@ def task_tool(
 
 class SubagentTurn(Turn):
     def __init__(self, chat: OpenChat, runner: ToolRunner, member: Subagent, task: str) -> None:
-        conversation = Conversation(Branch())
+        conversation = Conversation(Branch(), measure=chat.conversation.measure.model_copy())
         conversation.history.extend([Message("user", task)])
-        conversation.note_size(chat.conversation.scale)
-        conversation.measure.has_cache = chat.conversation.measure.has_cache
         conversation.can_recall = any(spec.name == RECALL for spec in runner.toolset.specs)
         super().__init__(chat, conversation, member.prompt, runner)
         self._member = member
