@@ -20902,10 +20902,14 @@ class SubagentTurn(Turn):
     def __init__(self, chat: OpenChat, runner: ToolRunner, member: Subagent, task: str) -> None:
         conversation = Conversation(Branch(), measure=chat.conversation.measure.model_copy())
         conversation.history.extend([Message("user", task)])
-        conversation.can_recall = any(spec.name == RECALL for spec in runner.toolset.specs)
+        conversation.can_recall = chat.compactor.gate["enabled"] and RECALL in runner.toolset.tools
         super().__init__(chat, conversation, member.prompt, runner)
         self._member = member
-        self._specs = [spec for spec in runner.toolset.specs if spec.name != DELEGATION_TOOL]
+        self._specs = [
+            tool.spec
+            for name, tool in runner.toolset.tools.items()
+            if name != DELEGATION_TOOL and (conversation.can_recall if name == RECALL else tool.is_offered())
+        ]
 
     async def run(self, parent: Transport) -> ToolOutput:
         self._reply.progress(Text(Say.subagent_thinking, name=self._member.display_name))
@@ -22162,10 +22166,12 @@ def recall_feature(chat: OpenChat, toolset: Toolset) -> Contribution:
         "Get a cleared result back word for word by its message number, or search by keywords "
         "what was cleared or summarised."
     )
-    # An agent that is likely to need it has it from the start, since new tools would break a cache.
-    is_likely = chat.config.infinite_sessions["enabled"] and bool(toolset.tools) and not toolset.is_brief
+    # An official model's sub-agent has only the tools that its session was opened with.
+    is_for_subagents = (
+        chat.config.infinite_sessions["enabled"] and not chat.route.is_byok_model and DELEGATION_TOOL in toolset.tools
+    )
     tool = typed_tool(RECALL, description, Recall, recall, effect="none")
-    return Contribution([replace(tool, is_offered=lambda: is_likely or hidden(chat.conversation) > 0)])
+    return Contribution([replace(tool, is_offered=lambda: is_for_subagents or hidden(chat.conversation) > 0)])
 
 
 # ==== features/reports/differences.py: The part of `/context` that says which settings differ from the admin's, and who

@@ -6,7 +6,7 @@ from pydoc_data.topics import topics
 from typing import NamedTuple
 
 STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-PAGES = dict(sorted(item for item in topics.items() if 2_000 < len(item[1]) < 16_000))
+PAGES = dict(sorted(item for item in topics.items() if 1_500 < len(item[1]) < 16_000))
 MAKE_SALES = """\
 import csv, random
 random.seed(1)
@@ -41,7 +41,7 @@ def bash(command, needs=None):
 
 def code_job():
     """Read a package's modules, and then mark each one, with a check after each change."""
-    names = "charset encoders errors generator header iterators parser policy quoprimime utils"
+    names = "charset encoders message generator header iterators parser policy quoprimime utils"
     steps, views = [bash(f"cp -r {STANDARD_LIBRARY}/email mail && ls mail")], {}
     for name in names.split():
         search = {"pattern": f"import.*{name}|{name}\\.", "output_mode": "content", "-n": True}

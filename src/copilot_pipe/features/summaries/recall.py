@@ -13,6 +13,7 @@ from copilot_pipe.compaction.conversation import Conversation
 from copilot_pipe.compaction.search import RECALL, recalled_passages
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.messages import ToolOutput
+from copilot_pipe.sdk.agent_session import DELEGATION_TOOL
 
 
 class Recall(BaseModel, coerce_numbers_to_str=True):
@@ -39,11 +40,13 @@ def recall_feature(chat: OpenChat, toolset: Toolset) -> Contribution:
         "Get a cleared result back word for word by its message number, or search by keywords "
         "what was cleared or summarised."
     )
-    # An agent that is likely to need it has it from the start, since new tools would break a cache.
-    is_likely = (
-        chat.config.infinite_sessions["enabled"] and bool(toolset.tools) and not toolset.is_brief
+    # An official model's sub-agent has only the tools that its session was opened with.
+    is_for_subagents = (
+        chat.config.infinite_sessions["enabled"]
+        and not chat.route.is_byok_model
+        and DELEGATION_TOOL in toolset.tools
     )
     tool = typed_tool(RECALL, description, Recall, recall, effect="none")
     return Contribution(
-        [replace(tool, is_offered=lambda: is_likely or hidden(chat.conversation) > 0)]
+        [replace(tool, is_offered=lambda: is_for_subagents or hidden(chat.conversation) > 0)]
     )

@@ -80,10 +80,15 @@ class SubagentTurn(Turn):
     def __init__(self, chat: OpenChat, runner: ToolRunner, member: Subagent, task: str) -> None:
         conversation = Conversation(Branch(), measure=chat.conversation.measure.model_copy())
         conversation.history.extend([Message("user", task)])
-        conversation.can_recall = any(spec.name == RECALL for spec in runner.toolset.specs)
+        conversation.can_recall = chat.compactor.gate["enabled"] and RECALL in runner.toolset.tools
         super().__init__(chat, conversation, member.prompt, runner)
         self._member = member
-        self._specs = [spec for spec in runner.toolset.specs if spec.name != DELEGATION_TOOL]
+        self._specs = [
+            tool.spec
+            for name, tool in runner.toolset.tools.items()
+            if name != DELEGATION_TOOL
+            and (conversation.can_recall if name == RECALL else tool.is_offered())
+        ]
 
     async def run(self, parent: Transport) -> ToolOutput:
         self._reply.progress(Text(Say.subagent_thinking, name=self._member.display_name))
