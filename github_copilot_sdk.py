@@ -2974,7 +2974,8 @@ def read_named_entries(text: str) -> dict[str, EndpointEntry | PipeError]:
         if re.fullmatch(r"[\w .-]+", name) and name not in entries:
             entries[name] = read_entry(name, fields)
         else:
-            entries[f"BYOK_ENDPOINTS #{number}"] = SettingError(Say.bad_endpoint_name, "BYOK_ENDPOINTS", number=number)
+            place = f"BYOK_ENDPOINTS #{number}"
+            entries[place] = SettingError(Say.bad_endpoint_name, place, number=number)
     return entries
 
 
@@ -5306,6 +5307,7 @@ class ModelRequest:
     subagent: str = ""
     prepared: PreparedRequest | None = None
     demanded: frozenset[str] = frozenset()  # An API caller sent these, and sees no notice.
+    hosts_system: str = ""  # This much of the system prompt stays when the agent's tools are off.
 
     def rebuilt(self, prompt: Prompt) -> Self:
         """Of a request that the runtime has made, only the address and the headers stay."""
@@ -6818,21 +6820,22 @@ def budget_refusal(
     return BudgetError(
         sentences(
             status.text(Say.budget_used_up if status.share >= 1 else Say.budget_too_small),
-            *(ways_to_need_less(statuses, request.prompt) if request.kind == "agent" else ()),
+            *(ways_to_need_less(statuses, request) if request.kind == "agent" else ()),
             status.text(Say.budget_never_enough if too_small else Say.budget_resets),
             way_to_pay(attempt.route, settings, is_admin=is_admin),
         )
     )
 
 
-def ways_to_need_less(statuses: Sequence[BudgetStatus], prompt: Prompt) -> list[Text]:
+def ways_to_need_less(statuses: Sequence[BudgetStatus], request: ModelRequest) -> list[Text]:
     """The fewest changes after which the request would fit, if any would do."""
-    size = max(prompt_tokens(prompt), 1)
+    prompt = request.prompt
+    size, plain = (max(prompt_tokens(prompt), 1), replace(prompt, system=request.hosts_system, tools=()))
     fewer_tools = Say.send_fewer_tools if prompt.needs_tools else Say.turn_off_tools
     for keys, smaller in (
         ([Say.shorten_chat], replace(prompt, messages=SHORT_CHAT)),
-        ([fewer_tools], replace(prompt, tools=())),
-        ([fewer_tools, Say.also_shorten_chat], replace(prompt, messages=SHORT_CHAT, tools=())),
+        ([fewer_tools], plain),
+        ([fewer_tools, Say.also_shorten_chat], replace(plain, messages=SHORT_CHAT)),
     ):
         share = prompt_tokens(smaller) / size
         if all(replace(status, needed=status.needed * share).has_room for status in statuses):
@@ -14424,7 +14427,8 @@ async def migrate(storage: UserStorage, chats: SavedChats) -> None:
         return MIGRATIONS[raw_record(path).get("last", 0) :]
 
     def run(job: FileJob) -> None:
-        for migration, store in itertools.product(pending(), stores_of(storage)):
+        stores = [store for store in stores_of(storage) if store.folder.is_dir()]
+        for migration, store in itertools.product(pending(), stores):
             job.check()
             migration(job, store)
         storage.noted(storage.state_dir / "packages" / storage.user)
@@ -16186,7 +16190,13 @@ class ChatTurn(Turn):
         return Prompt(self._system, (), tools, self._chat.parameters, bool(self._caller_tools))
 
     def _request(self, prompt: Prompt) -> ModelRequest:
-        return ModelRequest(prompt, "agent", self._rewriter or self._reply, by_user=not self._has_answered)
+        return ModelRequest(
+            prompt,
+            "agent",
+            self._rewriter or self._reply,
+            by_user=not self._has_answered,
+            hosts_system=self._chat.context.request.system,
+        )
 
     async def _record(self, prompt: Prompt, completion: Completion) -> Message:
         self._has_answered, message = True, completion.answer.message

@@ -265,21 +265,6 @@ async def test_a_sub_agent_cannot_choose_a_dearer_model(make_pipe, provider):
     assert {seen.model for seen in provider.requests} == {"fake-official"} and not answer.error
 
 
-@pytest.mark.parametrize("on", [False, True])
-async def test_a_sub_agent_obeys_the_gate(make_pipe, provider, on):
-    chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=on), "gpt-4.1")
-
-    async def read():
-        return "the " * 4_500
-
-    chat.tools = {"read": {"spec": {"name": "read"}, "callable": read}}
-    provider.say(delegate(), *[Reply(calls=[("read", {})] * 4)] * 8, "read it", "done")
-    answer = await chat.say("hi")
-    assert answer.text == "done" and bool(provider.summaries) == on
-    assert on or provider.requests[-2].tokens > 140_000
-    assert answer.usage["input_tokens"] == sum(seen.tokens for seen in provider.requests)
-
-
 async def test_host_tools_clashes_reserved_arguments_and_switches(make_pipe, provider):
     async def echo(**arguments):
         return json.dumps(arguments)

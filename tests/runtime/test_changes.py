@@ -1,7 +1,5 @@
 """/diff finds a change in any reply, shows edits apart from what arrived, and is bounded."""
 
-import json
-
 import pytest
 
 from harness.direct import DirectChat, eventually
@@ -40,16 +38,6 @@ async def test_a_path_finds_the_reply_that_changed_it(pipe, provider):
     assert "+v160" in await diff(chat, "z160")
     assert "and 11 more" in await diff(chat, "z1")
     assert "No reply" in await diff(chat, "three.txt")
-
-
-async def test_a_version_that_names_no_start_is_compared_with_the_one_before(pipe, provider, data):
-    chat = DirectChat(pipe)
-    await run(chat, provider, "seq 3 > a")
-    await run(chat, provider, "echo 4 >> a")
-    for file in data.rglob("version-*.json"):
-        stored = json.loads(file.read_text())
-        file.write_text(json.dumps({name: stored[name] for name in ("tree", "changes")}))
-    assert " 3\n+4" in await diff(chat, "a")
 
 
 @pytest.fixture

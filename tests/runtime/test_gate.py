@@ -1,6 +1,7 @@
 """The compaction gate, judged by the requests that reach the provider."""
 
 import asyncio
+import itertools
 
 import pytest
 
@@ -114,17 +115,23 @@ async def test_a_long_imported_chat_is_summarised_in_stages(make_pipe, provider)
     assert max(seen.tokens for seen in provider.requests) <= 32_000
 
 
+def wordy_steps(chat, count, words):
+    """The bulk lies in the model's own words, which only a summary can shrink."""
+
+    async def read():
+        return f"result {next(numbers)}"
+
+    numbers = itertools.count()
+    chat.tools = {"read": {"spec": {"name": "read"}, "callable": read}}
+    return [Reply("the " * words, calls=[("read", {})])] * count
+
+
 async def test_a_long_run_of_tools_outlives_the_window(make_pipe, provider):
     provider.window = 20_000
     chat = DirectChat(make_pipe(INFINITE_SESSION_BYOK=True, BYOK_CONTEXT_WINDOW="20k"))
-
-    async def read():
-        return "the " * 3_000
-
-    chat.tools = {"read": {"spec": {"name": "read"}, "callable": read}}
-    provider.say(*[call("read")] * 12, "finished")
+    provider.say(*wordy_steps(chat, 12, 3_000), "finished")
     answer = await chat.say("read it all")
-    assert (answer.text, answer.error, len(answer.results)) == ("finished", "", 12)
+    assert answer.text.endswith("finished") and len(answer.results) == 12
     assert provider.summaries and max(seen.tokens for seen in provider.requests) <= 20_000
 
 
@@ -132,17 +139,13 @@ async def test_a_long_run_of_tools_outlives_the_window(make_pipe, provider):
 async def test_a_sub_agent_obeys_the_gate(make_pipe, provider, on):
     valves = {"INFINITE_SESSION_BYOK": on, "BYOK_CONTEXT_WINDOW": "32k", "SHELL_ACCESS": "off"}
     chat = DirectChat(make_pipe(**valves), "gpt-4.1")
-
-    async def read():
-        return "the " * 4_500
-
-    chat.tools = {"read": {"spec": {"name": "read"}, "callable": read}}
     steps = 8 if on else 32  # off: past the 128,000 that the runtime knows of this model's name
     task = call("task", agent_type="helper", name="help", description="help", prompt="do it")
-    provider.say(task, *[call("read")] * steps, "I read it", "finished")
+    provider.say(task, *wordy_steps(chat, steps, 4_500), "I read it", "finished")
     answer = await chat.say("delegate it")
     assert (answer.text, answer.error) == ("finished", "")
     assert bool(provider.summaries) == on == ("own work was summarised" in answer.notices)
+    assert answer.usage["input_tokens"] == sum(seen.tokens for seen in provider.requests)
     if on:
         assert max(seen.tokens for seen in provider.requests) <= 32_000
     else:

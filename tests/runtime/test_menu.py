@@ -115,7 +115,9 @@ async def test_each_wrong_entry_fails_alone_by_name_and_fits_the_menu(
     listed = await loaded_menu(pipe)
     assert {"my-llama", "byok:good/my-llama"} <= listed.keys() and "secret" not in str(listed)
     names = ("typo", "kind", "size", "down: unreachable", "the locked", "#7")
-    assert all(name in shown for name, shown in zip(names, problems(listed), strict=True))
+    assert all(name in shown for name, shown in zip(names, problems(listed), strict=True)), str(
+        problems(listed)
+    )
     assert max(map(len, problems(listed))) <= MENU_WIDTH
     assert "modles" in (await DirectChat(pipe, "none").say("hi")).error
     assert "typo" in (await DirectChat(pipe, "byok:typo/my-llama").say("hi")).error

@@ -147,7 +147,10 @@ async def test_the_pipe_sends_what_a_plain_session_sends(
     await through_the_pipe(make_pipe(official=True))
     ours = provider.requests
     script_chat(provider, route)
-    await through_a_plain_session(provider, tmp_path, ours[0], vars(module.HELPER))
+    facts, own, _ = ours[2].system.partition(module.HELPER.prompt)
+    assert ours[0].system.startswith(facts.strip())
+    helper = vars(module.HELPER) | {"prompt": facts + own}
+    await through_a_plain_session(provider, tmp_path, ours[0], helper)
     assert len(ours) == 5 and ours[0].images == [PIXEL] and "x-parent-agent-id" in ours[2].headers
     helpers, plain = ours[2].system, provider.requests[2].system
     assert "<environment_context>" in plain and "<environment_context>" not in helpers

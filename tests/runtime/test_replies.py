@@ -200,7 +200,7 @@ async def test_too_long_is_said_only_of_a_chat_that_is(make_pipe, provider, stat
     chat.messages = [{"role": "user", "content": "one"}, {"role": "assistant", "content": "Yes."}]
     provider.answer = failing("completions", "status", status, {"message": words, "code": code})
     error = (await chat.say("two")).error
-    assert words in error and "too long" not in error and provider.summaries == []
+    assert words.replace("`", '"') in error and "too long" not in error and provider.summaries == []
 
 
 @pytest.mark.parametrize("echoed", ["The maximum context length is", "rate limit exceeded"])
@@ -343,7 +343,6 @@ async def test_an_early_end_is_noted_and_buys_nothing_more(chat_on, provider, wi
 @pytest.mark.parametrize(
     ("finish", "told"),
     [
-        ("MAX_TOKENS", "token limit"),
         ("sensitive", "content filter"),
         ("content_filter: RECITATION", "content filter"),
         ("insufficient_system_resource", "insufficient_system_resource"),

@@ -145,11 +145,11 @@ async def test_a_summary_is_joined_to_the_next_question(chat_on, provider, wire)
 @every_wire
 async def test_a_summary_in_the_middle_of_a_turn_breaks_no_rule(chat_on, provider, wire):
     async def read():
-        return "the " * 4_000
+        return f"result {len(provider.requests)}"
 
     chat = chat_on(wire, INFINITE_SESSION_BYOK=True, BYOK_CONTEXT_WINDOW="32k")
     chat.tools = {"read": {"spec": {}, "callable": read}}
-    provider.say(*[Reply("", "thought 1", [("read", {})])] * 8)
+    provider.say(*[Reply("the " * 4_000, "thought 1", [("read", {})])] * 8)
     await answered(chat.say("one"))
     await answered(chat.say("two"))
     assert provider.summaries and provider.refusals == []

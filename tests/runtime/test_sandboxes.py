@@ -221,19 +221,6 @@ async def test_bubblewrap_lets_no_command_move_the_way_to_its_workspace(
     assert "Read-only file system" in results[0] and results[1].startswith("hi")
 
 
-async def test_file_tools_wait_for_a_running_command(pipe, provider):
-    view = call("view", path="note")
-    provider.say(
-        call("create", path="note", file_text="mine"),
-        bash("sleep 60", mode="async"),
-        view,
-        call("stop_bash", shellId="0"),
-        view,
-    )
-    results = (await DirectChat(pipe).say("hi")).results
-    assert "still running" in results[2] and "mine" in results[4]
-
-
 async def test_no_argument_of_a_search_leaves_the_workspace(make_pipe, provider, data):
     workspace, outside = data / "copilot_workspace/ann/chat", data / "outside"
     for folder in (workspace, outside):

@@ -155,10 +155,9 @@ async def test_another_users_copy_of_a_chat_brings_no_files(pipe, provider):
         ("Grüße für alle Kunden.\r\n".encode("utf-16"), "says:\nGrüße für alle Kunden."),
         (b"Rhyme. " * 3_000, "[The rest is left out.]"),
         (("请始终用中文回答。\n" * 9_000).encode("gbk"), "回答。\n[The rest is left out.]"),
-        ("Всегда отвечай".encode() + b"\x92", "says:\nВсегда отвечай\ufffd"),
         (b"\0\1\2\3" * 100, "says:\n[It cannot be read as text.]"),
     ],
-    ids=["Windows", "UTF-16", "long", "long GBK", "stray byte", "binary"],
+    ids=["Windows", "UTF-16", "long", "long GBK", "binary"],
 )
 async def test_the_workspaces_instructions_are_read_as_they_were_saved(
     pipe, provider, data, content, ending

@@ -83,7 +83,11 @@ class ChatTurn(Turn):
 
     def _request(self, prompt: Prompt) -> ModelRequest:
         return ModelRequest(
-            prompt, "agent", self._rewriter or self._reply, by_user=not self._has_answered
+            prompt,
+            "agent",
+            self._rewriter or self._reply,
+            by_user=not self._has_answered,
+            hosts_system=self._chat.context.request.system,
         )
 
     async def _record(self, prompt: Prompt, completion: Completion) -> Message:

@@ -93,7 +93,6 @@ def read_named_entries(text: str) -> dict[str, EndpointEntry | PipeError]:
         if re.fullmatch(r"[\w .-]+", name) and name not in entries:
             entries[name] = read_entry(name, fields)
         else:
-            entries[f"BYOK_ENDPOINTS #{number}"] = SettingError(
-                Say.bad_endpoint_name, "BYOK_ENDPOINTS", number=number
-            )
+            place = f"BYOK_ENDPOINTS #{number}"
+            entries[place] = SettingError(Say.bad_endpoint_name, place, number=number)
     return entries

@@ -81,6 +81,7 @@ class ModelRequest:
     subagent: str = ""
     prepared: PreparedRequest | None = None
     demanded: frozenset[str] = frozenset()  # An API caller sent these, and sees no notice.
+    hosts_system: str = ""  # This much of the system prompt stays when the agent's tools are off.
 
     def rebuilt(self, prompt: Prompt) -> Self:
         """Of a request that the runtime has made, only the address and the headers stay."""

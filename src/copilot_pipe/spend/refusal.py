@@ -10,10 +10,10 @@ from copilot_pipe.config.parsing import tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import BudgetError
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.messages import Message, Prompt
+from copilot_pipe.core.messages import Message
 from copilot_pipe.core.text import Text, sentences
 from copilot_pipe.core.tokens import prompt_tokens
-from copilot_pipe.providers.attempt import Attempt
+from copilot_pipe.providers.attempt import Attempt, ModelRequest
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.sources import Payer
 from copilot_pipe.spend.budgets import BudgetStatus
@@ -32,21 +32,25 @@ def budget_refusal(
     return BudgetError(
         sentences(
             status.text(Say.budget_used_up if status.share >= 1 else Say.budget_too_small),
-            *(ways_to_need_less(statuses, request.prompt) if request.kind == "agent" else ()),
+            *(ways_to_need_less(statuses, request) if request.kind == "agent" else ()),
             status.text(Say.budget_never_enough if too_small else Say.budget_resets),
             way_to_pay(attempt.route, settings, is_admin=is_admin),
         )
     )
 
 
-def ways_to_need_less(statuses: Sequence[BudgetStatus], prompt: Prompt) -> list[Text]:
+def ways_to_need_less(statuses: Sequence[BudgetStatus], request: ModelRequest) -> list[Text]:
     """The fewest changes after which the request would fit, if any would do."""
-    size = max(prompt_tokens(prompt), 1)
+    prompt = request.prompt
+    size, plain = (
+        max(prompt_tokens(prompt), 1),
+        replace(prompt, system=request.hosts_system, tools=()),
+    )
     fewer_tools = Say.send_fewer_tools if prompt.needs_tools else Say.turn_off_tools
     for keys, smaller in (
         ([Say.shorten_chat], replace(prompt, messages=SHORT_CHAT)),
-        ([fewer_tools], replace(prompt, tools=())),
-        ([fewer_tools, Say.also_shorten_chat], replace(prompt, messages=SHORT_CHAT, tools=())),
+        ([fewer_tools], plain),
+        ([fewer_tools, Say.also_shorten_chat], replace(plain, messages=SHORT_CHAT)),
     ):
         share = prompt_tokens(smaller) / size
         if all(replace(status, needed=status.needed * share).has_room for status in statuses):

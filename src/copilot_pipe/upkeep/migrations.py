@@ -98,7 +98,8 @@ async def migrate(storage: UserStorage, chats: SavedChats) -> None:
         return MIGRATIONS[raw_record(path).get("last", 0) :]
 
     def run(job: FileJob) -> None:
-        for migration, store in itertools.product(pending(), stores_of(storage)):
+        stores = [store for store in stores_of(storage) if store.folder.is_dir()]
+        for migration, store in itertools.product(pending(), stores):
             job.check()
             migration(job, store)
         storage.noted(storage.state_dir / "packages" / storage.user)
