@@ -1461,8 +1461,8 @@ def new_call_id() -> str:
 #
 # Stored records are named by these keys, so a change to any of them needs a migration.
 
-QUESTION_MARK = "q"  # A version's key begins so while it belongs to no answer.
-UNANSWERED_MARK = "u"  # And so for a reply of which the host has kept nothing.
+QUESTION_MARK = "q"  # This prefix marks the version key of a user's message.
+UNANSWERED_MARK = "u"  # This prefix marks that of a reply of which the host has kept nothing.
 
 
 def as_stored(message: Message) -> Message:
@@ -1506,7 +1506,7 @@ class SummaryMarks:
     """What a branch shows since its last `/summary drop`."""
 
     notes: tuple[str, ...]
-    # A marker stands for the screen at one user's message, and the blank one for the chat's start.
+    # A marker identifies the branch up to one user's message. The blank one is the chat's start.
     markers: Sequence[str]
 
 
@@ -7454,8 +7454,9 @@ KEPT_RESULTS = ("skill", "view_skill", "ask_user", PLAN_TOOL, "task")
 LEAST_EARLY_TOKENS = 3_000
 LEAST_EARLY_SHARE = 0.3
 # Reading a cached token costs a tenth, and writing one up to a quarter more than the full price.
-REWRITE_PER_CACHED_READ = 11.5
-ROOMY_SHARE_OF_THRESHOLD = 0.8  # A clearing that leaves less room would soon be followed by another.
+REWRITE_PER_CACHED_READ = (1.25 - 0.1) / 0.1
+# A clearing that leaves less room would soon be followed by another.
+ROOMY_SHARE_OF_THRESHOLD = 0.8
 
 
 class ClearingRecord(BaseModel):
@@ -7493,7 +7494,7 @@ def clearing_ends(messages: Sequence[Message]) -> tuple[int, int]:
 
 
 def plan_clearing(budget: ContextBudget, gate: InfiniteSessionConfig, occasion: Occasion) -> int | None:
-    """Give the end of a clearing that makes the summary needless, which is due on this occasion."""
+    """Count the first messages whose clearing makes the due summary needless. None if none do."""
     for end in clearing_ends(budget.messages):
         after = replace(budget, messages=with_stubs(budget.messages, end))
         freed = budget.size - after.size
@@ -9546,8 +9547,8 @@ class BranchWorkspace:
 #
 # The names are looked up late, because the pipe also runs as a plain library.
 
-# Each object stands with the members that are used. Without one of the core, the pipe answers
-# nothing. Without another, only that part is off.
+# Each part maps import paths to the members that are used. A missing name of the core disables the
+# pipe, and any other only its part.
 HOST_NAMES = {
     "core": {
         "internal.db.engine": "begin",
@@ -13185,7 +13186,7 @@ async def runtimes_instructions(runtime: Runtime, model: str) -> str:
 
 
 async def family_of_model(runtime: Runtime, model: str) -> Family:
-    """Each runtime is asked once."""
+    """The answer is kept for each runtime and model name."""
     if not (family := runtime.families.get(name := bare_name(model))):
         specs = await file_tool_specs(runtime, model)
         family = Family(await runtimes_instructions(runtime, model), specs)
@@ -14368,7 +14369,7 @@ def mark_own_workspace(job: FileJob, store: ChatStore) -> None:
 
 
 def complete_versions(job: FileJob, store: ChatStore) -> None:
-    """2: A version of release 1.1 has no date, no count of its changes, and no tree before it."""
+    """2: A version of release 1.1 lacks its date, its count of changes and its previous tree."""
     records = {key: store.folder / f"version-{key}.json" for key in store.names("version-")}
     undated = {
         key: record
@@ -14523,7 +14524,7 @@ class RunningReply:
         """Raise if the reply has lost a right. `account` is its user's, as it is stored now."""
         context = self.context
         request, before = context.request, context.settings
-        if not account or account.is_admin < request.is_admin:
+        if not account or (request.is_admin and not account.is_admin):
             raise RightEndedError(Say.account_changed)
         layers = before.layers if self._layers is None else (*self._layers, before.layers[-1])
         now = reduce(Settings.under, layers, replace(before.shared, admin=valves, user=account.valves))
@@ -14534,7 +14535,7 @@ class RunningReply:
         self.meter.settings = now = replace(now, sign_in=before.sign_in)
         if self.meter.routes and (names := ", ".join(dict.fromkeys(narrowed_valves(before, now)))):
             raise RightEndedError(Say.right_narrowed, valves=names)
-        if self.decide_gate and (gate := self.decide_gate(before)).enabled > self.decide_gate(now).enabled:
+        if self.decide_gate and (gate := self.decide_gate(before)).enabled and not self.decide_gate(now).enabled:
             raise RightEndedError(Say.right_narrowed, valves=gate.valve)
         for route in list(self.meter.routes.values()):
             await in_thread(require_route, route, before, now, connections)
@@ -14545,14 +14546,14 @@ class RunningReply:
         self.models_read_at = time.monotonic()
         self._layers = await models.stored_layers(request)
         self.meter.forget_groups()
-        behind = self.host_models
-        for model_id in {request.body["model"], request.metadata.get("model_id") or "", *behind} - {""}:
+        on_connections = self.host_models
+        for model_id in {request.body["model"], request.metadata.get("model_id") or "", *on_connections} - {""}:
             try:
                 await models.require_access(request, model_id)
                 self._usable.add(model_id)
             except PipeError:
                 # A task or another function can use a model that the user never had a right to.
-                if model_id in self._usable or model_id in behind:
+                if model_id in self._usable or model_id in on_connections:
                     raise
 
 
@@ -15118,15 +15119,16 @@ REPEAT_NOTE = (
     "user what is in the way.]"
 )
 # Results differ in these even when nothing has happened.
-INCIDENTAL = re.compile(r"<shellId: \d+|tool-output-\w+|\b\d{1,9}\.\d{1,9} ?m?s\b|\b0x[0-9a-f]+")
+INCIDENTAL = re.compile(r"<shellId: \d+|tool-output-\w+|\b\d{1,9}\.\d{1,9} ?m?s\b| at 0x\w+>")
 
 
 @dataclass(repr=False)
 class LoopBrake:
     """One agent's, for one reply. A step is idle if it brings no call with a new result."""
 
-    _seen: dict[str, int] = field(default_factory=dict)  # Each has `_news` as it was then.
-    _news: int = 0
+    # Each digest of a call and its result maps to `_news` as it was when that last occurred.
+    _seen: dict[str, int] = field(default_factory=dict)
+    _news: int = 0  # It counts the different results.
     _news_before_step: int = 0
     _is_waiting: bool = False
     _idle_steps: int = 0
@@ -15198,7 +15200,8 @@ def on_demand_tool(
             raise ToolError("arguments must be a JSON object.")
         # A model that guesses would lose an argument in silence.
         known, required = spec.parameters.get("properties"), spec.parameters.get("required") or ()
-        if (known and arguments.keys() - known.keys()) or set(required) - arguments.keys():
+        is_closed = not spec.parameters.get("additionalProperties")
+        if (known and is_closed and arguments.keys() - known.keys()) or set(required) - arguments.keys():
             return ToolOutput(f"The arguments do not fit {wanted}:\n{definition}", failed=True)
         return await run(wanted, arguments)
 
@@ -15320,7 +15323,7 @@ def base_prompt(context: ToolContext, instructions: str, tools: Container[str]) 
         "Your computer is the terminal."
         if context.is_on_terminal
         else "You have a workspace; give paths relative to it.",
-        "The user sees a file only once you publish it, or link or embed its path.",
+        "The user sees a file only once you link or embed its path, or a tool publishes it.",
     ]
     if rules:
         facts += ["Calls in one response run in order, so one can use what an earlier one makes."]
@@ -15984,7 +15987,7 @@ def log_message(chat: OpenChat, ready: float) -> None:
 
 # ==== chat/turn.py: A turn: one agent's conversation and tools, as the loop in `sdk/loop.py` uses them.
 
-RUNNING_CONVERSATION: ContextVar[Conversation] = ContextVar("conversation")  # The caller's, in a tool.
+RUNNING_CONVERSATION = ContextVar[Conversation]("conversation")  # A tool finds its caller's here.
 
 
 class Turn(ABC):
@@ -16965,7 +16968,7 @@ def end_marked(mark: str) -> None:
                 os.kill(int(name), signal.SIGKILL)
 
 
-# ==== features/sandbox/disk_guard.py: Keeping a command within its storage, whether or not its files have names. All of
+# ==== features/sandbox/disk_guard.py: Keeping a command within its storage, counting its deleted open files too. All of
 # it blocks.
 #
 # The disk's own count of free space is quick to read and misses nothing, but names no culprit. A fall in that count
@@ -17123,7 +17126,7 @@ class DiskGuard:
     """Make it before the command starts."""
 
     def __init__(self, confinement: Confinement, storage: UserStorage) -> None:
-        self._cell, self._plan, self._storage = confinement.folders, confinement.plan, storage
+        self._folders, self._plan, self._storage = confinement.folders, confinement.plan, storage
         self.at_start = self._latest = self._measure()
         self.stop = threading.Event()
 
@@ -17145,7 +17148,7 @@ class DiskGuard:
         return self._limit_passed(self._measure())
 
     def _fall(self) -> int:
-        return self._latest.disk_free - disk_space(self._cell.workspace).free
+        return self._latest.disk_free - disk_space(self._folders.workspace).free
 
     def _room(self) -> int:
         """Tell how much further the disk's count may fall before the command must be measured."""
@@ -17199,7 +17202,7 @@ class DiskGuard:
         is_suspect = use.is_partial or use.written - max(growth, 0) > NOTABLE_BYTES
         if is_suspect and lost - growth > NOTABLE_BYTES:
             held = lost if use.is_partial else 0
-            return "disk" if spare_disk(self._cell.workspace, held) <= 0 else None
+            return "disk" if spare_disk(self._folders.workspace, held) <= 0 else None
         return None
 
     def _note_unnamed(self, root: int, size: int) -> FolderSize:
@@ -17207,7 +17210,7 @@ class DiskGuard:
         return self._storage.note(FolderSize(path=f"/proc/{root}", size=size))
 
     def _measure(self, root: int = 0) -> DiskUse:
-        folders, disk_free = self._cell, disk_space(self._cell.workspace).free
+        folders, disk_free = self._folders, disk_space(self._folders.workspace).free
         sizes = [self._storage.measure(folder) for folder in (folders.workspace, folders.scratch)]
         unnamed = unnamed_files(root, self._plan) if root else UnnamedFiles()
         sizes += [self._note_unnamed(root, unnamed.size)] if root else []
@@ -18042,11 +18045,11 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
         tools.append(install_packages_tool(context, server, sandbox, computer.packages))
     libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
     lines = [f"The shell has Python{' with ' * bool(libraries)}{', '.join(libraries)}."]
-    absent = [name for name in USEFUL_PROGRAMS if name not in programs]
+    absent = [name for name in ("pytest", *USEFUL_PROGRAMS) if name not in programs + libraries]
     for verb, names in () if is_brief else (("also has", programs), ("lacks", absent)):
         lines += [f"It {verb} {', '.join(names)}."] if names else []
     if access == "sandboxed":
-        lines.append("Temporary files go in $TMPDIR." + " It has no network." * (not sandbox.network))
+        lines.append("Temporary files go in $TMPDIR." + " The shell has no network." * (not sandbox.network))
         lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
     return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)
 
@@ -19487,6 +19490,17 @@ UNREADABLE_CONTENT = (
 class FileRows:
     counts: Counter[str] = field(default_factory=Counter)  # Each key comes from `row_key`.
     spellings: dict[str, str] = field(default_factory=dict)
+    order: list[str] = field(default_factory=list)
+
+    def order_of(self, keys: set[str]) -> list[str]:
+        return list(filter(keys.__contains__, self.order))
+
+
+def moved_rows(before: FileRows, after: FileRows) -> set[str]:
+    """Give the rows that have changed places among those that both versions have as often."""
+    kept = {key for key, count in before.counts.items() if after.counts[key] == count}
+    pairs = zip(before.order_of(kept), after.order_of(kept), strict=True)
+    return {old for old, new in pairs if old != new}
 
 
 def row_key(name: str, line: str) -> str:
@@ -19573,13 +19587,14 @@ def read_rows(job: FileJob, name: str, file: BinaryIO, language: str) -> FileRow
             if key := row_key(name, line):
                 rows.counts[key] += 1
                 rows.spellings[key] = line
+                rows.order.append(key)
     except UNREADABLE_CONTENT:
         digest = hashlib.sha256()
         file.seek(0)
         for chunk in job.chunks(file):
             digest.update(chunk)
         whole = f"(the whole file, {file.tell():,} bytes, checksum {digest.hexdigest()[:16]})"
-        return FileRows(Counter([whole]), {whole: whole})
+        return FileRows(Counter([whole]), {whole: whole}, [whole])
     return rows
 
 
@@ -19592,13 +19607,14 @@ def only_appends(job: FileJob, old: BinaryIO, new: BinaryIO) -> bool:
 # ==== features/projects/save_losses.py: What a save to a project would undo, judged by content and by the branch's own
 # messages.
 #
-# A row may go unasked only if the branch or the same automation saved it, if a call spelled out its change, or if it is
-# from the user's own first version and the model read it before any conflict.
+# A save may drop a row without confirmation only if the branch or the same automation saved it, if a call spelled out
+# its change, or if it is from the user's own first version and the model read it before any conflict.
 
 NOTHING_SAVED = "Nothing was saved"
 LARGE_FILE_BYTES = 2_000_000  # Reading the earlier versions of such a file would take too long.
 MOST_CHANGES_TRACED = 4
 MOST_ROWS_TRACED = 5_000
+PATCHED_FILE = re.compile(r"^\*\*\* \w+ File:(.*)((?:\n(?!\*\*\* \w+ File:).*)*)", re.M)
 SED_REPLACEMENT = re.compile(r"\bs([/|#])([^/|#\n]+)\1([^/|#\n]*)\1(g?)")
 
 
@@ -19619,7 +19635,7 @@ class SpelledEdits:
     added: list[str] = field(default_factory=list)
     replacements: list[tuple[str, str, int]] = field(default_factory=list)
 
-    def note(self, call: Call) -> None:
+    def note(self, call: Call, mention: re.Pattern[str]) -> None:
         given = {key: str(value) for key, value in call.arguments.items()}
         if call.name == "edit":
             old, new = (given.get(key, "").split("\n") for key in ("old_str", "new_str"))
@@ -19629,7 +19645,8 @@ class SpelledEdits:
             ends = dict.fromkeys([(old[0], new[0]), (old[-1], new[-1])])
             self.replacements += [(before, after, 1) for before, after in ends if before]
         elif call.name == "apply_patch":
-            lines = "\n".join(given.values()).splitlines()
+            files = PATCHED_FILE.findall("\n".join(given.values()))
+            lines = "".join(hunks for path, hunks in files if mention.search(path)).splitlines()
             self.removed += [line[1:] for line in lines if line.startswith("-")]
             self.added += [line[1:] for line in lines if line.startswith("+")]
         elif "sed " in (command := given.get("command", "")):
@@ -19658,19 +19675,19 @@ def spelled_edits(messages: Sequence[Message], name: str) -> SpelledEdits:
     for call, result in answered_calls(messages):
         if not result.failed and any(map(mention.search, map(str, call.arguments.values()))):
             edits = SpelledEdits() if call.name == SAVE_TOOL else edits
-            edits.note(call)
+            edits.note(call, mention)
     return edits
 
 
 def read_before_conflict(messages: Sequence[Message], name: str) -> str:
     """A look at the stored file after a conflict does not make an older file right."""
 
-    def is_calm(text: str) -> bool:
+    def reports_no_conflict(text: str) -> bool:
         return not (name in text and (NOTHING_SAVED in text or UNSAVED_LOCAL in text))
 
     answered = answered_calls(messages)
     results = (one.text for call, one in answered if call.name != SAVE_TOOL or one.failed)
-    return "\n".join(itertools.takewhile(is_calm, results))
+    return "\n".join(itertools.takewhile(reports_no_conflict, results))
 
 
 @dataclass(repr=False)
@@ -19695,6 +19712,8 @@ class SaveReview:
             dropped = await in_thread(dropped.__sub__, await self._own_rows())
         if dropped and self.revisions[0].user == context.request.user_id:
             dropped = await in_thread(self._unread, dropped, await self._rows(0))
+        if not (dropped or is_large):
+            dropped = await self._moved_back(stored, saved)
         # A run of an automation is a new chat, and may well make a removed row again.
         is_checked = added and not (is_large or automation_of(context.request))
         revived = await self._revived(added) if is_checked else Counter()
@@ -19747,6 +19766,17 @@ class SaveReview:
         for before, after in self._changes(are_own=False):
             await in_thread(removed.update, await self._surplus(before, after))
         return await in_thread(added.__and__, removed)
+
+    async def _moved_back(self, stored: FileRows, saved: FileRows) -> Counter[str]:
+        """Someone who only sorted rows, or swapped two values, has left no row of their own."""
+        for places in self._changes(are_own=False):
+            before, after = [await self._rows(place) for place in places]
+            if not (before and after):
+                continue
+            moved = await in_thread(moved_rows, before, after)
+            if before.order_of(moved) == saved.order_of(moved) != stored.order_of(moved):
+                return Counter(moved) & stored.counts
+        return Counter()
 
     async def _surplus(self, place: int, other: int) -> Counter[str]:
         """Give the rows that one revision has and another lacks, if both are still stored."""
@@ -22561,8 +22591,8 @@ REPORT_COMMANDS = {
     "storage": Command("(-*all)?", storage_command),
 }
 
-# ==== features/choice/model_choice.py: The choice made with `/models`. It binds its author, on the menu entry on which
-# it was made.
+# ==== features/choice/model_choice.py: The choice made with `/models`. It holds for whoever typed it, on that menu
+# entry alone.
 #
 # A request does not say which entries the earlier messages went to. The host stores that for a saved chat. In any other
 # chat, each reply leaves a record for the next. Without either, the menu decides.

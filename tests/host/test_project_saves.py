@@ -86,6 +86,28 @@ def test_changes_by_hand_and_removals_count(folder, run):
     assert is_refused(refused) and "brings back the removed rows (1):\\nann,1" in refused
 
 
+def test_swapped_values_and_another_files_patch_excuse_nothing(folder, bob, run, provider):
+    provider.models.append({"id": "gpt-5"})
+    folder.owner.models()
+    chat = folder.chat()
+    run(chat, bash("printf 'a:\\n on\\nb:\\n off\\n' > s.yml"), save("s.yml"))
+    swap = bash("printf 'a:\\n off\\nb:\\n on\\n' > project/s.yml")
+    edit = call("edit", path="project/t.csv", old_str="ann,1", new_str="ann,1\nbob,2")
+    run(folder.chat(bob), swap, save("project/s.yml"), edit, SAVE)
+    assert is_refused(run(chat, bash("echo c: >> s.yml"), save("s.yml"))[-1])
+    patch = (
+        "*** Begin Patch\n*** Update File: b\n@@\n-bob,2\n+none\n"
+        "*** Add File: t.csv\n+name,n\n+ann,7\n*** End Patch"
+    )
+    gpt = folder.chat()
+    gpt.model = f"{FUNCTION_ID}.gpt-5"
+    _, patched, refused = run(
+        gpt, bash("echo bob,2 > b"), call("apply_patch", input=patch), save("t.csv")
+    )
+    assert "error" not in patched and "bob,2" in refused
+    assert "bob,2" in folder.files["t.csv"] and "a:\n off" in folder.files["s.yml"]
+
+
 def test_deliberate_edits_and_a_branchs_own_rows_need_no_question(folder, bob, run):
     chat = folder.chat()
     run(chat, VIEW, bash("printf 'name,n\\nann,2\\n' > project/t.csv"), SAVE)

@@ -15,15 +15,16 @@ REPEAT_NOTE = (
     "user what is in the way.]"
 )
 # Results differ in these even when nothing has happened.
-INCIDENTAL = re.compile(r"<shellId: \d+|tool-output-\w+|\b\d{1,9}\.\d{1,9} ?m?s\b|\b0x[0-9a-f]+")
+INCIDENTAL = re.compile(r"<shellId: \d+|tool-output-\w+|\b\d{1,9}\.\d{1,9} ?m?s\b| at 0x\w+>")
 
 
 @dataclass(repr=False)
 class LoopBrake:
     """One agent's, for one reply. A step is idle if it brings no call with a new result."""
 
-    _seen: dict[str, int] = field(default_factory=dict)  # Each has `_news` as it was then.
-    _news: int = 0
+    # Each digest of a call and its result maps to `_news` as it was when that last occurred.
+    _seen: dict[str, int] = field(default_factory=dict)
+    _news: int = 0  # It counts the different results.
     _news_before_step: int = 0
     _is_waiting: bool = False
     _idle_steps: int = 0

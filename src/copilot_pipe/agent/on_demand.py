@@ -52,7 +52,10 @@ def on_demand_tool(
             raise ToolError("arguments must be a JSON object.")
         # A model that guesses would lose an argument in silence.
         known, required = spec.parameters.get("properties"), spec.parameters.get("required") or ()
-        if (known and arguments.keys() - known.keys()) or set(required) - arguments.keys():
+        is_closed = not spec.parameters.get("additionalProperties")
+        if (known and is_closed and arguments.keys() - known.keys()) or set(
+            required
+        ) - arguments.keys():
             return ToolOutput(f"The arguments do not fit {wanted}:\n{definition}", failed=True)
         return await run(wanted, arguments)
 

@@ -31,7 +31,7 @@ def base_prompt(context: ToolContext, instructions: str, tools: Container[str]) 
         "Your computer is the terminal."
         if context.is_on_terminal
         else "You have a workspace; give paths relative to it.",
-        "The user sees a file only once you publish it, or link or embed its path.",
+        "The user sees a file only once you link or embed its path, or a tool publishes it.",
     ]
     if rules:
         facts += ["Calls in one response run in order, so one can use what an earlier one makes."]

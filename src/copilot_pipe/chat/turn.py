@@ -29,9 +29,7 @@ from copilot_pipe.providers.client import Completion
 from copilot_pipe.providers.shaping import trace_origin
 from copilot_pipe.sdk.loop import Outcome
 
-RUNNING_CONVERSATION: ContextVar[Conversation] = ContextVar(
-    "conversation"
-)  # The caller's, in a tool.
+RUNNING_CONVERSATION = ContextVar[Conversation]("conversation")  # A tool finds its caller's here.
 
 
 class Turn(ABC):

@@ -23,10 +23,9 @@ KEPT_RESULTS = ("skill", "view_skill", "ask_user", PLAN_TOOL, "task")
 LEAST_EARLY_TOKENS = 3_000
 LEAST_EARLY_SHARE = 0.3
 # Reading a cached token costs a tenth, and writing one up to a quarter more than the full price.
-REWRITE_PER_CACHED_READ = 11.5
-ROOMY_SHARE_OF_THRESHOLD = (
-    0.8  # A clearing that leaves less room would soon be followed by another.
-)
+REWRITE_PER_CACHED_READ = (1.25 - 0.1) / 0.1
+# A clearing that leaves less room would soon be followed by another.
+ROOMY_SHARE_OF_THRESHOLD = 0.8
 
 
 class ClearingRecord(BaseModel):
@@ -66,7 +65,7 @@ def clearing_ends(messages: Sequence[Message]) -> tuple[int, int]:
 def plan_clearing(
     budget: ContextBudget, gate: InfiniteSessionConfig, occasion: Occasion
 ) -> int | None:
-    """Give the end of a clearing that makes the summary needless, which is due on this occasion."""
+    """Count the first messages whose clearing makes the due summary needless. None if none do."""
     for end in clearing_ends(budget.messages):
         after = replace(budget, messages=with_stubs(budget.messages, end))
         freed = budget.size - after.size

@@ -12,8 +12,8 @@ from copilot_pipe.core.json_values import digest_of
 from copilot_pipe.core.markup import ATTACHMENT_TAGS, without_blocks
 from copilot_pipe.core.messages import Call, Message
 
-QUESTION_MARK = "q"  # A version's key begins so while it belongs to no answer.
-UNANSWERED_MARK = "u"  # And so for a reply of which the host has kept nothing.
+QUESTION_MARK = "q"  # This prefix marks the version key of a user's message.
+UNANSWERED_MARK = "u"  # This prefix marks that of a reply of which the host has kept nothing.
 
 
 def as_stored(message: Message) -> Message:
@@ -57,7 +57,7 @@ class SummaryMarks:
     """What a branch shows since its last `/summary drop`."""
 
     notes: tuple[str, ...]
-    # A marker stands for the screen at one user's message, and the blank one for the chat's start.
+    # A marker identifies the branch up to one user's message. The blank one is the chat's start.
     markers: Sequence[str]
 
 

@@ -6,8 +6,8 @@ The names are looked up late, because the pipe also runs as a plain library.
 import pkgutil
 from typing import Any
 
-# Each object stands with the members that are used. Without one of the core, the pipe answers
-# nothing. Without another, only that part is off.
+# Each part maps import paths to the members that are used. A missing name of the core disables the
+# pipe, and any other only its part.
 HOST_NAMES = {
     "core": {
         "internal.db.engine": "begin",

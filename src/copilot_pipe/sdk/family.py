@@ -55,7 +55,7 @@ async def runtimes_instructions(runtime: Runtime, model: str) -> str:
 
 
 async def family_of_model(runtime: Runtime, model: str) -> Family:
-    """Each runtime is asked once."""
+    """The answer is kept for each runtime and model name."""
     if not (family := runtime.families.get(name := bare_name(model))):
         specs = await file_tool_specs(runtime, model)
         family = Family(await runtimes_instructions(runtime, model), specs)

@@ -34,7 +34,7 @@ def mark_own_workspace(job: FileJob, store: ChatStore) -> None:
 
 
 def complete_versions(job: FileJob, store: ChatStore) -> None:
-    """2: A version of release 1.1 has no date, no count of its changes, and no tree before it."""
+    """2: A version of release 1.1 lacks its date, its count of changes and its previous tree."""
     records = {key: store.folder / f"version-{key}.json" for key in store.names("version-")}
     undated = {
         key: record

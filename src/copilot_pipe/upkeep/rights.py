@@ -108,7 +108,7 @@ class RunningReply:
         """Raise if the reply has lost a right. `account` is its user's, as it is stored now."""
         context = self.context
         request, before = context.request, context.settings
-        if not account or account.is_admin < request.is_admin:
+        if not account or (request.is_admin and not account.is_admin):
             raise RightEndedError(Say.account_changed)
         layers = before.layers if self._layers is None else (*self._layers, before.layers[-1])
         now = reduce(
@@ -123,7 +123,8 @@ class RunningReply:
             raise RightEndedError(Say.right_narrowed, valves=names)
         if (
             self.decide_gate
-            and (gate := self.decide_gate(before)).enabled > self.decide_gate(now).enabled
+            and (gate := self.decide_gate(before)).enabled
+            and not self.decide_gate(now).enabled
         ):
             raise RightEndedError(Say.right_narrowed, valves=gate.valve)
         for route in list(self.meter.routes.values()):
@@ -135,14 +136,16 @@ class RunningReply:
         self.models_read_at = time.monotonic()
         self._layers = await models.stored_layers(request)
         self.meter.forget_groups()
-        behind = self.host_models
-        for model_id in {request.body["model"], request.metadata.get("model_id") or "", *behind} - {
-            ""
-        }:
+        on_connections = self.host_models
+        for model_id in {
+            request.body["model"],
+            request.metadata.get("model_id") or "",
+            *on_connections,
+        } - {""}:
             try:
                 await models.require_access(request, model_id)
                 self._usable.add(model_id)
             except PipeError:
                 # A task or another function can use a model that the user never had a right to.
-                if model_id in self._usable or model_id in behind:
+                if model_id in self._usable or model_id in on_connections:
                     raise

@@ -1,4 +1,4 @@
-"""The choice made with `/models`. It binds its author, on the menu entry on which it was made.
+"""The choice made with `/models`. It holds for whoever typed it, on that menu entry alone.
 
 A request does not say which entries the earlier messages went to. The host stores that for a saved
 chat. In any other chat, each reply leaves a record for the next. Without either, the menu decides.

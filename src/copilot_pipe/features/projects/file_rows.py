@@ -33,6 +33,17 @@ UNREADABLE_CONTENT = (
 class FileRows:
     counts: Counter[str] = field(default_factory=Counter)  # Each key comes from `row_key`.
     spellings: dict[str, str] = field(default_factory=dict)
+    order: list[str] = field(default_factory=list)
+
+    def order_of(self, keys: set[str]) -> list[str]:
+        return list(filter(keys.__contains__, self.order))
+
+
+def moved_rows(before: FileRows, after: FileRows) -> set[str]:
+    """Give the rows that have changed places among those that both versions have as often."""
+    kept = {key for key, count in before.counts.items() if after.counts[key] == count}
+    pairs = zip(before.order_of(kept), after.order_of(kept), strict=True)
+    return {old for old, new in pairs if old != new}
 
 
 def row_key(name: str, line: str) -> str:
@@ -119,13 +130,14 @@ def read_rows(job: FileJob, name: str, file: BinaryIO, language: str) -> FileRow
             if key := row_key(name, line):
                 rows.counts[key] += 1
                 rows.spellings[key] = line
+                rows.order.append(key)
     except UNREADABLE_CONTENT:
         digest = hashlib.sha256()
         file.seek(0)
         for chunk in job.chunks(file):
             digest.update(chunk)
         whole = f"(the whole file, {file.tell():,} bytes, checksum {digest.hexdigest()[:16]})"
-        return FileRows(Counter([whole]), {whole: whole})
+        return FileRows(Counter([whole]), {whole: whole}, [whole])
     return rows
 
 

@@ -1,7 +1,8 @@
 """What a save to a project would undo, judged by content and by the branch's own messages.
 
-A row may go unasked only if the branch or the same automation saved it, if a call spelled out its
-change, or if it is from the user's own first version and the model read it before any conflict.
+A save may drop a row without confirmation only if the branch or the same automation saved it, if a
+call spelled out its change, or if it is from the user's own first version and the model read it
+before any conflict.
 """
 
 from __future__ import annotations
@@ -17,7 +18,13 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.messages import Call, Message
 from copilot_pipe.features.attachments.uploads import FileContext, open_upload
 from copilot_pipe.features.projects.borrowing import SAVE_TOOL, UNSAVED_LOCAL
-from copilot_pipe.features.projects.file_rows import FileRows, only_appends, read_rows, row_key
+from copilot_pipe.features.projects.file_rows import (
+    FileRows,
+    moved_rows,
+    only_appends,
+    read_rows,
+    row_key,
+)
 from copilot_pipe.features.projects.history import Revision
 from copilot_pipe.openwebui.projects import automation_of
 
@@ -25,6 +32,7 @@ NOTHING_SAVED = "Nothing was saved"
 LARGE_FILE_BYTES = 2_000_000  # Reading the earlier versions of such a file would take too long.
 MOST_CHANGES_TRACED = 4
 MOST_ROWS_TRACED = 5_000
+PATCHED_FILE = re.compile(r"^\*\*\* \w+ File:(.*)((?:\n(?!\*\*\* \w+ File:).*)*)", re.M)
 SED_REPLACEMENT = re.compile(r"\bs([/|#])([^/|#\n]+)\1([^/|#\n]*)\1(g?)")
 
 
@@ -45,7 +53,7 @@ class SpelledEdits:
     added: list[str] = field(default_factory=list)
     replacements: list[tuple[str, str, int]] = field(default_factory=list)
 
-    def note(self, call: Call) -> None:
+    def note(self, call: Call, mention: re.Pattern[str]) -> None:
         given = {key: str(value) for key, value in call.arguments.items()}
         if call.name == "edit":
             old, new = (given.get(key, "").split("\n") for key in ("old_str", "new_str"))
@@ -55,7 +63,8 @@ class SpelledEdits:
             ends = dict.fromkeys([(old[0], new[0]), (old[-1], new[-1])])
             self.replacements += [(before, after, 1) for before, after in ends if before]
         elif call.name == "apply_patch":
-            lines = "\n".join(given.values()).splitlines()
+            files = PATCHED_FILE.findall("\n".join(given.values()))
+            lines = "".join(hunks for path, hunks in files if mention.search(path)).splitlines()
             self.removed += [line[1:] for line in lines if line.startswith("-")]
             self.added += [line[1:] for line in lines if line.startswith("+")]
         elif "sed " in (command := given.get("command", "")):
@@ -84,19 +93,19 @@ def spelled_edits(messages: Sequence[Message], name: str) -> SpelledEdits:
     for call, result in answered_calls(messages):
         if not result.failed and any(map(mention.search, map(str, call.arguments.values()))):
             edits = SpelledEdits() if call.name == SAVE_TOOL else edits
-            edits.note(call)
+            edits.note(call, mention)
     return edits
 
 
 def read_before_conflict(messages: Sequence[Message], name: str) -> str:
     """A look at the stored file after a conflict does not make an older file right."""
 
-    def is_calm(text: str) -> bool:
+    def reports_no_conflict(text: str) -> bool:
         return not (name in text and (NOTHING_SAVED in text or UNSAVED_LOCAL in text))
 
     answered = answered_calls(messages)
     results = (one.text for call, one in answered if call.name != SAVE_TOOL or one.failed)
-    return "\n".join(itertools.takewhile(is_calm, results))
+    return "\n".join(itertools.takewhile(reports_no_conflict, results))
 
 
 @dataclass(repr=False)
@@ -121,6 +130,8 @@ class SaveReview:
             dropped = await in_thread(dropped.__sub__, await self._own_rows())
         if dropped and self.revisions[0].user == context.request.user_id:
             dropped = await in_thread(self._unread, dropped, await self._rows(0))
+        if not (dropped or is_large):
+            dropped = await self._moved_back(stored, saved)
         # A run of an automation is a new chat, and may well make a removed row again.
         is_checked = added and not (is_large or automation_of(context.request))
         revived = await self._revived(added) if is_checked else Counter()
@@ -173,6 +184,17 @@ class SaveReview:
         for before, after in self._changes(are_own=False):
             await in_thread(removed.update, await self._surplus(before, after))
         return await in_thread(added.__and__, removed)
+
+    async def _moved_back(self, stored: FileRows, saved: FileRows) -> Counter[str]:
+        """Someone who only sorted rows, or swapped two values, has left no row of their own."""
+        for places in self._changes(are_own=False):
+            before, after = [await self._rows(place) for place in places]
+            if not (before and after):
+                continue
+            moved = await in_thread(moved_rows, before, after)
+            if before.order_of(moved) == saved.order_of(moved) != stored.order_of(moved):
+                return Counter(moved) & stored.counts
+        return Counter()
 
     async def _surplus(self, place: int, other: int) -> Counter[str]:
         """Give the rows that one revision has and another lacks, if both are still stored."""

@@ -1,4 +1,4 @@
-"""Keeping a command within its storage, whether or not its files have names. All of it blocks.
+"""Keeping a command within its storage, counting its deleted open files too. All of it blocks.
 
 The disk's own count of free space is quick to read and misses nothing, but names no culprit. A fall
 in that count therefore pauses the command, and what the command holds then decides.
@@ -89,7 +89,7 @@ class DiskGuard:
     """Make it before the command starts."""
 
     def __init__(self, confinement: Confinement, storage: UserStorage) -> None:
-        self._cell, self._plan, self._storage = confinement.folders, confinement.plan, storage
+        self._folders, self._plan, self._storage = confinement.folders, confinement.plan, storage
         self.at_start = self._latest = self._measure()
         self.stop = threading.Event()
 
@@ -111,7 +111,7 @@ class DiskGuard:
         return self._limit_passed(self._measure())
 
     def _fall(self) -> int:
-        return self._latest.disk_free - disk_space(self._cell.workspace).free
+        return self._latest.disk_free - disk_space(self._folders.workspace).free
 
     def _room(self) -> int:
         """Tell how much further the disk's count may fall before the command must be measured."""
@@ -165,7 +165,7 @@ class DiskGuard:
         is_suspect = use.is_partial or use.written - max(growth, 0) > NOTABLE_BYTES
         if is_suspect and lost - growth > NOTABLE_BYTES:
             held = lost if use.is_partial else 0
-            return "disk" if spare_disk(self._cell.workspace, held) <= 0 else None
+            return "disk" if spare_disk(self._folders.workspace, held) <= 0 else None
         return None
 
     def _note_unnamed(self, root: int, size: int) -> FolderSize:
@@ -173,7 +173,7 @@ class DiskGuard:
         return self._storage.note(FolderSize(path=f"/proc/{root}", size=size))
 
     def _measure(self, root: int = 0) -> DiskUse:
-        folders, disk_free = self._cell, disk_space(self._cell.workspace).free
+        folders, disk_free = self._folders, disk_space(self._folders.workspace).free
         sizes = [self._storage.measure(folder) for folder in (folders.workspace, folders.scratch)]
         unnamed = unnamed_files(root, self._plan) if root else UnnamedFiles()
         sizes += [self._note_unnamed(root, unnamed.size)] if root else []

@@ -64,12 +64,12 @@ async def sandbox_feature(
         tools.append(install_packages_tool(context, server, sandbox, computer.packages))
     libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
     lines = [f"The shell has Python{' with ' * bool(libraries)}{', '.join(libraries)}."]
-    absent = [name for name in USEFUL_PROGRAMS if name not in programs]
+    absent = [name for name in ("pytest", *USEFUL_PROGRAMS) if name not in programs + libraries]
     for verb, names in () if is_brief else (("also has", programs), ("lacks", absent)):
         lines += [f"It {verb} {', '.join(names)}."] if names else []
     if access == "sandboxed":
         lines.append(
-            "Temporary files go in $TMPDIR." + " It has no network." * (not sandbox.network)
+            "Temporary files go in $TMPDIR." + " The shell has no network." * (not sandbox.network)
         )
         lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
     return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)
