@@ -773,8 +773,9 @@ class Say(Phrase):
     too_long = "This is too long for the model. ({detail})"
     too_long_off = (
         "This chat is too long for the model, at about {size:,} tokens. Nothing was summarised, "
-        'because {valve} is off, as decided by {decided_by}. Send "/compact now" to pay for a '
-        "summary, choose a model with a larger window, or start a new chat. ({detail})"
+        'because {valve} is off, as decided by {decided_by}. Send "/compact now" to shorten '
+        "it, which may cost a summary. Or choose a model with a larger window, or start a new "
+        "chat. ({detail})"
     )
     tools_fill_window = (
         "The tools and system prompt alone are too long for this model's window. Choose a model "
@@ -846,9 +847,10 @@ class Say(Phrase):
         "Summaries are made by the chat's model, because COMPACTION_MODEL {model} cannot be used: {detail}"
     )
     no_summary_in_use = "No summary is in use: the model reads the whole chat."
-    summary_dropped = (
-        "The summary is dropped. The model reads the whole chat again: about {size:,} of {window:,} tokens."
-    )
+    only_cleared = "No summary is in use. The model reads the whole chat, with stubs in place of old tool results."
+    note_needs_summary = "No summary is in use, so the note was not kept."
+    summary_dropped = "The model reads the whole chat again: about {size:,} of {window:,} tokens."
+    compacted_again = "Compaction is on, so the next message may shorten it again."
     bad_note = 'Write the note after "/summary add". All notes together can have {limit:,} characters.'
     summary_shown = (
         "The model reads this in place of the first {count} messages, from {first} to {last}:\n\n"
@@ -1036,7 +1038,7 @@ class Say(Phrase):
     terminal_unlisted = "The terminal's files cannot be listed. {detail}"
     files_borrowed = "\n\n**From the folder, attached chats and knowledge: {count:,}**{names}"
     changes_counted = 'Files changed: {count:,}. "/diff" shows the change.'
-    diff_empty = "No reply on this branch has made such a change to the workspace."
+    diff_empty = "No reply on this branch has left a change to show."
     diff_removed = "The version before this change was removed to make room."
     diff_maybe_removed = "No such change is among the versions that are left. Others were removed to make room."
     diff_not_compared = (
@@ -10165,6 +10167,7 @@ class Reply:
         self.pending: deque[Part] = deque()
         self.has_news = asyncio.Event()
         self.show_thinking = True
+        self.has_shown_thinking = False  # From then on the host leaves thinking tags in the text.
         self.is_payer = True  # False means that the admin's key is known to be in use.
         self.finish_reason = "stop"
         self.texts: list[str] = []
@@ -10219,6 +10222,7 @@ class Reply:
 
     def thinking(self, text: str) -> None:
         if self.show_thinking:
+            self.has_shown_thinking = True
             self.put("reasoning_content", text)
 
     def event(self, kind: str, data: Json) -> None:
@@ -11541,7 +11545,11 @@ def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
     if name not in syntax:
         meant = "" if others else command_meant(name, argument, syntax)
         return (MISTYPED, meant) if meant else None
-    return (name, argument) if re.fullmatch(syntax[name], argument, re.I | re.S) else None
+    if re.fullmatch(syntax[name], argument, re.I | re.S):
+        return name, argument
+    words = re.findall("[a-z]{3,}", syntax[name])
+    meant = next((one for one in words if is_within_slips(argument.lower(), one, 1)), "")
+    return (MISTYPED, f"{name} {meant}") if meant and not others else None
 
 
 def command_meant(word: str, argument: str, syntax: CommandSyntax) -> str:
@@ -11677,6 +11685,8 @@ class ReplyStream:
             # Only this event makes the page clear an error.
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             reply.event("chat:outlet", {"messages": [cleared]})
+        kinds = (as_object(item.get("attributes")) for item in as_objects(earlier.get("output")))
+        reply.has_shown_thinking = any(kind.get("type") == "reasoning_content" for kind in kinds)
         reply.show_thinking = False  # A block of it would split the text that is carried on.
         if any(as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]):
             reply.text("\n\n")  # The host has trimmed the command's answer, and would glue ours on.
@@ -16207,7 +16217,9 @@ class ChatTurn(Turn):
         is_taken = self._runner.context.workspace.has_version
         calls = [replace(c, id=new_call_id()) if is_taken(c) else c for c in message.calls]
         text = await self._rewriter.finish(message.text) if self._rewriter else message.text
-        shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
+        shown = text
+        if not self._reply.has_shown_thinking:
+            shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
         message = replace(message, calls=tuple(calls), shown_as=shown)
         if text.strip() or calls:
             self._conversation.history.extend([message])
@@ -19653,6 +19665,11 @@ class SpelledEdits:
             found = SED_REPLACEMENT.findall(command)
             self.replacements += [(old, new, -1 if every else 1) for _, old, new, every in found]
 
+    def unique_in(self, rows: FileRows) -> SpelledEdits:
+        lines = rows.spellings.values()
+        unique = [one for one in self.replacements if sum(one[0] in line for line in lines) < 2]
+        return replace(self, replacements=unique)
+
     def outcomes(self, line: str) -> Iterator[str]:
         """Give what the replacements make of a line, one by one and in turn."""
         latest = line
@@ -19727,8 +19744,12 @@ class SaveReview:
         edits = spelled_edits(self.context.messages, self.name)
         dropped, added = stored.counts - saved.counts, saved.counts - stored.counts
         dropped -= Counter(row_key(self.name, line) for line in edits.removed)
+        # A fragment that several rows hold says nothing of those that the model has not read.
+        blind, results = edits.unique_in(stored), answered_calls(self.context.messages)
+        read = self._keys_in("\n".join(one.text for _, one in results)) if blind != edits else ()
         for key in list(itertools.islice(dropped.elements(), MOST_ROWS_TRACED)):
-            outcomes = (row_key(self.name, one) for one in edits.outcomes(stored.spellings[key]))
+            lines = (edits if key in read else blind).outcomes(stored.spellings[key])
+            outcomes = (row_key(self.name, line) for line in lines)
             if outcome := next((one for one in outcomes if added[one] > 0), ""):
                 dropped[key] -= 1
                 added[outcome] -= 1
@@ -19737,11 +19758,13 @@ class SaveReview:
     def _unread(self, dropped: Counter[str], first: FileRows | None) -> Counter[str]:
         if not first or len(dropped) > MOST_ROWS_TRACED:
             return dropped
-        read = read_before_conflict(self.context.messages, self.name)
+        keys = self._keys_in(read_before_conflict(self.context.messages, self.name))
+        return dropped - Counter({key: first.counts[key] for key in dropped if key in keys})
+
+    def _keys_in(self, read: str) -> set[str]:
         # The tools put a number or a file's name before a line.
         lines = {*read.splitlines(), *re.findall(r"(?m)^(?:\s*\d+[.:\t] ?|[^:\n]+:)(.*)$", read)}
-        keys = {row_key(self.name, line) for line in lines}
-        return dropped - Counter({key: first.counts[key] for key in dropped if key in keys})
+        return {row_key(self.name, line) for line in lines}
 
     def _changes(self, *, are_own: bool) -> list[tuple[int, int]]:
         """Give the places before and after the latest changes of this branch, or of others."""
@@ -22143,11 +22166,13 @@ def summary_answer(chat: OpenChat, action: str, note: str) -> Text:
     if action == "drop" and (conversation.summary or conversation.cleared):
         # Later messages read this from the chat, so other branches keep theirs.
         conversation.summary, conversation.cleared = None, 0
-        return Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
+        dropped = Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
+        is_on = chat.compactor.gate["enabled"]
+        return sentences(dropped, Text(Say.compacted_again)) if is_on else dropped
     if not (summary := conversation.summary):
         if action == "add":  # Refusing keeps a later summary from taking up the note.
-            raise RequestError(Say.no_summary_in_use)
-        return Text(Say.no_summary_in_use)
+            raise RequestError(Say.note_needs_summary)
+        return Text(Say.only_cleared if conversation.cleared else Say.no_summary_in_use)
     if action == "add":  # Later messages read the note from the chat, so it follows branches.
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
         if not note or len("".join(summary.notes)) > LONGEST_NOTES:
@@ -22710,8 +22735,13 @@ async def show_endpoint_models(invocation: Invocation, endpoint: Endpoint, name:
     context, worker = invocation.context, invocation.worker
     context.reply.secrets.add(endpoint.secrets)
     offered = endpoint.models or list(await worker.lists.refresh(context.settings, endpoint))
-    key = Say.own_model_chosen if name in offered else Say.own_model_unlisted if name else Say.own_models
     models = ", ".join(map(code_span, offered[:MOST_LISTED_MODELS]))
+    if name and name not in offered:
+        if is_within_slips(name.lower(), "default", 1):
+            raise RequestError(Say.mistyped_command, name="models default")
+        if endpoint.models:  # The next message would be refused.
+            raise NoModelError(Say.not_in_own_models, model=code_span(name), models=models)
+    key = Say.own_model_chosen if name in offered else Say.own_model_unlisted if name else Say.own_models
     context.reply.say(Text(key, model=code_span(name), source=code_span(endpoint.label), models=models))
 
 
@@ -23377,7 +23407,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.too_long: "内容对此模型来说太长。（{detail}）",
     Say.too_long_off: (
         "此对话约有 {size:,} 个 token，对模型来说太长。由于 {valve} 已关闭（由{decided_by} 决定），"
-        "未进行任何压缩。你可以发送“/compact now”付费生成摘要、改用窗口更大的模型，或新建对话。（"
+        "未进行任何压缩。你可以发送“/compact now”缩短对话（可能需付费生成摘要）、"
+        "改用窗口更大的模型，或新建对话。（"
         "{detail}）"
     ),
     Say.tools_fill_window: (
@@ -23429,7 +23460,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.summary_other_payer: ("摘要由本对话的模型生成，因为使用 COMPACTION_MODEL {model} 会改变付费方。"),
     Say.summary_model_failed: ("摘要由本对话的模型生成，因为 COMPACTION_MODEL {model} 不可用：{detail}"),
     Say.no_summary_in_use: "当前没有使用摘要：模型读取的是完整对话。",
-    Say.summary_dropped: "已弃用摘要。模型将重新读取完整对话：约 {size:,} / {window:,} token。",
+    Say.only_cleared: "当前没有使用摘要。模型读取的是完整对话，但较早的工具结果已被清理。",
+    Say.note_needs_summary: "当前没有使用摘要，因此未保存这条备注。",
+    Say.compacted_again: "压缩已开启，因此下一条消息可能会再次缩短对话。",
+    Say.summary_dropped: "模型将重新读取完整对话：约 {size:,} / {window:,} token。",
     Say.bad_note: "请在“/summary add”之后写上备注。所有备注合计不得超过 {limit:,} 个字符。",
     Say.summary_shown: (
         "模型读取的是以下内容，它代替了前 {count} 条消息（从 {first} 到 {last}）：\n\n"

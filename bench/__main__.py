@@ -66,7 +66,7 @@ def speed(rig):
 
 def tools(rig):
     def ten_calls(model):
-        rig.provider.say(*[call("get_current_timestamp")] * 10, "done")
+        rig.provider.say(*(call("list_knowledge_bases", count=n + 1) for n in range(10)), "done")
         return rig.turn(rig.admin.chat(model))
 
     table("Tools, whole turn", "Measured", "Target")

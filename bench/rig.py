@@ -91,7 +91,8 @@ class Rig:
 
     def api_turn(self, model):
         """Milliseconds until a caller has the stream's first line, and until it has ended."""
-        form = {"model": model, "stream": True, "messages": [{"role": "user", "content": "hi"}]}
+        question = {"role": "user", "content": f"hi {time.time()}"}  # A repeated one regenerates.
+        form = {"model": model, "stream": True, "messages": [question]}
         started = time.perf_counter()
         with self.admin.http.stream("POST", "/api/chat/completions", json=form) as response:
             times = [time.perf_counter() for _ in response.iter_lines()]

@@ -8,7 +8,6 @@ import openpyxl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from copilot_pipe.features.files.text_files import GUESS_NOTE
 from harness import documents
 from harness.browser import Tab, launch
 from harness.openwebui import FUNCTION_ID, Host
@@ -94,7 +93,9 @@ def test_from_three_files_to_a_workbook_a_chart_and_a_report(admin, provider, in
         ("Bonn", 90, None, 70),
     ]
     csv, sheet, pdf, installed, _, report, *_ = (t for r, t in provider.last.chat if r == "tool")
-    assert csv == f"[sales.csv is in cp1252.]\n{GUESS_NOTE}{GERMAN_SALES}"
+    note, *lines = csv.splitlines()
+    assert note.startswith("[sales.csv is in cp1252.")
+    assert [line.partition("\t")[2] for line in lines] == GERMAN_SALES.splitlines()
     assert "Total,=SUM(B2:B3)" in sheet
     assert "Bonn" in pdf and installed.startswith("Installed german-numbers==1.0")
     assert report == "Sales were 1390.5 €.\n[Picture, not read]"

@@ -112,7 +112,7 @@ def test_overflow_and_compaction_in_chinese(admin, ann, provider, valves, open_t
     tab.settled()
     tab.send("/compact now")
     tab.sees("对话已压缩")
-    assert len(provider.summaries) == 2  # in stages, as the chat is larger than the window
+    assert provider.summaries and max(seen.tokens for seen in provider.summaries) <= 32_000
 
 
 def test_a_compaction_and_premium_requests_show_in_the_chat(ann, provider, open_tab):

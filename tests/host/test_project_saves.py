@@ -108,6 +108,14 @@ def test_swapped_values_and_another_files_patch_excuse_nothing(folder, bob, run,
     assert "bob,2" in folder.files["t.csv"] and "a:\n off" in folder.files["s.yml"]
 
 
+def test_a_fragment_changes_only_rows_that_were_read(folder, bob, run):
+    run(folder.chat(bob), bash("printf 'bob,10\\nbob,11\\n' >> project/t.csv"), SAVE)
+    every = call("edit", path="project/t.csv", old_str=",1", new_str=",7", replace_all=True)
+    for change in (bash("sed -i s/,1/,7/ project/t.csv"), every):
+        assert is_refused(run(folder.chat(), change, SAVE)[1])
+    assert run(folder.chat(), VIEW, every, SAVE)[2].startswith("Replaced")
+
+
 def test_deliberate_edits_and_a_branchs_own_rows_need_no_question(folder, bob, run):
     chat = folder.chat()
     run(chat, VIEW, bash("printf 'name,n\\nann,2\\n' > project/t.csv"), SAVE)

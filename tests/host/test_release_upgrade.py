@@ -315,7 +315,12 @@ def test_model_ids_reach_the_same_models(old, provider):
 def test_every_tool_keeps_its_name_and_arguments(old, provider):
     assert old.tools.keys() >= {reply.calls[0][0] for reply, _ in TOOL_CALLS}
     tools = offered_tools(old.ann, provider)
-    assert old.tools.keys() - tools.keys() <= {"render_todo_widget"}
+    on_demand = set(
+        re.findall(
+            r"\w+", str(provider.last.body["tools"][provider.last.tools.index("call_other_tool")])
+        )
+    )
+    assert old.tools.keys() - tools.keys() - on_demand <= {"render_todo_widget"}
     for name in old.tools.keys() & tools.keys():
         schema = old.tools[name]
         for ignored in IGNORED_ARGUMENTS.get(name, ()):

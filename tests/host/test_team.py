@@ -19,7 +19,7 @@ def test_a_team_works_on_the_chats_model_and_shows_its_cost(admin, ann, provider
     tab.sees("Checker: $0.0")
     leader, member, _ = provider.requests
     assert "You are the editor." in leader.system and "cook" not in str(leader.body)
-    assert (member.model, member.system) == ("my-llama", "You are the checker. Serve ann.")
+    assert member.model == "my-llama" and member.system.endswith("You are the checker. Serve ann.")
 
     ann.set_user_valves(AGENT_TEAM_MODEL_IDS="cook; missing")
     reply = ann.chat().say("hi")

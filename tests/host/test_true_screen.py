@@ -88,9 +88,9 @@ def test_doctor_checks_the_models_that_set_valves(admin, valves, phone):
         tab.say("/doctor ", "nothing was spent")
         tab.screenshot("doctor-models-phone")
         expect(tab.page.locator("li", has_text="Shell on builder")).to_contain_text("It is ")
-        expect(tab.page.locator("li", has_text="Compaction on builder")).to_contain_text(
-            "on for BY"
-        )
+        expect(
+            tab.page.locator("li", has_text=re.compile("Compaction on .*builder"))
+        ).to_contain_text("on for BY")
         expect(tab.page.locator("li", has_text="Parameters on mistyped")).to_contain_text("❌")
         expect(tab.page.get_by_text("nobody has one")).to_have_count(0)
         tab.load("/?model=mistyped")

@@ -106,6 +106,8 @@ async def test_compact_clears_for_free_and_drop_brings_all_back(reader, provider
     await chat.say("Go on.")
     assert stubs_in(provider.last) == 15 and not provider.summaries
     assert "recall" in provider.last.tools
+    assert "stubs" in (await chat.say("/summary")).text
+    assert "/summary drop" in (await chat.say("/summary dorp")).error
     await chat.say("/summary drop")
     await chat.say("Go on.")
     assert not stubs_in(provider.last)

@@ -153,7 +153,7 @@ def test_temporary_files_and_documents_are_viewed(server, provider):
         lambda seen: call("view", path=f"{seen.chat[-1][1].split()[0]}/a.docx"),
         call("view", path="$TMPDIR/b"),
     )
-    assert server.say().results[1:] == ["Dear Ann", "noted\n"]
+    assert server.say().results[1:] == ["Dear Ann", "1\tnoted"]
 
 
 @pytest.mark.parametrize("kind", ["stock", "bubblewrap"])

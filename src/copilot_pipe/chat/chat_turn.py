@@ -96,7 +96,11 @@ class ChatTurn(Turn):
         is_taken = self._runner.context.workspace.has_version
         calls = [replace(c, id=new_call_id()) if is_taken(c) else c for c in message.calls]
         text = await self._rewriter.finish(message.text) if self._rewriter else message.text
-        shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
+        shown = text
+        if not self._reply.has_shown_thinking:
+            shown = await in_thread_if_large(
+                len(text), lambda: without_blocks(text, *THINKING_TAGS)
+            )
         message = replace(message, calls=tuple(calls), shown_as=shown)
         if text.strip() or calls:
             self._conversation.history.extend([message])

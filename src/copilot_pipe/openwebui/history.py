@@ -46,7 +46,11 @@ def match_command(text: str, syntax: CommandSyntax) -> tuple[str, str] | None:
     if name not in syntax:
         meant = "" if others else command_meant(name, argument, syntax)
         return (MISTYPED, meant) if meant else None
-    return (name, argument) if re.fullmatch(syntax[name], argument, re.I | re.S) else None
+    if re.fullmatch(syntax[name], argument, re.I | re.S):
+        return name, argument
+    words = re.findall("[a-z]{3,}", syntax[name])
+    meant = next((one for one in words if is_within_slips(argument.lower(), one, 1)), "")
+    return (MISTYPED, f"{name} {meant}") if meant and not others else None
 
 
 def command_meant(word: str, argument: str, syntax: CommandSyntax) -> str:

@@ -39,6 +39,7 @@ class Reply:
         self.pending: deque[Part] = deque()
         self.has_news = asyncio.Event()
         self.show_thinking = True
+        self.has_shown_thinking = False  # From then on the host leaves thinking tags in the text.
         self.is_payer = True  # False means that the admin's key is known to be in use.
         self.finish_reason = "stop"
         self.texts: list[str] = []
@@ -93,6 +94,7 @@ class Reply:
 
     def thinking(self, text: str) -> None:
         if self.show_thinking:
+            self.has_shown_thinking = True
             self.put("reasoning_content", text)
 
     def event(self, kind: str, data: Json) -> None:

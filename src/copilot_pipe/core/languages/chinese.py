@@ -229,7 +229,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.too_long: "内容对此模型来说太长。（{detail}）",
     Say.too_long_off: (
         "此对话约有 {size:,} 个 token，对模型来说太长。由于 {valve} 已关闭（由{decided_by} 决定），"
-        "未进行任何压缩。你可以发送“/compact now”付费生成摘要、改用窗口更大的模型，或新建对话。（"
+        "未进行任何压缩。你可以发送“/compact now”缩短对话（可能需付费生成摘要）、"
+        "改用窗口更大的模型，或新建对话。（"
         "{detail}）"
     ),
     Say.tools_fill_window: (
@@ -297,7 +298,10 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "摘要由本对话的模型生成，因为 COMPACTION_MODEL {model} 不可用：{detail}"
     ),
     Say.no_summary_in_use: "当前没有使用摘要：模型读取的是完整对话。",
-    Say.summary_dropped: "已弃用摘要。模型将重新读取完整对话：约 {size:,} / {window:,} token。",
+    Say.only_cleared: "当前没有使用摘要。模型读取的是完整对话，但较早的工具结果已被清理。",
+    Say.note_needs_summary: "当前没有使用摘要，因此未保存这条备注。",
+    Say.compacted_again: "压缩已开启，因此下一条消息可能会再次缩短对话。",
+    Say.summary_dropped: "模型将重新读取完整对话：约 {size:,} / {window:,} token。",
     Say.bad_note: "请在“/summary add”之后写上备注。所有备注合计不得超过 {limit:,} 个字符。",
     Say.summary_shown: (
         "模型读取的是以下内容，它代替了前 {count} 条消息（从 {first} 到 {last}）：\n\n"

@@ -310,8 +310,9 @@ class Say(Phrase):
     too_long = "This is too long for the model. ({detail})"
     too_long_off = (
         "This chat is too long for the model, at about {size:,} tokens. Nothing was summarised, "
-        'because {valve} is off, as decided by {decided_by}. Send "/compact now" to pay for a '
-        "summary, choose a model with a larger window, or start a new chat. ({detail})"
+        'because {valve} is off, as decided by {decided_by}. Send "/compact now" to shorten '
+        "it, which may cost a summary. Or choose a model with a larger window, or start a new "
+        "chat. ({detail})"
     )
     tools_fill_window = (
         "The tools and system prompt alone are too long for this model's window. Choose a model "
@@ -394,10 +395,13 @@ class Say(Phrase):
         "{detail}"
     )
     no_summary_in_use = "No summary is in use: the model reads the whole chat."
-    summary_dropped = (
-        "The summary is dropped. The model reads the whole chat again: about {size:,} of {window:,}"
-        " tokens."
+    only_cleared = (
+        "No summary is in use. The model reads the whole chat, with stubs in place of old tool "
+        "results."
     )
+    note_needs_summary = "No summary is in use, so the note was not kept."
+    summary_dropped = "The model reads the whole chat again: about {size:,} of {window:,} tokens."
+    compacted_again = "Compaction is on, so the next message may shorten it again."
     bad_note = (
         'Write the note after "/summary add". All notes together can have {limit:,} characters.'
     )
@@ -605,7 +609,7 @@ class Say(Phrase):
     terminal_unlisted = "The terminal's files cannot be listed. {detail}"
     files_borrowed = "\n\n**From the folder, attached chats and knowledge: {count:,}**{names}"
     changes_counted = 'Files changed: {count:,}. "/diff" shows the change.'
-    diff_empty = "No reply on this branch has made such a change to the workspace."
+    diff_empty = "No reply on this branch has left a change to show."
     diff_removed = "The version before this change was removed to make room."
     diff_maybe_removed = (
         "No such change is among the versions that are left. Others were removed to make room."

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from copilot_pipe.chat.command import Command, Invocation
-from copilot_pipe.core.errors import NoModelError
+from copilot_pipe.config.spelling import is_within_slips
+from copilot_pipe.core.errors import NoModelError, RequestError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
@@ -63,6 +64,12 @@ async def show_endpoint_models(invocation: Invocation, endpoint: Endpoint, name:
     context, worker = invocation.context, invocation.worker
     context.reply.secrets.add(endpoint.secrets)
     offered = endpoint.models or list(await worker.lists.refresh(context.settings, endpoint))
+    models = ", ".join(map(code_span, offered[:MOST_LISTED_MODELS]))
+    if name and name not in offered:
+        if is_within_slips(name.lower(), "default", 1):
+            raise RequestError(Say.mistyped_command, name="models default")
+        if endpoint.models:  # The next message would be refused.
+            raise NoModelError(Say.not_in_own_models, model=code_span(name), models=models)
     key = (
         Say.own_model_chosen
         if name in offered
@@ -70,7 +77,6 @@ async def show_endpoint_models(invocation: Invocation, endpoint: Endpoint, name:
         if name
         else Say.own_models
     )
-    models = ", ".join(map(code_span, offered[:MOST_LISTED_MODELS]))
     context.reply.say(
         Text(key, model=code_span(name), source=code_span(endpoint.label), models=models)
     )

@@ -11,7 +11,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from copilot_pipe.core.concurrency import in_thread
@@ -70,6 +70,11 @@ class SpelledEdits:
         elif "sed " in (command := given.get("command", "")):
             found = SED_REPLACEMENT.findall(command)
             self.replacements += [(old, new, -1 if every else 1) for _, old, new, every in found]
+
+    def unique_in(self, rows: FileRows) -> SpelledEdits:
+        lines = rows.spellings.values()
+        unique = [one for one in self.replacements if sum(one[0] in line for line in lines) < 2]
+        return replace(self, replacements=unique)
 
     def outcomes(self, line: str) -> Iterator[str]:
         """Give what the replacements make of a line, one by one and in turn."""
@@ -145,8 +150,12 @@ class SaveReview:
         edits = spelled_edits(self.context.messages, self.name)
         dropped, added = stored.counts - saved.counts, saved.counts - stored.counts
         dropped -= Counter(row_key(self.name, line) for line in edits.removed)
+        # A fragment that several rows hold says nothing of those that the model has not read.
+        blind, results = edits.unique_in(stored), answered_calls(self.context.messages)
+        read = self._keys_in("\n".join(one.text for _, one in results)) if blind != edits else ()
         for key in list(itertools.islice(dropped.elements(), MOST_ROWS_TRACED)):
-            outcomes = (row_key(self.name, one) for one in edits.outcomes(stored.spellings[key]))
+            lines = (edits if key in read else blind).outcomes(stored.spellings[key])
+            outcomes = (row_key(self.name, line) for line in lines)
             if outcome := next((one for one in outcomes if added[one] > 0), ""):
                 dropped[key] -= 1
                 added[outcome] -= 1
@@ -155,11 +164,13 @@ class SaveReview:
     def _unread(self, dropped: Counter[str], first: FileRows | None) -> Counter[str]:
         if not first or len(dropped) > MOST_ROWS_TRACED:
             return dropped
-        read = read_before_conflict(self.context.messages, self.name)
+        keys = self._keys_in(read_before_conflict(self.context.messages, self.name))
+        return dropped - Counter({key: first.counts[key] for key in dropped if key in keys})
+
+    def _keys_in(self, read: str) -> set[str]:
         # The tools put a number or a file's name before a line.
         lines = {*read.splitlines(), *re.findall(r"(?m)^(?:\s*\d+[.:\t] ?|[^:\n]+:)(.*)$", read)}
-        keys = {row_key(self.name, line) for line in lines}
-        return dropped - Counter({key: first.counts[key] for key in dropped if key in keys})
+        return {row_key(self.name, line) for line in lines}
 
     def _changes(self, *, are_own: bool) -> list[tuple[int, int]]:
         """Give the places before and after the latest changes of this branch, or of others."""

@@ -84,11 +84,13 @@ def summary_answer(chat: OpenChat, action: str, note: str) -> Text:
     if action == "drop" and (conversation.summary or conversation.cleared):
         # Later messages read this from the chat, so other branches keep theirs.
         conversation.summary, conversation.cleared = None, 0
-        return Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
+        dropped = Text(Say.summary_dropped, size=chat.budget.size, window=chat.route.window)
+        is_on = chat.compactor.gate["enabled"]
+        return sentences(dropped, Text(Say.compacted_again)) if is_on else dropped
     if not (summary := conversation.summary):
         if action == "add":  # Refusing keeps a later summary from taking up the note.
-            raise RequestError(Say.no_summary_in_use)
-        return Text(Say.no_summary_in_use)
+            raise RequestError(Say.note_needs_summary)
+        return Text(Say.only_cleared if conversation.cleared else Say.no_summary_in_use)
     if action == "add":  # Later messages read the note from the chat, so it follows branches.
         summary = replace(summary, notes=tuple(dict.fromkeys([*summary.notes, note])))
         if not note or len("".join(summary.notes)) > LONGEST_NOTES:
