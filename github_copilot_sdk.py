@@ -10167,7 +10167,8 @@ class Reply:
         self.pending: deque[Part] = deque()
         self.has_news = asyncio.Event()
         self.show_thinking = True
-        self.has_shown_thinking = False  # From then on the host leaves thinking tags in the text.
+        # The host takes thinking out of the text only if the reply's first thinking came in tags.
+        self.first_thinking: Literal["", "field", "tags"] = ""
         self.is_payer = True  # False means that the admin's key is known to be in use.
         self.finish_reason = "stop"
         self.texts: list[str] = []
@@ -10222,8 +10223,16 @@ class Reply:
 
     def thinking(self, text: str) -> None:
         if self.show_thinking:
-            self.has_shown_thinking = True
+            self.first_thinking = self.first_thinking or "field"
             self.put("reasoning_content", text)
+
+    async def as_shown(self, text: str) -> str:
+        """Give an answer's text as the host will store it."""
+        if self.first_thinking == "field":
+            return text
+        shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
+        self.first_thinking = self.first_thinking if shown == text else "tags"
+        return shown
 
     def event(self, kind: str, data: Json) -> None:
         if self.request.emit and self.request.is_displayed:
@@ -11685,8 +11694,9 @@ class ReplyStream:
             # Only this event makes the page clear an error.
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             reply.event("chat:outlet", {"messages": [cleared]})
-        kinds = (as_object(item.get("attributes")) for item in as_objects(earlier.get("output")))
-        reply.has_shown_thinking = any(kind.get("type") == "reasoning_content" for kind in kinds)
+        if thoughts := [o for o in as_objects(earlier.get("output")) if o.get("type") == "reasoning"]:
+            is_field = as_object(thoughts[0].get("attributes")).get("type") == "reasoning_content"
+            reply.first_thinking = "field" if is_field else "tags"
         reply.show_thinking = False  # A block of it would split the text that is carried on.
         if any(as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]):
             reply.text("\n\n")  # The host has trimmed the command's answer, and would glue ours on.
@@ -16217,10 +16227,7 @@ class ChatTurn(Turn):
         is_taken = self._runner.context.workspace.has_version
         calls = [replace(c, id=new_call_id()) if is_taken(c) else c for c in message.calls]
         text = await self._rewriter.finish(message.text) if self._rewriter else message.text
-        shown = text
-        if not self._reply.has_shown_thinking:
-            shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
-        message = replace(message, calls=tuple(calls), shown_as=shown)
+        message = replace(message, calls=tuple(calls), shown_as=await self._reply.as_shown(text))
         if text.strip() or calls:
             self._conversation.history.extend([message])
         await self._report_losses(prompt, completion)

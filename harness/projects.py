@@ -7,7 +7,7 @@ import uuid
 class Folder:
     def __init__(self, owner, files=(), entries=()):
         uploads = [owner.upload(name, content) for name, content in dict(files).items()]
-        form = {"name": f"Sales {uuid.uuid4().hex[:4]}", "data": {"files": [*uploads, *entries]}}
+        form = {"name": f"Sales {uuid.uuid4().hex[:8]}", "data": {"files": [*uploads, *entries]}}
         self.owner, self.id = owner, owner.post("/api/v1/folders/", form)["id"]
 
     def chat(self, user=None):

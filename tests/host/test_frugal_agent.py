@@ -12,7 +12,7 @@ def test_rarely_needed_tools_are_defined_on_demand(ann, open_tab, provider):
         call("call_other_tool", tool="write_note", arguments=note),
         "It is noted.",
     )
-    open_tab(ann).say("Note that I need milk.", "It is noted.")
+    open_tab(ann, settings={"memory": False}).say("Note that I need milk.", "It is noted.")
     first, defined, _ = provider.requests
     assert first.tokens <= 4_000 and "write_note" not in first.tools
     assert "search_knowledge_files" in first.tools and '"title"' in defined.chat[-1][1]

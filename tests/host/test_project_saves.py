@@ -87,7 +87,7 @@ def test_changes_by_hand_and_removals_count(folder, run):
 
 
 def test_swapped_values_and_another_files_patch_excuse_nothing(folder, bob, run, provider):
-    provider.models.append({"id": "gpt-5"})
+    provider.models.append({"id": "gpt-5.1-codex"})
     folder.owner.models()
     chat = folder.chat()
     run(chat, bash("printf 'a:\\n on\\nb:\\n off\\n' > s.yml"), save("s.yml"))
@@ -100,7 +100,7 @@ def test_swapped_values_and_another_files_patch_excuse_nothing(folder, bob, run,
         "*** Add File: t.csv\n+name,n\n+ann,7\n*** End Patch"
     )
     gpt = folder.chat()
-    gpt.model = f"{FUNCTION_ID}.gpt-5"
+    gpt.model = f"{FUNCTION_ID}.gpt-5.1-codex"
     _, patched, refused = run(
         gpt, bash("echo bob,2 > b"), call("apply_patch", input=patch), save("t.csv")
     )

@@ -106,6 +106,6 @@ def test_showing_adding_to_and_dropping_a_summary(ann, provider, open_tab):
     tab.screenshot("summary")
     tab.say("Where shall we eat?", "reply 4")
     assert "vegetarian" in provider.last.chat[0][1] and "recall" in provider.last.tools
-    tab.say("/summary drop", "The summary is dropped")
+    tab.say("/summary drop", "reads the whole chat again")
     tab.say("And then?", "reply 5")
     assert provider.last.chat[0][1].startswith("Question 0") and len(provider.requests) == 5

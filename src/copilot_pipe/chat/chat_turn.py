@@ -14,10 +14,9 @@ from copilot_pipe.chat.turn import Turn
 from copilot_pipe.compaction.compactor import Shrinkage
 from copilot_pipe.compaction.plan import Occasion, frees
 from copilot_pipe.core.chat_format import read_tool
-from copilot_pipe.core.concurrency import finish_despite_stop, in_thread_if_large
+from copilot_pipe.core.concurrency import finish_despite_stop
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.markup import THINKING_TAGS, without_blocks
 from copilot_pipe.core.messages import Call, Message, Prompt, ToolOutput, last_question, new_call_id
 from copilot_pipe.core.text import Text
 from copilot_pipe.providers.attempt import ModelRequest, PreparedRequest
@@ -96,12 +95,7 @@ class ChatTurn(Turn):
         is_taken = self._runner.context.workspace.has_version
         calls = [replace(c, id=new_call_id()) if is_taken(c) else c for c in message.calls]
         text = await self._rewriter.finish(message.text) if self._rewriter else message.text
-        shown = text
-        if not self._reply.has_shown_thinking:
-            shown = await in_thread_if_large(
-                len(text), lambda: without_blocks(text, *THINKING_TAGS)
-            )
-        message = replace(message, calls=tuple(calls), shown_as=shown)
+        message = replace(message, calls=tuple(calls), shown_as=await self._reply.as_shown(text))
         if text.strip() or calls:
             self._conversation.history.extend([message])
         await self._report_losses(prompt, completion)

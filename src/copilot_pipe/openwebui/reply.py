@@ -7,12 +7,14 @@ import json
 import time
 from collections import deque
 from collections.abc import Sequence
+from typing import Literal
 
 from copilot_pipe.core.advice import beyond_reach
 from copilot_pipe.core.chat_format import chat_call
+from copilot_pipe.core.concurrency import in_thread_if_large
 from copilot_pipe.core.json_values import Json, well_formed
 from copilot_pipe.core.languages.english import Say
-from copilot_pipe.core.markup import Secrets, as_markdown, fenced
+from copilot_pipe.core.markup import THINKING_TAGS, Secrets, as_markdown, fenced, without_blocks
 from copilot_pipe.core.messages import Call, ToolOutput
 from copilot_pipe.core.plain_text import with_quotes
 from copilot_pipe.core.text import Text
@@ -39,7 +41,8 @@ class Reply:
         self.pending: deque[Part] = deque()
         self.has_news = asyncio.Event()
         self.show_thinking = True
-        self.has_shown_thinking = False  # From then on the host leaves thinking tags in the text.
+        # The host takes thinking out of the text only if the reply's first thinking came in tags.
+        self.first_thinking: Literal["", "field", "tags"] = ""
         self.is_payer = True  # False means that the admin's key is known to be in use.
         self.finish_reason = "stop"
         self.texts: list[str] = []
@@ -94,8 +97,16 @@ class Reply:
 
     def thinking(self, text: str) -> None:
         if self.show_thinking:
-            self.has_shown_thinking = True
+            self.first_thinking = self.first_thinking or "field"
             self.put("reasoning_content", text)
+
+    async def as_shown(self, text: str) -> str:
+        """Give an answer's text as the host will store it."""
+        if self.first_thinking == "field":
+            return text
+        shown = await in_thread_if_large(len(text), lambda: without_blocks(text, *THINKING_TAGS))
+        self.first_thinking = self.first_thinking if shown == text else "tags"
+        return shown
 
     def event(self, kind: str, data: Json) -> None:
         if self.request.emit and self.request.is_displayed:

@@ -51,8 +51,11 @@ class ReplyStream:
             # Only this event makes the page clear an error.
             cleared = {"id": self.request.metadata["message_id"], "error": None}
             reply.event("chat:outlet", {"messages": [cleared]})
-        kinds = (as_object(item.get("attributes")) for item in as_objects(earlier.get("output")))
-        reply.has_shown_thinking = any(kind.get("type") == "reasoning_content" for kind in kinds)
+        if thoughts := [
+            o for o in as_objects(earlier.get("output")) if o.get("type") == "reasoning"
+        ]:
+            is_field = as_object(thoughts[0].get("attributes")).get("type") == "reasoning_content"
+            reply.first_thinking = "field" if is_field else "tags"
         reply.show_thinking = False  # A block of it would split the text that is carried on.
         if any(
             as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]
