@@ -8,10 +8,11 @@ requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4, matplotlib~=3.9, ma
 
 What it executes. Each worker runs one Copilot runtime, which is downloaded once from GitHub's
 releases unless COPILOT_CLI_PATH names one. The agent's commands run with bash, as SHELL_ACCESS
-allows. The launcher below starts them, and confines them with Landlock or with bwrap, unshare,
-mount, nsenter and slirp4netns; a trial command finds out which works. The document reader below
-runs in the sandbox where there is one. pip fetches wheels outside the sandbox and installs them
-inside it. git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
+allows. The launcher below starts them, and confines them with Landlock and the broker below, or
+with bwrap, unshare and mount; a trial command finds out which works. The document reader below
+runs in the sandbox where there is one. Outside the sandbox, pip and npm are asked for their indexes,
+and pip fetches wheels that are then installed inside it.
+git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
 The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
 work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
 files and give commits their public address. The pipe also runs a chat's Open WebUI tools
@@ -22,9 +23,10 @@ What it contacts. It contacts GitHub and GitHub's MCP server if a GH_TOKEN is se
 in, and GitHub or GIT_HOSTS to clone. It calls the endpoints in the admin's and the users' valves,
 and with HOST_MODELS those of Open WebUI's own connections. A user's address must be public or in
 USER_ENDPOINT_HOSTS. It asks the admin's endpoints whether they refuse a made-up key. It reaches a
-chat's terminal, an address from which an admin installs a skill, and the index of the server's pip
-as PACKAGE_INSTALLS allows. It contacts nothing else, but a chat's tools can, and so can commands
-that are unconfined or have SANDBOX_NETWORK.
+chat's terminal, an address from which an admin installs a skill, and the indexes of the server's pip
+and npm as PACKAGE_INSTALLS allows. It downloads public addresses that a user wrote or confirmed, and
+lets commands through to SANDBOX_HOSTS or, with SANDBOX_NETWORK, to any public host. It contacts
+nothing else, but a chat's tools can, and so can unconfined commands.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and
@@ -67,6 +69,7 @@ It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 #   chat: one reply, from its admission to its last turn of the loop.
 #   features/sandbox: the agent's shell, what confines it, and its packages.
 #   features/documents: reading PDF, Office and zip files.
+#   features/downloads: bringing a public address into the workspace.
 #   features/attachments: the user's uploads on the agent's computer.
 #   features/publishing: handing files and pages to the user.
 #   features/projects: files of folders, other chats and knowledge, and saving to a folder.
@@ -125,6 +128,7 @@ import shlex
 import shutil
 import signal
 import site
+import socket
 import sqlite3
 import ssl
 import stat
@@ -191,11 +195,14 @@ from typing import (
     TypeVar,
     get_args,
 )
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, urljoin
 from weakref import WeakValueDictionary
 from xml.etree import ElementTree
 
 import aiohttp
+from aiohttp import web
+from aiohttp.http import RawRequestMessage
+from multidict import CIMultiDict, MultiMapping
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -426,14 +433,25 @@ class AdminValves(ForgivingValves):
         SHELL_LEVEL,
         group="Shell",
     )
+    SANDBOX_HOSTS: str = valve(
+        "",
+        "Hosts that sandboxed commands may reach, and `download` without asking, comma-separated: "
+        "`data.example.com`, `*.example.org`, `git.lan:3000`.",
+        ADMINS_CHOICE,
+    )
     SANDBOX_NETWORK: bool = valve(
-        False, "Let the sandboxed shell use the network. Installed packages persist per user.", PERMISSION
+        False, "Let sandboxed commands reach every public host, over HTTP and HTTPS.", PERMISSION
     )
     PACKAGE_INSTALLS: str = valve(
         "*",
-        "Python packages that the agent may install into its sandbox from this server's index: "
+        "Python and npm packages that the agent may install from this server's indexes: "
         "`*` for all, `off`, or names, comma-separated. Under OFFLINE_MODE it installs none.",
         PACKAGE_LIST,
+    )
+    ENABLE_DOWNLOADS: bool = valve(
+        True,
+        "Offer `download`. The user confirms each address that they did not write. OFFLINE_MODE turns it off too.",
+        PERMISSION,
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.", LIMIT)
     WORKSPACE_MB: int = valve(
@@ -574,6 +592,18 @@ class Say(Phrase):
         "without versions, comma-separated."
     )
     installs_are_off = "The agent cannot install packages. {cause}"
+    bad_hosts = (
+        '{name} cannot use "{value}". Write hosts without a path, such as data.example.com or '
+        "*.example.org, comma-separated."
+    )
+    hosts_are_closed = "The agent reaches none of the listed hosts. {cause}"
+    host_not_listed = "A command was not let through to {host}. An admin can add it to SANDBOX_HOSTS."
+    host_not_public = (
+        "A command was not let through to {host}, which has no public address. An admin can add it to SANDBOX_HOSTS."
+    )
+    confirm_download = "Download from {host}?"
+    download_sends = "You did not write this address. The site learns all that it holds."
+    downloading_file = "Downloading from {host}…"
     bad_secret = "{name} holds a line break or a character that no key has. Paste it again."
     bad_url = "{name} must be an address that starts with http:// or https://, with no password in it."
     bad_endpoint_name = 'Entry {number} of BYOK_ENDPOINTS needs its own "name", of letters, digits and dashes.'
@@ -994,8 +1024,8 @@ class Say(Phrase):
     source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
     shell_off = "nobody has one ({valve} is off)."
     shell_only_on_models = "only the models below give one, as {valve} is off elsewhere."
-    shell_auto = "everyone has a sandboxed one; its network is {state}."
-    shell_unconfined_admins = "unconfined for admins; sandboxed for others, with the network {state}."
+    shell_auto = "everyone has a sandboxed one."
+    shell_unconfined_admins = "unconfined for admins, and sandboxed for others."
     shell_unconfined_everyone = "**unconfined for everyone**: any user can read all of this server's data."
     no_sandbox = (
         "no sandbox works here, so {who} It takes a kernel with Landlock, or bubblewrap and user "
@@ -1078,9 +1108,14 @@ class Say(Phrase):
         "It is Landlock with seccomp, under the server's own user id. A command can tell whether a "
         "path exists and how large it is, but cannot open it; chmod has no effect."
     )
-    no_sandbox_network = (
-        "SANDBOX_NETWORK stays off, because only bubblewrap with slirp4netns can keep this "
-        "server's loopback shut: {detail}"
+    reaches_nothing = "Commands have a private localhost, and reach no other host."
+    reaches_listed = "Commands have a private localhost, and reach {hosts}."
+    reaches_public = "Commands have a private localhost, and reach every public host."
+    no_node = "JavaScript projects need node and npm, which this adds as root: {command}"
+    no_localhost = (
+        "Commands have no localhost, so they reach no package index and no host, whatever "
+        "SANDBOX_HOSTS and SANDBOX_NETWORK say. It takes Linux 5.14, and `kernel.yama.ptrace_scope`"
+        " below 2 or the right to make network namespaces. The test command said: {detail}"
     )
     nothing_listed = "{source} lists no chat model."
     unknown_summary_model = "COMPACTION_MODEL names {model}, which is not offered. Check its spelling."
@@ -1197,7 +1232,7 @@ class Say(Phrase):
 ADMINS_MATTERS = {
     *(Say.no_credentials, Say.no_endpoint, Say.old_host),
     *(Say.no_sdk, Say.wrong_sdk, Say.download_failed, Say.no_executable, Say.start_failed),
-    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.installs_are_off),
+    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.installs_are_off, Say.hosts_are_closed),
 }
 PAYERS_MATTERS = {
     *(Say.bad_token, Say.copilot_listing, Say.bad_listing, Say.azure_needs_models),
@@ -2990,11 +3025,15 @@ PACKAGE_WORDS = {
     **dict.fromkeys(("none", "nothing", "disabled"), False),
 }
 # A word of digits and dots is a version, as in "duckdb 1.1".
-PACKAGE_NAME = re.compile(r"(?!v?[\d.]+$)[a-z0-9]([\w.-]*[a-z0-9])?", re.ASCII)
+PACKAGE_NAME = re.compile(r"(?!v?[\d.]+$)(@[\w.-]+/)?[a-z0-9]([\w.-]*[a-z0-9])?", re.ASCII)
 
 
 def project_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def only_allowed(names: set[str]) -> str:
+    return f"The admin allows only {', '.join(sorted(names))} (PACKAGE_INSTALLS)."
 
 
 def read_packages(text: str) -> set[str]:
@@ -3788,10 +3827,9 @@ def network_error(source: str, error: Exception) -> PipeError:
     return UnreachableError(Say.unreachable, source, detail=detail)
 
 
-# ==== providers/addresses.py: Where a user's own endpoint may lead: to public addresses, and to hosts that the admin
-# lists.
+# ==== providers/addresses.py: Where users' endpoints and commands may lead: to public addresses, and to listed hosts.
 #
-# Its name is looked up once for a reply, and every request goes to the addresses that were judged.
+# A name is looked up once, and every request goes to the addresses that were judged.
 
 IPAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -3837,35 +3875,86 @@ def server_names(url: URL, addresses: list[IPAddress]) -> set[str]:
     return {str(url.raw_host).rstrip("."), *private, *public}
 
 
+@dataclass(frozen=True)
+class ListedHosts:
+    """The names, addresses and networks in a valve. An entry without a port has every port."""
+
+    hosts: tuple[URL, ...] = ()
+    networks: tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, ...] = ()
+
+    @classmethod
+    def read(cls, valve: str, text: str) -> ListedHosts:
+        hosts, networks = [], []
+        for entry in re.findall(r'[^\s"“”]+', " ".join(read_plain_list(valve, text))):
+            try:
+                networks.append(ipaddress.ip_network(entry, strict=False))
+            except ValueError:
+                hosts.append(read_base_url(valve, entry if "//" in entry else f"http://{entry}"))
+        return cls(tuple(hosts), tuple(networks))
+
+    @property
+    def entries(self) -> list[str]:
+        names = (f"{one.host}:{one.explicit_port}".removesuffix(":None") for one in self.hosts)
+        return [*names, *(str(network).removesuffix("/32") for network in self.networks)]
+
+    def vouches_for(self, url: URL) -> bool:
+        """The admin has listed this very name, wherever it leads."""
+        return str(url.host).rstrip(".") in self._names_at(url)
+
+    def covers(self, url: URL) -> bool:
+        """Tell without a look-up, since a name that is looked up has left the server."""
+        name = str(url.host).rstrip(".")
+        with contextlib.suppress(ValueError):
+            if any(ipaddress.ip_address(name) in network for network in self.networks):
+                return True
+        patterns = (one[1:] for one in self._names_at(url) if re.match(r"\*(\.|$)", one))
+        return self.vouches_for(url) or name.endswith(tuple(patterns))
+
+    def allows(self, url: URL, addresses: list[IPAddress]) -> bool:
+        """A name without an address is refused too, so that nobody learns which names exist."""
+        names = self._names_at(url)
+        return bool(addresses) and all(
+            is_public(one) or str(one) in names or any(one in net for net in self.networks) for one in addresses
+        )
+
+    def _names_at(self, url: URL) -> set[str]:
+        at_port = (host for host in self.hosts if host.explicit_port in (None, url.port))
+        return {str(host.host).rstrip(".") for host in at_port}
+
+
+def sandbox_hosts(text: str) -> ListedHosts:
+    """A path would read as a limit, while the whole host were open."""
+    listed = ListedHosts.read("SANDBOX_HOSTS", text)
+    for host in listed.hosts:
+        if host.path != "/" or not re.fullmatch(r"\*|(\*\.)?[\w.:-]+", str(host.raw_host)):
+            raise SettingError(Say.bad_hosts, "SANDBOX_HOSTS", value=f"{host.host}{host.path}"[:200])
+    return listed
+
+
 def pinned_endpoint(endpoint: Endpoint, addresses: list[IPAddress], listed: str) -> Endpoint:
     """Raises unless users may reach all of these addresses."""
-    root, networks = endpoint.root, []
-    for entry in re.findall(r'[^\s"“”]+', " ".join(read_plain_list("USER_ENDPOINT_HOSTS", listed))):
-        try:
-            networks.append(ipaddress.ip_network(entry, strict=False))
-        except ValueError:
-            host = read_base_url("USER_ENDPOINT_HOSTS", entry if "//" in entry else f"http://{entry}")
-            if host.explicit_port not in (None, root.port):
-                continue
-            if host.host == root.host:
-                return replace(endpoint, addresses=None)  # The admin vouches for the name.
-            networks += (ipaddress.ip_network(a) for a in addresses if str(a) == host.host)
-    # A name without an address gets the same answer, so that nobody learns which names exist.
-    if not addresses or not all(is_public(a) or any(a in n for n in networks) for a in addresses):
+    hosts = ListedHosts.read("USER_ENDPOINT_HOSTS", listed)
+    if hosts.vouches_for(endpoint.root):
+        return replace(endpoint, addresses=None)
+    if not hosts.allows(endpoint.root, addresses):
         raise AccessError(Say.private_endpoint, source=endpoint.label)
     return replace(endpoint, addresses=tuple(map(str, addresses)))
 
 
 def address_guard(source: Source) -> list[aiohttp.ClientMiddlewareType]:
-    """A proxy too is given the address in place of the name, so that it looks up nothing anew."""
-    if not isinstance(source, Endpoint) or (addresses := source.addresses) is None:
+    if not isinstance(source, Endpoint) or source.addresses is None:
         return []
+    refusal = AccessError(Say.private_endpoint, source=source.label)
+    return [only_to(source.addresses, refusal, has_authorization="authorization" in source.headers)]
+
+
+def only_to(addresses: Sequence[str], if_none: Exception, *, has_authorization: bool) -> aiohttp.ClientMiddlewareType:
+    """A proxy too is given the address in place of the name, so that it looks up nothing anew."""
 
     async def connect(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-        if "authorization" not in source.headers:  # aiohttp adds one from the server's .netrc.
+        if not has_authorization:  # aiohttp adds one from the server's .netrc.
             request.headers.popall("authorization", None)
-        request.server_hostname = source.root.raw_host
-        failure: Exception = AccessError(Say.private_endpoint, source=source.label)
+        request.server_hostname, failure = request.server_hostname or request.url.raw_host, if_none
         for address in addresses:
             request.url = request.url.with_host(address)
             try:
@@ -3874,7 +3963,7 @@ def address_guard(source: Source) -> list[aiohttp.ClientMiddlewareType]:
                 failure = error
         raise failure
 
-    return [connect]
+    return connect
 
 
 # ==== providers/parameters.py: The chat's parameters: all that the host would send to its own connection, and none of
@@ -10455,8 +10544,8 @@ async def show_until_answered(request: ChatRequest, event: Json) -> Any:
         # An unsaved chat ends with its tab.
         while (sockets := await in_thread(connected_tabs, request)) or request.is_saved:
             await cancel_all([tabs.pop(closed) for closed in tabs.keys() - sockets])
-            for socket in sockets - tabs.keys():
-                tabs[socket] = asyncio.create_task(answer_in_tab(request, socket, event))
+            for socket_id in sockets - tabs.keys():
+                tabs[socket_id] = asyncio.create_task(answer_in_tab(request, socket_id, event))
             if not tabs:
                 await asyncio.sleep(LOOK_SECONDS)
                 continue
@@ -14477,6 +14566,7 @@ REQUEST_VALVES = (
 )
 # What the next valves give has no narrower value, so any change may take it away.
 GRANTING_VALVES = ("CUSTOM_ENV_VARS", "GIT_HOSTS", "GH_HOST")
+LISTING_VALVES = ("SANDBOX_HOSTS", "PACKAGE_INSTALLS")  # Only an added entry takes nothing away.
 
 
 def narrowed_valves(before: Settings, now: Settings) -> Iterator[str]:
@@ -14486,7 +14576,9 @@ def narrowed_valves(before: Settings, now: Settings) -> Iterator[str]:
             scope, latest = VALVE_SCOPES.get(name, ANYONES_CHOICE), getattr(new, name)
             if latest == value or scope is ANYONES_CHOICE or name in REQUEST_VALVES:
                 continue
-            if name in GRANTING_VALVES or scope.narrow(value, latest) != value:
+            if name in LISTING_VALVES and {*read_list(value)} <= {*read_list(latest)}:
+                continue
+            if name in (*GRANTING_VALVES, *LISTING_VALVES) or scope.narrow(value, latest) != value:
                 yield name
     if limit_bytes(now.admin.USER_STORAGE_MB) < limit_bytes(before.admin.USER_STORAGE_MB):
         yield "USER_STORAGE_MB"
@@ -14621,6 +14713,7 @@ SECRET_VALVES = ("GH_TOKEN", "BYOK_API_KEY", "BYOK_BEARER_TOKEN", "BYOK_HEADERS"
 # Of a tool's arguments only these are logged: the others can hold anything that was said.
 AUDITED_ARGUMENTS = (
     "command",
+    "url",
     "path",
     "paths",
     "filename",
@@ -16426,14 +16519,152 @@ def name_chat_begun_by_commands(context: RequestContext, worker: Worker, visible
         worker.background_tasks.add(rename())
 
 
+# ==== features/sandbox/network/pace.py: Keeping one user's traffic from taking the event loop on which everyone's chats
+# run.
+
+MOST_CONNECTIONS = 64
+SHARE_OF_LOOP = 0.2
+BURST_SECONDS = 0.5
+# The next are estimates of the loop's time for each piece of work.
+CONNECTION_SECONDS, REQUEST_SECONDS, CHUNK_SECONDS, BYTE_SECONDS = 5e-5, 5e-4, 5e-5, 1e-9
+CHUNK_BYTES = 1 << 16
+
+
+@dataclass
+class Pace:
+    """One user's, on one worker."""
+
+    connections: int = 0
+    _due: float = 0
+
+    async def spend(self, seconds: float) -> None:
+        """Wait until work of this length fits the user's share. Other tasks always get a turn."""
+        now = time.monotonic()
+        self._due = max(self._due, now - BURST_SECONDS) + seconds / SHARE_OF_LOOP
+        await asyncio.sleep(max(self._due - now, 0))
+
+    async def spend_on(self, chunk: bytes) -> None:
+        await self.spend(CHUNK_SECONDS + BYTE_SECONDS * len(chunk))
+
+
+# ==== features/sandbox/network/switch.py: The pipe's side of a private localhost under Landlock: one reply's table of
+# ports.
+#
+# A broker asks to bind (B), listen at (L) or connect to (C) a port or a path. For the first and the last it gets a
+# door, which is a socket through which the ends of connections are passed.
+
+PROXY_PORT = 31280
+MOST_PORTS = 256
+LONGEST_KEY = 8_192
+ANY_PORT = (b"0", b"100000")  # The broker adds 100,000 to an IPv6 port.
+FREE_PORTS = range(40_000, 50_000)
+
+
+@dataclass(repr=False)
+class ClosedProxy:
+    """What answers at `PROXY_PORT`. This one leads nowhere, and `SandboxProxy` overrides it."""
+
+    pace: Pace = field(default_factory=Pace, kw_only=True)
+
+    def accept(self, accepted: socket.socket) -> None:
+        accepted.close()
+
+    async def aclose(self) -> None:
+        """End its connections."""
+
+
+def new_channel() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(type=socket.SOCK_SEQPACKET)
+
+
+def own_socket(descriptor: int) -> socket.socket:
+    received = socket.socket(fileno=descriptor)
+    received.set_inheritable(False)
+    received.setblocking(False)
+    return received
+
+
+async def received_sockets(channel: socket.socket) -> AsyncIterator[socket.socket]:
+    loop, is_readable = asyncio.get_running_loop(), asyncio.Event()
+    while True:
+        is_readable.clear()
+        loop.add_reader(channel.fileno(), is_readable.set)
+        try:
+            await is_readable.wait()
+        finally:
+            loop.remove_reader(channel.fileno())
+        for descriptor in socket.recv_fds(channel, LONGEST_KEY, 1)[1]:
+            yield own_socket(descriptor)
+
+
+class Switch:
+    def __init__(self, proxy: ClosedProxy) -> None:
+        self._proxy, self._pace, self._claims = proxy, proxy.pace, 0
+        self._doors: dict[bytes, socket.socket] = {}
+        self._listening: set[bytes] = set()
+
+    async def serve(self, entrance: socket.socket) -> None:
+        """Each broker sends a line of its own through the entrance."""
+
+        async def take_connections() -> None:
+            async for connection in received_sockets(proxys_door):
+                self._proxy.accept(connection)
+                await self._pace.spend(CONNECTION_SECONDS)
+
+        tasks, key = TaskSet(), b"%d" % PROXY_PORT
+        self._doors[key], proxys_door = new_channel()
+        self._listening.add(key)
+        try:
+            tasks.add(take_connections())
+            async for line in received_sockets(entrance):
+                tasks.add(self._answer(line))
+        finally:
+            await tasks.cancel()
+            for door in (proxys_door, *self._doors.values()):
+                door.close()
+
+    async def _answer(self, line: socket.socket) -> None:
+        with line, contextlib.suppress(ConnectionError):  # The command has ended.
+            while message := await asyncio.get_running_loop().sock_recv(line, LONGEST_KEY):
+                await self._pace.spend(CONNECTION_SECONDS)
+                key, door = self._door_for(message[:1], message[1:])
+                with door or contextlib.nullcontext():
+                    socket.send_fds(line, [b"." + key], [door.fileno()] if door else [])
+
+    def _door_for(self, verb: bytes, key: bytes) -> tuple[bytes, socket.socket | None]:
+        self._forget_closed()
+        if verb == b"C":
+            return key, self._doors[key].dup() if key in self._listening else None
+        if verb == b"L":
+            self._listening |= {key} & self._doors.keys()
+            return key, None
+        wanted = key
+        while wanted in ANY_PORT and (key == wanted or key in self._doors):
+            self._claims += 1
+            key = b"%d" % (int(wanted) + FREE_PORTS[self._claims % len(FREE_PORTS)])
+        if key in self._doors or len(self._doors) >= MOST_PORTS:
+            return key, None
+        self._doors[key], door = new_channel()
+        return key, door
+
+    def _forget_closed(self) -> None:
+        hang_ups, keys = select.poll(), {door.fileno(): key for key, door in self._doors.items()}
+        for descriptor in keys:
+            hang_ups.register(descriptor, 0)
+        for descriptor, _ in hang_ups.poll(0):
+            self._doors.pop(keys[descriptor]).close()
+            self._listening.discard(keys[descriptor])
+
+
 # ==== features/sandbox/launcher.py: How a command starts: a launcher takes on the limits and the sandbox, then becomes
 # the command.
 #
 # The launcher is a process of its own because nothing that it does can be undone.
 
-LAUNCHER = r'''"""Takes on the limits in its first argument, then becomes the command in the others.
+LAUNCHER = r'''"""Takes on the limits in its first argument, and then becomes the command.
 
-Any step that fails ends it before the command runs.
+The second argument is the broker's source, or blank. Any step that fails ends the launcher
+before the command runs.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` would slow every command's start.
@@ -16442,24 +16673,37 @@ import resource
 import sys
 
 NICENESS = 10
-PR_SET_SECCOMP, PR_SET_SECUREBITS, PR_SET_NO_NEW_PRIVS, PR_CAP_AMBIENT = 22, 28, 38, 47
-SECCOMP_MODE_FILTER, SECBIT_NO_SETUID_FIXUP, PR_CAP_AMBIENT_RAISE = 2, 4, 2
+PR_SET_DUMPABLE, PR_SET_SECUREBITS, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 4, 28, 36, 38
+PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, SECBIT_NO_SETUID_FIXUP = 47, 2, 4
+SET_MODE_FILTER, NEW_LISTENER, WAIT_KILLABLE = 1, 8, 32
 CAPABILITY_VERSION_3, CAP_DAC_OVERRIDE = 0x20080522, 1
-LANDLOCK_RESTRICT_SELF, BPF_INSTRUCTION_BYTES = 446, 8
+LANDLOCK_RESTRICT_SELF, BPF_INSTRUCTION_BYTES, BROKERS_FILES = 446, 8, 4096
 
 
-def confine(plan: dict[str, int]) -> None:
+def call(name: str, *values: object) -> int:
     import ctypes
 
-    libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong
+    padded = (*values, 0, 0, 0, 0)[:6]  # prctl wants its unused arguments to be zero.
+    words = (ctypes.c_ulong(value) if isinstance(value, int) else value for value in padded)
+    result: int = ctypes.CDLL(None, use_errno=True)[name](*words)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
 
-    def call(name: str, *values: object) -> None:
-        padded = (*values, 0, 0, 0, 0)[:6]  # prctl wants its unused arguments to be zero.
-        if libc[name](*(word(value) if isinstance(value, int) else value for value in padded)):
-            sys.exit(f"The sandbox failed: {os.strerror(ctypes.get_errno())}")
 
-    rules = os.pread(plan["filter"], os.fstat(plan["filter"]).st_size, 0)
-    code, capabilities = ctypes.create_string_buffer(rules), plan["dac"] << CAP_DAC_OVERRIDE
+def load_filter(plan: dict[str, int], name: str, flags: int = 0) -> int:
+    import ctypes
+
+    rules = os.pread(plan[name], os.fstat(plan[name]).st_size, 0)
+    code = ctypes.create_string_buffer(rules)
+    program = (ctypes.c_ulong * 2)(len(rules) // BPF_INSTRUCTION_BYTES, ctypes.addressof(code))
+    return call("syscall", plan["seccomp"], SET_MODE_FILTER, flags, program)
+
+
+def drop_privileges(plan: dict[str, int]) -> None:
+    import ctypes
+
+    capabilities = plan["dac"] << CAP_DAC_OVERRIDE
     if uid := plan.get("uid"):
         os.fchmod(sys.stdout.fileno(), 0o666)  # The new user must be able to open /dev/stdout.
         if capabilities:
@@ -16472,11 +16716,41 @@ def confine(plan: dict[str, int]) -> None:
     call("capset", header, (ctypes.c_uint32 * 6)(*[capabilities] * 3))
     if capabilities:
         call("prctl", PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE)
+
+
+def fork_broker(plan: dict[str, int], source: str) -> None:
+    """Return in the command's process. This one becomes the broker, as Yama wants a parent."""
+    import _socket
+
+    call("syscall", LANDLOCK_RESTRICT_SELF, plan["broker_ruleset"])
+    call("prctl", PR_SET_CHILD_SUBREAPER, 1)
+    call("prctl", PR_SET_DUMPABLE, 0)
+    ours, theirs = _socket.socketpair()
+    if child := os.fork():
+        theirs.close()
+        load_filter(plan, "broker_filter")
+        files = min(BROKERS_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+        _signal.signal(_signal.SIGINT, _signal.SIG_IGN)
+        exec(f"{source}\nrun_broker(*given)", {"given": (plan, ours, child)})
+        sys.exit(1)
     call("syscall", LANDLOCK_RESTRICT_SELF, plan["ruleset"])
-    program = (word * 2)(len(rules) // BPF_INSTRUCTION_BYTES, ctypes.addressof(code))
-    call("prctl", PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program)
-    os.close(plan["ruleset"])
-    os.close(plan["filter"])
+    try:
+        listener = load_filter(plan, "filter", NEW_LISTENER | WAIT_KILLABLE)
+    except OSError:  # The second flag came with Linux 5.19.
+        listener = load_filter(plan, "filter", NEW_LISTENER)
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))
+    theirs.sendmsg([b"."], [rights])
+
+
+def confine(plan: dict[str, int], broker: str) -> None:
+    drop_privileges(plan)
+    if broker:
+        fork_broker(plan, broker)
+    else:
+        call("syscall", LANDLOCK_RESTRICT_SELF, plan["ruleset"])
+        load_filter(plan, "filter")
+    os.closerange(3, 1 << 20)
 
 
 def give_way() -> None:
@@ -16489,7 +16763,7 @@ def give_way() -> None:
         pass
 
 
-def launch(words: list[str], command: list[str]) -> None:
+def launch(words: list[str], broker: str, command: list[str]) -> None:
     plan = dict(zip(words[::2], map(int, words[1::2]), strict=True))
     give_way()
     for name in plan.keys() & {"DATA", "FSIZE", "NPROC", "CORE"}:
@@ -16498,9 +16772,12 @@ def launch(words: list[str], command: list[str]) -> None:
         limit = plan[name] if ceiling == resource.RLIM_INFINITY else min(plan[name], ceiling)
         resource.setrlimit(kind, (limit, limit))
     if "ruleset" in plan:
-        confine(plan)
+        confine(plan, broker)
     elif "filter" in plan:  # Bubblewrap reads it to its end, so each command needs its own offset.
         os.dup2(os.open(f"/proc/self/fd/{plan['filter']}", os.O_RDONLY), plan["filter"])
+    for name in filter(plan.__contains__, ("user_namespace", "net_namespace")):
+        call("setns", plan[name], 0)
+        os.close(plan[name])
     # Python ignores these signals, and the command would inherit that.
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(number, _signal.SIG_DFL)
@@ -16508,8 +16785,15 @@ def launch(words: list[str], command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    launch(sys.argv[1].split(), sys.argv[2:])
+    try:
+        launch(sys.argv[1].split(), sys.argv[2], sys.argv[3:])
+    except OSError as error:
+        sys.exit(f"The command could not be started: {error}")
 '''
+PASSED_DESCRIPTORS = (
+    *("ruleset", "filter", "broker_ruleset", "broker_filter", "switch"),
+    *("user_namespace", "net_namespace"),
+)
 Stream = int | IO[bytes]
 
 
@@ -16522,6 +16806,7 @@ class SandboxFolders:
     packages: Path | None = None
     installs: bool = False  # Otherwise the packages can only be read.
     touched: set[str] = field(default_factory=set)  # Landlock names changed files here.
+    has_localhost: bool = False  # The commands share a private one.
 
     @property
     def readable(self) -> list[Path]:
@@ -16533,28 +16818,38 @@ class SandboxFolders:
 
 
 class Confinement:
-    """This base class confines nothing, and each sandbox overrides it. Every method blocks."""
+    """This base class confines nothing, and each sandbox overrides it. Most methods block."""
 
     plan: dict[str, int]  # The launcher follows it. Only `open` sets it, so nothing starts before.
     wrapper: Sequence[str] = ()
+    broker = ""
 
-    def __init__(self, folders: SandboxFolders, *, has_network: bool = True) -> None:
-        self.folders = replace(folders, installs=folders.installs or has_network)
-        self.resources = contextlib.ExitStack()
+    def __init__(self, folders: SandboxFolders) -> None:
+        self.folders, self.resources = folders, contextlib.ExitStack()
 
     def open(self) -> None:
         self.plan = {}
+
+    async def serve_localhost(self, proxy: ClosedProxy) -> None:
+        """Until it is cancelled, give the proxy each connection to its port."""
 
     def start(
         self, program: list[str], limits: dict[str, int], env: dict[str, str], streams: tuple[Stream, Stream, Stream]
     ) -> subprocess.Popen[bytes]:
         self.take_in_new_files()
         plan = " ".join(f"{name} {value}" for name, value in (limits | self.plan).items())
-        line = [sys.executable, "-I", "-S", "-c", LAUNCHER, plan, *self.wrapper, *program]
-        passed = [self.plan[name] for name in ("ruleset", "filter") if name in self.plan]
+        line = [sys.executable, "-I", "-S", "-c", LAUNCHER, plan, self.broker]
+        passed = [self.plan[name] for name in PASSED_DESCRIPTORS if name in self.plan]
         cwd, (stdin, stdout, stderr) = self.folders.workspace, streams
         return subprocess.Popen(
-            line, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=passed, start_new_session=True
+            [*line, *self.wrapper, *program],
+            cwd=cwd,
+            env=env,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=passed,
+            start_new_session=True,
         )
 
     def filter_descriptor(self, code: bytes) -> int:
@@ -16584,7 +16879,6 @@ REFUSED_CALLS = (
 )
 ONLY_FOR_ITSELF = ("prlimit64", "sched_setaffinity", "sched_setscheduler", "sched_setparam", "sched_setattr")
 ATTRIBUTE_CALLS = ("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr")
-OWNERS_CALLS = ("chmod", "fchmod", "fchmodat", "chown", "fchown", "lchown", "fchownat")
 TIME_CALLS = ("utime", "utimes", "futimesat", "utimensat")
 SESSION_CALLS = ("setsid", "setpgid")  # Ignoring them keeps each process in its group.
 # libseccomp may not know these, such as fchmodat2. They have one number on every processor.
@@ -16594,7 +16888,21 @@ FILE_FLAG_REQUESTS = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS and FS_IOC_FSSE
 ALLOCATING_REQUESTS = (0x40305828, 0x4030582A, 0x40305839)
 MEMFD_SECRET = 447
 NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))  # CLONE_NEW*.
-SECCOMP_ALLOW, SECCOMP_ERRNO = 0x7FFF0000, 0x00050000
+SECCOMP_ALLOW, SECCOMP_NOTIFY, SECCOMP_ERRNO = 0x7FFF0000, 0x7FC00000, 0x00050000
+NEW_LISTENER, AT_FDCWD = 8, -100 & 0xFFFFFFFF
+SOCKET_CALLS = (
+    *("socket", "bind", "listen", "accept", "accept4", "connect", "shutdown"),
+    *("getsockname", "getpeername", "getsockopt", "setsockopt"),
+)
+MODE_CALLS = ("chmod", "fchmod", "fchmodat")
+BROKERED_CALLS = (
+    *(*SOCKET_CALLS, *MODE_CALLS, "recvfrom"),
+    *("openat", "link", "linkat", "unlink", "unlinkat", "utimensat"),
+)
+OWNERS_CALLS = (*MODE_CALLS, "chown", "fchown", "lchown", "fchownat")
+BROKERS_OWN_CALLS = ("process_vm_readv", "process_vm_writev", *MODE_CALLS)
+# A "brokered" command's socket calls go to its "broker". One in a "namespace" has its own network.
+Role = Literal["closed", "brokered", "broker", "namespace"]
 NOT_EQUAL, EQUAL, GREATER, MASKED_EQUAL, LOW_32_BITS = 1, 4, 6, 7, 0xFFFFFFFF
 AF_NETLINK, NOT_WRITING = 16, (os.O_RDONLY, 3)  # Mode 3 opens for neither reading nor writing.
 
@@ -16604,21 +16912,41 @@ class Comparison(ctypes.Structure):
 
 
 @cache
-def call_filter(*ignored: str, has_own_network: bool = False, guards_truncation: bool = False) -> bytes:
+def call_number(name: str) -> int:
+    """The number is negative if this processor lacks the call."""
+    return int(ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(name.encode()))
+
+
+def brokered_rules(ignored: tuple[str, ...]) -> Iterator[tuple[str, list[Comparison]]]:
+    yield from ((call, []) for call in (*SOCKET_CALLS, *set(MODE_CALLS).intersection(ignored)))
+    # Python's ssl reads one byte from an unconnected socket, and demands ENOTCONN.
+    yield "recvfrom", [Comparison(2, EQUAL, 1), Comparison(3, EQUAL, 0)]
+    # The C library makes the next calls on /dev/shm.
+    by_path = Comparison(0, MASKED_EQUAL, LOW_32_BITS, AT_FDCWD)
+    yield "openat", [by_path, Comparison(2, MASKED_EQUAL, os.O_ACCMODE, os.O_RDWR)]
+    for call in ("link", "unlink"):
+        yield (call, []) if call_number(call) >= 0 else (f"{call}at", [by_path])
+
+
+@cache
+def call_filter(role: Role, *ignored: str, guards_truncation: bool = False) -> bytes:
     """Compile the filter. Ignored calls report success and do nothing, so programs carry on."""
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
     rules = ctypes.c_void_p(library.seccomp_init(SECCOMP_ALLOW))
+    left_alone = {"broker": BROKERS_OWN_CALLS, "brokered": MODE_CALLS}.get(role, ())
 
     def add_rule(call: str | int, code: int, *when: Comparison) -> None:
-        number = call if isinstance(call, int) else library.seccomp_syscall_resolve_name(call.encode())
+        number = call if isinstance(call, int) else call_number(call)
+        action = code if code == SECCOMP_NOTIFY else SECCOMP_ERRNO | code
         conditions = (Comparison * len(when))(*when)
-        if library.seccomp_rule_add_array(rules, SECCOMP_ERRNO | code, number, len(when), conditions):
+        if library.seccomp_rule_add_array(rules, action, number, len(when), conditions):
             raise OSError(f"libseccomp cannot filter {call}")
 
     def add_rules(code: int, *calls: str | int) -> None:
         for call in calls:
-            add_rule(call, code)
+            if call not in left_alone:
+                add_rule(call, code)
 
     try:
         add_rules(errno.EPERM, *REFUSED_CALLS)
@@ -16626,10 +16954,11 @@ def call_filter(*ignored: str, has_own_network: bool = False, guards_truncation:
         add_rules(errno.ENOTSUP, *ATTRIBUTE_CALLS, "fallocate")
         add_rules(errno.ENOSYS, "clone3", "memfd_create", MEMFD_SECRET, *NEW_CALLS)
         add_rules(0, *SESSION_CALLS, *(call for call in ignored if call != "utimensat"))
-        if "utimensat" in ignored:
+        if "utimensat" in ignored and role != "broker":
             # If setting a path's time to now seemed to work, `touch` would assume that it exists.
             to_now = Comparison(2, EQUAL, 0)
-            add_rule("utimensat", errno.EPERM, Comparison(1, NOT_EQUAL, 0), to_now)
+            by_path = SECCOMP_NOTIFY if role == "brokered" else errno.EPERM
+            add_rule("utimensat", by_path, Comparison(1, NOT_EQUAL, 0), to_now)
             add_rule("utimensat", 0, Comparison(1, EQUAL, 0), to_now)
             add_rule("utimensat", 0, Comparison(2, NOT_EQUAL, 0))
         for call in (*ONLY_FOR_ITSELF, "setpriority"):
@@ -16637,10 +16966,16 @@ def call_filter(*ignored: str, has_own_network: bool = False, guards_truncation:
         add_rule("setpriority", errno.EPERM, Comparison(1, NOT_EQUAL, 0))
         # `timeout` signals the group that it believes it has made, which is the whole command.
         add_rule("kill", 0, Comparison(0, MASKED_EQUAL, LOW_32_BITS, 0))
-        if has_own_network:  # A namespace does not hold the rarer families, such as AF_VSOCK.
+        if role == "brokered":
+            for call, when in brokered_rules(ignored):
+                add_rule(call, SECCOMP_NOTIFY, *when)
+            # A newer listener would be asked first, and could let a real socket() run.
+            add_rule("seccomp", errno.EPERM, Comparison(1, MASKED_EQUAL, NEW_LISTENER, NEW_LISTENER))
+        elif role == "namespace":  # A namespace does not hold the rarer families, such as AF_VSOCK.
             add_rule("socket", errno.EAFNOSUPPORT, Comparison(0, GREATER, AF_NETLINK))
         else:
             add_rule("socket", errno.EPERM)
+        if role != "namespace":
             # A pair of datagram sockets can still send to a path.
             add_rule("socketpair", errno.EPERM, Comparison(1, MASKED_EQUAL, SOCK_DGRAM, SOCK_DGRAM))
         if guards_truncation:
@@ -16674,6 +17009,10 @@ PUBLIC_ETC = (
 )
 
 
+# npm and pip keep their indexes' credentials here if they are installed under /usr.
+INDEX_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/pip.conf", "/usr/local/pip.conf")
+
+
 def public_parts(folder: Path, private: list[Path]) -> Iterator[Path]:
     """Yield the folder or, if it holds a private path, everything beside that path."""
     real = folder.resolve()
@@ -16703,36 +17042,68 @@ def visible_paths(settings: Settings) -> VisiblePaths:
     roots += [path for path in sorted(python) if not any(map(path.is_relative_to, system))]
     roots = [root for root in (*roots, *(Path("/etc", name) for name in PUBLIC_ETC)) if root.exists()]
     paths = [part for root in roots for part in public_parts(root, private) if part.exists()]
-    return VisiblePaths(paths, links, paths == roots)
+    secret = list(filter(Path.exists, map(Path, INDEX_SETTINGS)))
+    shown = [part for path in paths for part in public_parts(path, secret) if part.exists()]
+    return VisiblePaths(shown, links, paths == roots)
 
 
 # ==== features/sandbox/bubblewrap.py: The sandbox where the server may make namespaces: a command sees a small system
 # of its own.
 
-SLIRP_RESOLVER = "nameserver 10.0.2.3\n"
+NEW_NETWORK = r'''"""Makes a network with only loopback, and sends its namespaces and a socket that listens there.
+
+They go to the socket on standard input. The argument is the port.
+"""
+
+import _socket  # `socket` would slow a reply's first command.
+import ctypes
+import fcntl
+import os
+import sys
+from _struct import pack
+
+CLONE_NEWUSER, CLONE_NEWNET, SIOCSIFFLAGS, IFF_UP = 0x10000000, 0x40000000, 0x8914, 1
+
+maps = {"setgroups": "deny", "uid_map": f"{os.geteuid()} " * 2, "gid_map": f"{os.getegid()} " * 2}
+if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWUSER | CLONE_NEWNET):
+    sys.exit(f"No network namespace: {os.strerror(ctypes.get_errno())}")
+for name, text in maps.items():
+    with open(f"/proc/self/{name}", "w") as file:
+        file.write(text if name == "setgroups" else f"{text}1")
+listener = _socket.socket()
+fcntl.ioctl(listener.fileno(), SIOCSIFFLAGS, pack("16sH22x", b"lo", IFF_UP))
+listener.bind(("127.0.0.1", int(sys.argv[1])))
+listener.listen()
+namespaces = (os.open(f"/proc/self/ns/{kind}", os.O_RDONLY) for kind in ("user", "net"))
+rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, pack("3i", *namespaces, listener.fileno())
+_socket.socket(fileno=0).sendmsg([b"."], [rights])
+'''
 NETWORK_SECONDS = 10
 TEMPORARY_FOLDERS = (Path("/tmp"), Path("/dev/shm"))
 
 
 class Bubblewrap(Confinement):
-    def __init__(self, folders: SandboxFolders, visible: VisiblePaths, path: str, *, network: bool) -> None:
-        super().__init__(folders, has_network=network)
-        self._visible, self._path, self._network = visible, path, network
+    def __init__(self, folders: SandboxFolders, visible: VisiblePaths, path: str) -> None:
+        super().__init__(folders)
+        self._visible, self._path = visible, path
 
     def open(self) -> None:
         line: list[object] = [*self._protect_devices()] if os.geteuid() == 0 else []
         line += [self._program("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         line += ["--setenv", "TMPDIR", "/tmp", "--chdir", self.folders.workspace, *self._mounts()]
-        if self._network:
-            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
-            resolver.write(SLIRP_RESOLVER)
-            line += ["--share-net", "--ro-bind", resolver.name, "/etc/resolv.conf"]
-            line = [*self._enter_network(), *line]
+        namespaces = self._make_network() if self.folders.has_localhost else {}
+        line += ["--share-net"] if namespaces else []
         # What is not bound lies in memory, where no limit would count it.
         for folder in (*self._mount_ancestors(), "/proc", "/dev", "/"):
             line += ["--remount-ro", folder]
-        calls = self.filter_descriptor(call_filter(has_own_network=True))
-        self.wrapper, self.plan = [*map(str, line), "--seccomp", str(calls)], {"filter": calls}
+        calls = self.filter_descriptor(call_filter("namespace"))
+        self.wrapper = [*map(str, line), "--seccomp", str(calls)]
+        self.plan = {"filter": calls, **namespaces}
+
+    async def serve_localhost(self, proxy: ClosedProxy) -> None:
+        while True:
+            proxy.accept((await asyncio.get_running_loop().sock_accept(self._listener))[0])
+            await proxy.pace.spend(CONNECTION_SECONDS)
 
     def _mounts(self) -> list[object]:
         line: list[object] = ["--proc", "/proc", "--dev", "/dev"]
@@ -16767,26 +17138,19 @@ class Bubblewrap(Confinement):
         unshare, shell, mount = map(self._program, ("unshare", "sh", "mount"))
         return [unshare, "-Urm", shell, "-c", script, mount]
 
-    def _start(self, *line: object) -> subprocess.Popen[bytes]:
-        """Start a helper that ends when its input closes, and so also if the server dies."""
-        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-        helper = subprocess.Popen(list(map(str, line)), env={}, stdin=pipe, stdout=pipe, stderr=nowhere)
-        self.resources.enter_context(helper)
-        self.resources.callback(helper.kill)
-        assert helper.stdout
-        is_ready = select.select([helper.stdout], [], [], NETWORK_SECONDS)[0]
-        if not (is_ready and helper.stdout.read(1)):
-            raise OSError(f"{line[0]} did not start")
-        return helper
-
-    def _enter_network(self) -> list[object]:
-        """Makes a network for this reply that reaches all but the server's loopback."""
-        holder = self._start(self._program("unshare"), "-Urn", self._program("sh"), "-c", "echo; read _")
-        # slirp4netns reports on descriptor 3 that it is ready, and logs to descriptor 1.
-        options = "--configure --disable-host-loopback --ready-fd 3 --exit-fd 0"
-        slirp = f'exec "$0" {options} {holder.pid} tap0 3>&1 >&2'
-        self._start(self._program("sh"), "-c", slirp, self._program("slirp4netns"))
-        return [self._program("nsenter"), "--preserve-credentials", "-U", "-n", "-t", holder.pid]
+    def _make_network(self) -> dict[str, int]:
+        """The reply's commands share it. The proxy's socket is its only way out."""
+        line = [sys.executable, "-I", "-S", "-c", NEW_NETWORK, str(PROXY_PORT)]
+        ours, theirs = map(self.resources.enter_context, new_channel())
+        made = subprocess.run(line, env={}, stdin=theirs.fileno(), capture_output=True, timeout=NETWORK_SECONDS)
+        if made.returncode:
+            raise OSError(made.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        user, net, listener = socket.recv_fds(ours, 1, 3)[1]
+        for namespace in (user, net):
+            os.set_inheritable(namespace, False)
+            self.resources.callback(os.close, namespace)
+        self._listener = self.resources.enter_context(own_socket(listener))
+        return {"user_namespace": user, "net_namespace": net}
 
 
 # ==== features/sandbox/landlock.py: The sandbox for a default container, which allows no namespaces.
@@ -16794,6 +17158,454 @@ class Bubblewrap(Confinement):
 # Landlock holds a command to its folders, seccomp refuses what Landlock does not govern, and where the server is root
 # each reply's commands get a user id of their own.
 
+BROKER = r'''"""Gives a command a private localhost, by answering its socket calls with ends of socket pairs.
+
+The broker is the command's parent, with no more rights than reading /proc. Three rules keep every
+real socket from the command:
+1. The command's filter refuses a second listener, which would be asked first.
+2. The broker never lets `socket` itself run, and its own filter refuses that call too.
+3. The broker is undumpable, lies outside the command's Landlock domain, and imports nothing from a
+   folder that the command can write.
+"""
+
+import _socket  # `socket` and `struct` would slow every command's start.
+import ctypes
+import errno
+import os
+import select
+import stat
+import sys
+from _socket import AF_INET, AF_INET6, AF_UNIX, MSG_DONTWAIT, SCM_RIGHTS, SOCK_STREAM, SOL_SOCKET
+from _struct import pack, unpack, unpack_from
+
+libc, word = ctypes.CDLL(None, use_errno=True), ctypes.c_ulong
+RECEIVE, SEND, IS_VALID, ADD_FD = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103  # They are ioctls.
+SET_FD, AND_RETURN, PR_SET_NAME, AT_FDCWD, LOW_32_BITS = 1, 2, 15, -100, 0xFFFFFFFF
+LOOPBACK = {AF_INET: b"\x7f\0\0\1", AF_INET6: bytes(15) + b"\1"}
+SHORTEST_ADDRESS = {AF_INET: 16, AF_INET6: 24, AF_UNIX: 3}
+MAPPED = bytes(10) + b"\xff\xff"  # An IPv4 address has this prefix in IPv6.
+IPV6_PORTS = 100_000  # At the switch, an IPv6 port has this added.
+SO_TYPE, SO_ERROR, SO_ACCEPTCONN, SO_DOMAIN, IP_OPTIONS = 3, 4, 30, 39, (0, 4)
+REAL_OPTIONS = (SO_ERROR, 7, 8, 16, 17, 20, 21)  # A pair has buffers, a peer and timeouts itself.
+MOST_SOCKETS, MOST_OPTIONS, LONGEST_PATH = 20_000, 64, 4096
+PASS, ANSWERED = 1, 2  # Any other result of a call is 0 or a negative error number.
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+def call(name: str, *values: object) -> int:
+    result: int = getattr(libc, name)(*(word(v) if isinstance(v, int) else v for v in values))
+    if result < 0:
+        raise failure(ctypes.get_errno())
+    return result
+
+
+def send(channel: _socket.socket, data: bytes, fd: int) -> None:
+    channel.sendmsg([data], [(SOL_SOCKET, SCM_RIGHTS, pack("i", fd))], MSG_DONTWAIT)
+
+
+def receive(channel: _socket.socket, flags: int = 0) -> tuple[bytes, int]:
+    """The descriptor is -1 if none came."""
+    data, extra, _, _ = channel.recvmsg(2 * LONGEST_PATH, _socket.CMSG_LEN(4), flags)
+    return data, unpack("i", extra[0][2])[0] if extra else -1
+
+
+def inet(family: int, port: int | bytes, host: bytes | None = None) -> bytes:
+    shape, host = "!H4s8x" if family == AF_INET else "!H4x16s4x", host or LOOPBACK[family]
+    return pack("H", family) + pack(shape, int(port) % IPV6_PORTS, host)
+
+
+def host_of(name: bytes) -> bytes:
+    return name[4:8] if name[:2] == pack("H", AF_INET) else name[8:24]
+
+
+def identity(file: int | str) -> tuple[int, int]:
+    facts = os.stat(file)
+    return facts.st_dev, facts.st_ino
+
+
+class Call:
+    """One system call, which waits for its answer."""
+
+    def __init__(self, listener: int, names: dict[int, str]) -> None:
+        self.listener, raw = listener, ctypes.create_string_buffer(80)
+        call("ioctl", listener, RECEIVE, raw)
+        self.id, self.pid, _, number, _, _, *arguments = unpack("QIIiIQ6Q", raw.raw)
+        self.args: list[int] = arguments
+        self.name, self.fd = names[number], self.args[0] & LOW_32_BITS
+
+    def check(self) -> None:
+        """Raise if the caller has gone, since its id may then be another process's."""
+        call("ioctl", self.listener, IS_VALID, pack("Q", self.id))
+
+    def copy(self, how: str, address: int, data: bytes) -> bytes:
+        """Give as much as was copied to or from the caller's memory."""
+        buffer, size = ctypes.create_string_buffer(data, len(data)), len(data)
+        here, there = (word * 2)(ctypes.addressof(buffer), size), (word * 2)(address, size)
+        self.check()
+        copied = call(how, self.pid, here, 1, there, 1, 0)
+        return buffer.raw[:copied]
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.copy("process_vm_readv", address, bytes(min(size & LOW_32_BITS, 128)))
+
+    def text(self, address: int) -> bytes:
+        return self.copy("process_vm_readv", address, bytes(LONGEST_PATH)).partition(b"\0")[0]
+
+    def give_back(self, address: int, size_at: int, data: bytes) -> int:
+        if address:
+            room = int.from_bytes(self.read(size_at, 4), sys.byteorder)
+            self.copy("process_vm_writev", address, data[:room])
+            self.copy("process_vm_writev", size_at, pack("I", len(data)))
+        return 0
+
+    def facts(self, name: str) -> dict[bytes, bytes]:
+        with open(f"/proc/{self.pid}/{name}", "rb") as file:
+            return {key: value for key, _, value in (line.partition(b":") for line in file)}
+
+    def flags(self) -> int:
+        return int(self.facts(f"fdinfo/{self.fd}")[b"flags"], 8)
+
+    def is_interrupted(self) -> bool:
+        """No handled signal wakes a call that the broker has received."""
+        try:
+            self.check()
+            facts = self.facts("status")
+        except OSError:
+            return True
+        own, shared, blocked = (int(facts[key], 16) for key in (b"SigPnd", b"ShdPnd", b"SigBlk"))
+        return bool((own | shared) & ~blocked)
+
+    def hand_over(self, fd: int, flags: int, replacing: int | None = None) -> int:
+        os.set_blocking(fd, not flags & os.O_NONBLOCK)
+        how = AND_RETURN if replacing is None else SET_FD
+        request = pack("QIIII", self.id, how, fd, replacing or 0, flags & os.O_CLOEXEC)
+        call("ioctl", self.listener, ADD_FD, request)
+        return ANSWERED
+
+    def answer(self, result: int) -> None:
+        goes_on = result == PASS and self.name != "socket"  # This is the second rule.
+        reply = pack("QqiI", self.id, 0, min(result, 0), goes_on)
+        libc.ioctl(self.listener, word(SEND), reply)  # It fails if the caller has gone.
+
+
+def shared_memory(c: Call) -> int:
+    """Keep /dev/shm in $TMPDIR. Any other path goes on, and Landlock decides."""
+    places = {"link": (0, 1), "linkat": (1, 3), "unlink": (0,)}.get(c.name, (1,))
+    try:
+        parts = [os.path.split(c.text(c.args[place])) for place in places]
+    except OSError:  # The caller has made itself unreadable.
+        return PASS
+    if any(folder != b"/dev/shm" for folder, _ in parts):
+        return PASS
+    first, *other = (os.environb[b"TMPDIR"] + b"/.shm-" + name for _, name in parts)
+    if c.name != "openat":
+        os.link(first, other[0], follow_symlinks=False) if other else os.unlink(first)
+        return 0
+    flags = c.args[2] & (os.O_CREAT | os.O_EXCL | os.O_TRUNC) | os.O_RDWR | os.O_NOFOLLOW
+    with open(os.open(first, flags, 0o600), "rb", 0) as file:
+        return c.hand_over(file.fileno(), c.args[2])
+
+
+def change_file(c: Call) -> int:
+    """Landlock governs no mode or time, so they change only for a file that it lets us write."""
+    is_at = c.name.endswith("at")
+    start = "cwd" if c.name == "chmod" or c.fd == AT_FDCWD & LOW_32_BITS else f"fd/{c.fd}"
+    path = f"/proc/{c.pid}/{start}".encode()
+    try:
+        path = path if c.name == "fchmod" else os.path.join(path, c.text(c.args[is_at]))
+        with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                return 0
+            if c.name == "utimensat":
+                os.utime(file.fileno())
+            else:
+                os.fchmod(file.fileno(), c.args[1 + is_at] & 0o777 | stat.S_IWUSR)
+    except OSError as error:  # Programs carry on if the call seems to work.
+        return -errno.ENOENT if error.errno == errno.ENOENT else 0
+    return 0
+
+
+class Socket:
+    def __init__(self, family: int, name: bytes) -> None:
+        self.family, self.name, self.peer = family, name, b""
+        self.far = -1  # The broker holds this end: a pair's until connect, a pipe's after listen.
+        self.key = b""  # The switch knows a bound socket by its port or path.
+        self.door: _socket.socket | None = None  # Connections arrive here once it is bound.
+        self.options: dict[tuple[int, int], bytes] = {}
+        self.queue: list[tuple[bytes, int]] = []
+        self.waiting: list[Call] = []
+
+
+class Broker:
+    """Each method that is named after a system call gives that call's result."""
+
+    def __init__(self, listener: int, entrance: int, names: dict[int, str]) -> None:
+        self.listener, self.entrance, self.names = listener, entrance, names
+        self.switch: _socket.socket | None = None
+        self.events, self.port = select.epoll(), 0
+        self.sockets: dict[tuple[int, int], Socket] = {}
+        self.held: dict[int, Socket] = {}  # The key is its far end.
+        self.listening: dict[int, Socket] = {}  # The key is its door.
+
+    def ask(self, verb: bytes, key: bytes) -> tuple[bytes, _socket.socket | None]:
+        if not self.switch:
+            self.switch, theirs = _socket.socketpair(AF_UNIX, _socket.SOCK_SEQPACKET)
+            send(_socket.socket(fileno=self.entrance), b".", theirs.fileno())
+        self.switch.send(verb + key)
+        data, fd = receive(self.switch)
+        return data[1:], None if fd < 0 else _socket.socket(fileno=fd)
+
+    def remember(self, fd: int, sock: Socket) -> None:
+        self.sockets[identity(fd)] = sock
+        if len(self.sockets) > MOST_SOCKETS:  # Nothing tells the broker that a connection closed.
+            del self.sockets[next(iter(self.sockets))]
+
+    def hold(self, sock: Socket, far: int) -> None:
+        """Files can wait unseen in a held end, so the broker's name tells the disk's guard."""
+        if sock.far >= 0:
+            self.events.unregister(sock.far)
+            del self.held[sock.far]
+            os.close(sock.far)
+        if far >= 0:
+            self.held[far] = sock
+            self.events.register(far, 0)  # Only a hang-up is reported.
+        sock.far = far
+        libc.prctl(PR_SET_NAME, b"broker-holding" if self.held else b"broker")
+
+    def is_listening(self, sock: Socket) -> bool:
+        return bool(sock.door and sock.door.fileno() in self.listening)
+
+    def release(self, sock: Socket) -> None:
+        if sock.door and self.listening.pop(sock.door.fileno(), None):
+            self.events.unregister(sock.door.fileno())
+        for _, fd in sock.queue:
+            os.close(fd)
+        for waiting in sock.waiting:
+            waiting.answer(-errno.EINVAL)
+        sock.door, sock.queue, sock.waiting = None, [], []
+        self.hold(sock, -1)
+
+    def address(self, c: Call, sock: Socket, if_foreign: int) -> tuple[bytes, bytes]:
+        """Give the address as the command wrote it, and its key at the switch."""
+        raw = c.read(c.args[1], c.args[2])
+        if len(raw) < SHORTEST_ADDRESS[sock.family] or raw[:2] != pack("H", sock.family):
+            raise failure(errno.EINVAL)
+        if sock.family != AF_UNIX:
+            port, host = unpack_from("!H", raw, 2)[0], host_of(raw).removeprefix(MAPPED)
+            if any(host) and host != LOOPBACK[AF_INET6] and (len(host), host[0]) != (4, 127):
+                raise failure(if_foreign)
+            key = port + IPV6_PORTS * (len(host) > 4)
+            return inet(sock.family, port, host_of(raw)), b"%d" % key
+        if not raw[2]:
+            return raw, b"@" + raw[3:]
+        path = raw[2:].partition(b"\0")[0]
+        whole = os.path.join(os.readlink(b"/proc/%d/cwd" % c.pid), path)
+        return raw[:2] + path + b"\0", os.path.normpath(whole)
+
+    def socket(self, c: Call) -> int:
+        family, kind, protocol = (value & LOW_32_BITS for value in c.args[:3])
+        if family not in SHORTEST_ADDRESS:
+            return -errno.EAFNOSUPPORT
+        if kind & 0xF != SOCK_STREAM or protocol not in (0, _socket.IPPROTO_TCP):
+            return -errno.EPERM
+        near, far = _socket.socketpair()
+        sock = Socket(family, pack("H", family) if family == AF_UNIX else inet(family, 0, b"\0"))
+        self.remember(near.fileno(), sock)
+        self.hold(sock, far.detach())
+        return c.hand_over(near.fileno(), kind)
+
+    def claim(self, sock: Socket, name: bytes, key: bytes) -> _socket.socket:
+        sock.key, sock.door = self.ask(b"B", key)
+        if not sock.door:
+            raise failure(errno.EADDRINUSE)
+        sock.name = name if sock.family == AF_UNIX else inet(sock.family, sock.key, host_of(name))
+        return sock.door
+
+    def bind(self, c: Call, sock: Socket) -> int:
+        if sock.door or sock.far < 0:
+            return -errno.EINVAL
+        self.claim(sock, *self.address(c, sock, errno.EADDRNOTAVAIL))
+        if sock.key.startswith(b"/"):  # Programs chmod and unlink this. Landlock may refuse it.
+            libc.mknod(sock.key, stat.S_IFSOCK | 0o700, word(0))
+        return 0
+
+    def listen(self, c: Call, sock: Socket) -> int:
+        if self.is_listening(sock):
+            return 0
+        if sock.far < 0 or (sock.family == AF_UNIX and not sock.door):
+            return -errno.EINVAL
+        door = (sock.door or self.claim(sock, sock.name, b"0")).fileno()
+        # A pipe stands in for it: the broker can empty a pipe, and still notice when it is closed.
+        near, far = os.pipe2(os.O_NONBLOCK)
+        self.remember(far, sock)
+        self.hold(sock, far)
+        with open(near, "rb", 0):
+            c.hand_over(near, c.flags(), replacing=c.fd)
+        self.listening[door] = sock
+        self.events.register(door, select.EPOLLIN)
+        self.ask(b"L", sock.key)
+        return 0
+
+    def connect(self, c: Call, sock: Socket) -> int:
+        if sock.far < 0 or self.is_listening(sock):
+            return -errno.EISCONN
+        peer, key = self.address(c, sock, errno.ENETUNREACH)
+        door = self.ask(b"C", key)[1]
+        if not door and key.isdigit():  # The other family's server will do.
+            door = self.ask(b"C", b"%d" % ((int(key) + IPV6_PORTS) % (2 * IPV6_PORTS)))[1]
+        if not door:
+            is_missing = key.startswith(b"/") and not os.path.exists(key)
+            return -errno.ENOENT if is_missing else -errno.ECONNREFUSED
+        if sock.family != AF_UNIX:
+            self.port = (self.port + 1) % 10_000
+            peer = peer if any(host_of(peer)) else inet(sock.family, key)
+            port = sock.key if sock.door else 50_000 + self.port
+            sock.name = inet(sock.family, port, host_of(peer))
+        send(door, sock.name, sock.far)
+        sock.peer = peer
+        self.release(sock)
+        return 0
+
+    def arrive(self, sock: Socket) -> None:
+        assert sock.door
+        name, fd = receive(sock.door, MSG_DONTWAIT)
+        if not name:  # The switch has ended.
+            return self.release(sock)
+        if fd >= 0:
+            sock.queue.append((name, fd))
+            libc.write(sock.far, b".", 1)  # The server may have closed its end just now.
+        while sock.queue and sock.waiting:
+            self.serve(sock.waiting.pop(0))
+
+    def accept(self, c: Call, sock: Socket) -> int:
+        if not self.is_listening(sock):
+            return -errno.EINVAL
+        if not sock.queue:
+            if c.flags() & os.O_NONBLOCK:
+                return -errno.EAGAIN
+            sock.waiting.append(c)
+            return ANSWERED
+        new = Socket(sock.family, sock.name)
+        new.peer, fd = sock.queue[0]
+        if sock.family != AF_UNIX:
+            host = MAPPED + LOOPBACK[AF_INET] if len(new.peer) < len(sock.name) else None
+            ports = sock.key, *unpack_from("!H", new.peer, 2)
+            new.name, new.peer = (inet(sock.family, port, host) for port in ports)
+        c.give_back(c.args[1], c.args[2], new.peer)
+        self.remember(fd, new)
+        c.hand_over(fd, c.args[3] if c.name == "accept4" else 0)
+        os.close(sock.queue.pop(0)[1])
+        with open(os.open(f"/proc/self/fd/{sock.far}", os.O_NONBLOCK), "rb", 0) as pipe:
+            pipe.read(1)
+        return ANSWERED
+
+    accept4 = accept
+
+    def shutdown(self, c: Call, sock: Socket) -> int:
+        if not self.is_listening(sock):
+            return PASS if sock.peer else -errno.ENOTCONN
+        self.release(sock)
+        return 0
+
+    def getsockname(self, c: Call, sock: Socket) -> int:
+        return c.give_back(c.args[1], c.args[2], sock.name)
+
+    def getpeername(self, c: Call, sock: Socket) -> int:
+        return c.give_back(c.args[1], c.args[2], sock.peer) if sock.peer else -errno.ENOTCONN
+
+    def recvfrom(self, c: Call, sock: Socket) -> int:
+        return PASS if sock.peer else -errno.ENOTCONN
+
+    def is_real_option(self, c: Call, sock: Socket) -> bool:
+        is_pairs = c.args[1] & LOW_32_BITS == SOL_SOCKET and c.args[2] & LOW_32_BITS in REAL_OPTIONS
+        return is_pairs and not self.is_listening(sock)
+
+    def setsockopt(self, c: Call, sock: Socket) -> int:
+        if self.is_real_option(c, sock):
+            return PASS
+        if len(sock.options) < MOST_OPTIONS:
+            sock.options[c.args[1] & 0xFFF, c.args[2] & 0xFF] = c.read(c.args[3], c.args[4])
+        return 0
+
+    def getsockopt(self, c: Call, sock: Socket) -> int:
+        option = c.args[1] & 0xFFF, c.args[2] & 0xFF
+        if self.is_real_option(c, sock) and (sock.peer or option[1] != SO_ERROR):
+            return PASS
+        listens = self.is_listening(sock)
+        # A signal can cancel a connect unseen. Its caller then asks here whether it went on.
+        error = 0 if listens else errno.ECONNABORTED
+        own = {
+            SO_TYPE: SOCK_STREAM,
+            SO_ERROR: error,
+            SO_ACCEPTCONN: listens,
+            SO_DOMAIN: sock.family,
+        }
+        usual = pack("i", own.get(option[1], 0) if option[0] == SOL_SOCKET else 0)
+        value = sock.options.get(option, b"" if option == IP_OPTIONS else usual)
+        return c.give_back(c.args[3], c.args[4], value)
+
+    def result_of(self, c: Call) -> int:
+        if c.name == "socket":
+            return self.socket(c)
+        if "chmod" in c.name or c.name == "utimensat":
+            return change_file(c)
+        if "link" in c.name or c.name == "openat":
+            return shared_memory(c)
+        try:
+            key = identity(f"/proc/{c.pid}/fd/{c.fd}")
+            sock = self.sockets[key] = self.sockets.pop(key)
+        except (OSError, KeyError):  # It is the command's own pair, or no socket.
+            return PASS
+        result: int = getattr(self, c.name)(c, sock)
+        return result
+
+    def serve(self, c: Call) -> None:
+        try:
+            result = self.result_of(c)
+        except (OSError, ValueError) as error:
+            result = -(getattr(error, "errno", 0) or errno.EINVAL)
+        if result != ANSWERED:
+            c.answer(result)
+
+    def step(self) -> None:
+        waits = any(sock.waiting for sock in self.listening.values())
+        ready = dict(self.events.poll(0.05 if waits else 1))
+        for fd in ready.keys() & self.held:  # Hang-ups come first, so that a port is free at once.
+            self.release(self.held[fd])
+        for fd in ready.keys() & self.listening:
+            self.arrive(self.listening[fd])
+        for sock in self.listening.values():
+            for c in list(filter(Call.is_interrupted, sock.waiting)):
+                sock.waiting.remove(c)
+                c.answer(-errno.EINTR)
+        if ready.get(self.listener, 0) & select.EPOLLIN:
+            self.serve(Call(self.listener, self.names))
+
+    def run(self, child: int) -> None:
+        """End as the command ends."""
+        libc.prctl(PR_SET_NAME, b"broker")
+        for fd in (self.listener, os.pidfd_open(child)):
+            self.events.register(fd, select.EPOLLIN)
+        while True:
+            try:  # noqa: SIM105  Importing contextlib would slow every command's start.
+                self.step()
+            except (FileNotFoundError, BlockingIOError, InterruptedError):  # A call was withdrawn.
+                pass
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == child:
+                    code = os.waitstatus_to_exitcode(ended[1])
+                    os._exit(code if code >= 0 else 128 - code)
+
+
+def run_broker(plan: dict[str, int], channel: _socket.socket, child: int) -> None:
+    if (listener := receive(channel)[1]) < 0:  # The command has failed to start, and said why.
+        sys.exit(1)
+    names = {number: name[4:] for name, number in plan.items() if name.startswith("sys_")}
+    Broker(listener, plan["switch"], names).run(child)
+'''
 CREATE_RULESET, ADD_RULE = 444, 445  # These system calls have one number on every processor.
 ASK_VERSION, RULE_PATH_BENEATH, SCOPE_SOCKETS_AND_SIGNALS = 1, 1, 0b11
 FS_EXECUTE, FS_WRITE, FS_READ, FS_LIST, FS_TRUNCATE = 1, 2, 4, 8, 1 << 14
@@ -16825,7 +17637,7 @@ class Landlock(Confinement):
     """
 
     def __init__(self, folders: SandboxFolders, visible: VisiblePaths, identity: Identity, claims: Path) -> None:
-        super().__init__(folders, has_network=False)
+        super().__init__(folders)
         self._visible, self._identity, self._claims = visible, identity, claims
         self._handed_at = 0
 
@@ -16838,26 +17650,40 @@ class Landlock(Confinement):
             raise OSError("DATA_DIR lies inside a system folder or the Python installation")
         keeps_dac = self._identity == "own uid in private folders"
         ignored = (*(OWNERS_CALLS if is_shared else ()), *(TIME_CALLS if is_shared or keeps_dac else ()))
-        code = call_filter(*ignored, guards_truncation=version < GOVERNS_TRUNCATION)
-        calls = self.filter_descriptor(code)
-        plan = {"ruleset": self._ruleset(version), "filter": calls, "dac": int(keeps_dac)}
+
+        def filter_for(role: Role) -> int:
+            is_old = version < GOVERNS_TRUNCATION
+            return self.filter_descriptor(call_filter(role, *ignored, guards_truncation=is_old))
+
+        plan = {"ruleset": self._ruleset(version), "dac": int(keeps_dac)}
+        plan["filter"] = filter_for("brokered" if self.folders.has_localhost else "closed")
+        plan["seccomp"] = call_number("seccomp")
+        if self.folders.has_localhost:
+            self._entrance, theirs = map(self.resources.enter_context, new_channel())
+            plan |= {f"sys_{name}": call_number(name) for name in BROKERED_CALLS}
+            plan["broker_ruleset"] = self._ruleset(version, Path("/proc"))
+            plan["broker_filter"], plan["switch"] = filter_for("broker"), theirs.fileno()
+            self.broker = BROKER
         if not is_shared:
             plan["uid"] = self._claim_uid()
             self.resources.callback(self._hand_over, plan["uid"], os.geteuid(), os.getegid())
         self.plan = plan
 
+    async def serve_localhost(self, proxy: ClosedProxy) -> None:
+        await Switch(proxy).serve(self._entrance)
+
     def take_in_new_files(self) -> None:
         if uid := self.plan.get("uid"):
             self._hand_over(None, uid, uid)
 
-    def _ruleset(self, version: int) -> int:
+    def _ruleset(self, version: int, *also_readable: Path) -> int:
         scopes = SCOPE_SOCKETS_AND_SIGNALS if version >= GOVERNS_SIGNALS else 0
         governed = FS_RIGHTS[min(version, GOVERNS_TRUNCATION)]
         handled = struct.pack("QQQ", governed, 0, scopes)
         ruleset = system_call(CREATE_RULESET, handled, len(handled), 0)
         self.resources.callback(os.close, ruleset)
         readable = (*self._visible.paths, *map(Path, MACHINE_FACTS), *self.folders.readable)
-        grants = dict.fromkeys(readable, FS_EXECUTE | FS_READ | FS_LIST)
+        grants = dict.fromkeys((*readable, *also_readable), FS_EXECUTE | FS_READ | FS_LIST)
         grants |= dict.fromkeys(map(Path, SHARED_DEVICES), FS_READ | FS_WRITE | FS_TRUNCATE)
         grants |= dict.fromkeys(self.folders.writable, ~FS_MAKE_DEVICES)
         for path in filter(Path.exists, grants):
@@ -16894,6 +17720,106 @@ class Landlock(Confinement):
         if complaint := complaint_of(*line):
             log.warning("Some files kept their owner: %r", complaint)
         self._handed_at = self.folders.scratch.stat().st_ctime_ns  # chown does the workspace first.
+
+
+# ==== features/sandbox/network/outbound.py: Requests and tunnels to the hosts that a user's agent may reach, by the
+# server's own proxy.
+
+IDLE_SECONDS = 120
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class RefusedHostError(ToolError):
+    def __init__(self, url: URL, *, is_unlisted: bool) -> None:
+        self.host, self.is_unlisted = host_label(url), is_unlisted
+        cause = "is not in SANDBOX_HOSTS" if is_unlisted else "has no public address"
+        super().__init__(f"{self.host} {cause}")
+
+
+def host_label(url: URL) -> str:
+    port = "" if url.port in (80, 443) else f":{url.port}"
+    return f"{ascii(url.host_subcomponent)[1:-1][:253]}{port}"
+
+
+def listed_hosts(context: ToolContext) -> ListedHosts:
+    """A mistake in SANDBOX_HOSTS opens nothing, and stops nothing else that the agent does."""
+    try:
+        return sandbox_hosts(context.settings.admin.SANDBOX_HOSTS)
+    except SettingError as error:
+        context.reply.notice(Text(Say.hosts_are_closed, cause=error.text))
+        return ListedHosts()
+
+
+def may_download(context: ToolContext, server: HostServer) -> bool:
+    return context.settings.admin.ENABLE_DOWNLOADS and not server.is_offline()
+
+
+def basic_authorization(url: URL) -> str:
+    pair = f"{url.user or ''}:{url.password or ''}"
+    return f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+
+def servers_proxy(url: URL) -> URL | None:
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass(str(url.raw_host)):
+        return None
+    return URL(proxy if "://" in proxy else f"http://{proxy}")
+
+
+async def tunnel_through(proxy: URL, target: URL) -> Streams:
+    secure = await in_thread(ssl.create_default_context) if proxy.scheme == "https" else None
+    reader, writer = await asyncio.open_connection(proxy.host, proxy.port, ssl=secure)
+    with contextlib.ExitStack() as unless_open:
+        unless_open.callback(writer.close)
+        place = f"{target.host_subcomponent}:{target.port}"
+        lines = [f"CONNECT {place} HTTP/1.1", f"Host: {place}"]
+        lines += [f"Proxy-Authorization: {basic_authorization(proxy)}"] if proxy.user else []
+        writer.write("\r\n".join([*lines, "", ""]).encode())
+        if not re.match(rb"HTTP/\S+ 2", await reader.readuntil(b"\r\n\r\n")):
+            raise ConnectionRefusedError("the server's proxy refused it")
+        unless_open.pop_all()
+    return reader, writer
+
+
+@dataclass(frozen=True, repr=False)
+class Outbound:
+    http: aiohttp.ClientSession
+    listed: ListedHosts
+    is_open: bool  # Every public host may be reached.
+
+    async def addresses(self, url: URL) -> list[str]:
+        """Give what a connection may be made to, or raise."""
+        if self.listed.vouches_for(url):
+            return [str(url.raw_host)]
+        if not (self.is_open or self.listed.covers(url)):
+            raise RefusedHostError(url, is_unlisted=True)
+        if not self.listed.allows(url, found := await look_up_host(url)):
+            raise RefusedHostError(url, is_unlisted=False)
+        return list(map(str, found))
+
+    @contextlib.asynccontextmanager
+    async def request(
+        self, method: str, url: URL, addresses: list[str], headers: Mapping[str, str], **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """It follows no redirect, since each has to be judged."""
+        is_signed = bool(url.user) or "Authorization" in headers
+        guard = only_to(addresses, ConnectionError(), has_authorization=is_signed)
+        limits = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=IDLE_SECONDS)
+        options |= {"timeout": limits, "middlewares": [guard], "allow_redirects": False}
+        async with self.http.request(method, url, headers=headers, **options) as response:
+            yield response
+
+    async def tunnel(self, url: URL, addresses: list[str]) -> Streams:
+        async def connect(address: str) -> Streams:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                if proxy := servers_proxy(url):
+                    return await tunnel_through(proxy, url.with_host(address))
+                return await asyncio.open_connection(address, url.port)
+
+        for address in addresses[:-1]:
+            with contextlib.suppress(OSError):  # The last address gives the error.
+                return await connect(address)
+        return await connect(addresses[-1])
 
 
 # ==== features/sandbox/processes.py: Finding, measuring and ending the processes of a command. Every function blocks.
@@ -16995,7 +17921,8 @@ def end_marked(mark: str) -> None:
 
 UNNAMED_FILES_PROGRAM = r'''"""Prints what some processes hold in files that have no name, which no walk of a folder finds.
 
-The arguments are their own user id or 0, whether they have a capability, and their ids.
+The arguments are their own user id or 0, whether they have a capability, their broker's id or 0,
+and their ids.
 """
 
 import os
@@ -17074,13 +18001,16 @@ def is_alive(pid: str) -> bool:
         return False
 
 
-def survey(uid: str, has_capability: str, *pids: str) -> None:
+def survey(uid: str, has_capability: str, broker: str, *pids: str) -> None:
     if int(uid):
         look_as(int(uid), bool(int(has_capability)))
     holdings = Holdings()
     for pid in pids:
         try:
-            holdings.add_process(pid)
+            if pid == broker:  # It is unreadable, and says by its name whether it holds sockets.
+                holdings.is_partial |= read(f"/proc/{pid}/comm") != b"broker\n"
+            else:
+                holdings.add_process(pid)
         except OSError:  # The process has ended, or has made itself unreadable.
             holdings.is_partial |= is_alive(pid)
     print(*holdings.report())
@@ -17116,7 +18046,8 @@ class DiskUse(NamedTuple):
 
 def unnamed_files(root: int, plan: dict[str, int]) -> UnnamedFiles:
     """A program of its own looks, because it may have to take on the command's user id."""
-    arguments = (plan.get("uid", 0), plan.get("dac", 0), *(one.pid for one in family_of(root)))
+    broker, pids = root * ("switch" in plan), (one.pid for one in family_of(root))
+    arguments = (plan.get("uid", 0), plan.get("dac", 0), broker, *pids)
     line = [sys.executable, "-I", "-S", "-c", UNNAMED_FILES_PROGRAM, *map(str, arguments)]
     try:
         report = subprocess.check_output(line, env={}, timeout=SURVEY_SECONDS)
@@ -17233,12 +18164,7 @@ class DiskGuard:
         sizes = [self._storage.measure(folder) for folder in (folders.workspace, folders.scratch)]
         unnamed = unnamed_files(root, self._plan) if root else UnnamedFiles()
         sizes += [self._note_unnamed(root, unnamed.size)] if root else []
-        held, rooms = sum(one.size for one in sizes), []
-        if folders.packages and folders.installs:  # In a shared chat they can be another user's.
-            installer = replace(self._storage, user=folders.packages.name)
-            held += installer.measure(folders.packages).size
-            rooms.append(installer.free_space())
-        free = min([*rooms, self._storage.space_in(*sizes)])
+        held, free = sum(one.size for one in sizes), self._storage.space_in(*sizes)
         is_partial = unnamed.is_partial or any(one.is_partial for one in sizes)
         largest = sizes[0].largest_file
         self._latest = DiskUse(held, largest, free, disk_free, unnamed.written, is_partial)
@@ -17306,6 +18232,186 @@ class OwnProgram:
         process = self.confinement.start(program, limits, env, streams)
         resources.enter_context(ending_with_server(process))
         return process, output, errors
+
+
+# ==== features/sandbox/network/indexes.py: The indexes that the server's own pip and npm use, and reading from them.
+
+INDEX_READER = r'''"""Prints the sources of the server's pip or npm as JSON, with their credentials.
+
+The first argument is "pip" or "npm", and the others are pip's options.
+"""
+
+import base64
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+Source = dict[str, object]
+
+
+def basic(pair: str) -> str:
+    return f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+
+def pip_sources() -> Iterator[Source]:
+    from pip._internal.commands import create_command
+    from pip._vendor.requests.utils import get_netrc_auth
+
+    options, _ = create_command("install").parse_args(sys.argv[2:])
+    indexes = [] if options.no_index else [options.index_url, *options.extra_index_urls]
+    for place in filter(None, (*indexes, *options.find_links)):
+        url = place if "://" in place else Path(place).expanduser().absolute().as_uri()
+        parts, login = urlsplit(url), get_netrc_auth(url)
+        trusted = {parts.hostname, f"{parts.hostname}:{parts.port}"} & {*options.trusted_hosts}
+        yield {
+            "url": url,
+            "is_flat": place not in indexes,
+            "authorization": basic(":".join(login)) if login else "",
+            "authorities": options.cert or os.environ.get("REQUESTS_CA_BUNDLE", ""),
+            "certificate": options.client_cert or "",
+            "is_verified": not trusted,
+            "proxy": options.proxy or "",
+        }
+
+
+def npm_secrets(files: list[str]) -> dict[str, str]:
+    """npm prints no credentials, so they are read from where it keeps them."""
+    found = {}
+    for file in filter(os.path.isfile, files):
+        for key, value in re.findall(r"(?m)^\s*(//\S+?)\s*=(.*)", Path(file).read_text()):
+            found[key] = os.path.expandvars(value.strip().strip("\"'"))
+    given = os.environ.items()
+    return found | {k[11:]: v for k, v in given if k.lower().startswith("npm_config_//")}
+
+
+def npm_authorization(url: str, secrets: dict[str, str]) -> str:
+    place = url.partition(":")[2].rstrip("/")
+    while place.strip("/"):  # The longest prefix of the address counts.
+        token, pair, user, password = (
+            secrets.get(f"{place}/:{key}") or secrets.get(f"{place}:{key}")
+            for key in ("_authToken", "_auth", "username", "_password")
+        )
+        if token or pair:
+            return f"Bearer {token}" if token else f"Basic {pair}"
+        if user and password:
+            return basic(f"{user}:{base64.b64decode(password).decode()}")
+        place = place.rpartition("/")[0]
+    return ""
+
+
+def npm_sources() -> Iterator[Source]:
+    if not shutil.which("npm"):
+        return
+    config = json.loads(subprocess.check_output(["npm", "config", "list", "--json"]))
+    secrets = npm_secrets([config["globalconfig"], config["userconfig"]])
+    for key, url in config.items():
+        if re.fullmatch(r"(@.*:)?registry", key):
+            yield {
+                "url": url,
+                "scope": key.removesuffix("registry").rstrip(":"),
+                "authorization": npm_authorization(url, secrets),
+                "authorities": config["cafile"] or os.environ.get("NODE_EXTRA_CA_CERTS", ""),
+                "is_verified": config["strict-ssl"],
+                "proxy": config["https-proxy"] or config["proxy"] or "",
+            }
+
+
+print(json.dumps(list(pip_sources() if sys.argv[1] == "pip" else npm_sources())))
+'''
+INDEXES_SECONDS = 600  # A change to pip's or npm's configuration counts after this time.
+
+
+class NotInIndexError(ToolError): ...
+
+
+class PackageSource(BaseModel):
+    url: str
+    is_flat: bool = False  # One page or folder holds the files of all packages.
+    scope: str = ""
+    authorization: str = ""
+    authorities: str = ""
+    certificate: str = ""
+    is_verified: bool = True
+    proxy: str = ""
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext | bool:
+        """It blocks."""
+        context = ssl.create_default_context()
+        if self.authorities:
+            context.load_verify_locations(self.authorities)
+        if self.certificate:
+            context.load_cert_chain(self.certificate)
+        return self.is_verified and context
+
+    @property
+    def root(self) -> URL:
+        return URL(self.url).with_user(None)
+
+    def credentials_for(self, url: URL) -> dict[str, str]:
+        """They go to the index's own server alone, and aiohttp drops them on a redirect."""
+        own = URL(self.url)
+        value = basic_authorization(own) if own.user else self.authorization
+        return {"Authorization": value} if value and url.origin() == own.origin() else {}
+
+    @contextlib.asynccontextmanager
+    async def read(
+        self, http: aiohttp.ClientSession, url: URL, headers: dict[str, str]
+    ) -> AsyncIterator[tuple[URL, AsyncIterator[bytes]]]:
+        """Yield the address after any redirect, and the content."""
+        if url.scheme == "file" == self.root.scheme:
+            try:
+                file = await in_thread(open, url.path, "rb")
+            except OSError:
+                raise NotInIndexError("The package index has no such file") from None
+            with file:
+                yield url, file_chunks(file)
+            return
+        async with http.get(
+            url,
+            headers=headers | self.credentials_for(url),
+            ssl=await in_thread(lambda: self.tls),
+            proxy=self.proxy or None,
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=IDLE_SECONDS),
+        ) as response:
+            if not response.ok:  # Its words and its address could hold a secret.
+                kind = NotInIndexError if response.status == 404 else ToolError
+                raise kind(f"The server's package index answered {response.status}")
+            yield response.url, response.content.iter_chunked(CHUNK_BYTES)
+
+
+async def file_chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+    while chunk := await in_thread(file.read, 4 * CHUNK_BYTES):
+        yield chunk
+
+
+class PackageIndexes:
+    """A worker's. pip and npm are asked when a command first needs them."""
+
+    def __init__(self) -> None:
+        self._reading: defaultdict[str, SharedTask[list[PackageSource]]] = defaultdict(SharedTask)
+        self._found: dict[str, list[PackageSource]] = {}
+
+    async def sources(self, tool: str, options: list[str], state_dir: Path) -> list[PackageSource]:
+        async def read() -> list[PackageSource]:
+            async with scratch_folder(state_dir) as folder:
+                unconfined = Confinement(SandboxFolders(folder, folder))
+                reader = OwnProgram(INDEX_READER, unconfined, 1 << 20, os.environ)
+                code, output = await reader.run(tool, *options)
+            if code:
+                raise ToolError(f"The configuration of the server's {tool} cannot be read")
+            return [PackageSource(**fields) for fields in json.loads(output)]
+
+        reading = self._reading[tool]
+        if tool not in self._found or time.monotonic() - reading.started_at > INDEXES_SECONDS:
+            self._found[tool] = await reading.join(read)
+        return self._found[tool]
 
 
 # ==== features/sandbox/command.py: One running command, watched so that it cannot hurt the server.
@@ -17436,9 +18542,71 @@ class ShellCommand:
         return preface + PROCESSES_REACHED if OUT_OF_PROCESSES.search(tail) else ""
 
 
-# ==== features/sandbox/environment.py: A command's variables, and its home folder.
+# ==== features/sandbox/home.py: A command's home folder. Its `.local` is a virtual environment, in which pip installs.
 
-NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
+CHAT_PATHS = r'''"""Runs when Python starts in a command, and decides which copy of a library is imported.
+
+The chat's own packages come first, then the project that the command works on, the user's packages
+and the server's libraries. A virtual environment that a command has made is left as it is.
+"""
+
+import os
+import site
+import sys
+
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+
+
+def project_folders(workspace: str) -> list[str]:
+    """Find the projects that hold the current folder, or a path among the arguments."""
+    found = list[str]()
+    for place in (".", *sys.orig_argv[1:10]):
+        folder = os.path.abspath(place.partition("::")[0][:1_000])
+        while f"{folder}/".startswith(f"{workspace}/") and "/.home/" not in folder:
+            if any(os.path.isfile(f"{folder}/{name}") for name in PROJECT_FILES):
+                found += filter(os.path.isdir, (f"{folder}/src", f"{folder}/lib", folder))
+                break
+            folder = os.path.dirname(folder)
+    return list(dict.fromkeys(found))
+
+
+def forget_unfinished() -> None:
+    """pip writes INSTALLER after a package's files, but takes any record for a whole package."""
+    import shutil
+    import sysconfig
+
+    for entry in os.scandir(sysconfig.get_path("purelib")):
+        if entry.name.endswith(".dist-info") and not os.path.exists(f"{entry.path}/INSTALLER"):
+            shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def arrange(workspace: str, own: str, users: str, server_prefix: str, *servers: str) -> None:
+    is_pip = any(os.path.basename(word) in ("pip", "pip3") for word in sys.orig_argv[1:5])
+    if is_pip and sys.prefix.startswith(f"{workspace}/"):
+        forget_unfinished()
+    is_servers = sys.prefix == server_prefix  # A script of the server's, such as pytest, has it.
+    if not (is_servers or own.startswith(f"{sys.prefix}/lib/")):
+        return
+    if is_servers:
+        sys.path[:] = [path for path in sys.path if path not in servers]
+        site.addsitedir(own)
+    # pip would take a project's build files for an installed package.
+    sys.path += [] if is_pip else project_folders(workspace)
+    for folder in filter(None, (users, *servers)):
+        sys.path.append(folder) if is_servers and folder != users else site.addsitedir(folder)
+    # An editable package has a finder, which would be asked only after the server's libraries.
+    sys.meta_path.sort(key=lambda finder: "editable" not in repr(finder).lower())
+
+
+# pip builds a package with the very libraries that it asks for.
+if __spec__ and "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
+    with open(f"{os.path.dirname(str(__spec__.origin))}/places", encoding="utf-8") as places:
+        arrange(*places.read().split("\n"))
+'''
+OWN_PREFIX = f"{HOME_FOLDER}/.local"
+STARTUP_FOLDER = f"{OWN_PREFIX}/startup"
+WITHOUT_SYSTEM_SITE = "include-system-site-packages = false\n"
+PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 LONGEST_FONT_LIST = 4 << 20
 # Matplotlib takes each character from the first of these that has it.
 PLOT_FONTS = (
@@ -17448,13 +18616,338 @@ PLOT_FONTS = (
 
 
 def libraries_in(prefix: Path) -> str:
-    return sysconfig.get_path("purelib", "posix_prefix", {"base": str(prefix)})
+    return sysconfig.get_path("purelib", "venv", {"base": str(prefix)})
+
+
+@cache
+def plot_settings() -> str:
+    """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
+    installed = b""
+    if fc_list := shutil.which("fc-list"):
+        with system_tool(fc_list, ":", "family") as output:
+            installed = output.read(LONGEST_FONT_LIST)
+    fonts = [PLOT_FONTS[0], *(font for font in PLOT_FONTS[1:] if font.encode() in installed)]
+    return f"font.family: {', '.join(fonts)}\n"
+
+
+def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str, str]:
+    servers = [p for p in sys.path if p in (*site.getsitepackages(), site.getusersitepackages())]
+    own, users = libraries_in(workspace / OWN_PREFIX), libraries_in(packages) if packages else ""
+    return {
+        f"{HOME_FOLDER}/.config/matplotlib/matplotlibrc": plot_settings(),
+        f"{HOME_FOLDER}/.gitignore": "*\n",  # Git and grep skip the folder.
+        f"{HOME_FOLDER}/.ignore": "*\n",
+        f"{OWN_PREFIX}/pyvenv.cfg": f"home = {python.parent}\n{WITHOUT_SYSTEM_SITE}",
+        f"{OWN_PREFIX}/bin/pip": PIP_SCRIPT,
+        f"{OWN_PREFIX}/bin/pip3": PIP_SCRIPT,
+        f"{STARTUP_FOLDER}/places": "\n".join([str(workspace), own, users, sys.prefix, *servers]),
+        f"{STARTUP_FOLDER}/chat_paths.py": CHAT_PATHS,
+        # Other Pythons find this file by PYTHONPATH. The chat's own needs no variable.
+        f"{STARTUP_FOLDER}/sitecustomize.py": "import chat_paths\n",
+        f"{libraries_in(Path(OWN_PREFIX))}/zz-chat.pth": "../../../startup\nimport chat_paths\n",
+    }
+
+
+def furnish_home(workspace: Path, packages: Path | None) -> None:
+    """It blocks. Where the agent has put a link or a folder in a file's place, that stays."""
+    python = Path(sys.executable).resolve()
+    for path, text in home_files(workspace, packages, python).items():
+        with contextlib.suppress(OSError, ToolError):
+            descriptor = open_inside(workspace, path, os.O_RDWR | os.O_CREAT, 0o755)
+            with open(descriptor, "r+b") as file:
+                if file.read(len(content := text.encode()) + 1) != content:
+                    file.seek(0)
+                    file.write(content)
+                    file.truncate()
+    for name in ("python", "python3", f"python3.{sys.version_info.minor}"):
+        with (
+            contextlib.suppress(OSError),
+            parent_inside(workspace, f"{OWN_PREFIX}/bin/{name}", create=False) as (folder, _),
+        ):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(name, dir_fd=folder)
+            os.symlink(python, name, dir_fd=folder)
+
+
+# ==== features/sandbox/network/connection.py: One connection from a command to the proxy's port, which aiohttp reads.
+
+# aiohttp would log each malformed request, so that a command could fill the log.
+SILENT_LOG = logging.Logger("sandbox", logging.CRITICAL)
+
+
+def new_request(message: RawRequestMessage, *rest: Any) -> web.BaseRequest:
+    """aiohttp would never answer a request whose host it cannot decode. `raw_path` keeps it."""
+    plain = message if message.path.startswith("/") and message.method != "CONNECT" else message._replace(url=URL("/"))
+    payload, protocol, writer, task = rest
+    return web.BaseRequest(plain, payload, protocol, writer, task, asyncio.get_running_loop())
+
+
+class ProxyConnection(web.Server):  # type: ignore[type-arg,unused-ignore]  # Newer releases are generic.
+    def __init__(
+        self, answer: Callable[[ProxyConnection, web.BaseRequest], Awaitable[web.StreamResponse]], pace: Pace
+    ) -> None:
+        super().__init__(
+            partial(answer, self),
+            request_factory=new_request,
+            handler_cancellation=True,
+            logger=SILENT_LOG,
+            access_log=None,
+            lingering_time=0,
+            auto_decompress=False,
+        )
+        self.pace, self._is_lost = pace, asyncio.Event()
+        self._deadline = asyncio.timeout(IDLE_SECONDS)
+
+    async def serve(self, accepted: socket.socket) -> None:
+        """Return when the command has closed it, or it has been idle for too long."""
+        transport, _ = await asyncio.get_running_loop().connect_accepted_socket(self, accepted)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with self._deadline:
+                    await self._is_lost.wait()
+        finally:
+            self._is_lost.set()
+            transport.abort()
+
+    def connection_lost(self, handler: Any, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self._is_lost.set()
+
+    async def passing(self, chunk: bytes) -> bytes:
+        """Every chunk in either direction goes through here."""
+        await self.pace.spend_on(chunk)
+        if not (self._is_lost.is_set() or self._deadline.expired()):
+            self._deadline.reschedule(asyncio.get_running_loop().time() + IDLE_SECONDS)
+        return chunk
+
+
+# ==== features/sandbox/network/index_pages.py: Reading what package indexes send: the links on a page, and what a
+# package depends on.
+
+LINK_TAG = re.compile(r"<a\s[^<]{0,4000}", re.I)
+LINK_ATTRIBUTE = re.compile(r"""\s([\w-]{1,40})=(?:"([^"]*)"|'([^']*)'|([^\s"'>]+))""")
+KEPT_ATTRIBUTES = ("data-requires-python", "data-yanked", "data-core-metadata")
+FILE_HASH = re.compile(r"#\w+=[0-9a-fA-F]+$")
+REQUIRES_DIST = re.compile(r"(?m)^Requires-Dist: *([\w.-]+)")
+NPM_DEPENDENCIES = ("dependencies", "optionalDependencies", "peerDependencies")
+LARGEST_METADATA = 50_000_000
+
+
+class IndexLink(NamedTuple):
+    name: str
+    href: str  # No command sees it, since an index may put a token there.
+    anchor: str  # The mirror's page has this in its place.
+
+
+def index_link(href: str, attributes: dict[str, str]) -> IndexLink:
+    name = unquote(re.split("[?#]", href)[0].rpartition("/")[2])
+    digest = found[0] if (found := FILE_HASH.search(href)) else ""
+    kept = (f' {k}="{html.escape(v)}"' for k, v in attributes.items() if k in KEPT_ATTRIBUTES)
+    anchor = f'<a href="{quote(name, safe="+!")}{digest}"{"".join(kept)}>{html.escape(name)}</a>'
+    return IndexLink(name, href.partition("#")[0], anchor)
+
+
+def links_on(page: str) -> Iterator[IndexLink]:
+    for tag in LINK_TAG.finditer(page):
+        found = LINK_ATTRIBUTE.findall(tag[0])
+        attributes = {key.lower(): html.unescape("".join(value)) for key, *value in found}
+        yield index_link(attributes.get("href", ""), attributes)
+
+
+def is_file_of(project: str, name: str) -> bool:
+    return project_name(name).startswith(f"{project}-") and bool(
+        re.match(r"\d", project_name(name)[len(project) + 1 :])
+    )
+
+
+def python_dependencies(file: IO[bytes]) -> set[str]:
+    """Read a wheel, or its metadata alone. It blocks."""
+    is_wheel = zipfile.is_zipfile(file)
+    file.seek(0)
+    if is_wheel:
+        wheel = zipfile.ZipFile(file)
+        names = (n for n in wheel.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", n))
+        file = next(map(wheel.open, names), file)
+    text = file.read(LARGEST_METADATA).decode(errors="replace").partition("\n\n")[0]
+    return set(map(project_name, REQUIRES_DIST.findall(text)))
+
+
+def npm_dependencies(file: IO[bytes]) -> set[str]:
+    """Read the record of all versions of a package. It blocks."""
+    file.seek(0)
+    versions = as_object(as_object(parse_json(file.read(LARGEST_METADATA))).get("versions"))
+    lists = (as_object(one).get(kind) for one in versions.values() for kind in NPM_DEPENDENCIES)
+    return {project_name(name) for names in lists for name in as_object(names)}
+
+
+# ==== features/sandbox/network/mirror.py: A mirror of the server's package indexes, for pip and npm in a sandbox. It
+# only reads.
+#
+# Of a command's request, only a package's name and a file's name are sent on.
+
+PYTHON_INDEX = "/-/python/"  # No npm package has such a name.
+PYTHON_REQUEST = re.compile(rf"{PYTHON_INDEX}([a-zA-Z0-9][\w.-]{{0,200}})/([^/]{{0,300}})", re.A)
+NPM_NAME = r"(?:@\w[\w.-]{0,100}/)?\w[\w.-]{0,200}"
+NPM_RECORD = re.compile(rf"/({NPM_NAME})", re.A)
+# An archive's address keeps the path of the registry that it was first fetched from.
+NPM_ARCHIVE = re.compile(rf"/({NPM_NAME})/-/({NPM_NAME}\.tgz)$", re.A)
+SHORT_RECORD = "application/vnd.npm.install-v1+json"
+LARGEST_PACKAGE_FILE = 4 << 30
+MOST_KEPT_PAGES, LINKS_AT_ONCE = 32, 200
+Dependencies = Callable[[IO[bytes]], set[str]]
+PackageFiles = dict[str, tuple[PackageSource, URL, IndexLink]]  # The URL is the link's page.
+
+
+@dataclass(repr=False)
+class Mirror:
+    """One reply's. With a list of allowed packages, it learns what these depend on."""
+
+    http: aiohttp.ClientSession
+    sources: Callable[[str], Awaitable[list[PackageSource]]]
+    allowed: set[str]
+    scratch: Path
+    _needed: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    _pages: dict[str, PackageFiles] = field(default_factory=dict)
+
+    async def answer(self, line: ProxyConnection, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method != "GET":
+            raise ToolError("The package mirror only reads")
+        with contextlib.suppress(NotInIndexError):
+            if found := PYTHON_REQUEST.fullmatch(request.path):
+                return await self._python(line, request, project_name(found[1]), found[2])
+            if found := NPM_ARCHIVE.search(request.path) or NPM_RECORD.fullmatch(request.path):
+                return await self._npm(line, request, *found.groups())
+        return web.Response(status=404)
+
+    @property
+    def _is_open(self) -> bool:
+        return EVERY_PACKAGE in self.allowed
+
+    def _require_allowed(self, tool: str, name: str) -> None:
+        if not self.allowed:
+            raise ToolError("The admin allows no packages (PACKAGE_INSTALLS or OFFLINE_MODE)")
+        if not (self._is_open or project_name(name) in self.allowed | self._needed[tool]):
+            raise ToolError(f"{name} is not allowed. {only_allowed(self.allowed)}".rstrip("."))
+
+    async def _python(
+        self, line: ProxyConnection, request: web.BaseRequest, project: str, name: str
+    ) -> web.StreamResponse:
+        self._require_allowed("pip", project)
+        if not (files := self._pages.get(project)):
+            files = self._pages[project] = await self._python_files(line, project)
+            if len(self._pages) > MOST_KEPT_PAGES:
+                del self._pages[next(iter(self._pages))]
+        if not (name.removesuffix(".metadata") in files if name else files):
+            return web.Response(status=404)
+        if not name:
+            page = "\n".join(["<!DOCTYPE html>", *(link.anchor for *_, link in files.values())])
+            return web.Response(body=await line.passing(page.encode()), content_type="text/html")
+        source, page_url, link = files[name.removesuffix(".metadata")]
+        url = URL(urljoin(str(page_url), link.href), encoded=True)
+        url = url.with_name(name, keep_query=True) if name != link.name else url
+        async with source.read(self.http, url, {"Accept-Encoding": "identity"}) as (_, chunks):
+            return await self._relay(line, request, chunks, "pip", python_dependencies)
+
+    async def _python_files(self, line: ProxyConnection, project: str) -> PackageFiles:
+        """One index that fails fails the request, or another's package could take its place."""
+        files: PackageFiles = {}
+        for source in await self.sources("pip"):
+            with contextlib.suppress(NotInIndexError):
+                url, links = await self._links(line, source, project)
+                started = time.perf_counter()
+                while some := list(itertools.islice(links, LINKS_AT_ONCE)):
+                    for link in some:
+                        # What a source archive depends on is known only once it is built.
+                        is_usable = self._is_open or link.name.endswith(".whl")
+                        if is_usable and is_file_of(project, link.name):
+                            files.setdefault(link.name, (source, url, link))
+                    await line.pace.spend(time.perf_counter() - started)
+                    started = time.perf_counter()
+        return files
+
+    async def _links(
+        self, line: ProxyConnection, source: PackageSource, project: str
+    ) -> tuple[URL, Iterator[IndexLink]]:
+        url = source.root if source.is_flat else source.root / project / ""
+        if url.scheme == "file" and await in_thread(os.path.isdir, url.path):
+            names = await in_thread(os.listdir, url.path)
+            if source.is_flat or "index.html" not in names:
+                return url / "", (index_link(quote(name), {}) for name in names)
+            url /= "index.html"
+        page = bytearray()
+        async with source.read(self.http, url, {"Accept": "text/html"}) as (url, chunks):
+            async for chunk in chunks:
+                page += await line.passing(chunk)
+                if len(page) > LARGEST_METADATA:
+                    raise ToolError(f"The index's page for {project} is too large")
+        return url, links_on(page.decode(errors="replace"))
+
+    async def _npm(
+        self, line: ProxyConnection, request: web.BaseRequest, name: str, archive: str = ""
+    ) -> web.StreamResponse:
+        self._require_allowed("npm", name)
+        sources = {source.scope: source for source in await self.sources("npm")}
+        if not (source := sources.get(name.partition("/")[0]) or sources.get("")):
+            raise ToolError("The server has no npm")
+        path = f"{name}/-/{archive}" if archive else name.replace("/", "%2f")
+        url = URL(f"{str(source.root).rstrip('/')}/{path}", encoded=True)
+        is_short = SHORT_RECORD in request.headers.get("Accept", "")
+        kinds = f"{SHORT_RECORD}, " * is_short + "application/json; q=0.8, */*; q=0.5"
+        async with source.read(self.http, url, {"Accept": kinds}) as (_, chunks):
+            return await self._relay(line, request, chunks, "npm", None if archive else npm_dependencies)
+
+    async def _relay(
+        self,
+        line: ProxyConnection,
+        request: web.BaseRequest,
+        chunks: AsyncIterator[bytes],
+        tool: str,
+        dependencies: Dependencies | None,
+    ) -> web.StreamResponse:
+        """The response ends only when the package's dependencies are allowed too."""
+        response, size = web.StreamResponse(), 0
+        await response.prepare(request)
+        with contextlib.ExitStack() as resources:
+            copy: IO[bytes] | None = None
+            largest = LARGEST_PACKAGE_FILE
+            if dependencies and not self._is_open:
+                opened = await in_thread(lambda: tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
+                copy = resources.enter_context(opened)
+                largest = min(largest, await in_thread(spare_disk, self.scratch) // MOST_CONNECTIONS)
+            async for chunk in chunks:
+                if (size := size + len(chunk)) > largest:
+                    raise ToolError(f"A package's file can have at most {largest >> 20:,} MB")
+                await response.write(await line.passing(chunk))
+                if copy:
+                    await in_thread(copy.write, chunk)
+            if copy and dependencies:
+                self._needed[tool] |= await in_thread(dependencies, copy)
+        return response
+
+
+# ==== features/sandbox/environment.py: A command's variables.
+
+NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
+PROXY_ADDRESS = f"http://127.0.0.1:{PROXY_PORT}"
+LOCALHOST_VARIABLES = {
+    **dict.fromkeys(PROXY_VARIABLES, PROXY_ADDRESS),
+    **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,0.0.0.0"),
+    "NODE_USE_ENV_PROXY": 1,
+    **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{PROXY_ADDRESS}{PYTHON_INDEX}"),
+    "NPM_CONFIG_REGISTRY": PROXY_ADDRESS,
+    "NPM_CONFIG_REPLACE_REGISTRY_HOST": "always",  # Lock files then keep the real addresses.
+    **dict.fromkeys(("NPM_CONFIG_AUDIT", "NPM_CONFIG_FUND"), "false"),
+    **dict.fromkeys(("PIP_RETRIES", "NPM_CONFIG_FETCH_RETRIES"), 1),
+    "NPM_CONFIG_FETCH_RETRY_MINTIMEOUT": 500,
+}
+CLOSED_VARIABLES = dict.fromkeys(("PIP_RETRIES", "NPM_CONFIG_FETCH_RETRIES"), 0)
 
 
 def shell_environment(
-    base: dict[str, str], folders: SandboxFolders, request: ChatRequest, address: str
+    base: dict[str, str], confinement: Confinement, request: ChatRequest, address: str
 ) -> dict[str, str]:
     """Give a command the server's Python and a private home, but none of the server's variables."""
+    folders = confinement.folders
     name = "".join(filter(str.isprintable, str(request.user.get("name") or "Agent")))
     name = "Agent" if "@" in name else name  # Single sign-on often gives the address as the name.
     variables: dict[str, object] = {
@@ -17471,38 +18964,15 @@ def shell_environment(
         # Libraries start a thread, with its memory, for each of a large server's cores.
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), min(os.cpu_count() or 1, 4)),
     }
-    # Where commands can only read the user's packages, their own installations go into their home.
-    home = folders.workspace / HOME_FOLDER / ".local"
-    prefixes = [*filter(None, [folders.packages]), home][:: 1 if folders.installs else -1]
-    variables.update(PIP_PREFIX=prefixes[0], NPM_CONFIG_PREFIX=prefixes[0])
-    variables["PYTHONPATH"] = os.pathsep.join(map(libraries_in, prefixes))
-    variables |= {} if folders.installs else {"PIP_RETRIES": 0, "PIP_DISABLE_PIP_VERSION_CHECK": 1}
-    path = [*(prefix / "bin" for prefix in prefixes), Path(sys.executable).parent, base["PATH"]]
+    own = folders.workspace / OWN_PREFIX
+    variables.update(NPM_CONFIG_PREFIX=own, PYTHONPATH=folders.workspace / STARTUP_FOLDER)
+    variables.update(PIP_DISABLE_PIP_VERSION_CHECK=1, NPM_CONFIG_UPDATE_NOTIFIER="false")
+    if confinement.plan:
+        variables |= LOCALHOST_VARIABLES if folders.has_localhost else CLOSED_VARIABLES
+    programs = (prefix / "bin" for prefix in (own, folders.packages) if prefix)
+    path = [*programs, Path(sys.executable).parent, base["PATH"]]
     variables["PATH"] = os.pathsep.join(map(str, path))
     return base | {key: str(value) for key, value in variables.items()}
-
-
-@cache
-def plot_settings() -> bytes:
-    """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
-    installed = b""
-    if fc_list := shutil.which("fc-list"):
-        with system_tool(fc_list, ":", "family") as output:
-            installed = output.read(LONGEST_FONT_LIST)
-    fonts = [PLOT_FONTS[0], *(font for font in PLOT_FONTS[1:] if font.encode() in installed)]
-    return f"font.family: {', '.join(fonts)}\n".encode()
-
-
-def furnish_home(workspace: Path) -> None:
-    files = {".config/matplotlib/matplotlibrc": plot_settings()}
-    files |= dict.fromkeys((".gitignore", ".ignore"), b"*\n")  # Git and grep skip the folder.
-    # In a venv, pip must install into that venv.
-    leave_prefix = f"import os, sys\nif sys.prefix != {sys.prefix!r}: os.environ.pop('PIP_PREFIX', 0)"
-    files[f"{libraries_in(Path('.local'))}/sitecustomize.py"] = leave_prefix.encode()
-    for name, content in files.items():
-        # An earlier reply has made it, or the agent has put something else in its place.
-        with contextlib.suppress(OSError, ToolError):
-            save_inside(workspace, f"{HOME_FOLDER}/{name}", content)
 
 
 # ==== features/sandbox/reply_shell.py: One reply's shell: starting, reading and stopping its commands.
@@ -17521,10 +18991,12 @@ class ReplyShell:
         storage: UserStorage,
         packages: Path | None = None,
         running: Counter[str] | None = None,
+        proxy: ClosedProxy | None = None,
     ) -> None:
         self._running = Counter[str]() if running is None else running  # The key is a user's id.
         self._confine, self._settings, self._storage = confine, settings, storage
         self._request, self._packages = request, packages
+        self._proxy, self._localhost = proxy, SharedTask[None]()  # Without a proxy there is none.
         self._confinement: Confinement | None = None
         self._commands: dict[str, tuple[ShellCommand, asyncio.Task[None]]] = {}
         self.touched: set[str] = set()
@@ -17556,6 +19028,8 @@ class ReplyShell:
             except BaseException:
                 self._running[user] -= 1
                 raise
+            if (proxy := self._proxy) and (confinement := self._confinement):
+                self._localhost.start(lambda: confinement.serve_localhost(proxy))
             watching = asyncio.create_task(running.watch())
             watching.add_done_callback(lambda _: self._running.subtract([user]))
             self._commands[shell_id := str(len(self._commands))] = running, watching
@@ -17587,6 +19061,9 @@ class ReplyShell:
 
     async def aclose(self) -> None:
         await cancel_all(watching for _, watching in self._commands.values())
+        await self._localhost.cancel()
+        if self._proxy:
+            await self._proxy.aclose()
         if self._confinement:
             await in_thread(self._confinement.resources.close)
 
@@ -17603,13 +19080,15 @@ class ReplyShell:
         if self._confinement:
             return self._confinement
         scratch = new_scratch_folder(self._settings.state_dir)
-        confinement = self._confine(SandboxFolders(workspace, scratch, self._packages, touched=self.touched))
+        confinement = self._confine(
+            SandboxFolders(workspace, scratch, self._packages, touched=self.touched, has_localhost=bool(self._proxy))
+        )
         with confinement.resources as resources:
             resources.callback(remove_folder, scratch)
             try_lock(resources, scratch)  # The lock holds off the sweep.
             if self._packages:
                 self._packages.mkdir(parents=True, exist_ok=True)
-            furnish_home(workspace)
+            furnish_home(workspace, self._packages)
             confinement.open()
             resources.callback(end_marked, self._mark)
             self._confinement, confinement.resources = confinement, resources.pop_all()
@@ -17618,7 +19097,7 @@ class ReplyShell:
     def _spawn(self, workspace: Path, command: str) -> ShellCommand:
         confinement = self._opened(workspace)
         base = agent_environment(self._settings) | {COMMAND_MARK: self._mark}
-        env = shell_environment(base, confinement.folders, self._request, self._author)
+        env = shell_environment(base, confinement, self._request, self._author)
         return ShellCommand(command, env, confinement, self._settings, self._storage)
 
 
@@ -17626,6 +19105,10 @@ class ReplyShell:
 
 Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
 PROBE_SECONDS = 60
+LOCALHOST_TRIAL = (
+    "import socket as s; own = s.create_server(('127.0.0.1', 0)); own.settimeout(5); "
+    "near = s.create_connection(own.getsockname(), 5); own.accept(); "
+)
 PROBE_PAUSES = (math.inf, 0, 10, 60)  # Each failure in a row delays the next probe longer.
 
 
@@ -17633,8 +19116,8 @@ PROBE_PAUSES = (math.inf, 0, 10, 60)  # Each failure in a row delays the next pr
 class Sandbox:
     kind: Literal["bubblewrap", "landlock", "landlock without a uid", "none"]
     confine: Callable[[SandboxFolders], Confinement] = Confinement
-    network: bool = False
-    problem: str = ""  # The problem says why no better kind works.
+    has_localhost: bool = False
+    problem: str = ""  # The problem says why there is no sandbox, or no localhost.
 
 
 def wants_sandbox(access: str, *, is_admin: bool) -> bool:
@@ -17652,8 +19135,7 @@ def decide_shell(access: str, request: ChatRequest, sandbox: Sandbox) -> Shell:
 def possible_sandboxes(settings: Settings) -> Iterator[Sandbox]:
     """Yields the best kind first. It blocks."""
     visible, path = visible_paths(settings), agent_environment(settings)["PATH"]
-    for network in dict.fromkeys((settings.admin.SANDBOX_NETWORK, False)):
-        yield Sandbox("bubblewrap", partial(Bubblewrap, visible=visible, path=path, network=network), network)
+    yield Sandbox("bubblewrap", partial(Bubblewrap, visible=visible, path=path))
     landlock = partial(Landlock, visible=visible, claims=settings.state_dir / "locks")
     if os.geteuid() == 0:
         yield Sandbox("landlock", partial(landlock, identity="own uid"))
@@ -17666,19 +19148,21 @@ async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) ->
     canary, workspace = folder / "canary", folder / "workspace"
     script = (
         f"open({str(workspace / 'own')!r}, 'w'); import os, json; "
-        f"os.listdir({sysconfig.get_path('purelib')!r}); print('works-' + str(6 * 7))"
+        f"os.listdir({sysconfig.get_path('purelib')!r}); {LOCALHOST_TRIAL * sandbox.has_localhost}"
+        "print('works-' + str(6 * 7))"
     )
     hidden = shlex.quote(str(canary))
     command = f"{shlex.quote(sys.executable)} -c {shlex.quote(script)}; chmod 777 {hidden} 2>&-; cat {hidden} 2>&-"
     # This shell counts only its own commands, so that the probe runs also on a full server.
     storage = UserStorage(folder, folder, "probe")
-    shell = ReplyShell(sandbox.confine, settings, ChatRequest({}), storage)
+    proxy = ClosedProxy() if sandbox.has_localhost else None
+    shell = ReplyShell(sandbox.confine, settings, ChatRequest({}), storage, proxy=proxy)
     try:
         async with contextlib.aclosing(shell):
             probe = await shell.start(workspace, command)
             output = (await shell.read(probe, PROBE_SECONDS)).text
-    except OSError as error:
-        return str(error)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)[-300:]
     if "planted" in output or (await in_thread(canary.stat)).st_mode & 0o111:
         return "a command reached a file outside its workspace"
     if "works-42" in output:
@@ -17698,10 +19182,12 @@ async def find_sandbox(settings: Settings) -> Sandbox:
     async with scratch_folder(settings.state_dir) as folder:
         await in_thread(plant, folder)
         for sandbox in await in_thread(lambda: list(possible_sandboxes(settings))):
-            problem = await sandbox_problem(sandbox, Settings(unlimited, settings.data_dir), folder)
-            if not problem:
-                return replace(sandbox, problem="; ".join(problems[:1]))
-            problems.append(problem)
+            trying = partial(sandbox_problem, settings=Settings(unlimited, settings.data_dir), folder=folder)
+            if not (problem := await trying(whole := replace(sandbox, has_localhost=True))):
+                return whole
+            problems.append(await trying(sandbox))
+            if not problems[-1]:
+                return replace(sandbox, problem=problem)
     return Sandbox("none", problem="; ".join(dict.fromkeys(problems)))
 
 
@@ -17710,12 +19196,14 @@ class Sandboxes:
 
     def __init__(self) -> None:
         self.running = Counter[str]()  # The worker's running commands are counted by user.
+        self.paces = defaultdict[str, Pace](Pace)  # The key is a user's id.
+        self.indexes = PackageIndexes()
         self._found: dict[str, Sandbox] = {}
         self._failures: Counter[str] = Counter()
         self._probes: defaultdict[str, SharedTask[Sandbox]] = defaultdict(SharedTask)
 
     async def find(self, settings: Settings, *, again: bool = False) -> Sandbox:
-        key = digest_of(str(settings.pipe_dir), settings.admin.SANDBOX_NETWORK, settings.admin.CUSTOM_ENV_VARS)
+        key = digest_of(str(settings.pipe_dir), settings.admin.CUSTOM_ENV_VARS)
         probe, failures = self._probes[key], self._failures[key]
         pause = PROBE_PAUSES[min(failures, len(PROBE_PAUSES) - 1)]
         if again or key not in self._found or time.monotonic() - probe.started_at > pause:
@@ -17745,12 +19233,12 @@ class StopBash(BaseModel):
 
 
 def bash_tools(
-    context: ToolContext, shell: ReplyShell, access: Shell, explain: Callable[[str], str]
+    context: ToolContext, shell: ReplyShell, access: Shell, explain: Callable[[str], Awaitable[str]]
 ) -> list[AgentTool]:
     async def explained(shell_id: str, seconds: float) -> ToolOutput:
         with showing_output(context.reply, shell.latest_output(shell_id)):
             output = await shell.read(shell_id, seconds)
-        return replace(output, text=output.text + explain(output.text))
+        return replace(output, text=output.text + await explain(output.text))
 
     async def bash(given: Bash) -> ToolOutput:
         async with context.workspace.exclusive() as workspace:
@@ -17789,37 +19277,240 @@ def bash_tools(
     ]
 
 
+# ==== features/sandbox/network/proxy.py: The one way out of a sandbox: a proxy on its localhost, whose port the mirror
+# shares.
+
+MOST_TOLD, MOST_AUDITED = 5, 1_000  # A reply names and logs at most so many refusals.
+HOP_HEADERS = (
+    *("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "expect"),
+    *("host", "proxy-authorization", "proxy-authenticate", "proxy-connection"),
+)
+ADDED_HEADERS = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
+BROKEN_CONNECTION = (OSError, EOFError, aiohttp.ClientError, asyncio.LimitOverrunError)
+
+
+def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    return CIMultiDict((k, v) for k, v in headers.items() if k.lower() not in HOP_HEADERS)
+
+
+def proxy_target(request: web.BaseRequest) -> URL:
+    is_tunnel = request.method == "CONNECT"
+    target = request.raw_path
+    url = URL(f"https://{target}" if is_tunnel else target, encoded=True)
+    if url.scheme != ("https" if is_tunnel else "http") or not (url.raw_host and url.port):
+        raise ValueError(target)
+    return url.with_host(url.raw_host)  # This refuses what no host's name can hold.
+
+
+async def pump(line: ProxyConnection, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.suppress(OSError):  # Either side may close at any time.
+        while chunk := await reader.read(CHUNK_BYTES):
+            writer.write(await line.passing(chunk))
+            await writer.drain()
+        if writer.can_write_eof() and not writer.is_closing():
+            writer.write_eof()
+
+
+@dataclass(repr=False)
+class SandboxProxy(ClosedProxy):
+    """One reply's."""
+
+    context: ToolContext
+    outbound: Outbound
+    mirror: Mirror
+    _tasks: TaskSet = field(default_factory=TaskSet)
+    _audited: set[tuple[str, str]] = field(default_factory=set)
+    _told: set[str] = field(default_factory=set)
+    _troubles: dict[str, None] = field(default_factory=dict)
+
+    def accept(self, accepted: socket.socket) -> None:
+        if self.pace.connections >= MOST_CONNECTIONS:
+            self._note(f"A user can have {MOST_CONNECTIONS} connections to the proxy at once")
+            return accepted.close()
+
+        def release(_: object) -> None:
+            self.pace.connections -= 1
+
+        self.pace.connections += 1
+        line = ProxyConnection(self._answer, self.pace)
+        self._tasks.add(line.serve(accepted)).add_done_callback(release)
+
+    def take_troubles(self) -> list[str]:
+        """Give what was refused or failed since the last call. Programs seldom print the cause."""
+        troubles, self._troubles = self._troubles, {}
+        return list(troubles)
+
+    async def aclose(self) -> None:
+        await self._tasks.cancel()
+
+    async def _answer(self, line: ProxyConnection, request: web.BaseRequest) -> web.StreamResponse:
+        await self.pace.spend(REQUEST_SECONDS)
+        is_for_mirror = request.raw_path.startswith("/") and request.method != "CONNECT"
+        try:
+            if is_for_mirror:
+                return await self.mirror.answer(line, request)
+            return await self._pass_on(line, request, proxy_target(request))
+        except ValueError:
+            return web.Response(status=400)
+        except (ToolError, *BROKEN_CONNECTION) as error:
+            is_refusal = isinstance(error, ToolError)
+            self._note(str(error) if is_refusal else f"A connection failed ({type(error).__name__})")
+            # An error page in place of a plain request's answer would be saved as the data.
+            if request.writer.output_size or not (is_for_mirror or request.method == "CONNECT"):
+                request.protocol.force_close()
+            return web.Response(status=403 if is_refusal else 502)
+        except Exception as error:
+            log.warning("The sandbox's proxy failed: %s", type(error).__name__)
+            raise
+
+    async def _pass_on(self, line: ProxyConnection, request: web.BaseRequest, url: URL) -> web.StreamResponse:
+        try:
+            addresses = await self.outbound.addresses(url)
+        except RefusedHostError as refusal:
+            self._audit(refusal.host, "refused")
+            if len(self._told) < MOST_TOLD:
+                self._told.add(refusal.host)
+                key = Say.host_not_listed if refusal.is_unlisted else Say.host_not_public
+                self.context.reply.notice(Text(key, host=code_span(refusal.host)))
+            raise
+        self._audit(host_label(url), "allowed")
+        if request.method == "CONNECT":
+            return await self._tunnel(line, request, await self.outbound.tunnel(url, addresses))
+        body = (await line.passing(chunk) async for chunk in request.content.iter_any())
+        headers = end_to_end(request.headers)
+        headers["Connection"] = "close"  # No other user's request follows on this connection.
+        async with self.outbound.request(
+            request.method,
+            url,
+            addresses,
+            headers,
+            data=body if request.body_exists else None,
+            skip_auto_headers=ADDED_HEADERS,
+            auto_decompress=False,
+        ) as answer:
+            response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
+            await response.prepare(request)
+            async for chunk in answer.content.iter_chunked(CHUNK_BYTES):
+                await response.write(await line.passing(chunk))
+        return response
+
+    async def _tunnel(self, line: ProxyConnection, request: web.BaseRequest, far: Streams) -> web.StreamResponse:
+        with contextlib.ExitStack() as closing:
+            closing.callback(request.protocol.force_close)
+            closing.callback(far[1].transport.abort)
+            if not request.transport:
+                raise ConnectionResetError
+            request.transport.pause_reading()  # From here on the bytes are not HTTP.
+            near = await asyncio.open_connection(sock=request.transport.get_extra_info("socket").dup())
+            closing.callback(near[1].transport.abort)
+            near[1].transport.set_write_buffer_limits(0)  # Nothing is left to lose at the end.
+            near[1].write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            upward = asyncio.create_task(pump(line, near[0], far[1]))
+            closing.callback(upward.cancel)
+            await pump(line, far[0], near[1])
+        return web.Response()
+
+    def _note(self, trouble: str) -> None:
+        if len(self._troubles) < MOST_TOLD:
+            self._troubles[trouble] = None
+
+    def _audit(self, host: str, outcome: str) -> None:
+        is_flood = outcome == "refused" and len(self._audited) >= MOST_AUDITED
+        if (host, outcome) not in self._audited and not is_flood:
+            self._audited.add((host, outcome))
+            audit(self.context.settings, self.context.reply, {"host": host, "outcome": outcome})
+
+
 # ==== features/sandbox/explanations.py: What the sandbox withholds, told to the model beforehand and when a command
 # runs into it.
 
-SANDBOX_LIMITS = {
-    "landlock": "There is no /tmp, socket or process pool.",
-    "landlock without a uid": "There is no /tmp, socket or process pool, and chmod has no effect.",
-}
-NETWORK_ERROR = "name resolution|Network is unreachable|resolve host|EAI_AGAIN|No matching distrib"
+NETWORK_ERROR = (
+    "name resolution|Network is unreachable|resolve host|EAI_AGAIN|ENETUNREACH|getaddrinfo|"
+    r"Couldn't connect to server|Failed to connect to (?!localhost|127\.)"
+)
+INSTALL_ERROR = r"No matching distrib|npm (error|ERR!) (code EPERM|syscall connect)"
 SOCKET_ERROR = r"(socket|listen|connect|urlopen)(?s:.){0,400}not permitted"
 TMP_ERROR = r"denied:? '?(/var)?/tmp\b|(?<![\w/.])(/var)?/tmp\b.{0,200}Permission denied"
 POOL_ERROR = r"(SemLock|sem_open|shm_open|/dev/shm)(?s:.){0,400}Permission denied"
-LANDLOCK_ADVICE = {
-    SOCKET_ERROR: "It allows no socket, even on localhost. Call the code in-process.",
-    TMP_ERROR: "It closes /tmp. Use $TMPDIR.",
-    POOL_ERROR: "It allows no process pool or shared memory. Use threads or subprocess.",
-}
-EXPLAINED_CHARACTERS = 20_000
+# Tests print a failure's cause long before their end. Only the lines with these words are searched.
+TELLING_WORDS = (
+    *("not permitted", "denied", "resol", "nreachable", "UNREACH", "EAI_", "getaddrinfo"),
+    *("connect to", "No matching", "EPERM"),
+)
+MOST_OCCURRENCES, PASSAGE_CHARACTERS = 10, 500
 
 
-def refusal_note(output: str, sandbox: Sandbox, *, can_install: bool) -> str:
-    """A bare permission error makes a model try to mend code that is sound."""
-    advice = dict(LANDLOCK_ADVICE) if sandbox.kind in SANDBOX_LIMITS else {}
-    if sandbox.kind != "none" and not sandbox.network:
-        way = "Use install_packages for Python packages" if can_install else "Use what is installed"
-        advice[NETWORK_ERROR] = f"It has no network. {way}, and ask the user to attach other files."
-    tail = output[-EXPLAINED_CHARACTERS:]
-    notes = " ".join(note for error, note in advice.items() if re.search(error, tail, re.I))
-    return notes and (
-        f"\n[The sandbox refused this; the code may be sound. {notes} If that will not do, the "
-        "user can select an Open Terminal, which has no such limits.]"
-    )
+def telling_passages(output: str) -> str:
+    passages = []
+    for word in TELLING_WORDS:
+        end = len(output)
+        for _ in range(MOST_OCCURRENCES):
+            if (end := output.rfind(word, 0, end)) < 0:
+                break
+            passages.append(output[max(end - PASSAGE_CHARACTERS, 0) : end + PASSAGE_CHARACTERS])
+    return "\n".join(passages)
+
+
+@dataclass(frozen=True, repr=False)
+class SandboxLimits:
+    sandbox: Sandbox
+    proxy: SandboxProxy | None
+    can_install: bool
+    can_download: bool
+
+    def facts(self, *, has_npm: bool) -> list[str]:
+        is_landlock = self.sandbox.kind.startswith("landlock")
+        facts = ["Temporary files go in $TMPDIR." + " There is no /tmp." * is_landlock]
+        if not self.proxy:
+            lacks = ", and no socket or process pool" * is_landlock
+            no_modes = ["chmod has no effect."] * (self.sandbox.kind == "landlock without a uid")
+            return [*facts, f"The shell has no network{lacks}.", *no_modes]
+        facts += ["A reply's commands share a private localhost."]
+        if allowed := self.proxy.mirror.allowed:
+            only = "" if EVERY_PACKAGE in allowed else f" {only_allowed(allowed)}"
+            facts += [f"pip install{' and npm install work' if has_npm else ' works'}.{only}"]
+        return [*facts, self._reach]
+
+    @property
+    def _reach(self) -> str:
+        if not self.proxy:
+            return "The shell has no network."
+        if self.proxy.outbound.is_open:
+            return "Programs that follow HTTPS_PROXY reach public hosts."
+        if hosts := self.proxy.outbound.listed.entries:
+            return f"Programs that follow HTTPS_PROXY reach only {', '.join(hosts)}."
+        return "The shell has no other network." if self.proxy.mirror.allowed else "The shell has no network."
+
+    async def explain(self, output: str) -> str:
+        """A bare permission error makes a model try to mend code that is sound."""
+        if self.sandbox.kind == "none":
+            return ""
+        passages = await in_thread_if_large(len(output), lambda: telling_passages(output))
+        advice = self._advice()
+        notes = [note for error, note in advice.items() if re.search(error, passages, re.I)]
+        if troubles := self.proxy.take_troubles() if self.proxy else ():
+            is_host = any("SANDBOX_HOSTS" in trouble for trouble in troubles)
+            notes = [*(f"{one}." for one in troubles), *notes, *[advice[NETWORK_ERROR]] * is_host]
+        if not notes:
+            return ""
+        return (
+            f"\n[The sandbox refused this; the code may be sound. {' '.join(dict.fromkeys(notes))} "
+            "If that will not do, the user can select an Open Terminal, which has no such limits.]"
+        )
+
+    def _advice(self) -> dict[str, str]:
+        files = "Use download for a public file" if self.can_download else "Ask the user for files"
+        advice = {NETWORK_ERROR: f"{self._reach} {files}, and clone_repository for a repository."}
+        if not self.proxy:
+            way = "install_packages for Python packages" if self.can_install else "what is installed"
+            advice[INSTALL_ERROR] = f"pip and npm reach no index. Use {way}."
+        if self.sandbox.kind.startswith("landlock"):
+            advice[TMP_ERROR] = "It closes /tmp. Use $TMPDIR."
+            advice[SOCKET_ERROR] = "Its localhost has TCP and Unix streams, but no UDP."
+        if self.sandbox.kind.startswith("landlock") and not self.proxy:
+            advice[SOCKET_ERROR] = "It allows no socket, even on localhost. Call the code in-process."
+            advice[POOL_ERROR] = "It allows no process pool or shared memory. Use threads."
+        return advice
 
 
 # ==== features/sandbox/libraries.py: Which libraries and programs this server has. Looking for them blocks.
@@ -17827,7 +19518,7 @@ def refusal_note(output: str, sandbox: Sandbox, *, can_install: bool) -> str:
 # The file's requirements include these libraries.
 NEEDED_LIBRARIES = "matplotlib mammoth pypdfium2 openpyxl xlrd pypdf python-docx python-pptx chardet"
 USEFUL_LIBRARIES = "pandas scipy sklearn matplotlib PIL openpyxl docx pptx pypdf fpdf bs4 pytest"
-USEFUL_PROGRAMS = ("git", "node", "gcc", "make", "jq", "sqlite3", "ffmpeg", "pandoc", "soffice")
+USEFUL_PROGRAMS = ("git", "node", "npm", "curl", "gcc", "make", "jq", "sqlite3", "ffmpeg", "pandoc", "soffice")
 SHOWN_PATH = "/usr/local/bin:/usr/bin:/bin"  # Every sandbox shows these folders.
 
 
@@ -17845,7 +19536,10 @@ def missing_libraries() -> list[str]:
 # ==== features/sandbox/packages.py: install_packages: the pipe fetches wheels, and pip installs them offline in the
 # sandbox.
 
-WHEEL_FETCHER = r'''"""Runs pip outside the sandbox, where nothing that it fetches may run."""
+WHEEL_FETCHER = r'''"""Runs pip outside the sandbox, where nothing that it fetches may run.
+
+The first argument is a folder with records of the user's packages, which count as installed.
+"""
 
 import runpy
 import sys
@@ -17869,6 +19563,7 @@ def refuse_programs(event: str, _: object) -> None:
 
 
 InstallRequirement.__init__ = accept_names_only
+sys.path.insert(0, sys.argv.pop(1))
 sys.addaudithook(refuse_programs)
 runpy.run_module("pip", run_name="__main__")
 '''
@@ -17916,6 +19611,8 @@ ARCHIVE_NAME = re.compile(r"\.(whl|zip|tar|t[gbxl]z|gz|bz2|xz|lz|lzma) *(\[|$)",
 # The host's options are meant for `pip install`, and `pip download` refuses these.
 INSTALL_OPTION = re.compile(r"-U|--(upgrade|user|force-|break-|no-warn|no-compile|root-user).*")
 FETCH_OPTIONS = "--only-binary=:all: --no-input --no-cache-dir --disable-pip-version-check -q"
+RESOLVED_FIELDS = re.compile(r"(?m)^(?:Name|Version|Requires-Dist|Provides-Extra): .*")
+LONGEST_METADATA = 200_000
 BLOCK_BYTES, COMPILED_GROWTH = 4_096, 3  # Bytecode triples the size of a module.
 
 
@@ -17940,7 +19637,7 @@ def check_requirement(requirement: str, allowed: set[str]) -> None:
     if not found or ARCHIVE_NAME.search(requirement):
         raise ToolError(f"{requirement} is not a name with an optional version, such as six==1.17.")
     if not {EVERY_PACKAGE, project_name(found[1])} & allowed:
-        raise ToolError(f"The admin allows only {', '.join(sorted(allowed))} (PACKAGE_INSTALLS).")
+        raise ToolError(only_allowed(allowed))
 
 
 def installed_size(wheel: Path) -> int:
@@ -17955,12 +19652,38 @@ def pip_failure(errors: str) -> ToolError:
     return ToolError(f"pip failed. Only wheels can be installed.\n{errors.strip()[-1_000:]}")
 
 
-def missing_pins(report: Path, prefix: Path) -> list[str]:
-    """List the pins that the user lacks. Folder names tell, as pip must not read those packages."""
+def whole_packages(root: Path, libraries: str) -> dict[str, str]:
+    """Give the head of each package's metadata, by project. A command may have written these.
+
+    pip writes INSTALLER after a package's files, so a record without it is not a whole package.
+    """
+    found = {}
+    for mark in Path(libraries).glob("*.dist-info/INSTALLER"):
+        path = str(mark.with_name("METADATA"))
+        with contextlib.suppress(OSError, ToolError), read_inside(root, path) as file:
+            text = file.read(LONGEST_METADATA).decode(errors="replace").partition("\n\n")[0]
+            name = project_name(mark.parent.stem.partition("-")[0])
+            found[name] = "\n".join(RESOLVED_FIELDS.findall(text))
+    return found
+
+
+def write_records(prefix: Path, folder: Path) -> None:
+    """pip runs outside the sandbox, so it reads copies of the user's records, and no code."""
+    for name, metadata in whole_packages(prefix, libraries_in(prefix)).items():
+        record = f"{name.replace('-', '_')}-0.dist-info/METADATA"
+        save_inside(folder, record, f"Metadata-Version: 2.1\n{metadata}".encode())
+
+
+def needed_pins(report: Path) -> list[str]:
     needed = (item["metadata"] for item in json.loads(report.read_bytes())["install"])
-    pins = {f"{project_name(item['name'])}=={item['version']}" for item in needed}
-    found = (path.stem.rpartition("-") for path in Path(libraries_in(prefix)).glob("*.dist-info"))
-    return sorted(pins - {f"{project_name(name)}=={version}" for name, _, version in found})
+    return sorted(f"{project_name(item['name'])}=={item['version']}" for item in needed)
+
+
+def shadow_note(workspace: Path, requirements: list[str]) -> str:
+    asked = {project_name(re.split(r"[^\w.-]", text)[0]) for text in requirements}
+    own = asked & whole_packages(workspace, libraries_in(workspace / OWN_PREFIX)).keys()
+    note = f" This chat imports its own {', '.join(sorted(own))} first. Use pip to change that."
+    return note if own else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -17979,7 +19702,7 @@ class Installation:
 
         unconfined = Confinement(SandboxFolders(self.folder, self.folder))
         fetcher = OwnProgram(WHEEL_FETCHER, unconfined, self.room + 1, os.environ, check)
-        code, errors = await fetcher.run(*arguments, *self.options, *FETCH_OPTIONS.split())
+        code, errors = await fetcher.run(self.folder, *arguments, *self.options, *FETCH_OPTIONS.split())
         if code:
             self.require_room(self.room + (os.strerror(errno.EFBIG) in errors))
             raise pip_failure(errors)
@@ -18015,17 +19738,20 @@ def install_packages_tool(context: ToolContext, server: HostServer, sandbox: San
             context.reply.progress(Text(Say.fetching_packages, names=", ".join(requirements)))
             job = Installation(folder, (await in_thread(storage.free_space)).size, options)
             job.require_room(BLOCK_BYTES)
+            await in_thread(write_records, prefix, folder)
             await job.fetch("install", "--dry-run", "--report", folder / "report", *requirements)
-            if not (pins := await in_thread(missing_pins, folder / "report", prefix)):
-                return ToolOutput("They are installed already.")
+            note = await in_thread(shadow_note, await context.workspace.path(), requirements)
+            if not (pins := await in_thread(needed_pins, folder / "report")):
+                return ToolOutput(f"They are installed already.{note}")
             await job.fetch("download", "--no-deps", "--dest", folder, *pins)
             context.reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
             await job.install(sandbox, prefix, storage)
-        return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.")
+        return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.{note}")
 
-    description = "Install Python packages for the shell."
+    description = "Install Python packages for all of the user's chats."
     description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
-    return typed_tool("install_packages", description, InstallPackages, install, details="Use it instead of pip.")
+    details = "" if sandbox.has_localhost else "Use it instead of pip."
+    return typed_tool("install_packages", description, InstallPackages, install, details=details)
 
 
 # ==== features/sandbox/feature.py: What the sandbox adds to a reply: the shell's tools, and what the model must know of
@@ -18040,17 +19766,30 @@ class Computer:
     sandbox: Sandbox
     access: Shell
     packages: Path
+    proxy: SandboxProxy | None
 
 
-async def open_computer(context: ToolContext, sandboxes: Sandboxes) -> Computer:
+def sandbox_proxy(context: ToolContext, given: RequestContext, sandboxes: Sandboxes) -> SandboxProxy:
+    server, settings = given.host.server, context.settings
+    is_open, allowed = settings.admin.SANDBOX_NETWORK, installable_names(context, server)
+    # A command that reaches every public host could fetch any package anyway.
+    allowed = {EVERY_PACKAGE} if is_open and not server.is_offline() else allowed
+    sources = partial(sandboxes.indexes.sources, options=server.pip_options(), state_dir=settings.state_dir)
+    mirror = Mirror(given.http, sources, allowed, settings.state_dir)
+    outbound = Outbound(given.http, listed_hosts(context), is_open)
+    return SandboxProxy(context, outbound, mirror, pace=sandboxes.paces[context.request.user_id])
+
+
+async def open_computer(context: ToolContext, given: RequestContext, sandboxes: Sandboxes) -> Computer:
     settings, request, workspace = context.settings, context.request, context.workspace
     is_wanted = wants_sandbox(settings.admin.SHELL_ACCESS, is_admin=request.is_admin)
     sandbox = await sandboxes.find(settings) if is_wanted else Sandbox("none")
     access = decide_shell(settings.admin.SHELL_ACCESS, request, sandbox)
     packages = settings.state_dir / "packages" / path_name(request.user_id)
-    shell = ReplyShell(sandbox.confine, settings, request, workspace.storage, packages, sandboxes.running)
+    proxy = sandbox_proxy(context, given, sandboxes) if sandbox.has_localhost else None
+    shell = ReplyShell(sandbox.confine, settings, request, workspace.storage, packages, sandboxes.running, proxy)
     workspace.touched = shell.touched if (sandbox.kind, access) == ("landlock", "sandboxed") else None
-    return Computer(shell, sandbox, access, packages)
+    return Computer(shell, sandbox, access, packages, proxy)
 
 
 async def sandbox_feature(context: ToolContext, computer: Computer, server: HostServer, is_brief: bool) -> Contribution:
@@ -18058,8 +19797,8 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
     if access == "none":
         return Contribution(facts="" if is_brief else "You have no shell.", clean_up=shell.aclose)
     can_install = access == "sandboxed" and bool(installable_names(context, server))
-    explain = partial(refusal_note, sandbox=sandbox, can_install=can_install)
-    tools = bash_tools(context, shell, access, explain)
+    limits = SandboxLimits(sandbox, computer.proxy, can_install, may_download(context, server))
+    tools = bash_tools(context, shell, access, limits.explain)
     if can_install:
         tools.append(install_packages_tool(context, server, sandbox, computer.packages))
     libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
@@ -18067,9 +19806,7 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
     absent = [name for name in ("pytest", *USEFUL_PROGRAMS) if name not in programs + libraries]
     for verb, names in () if is_brief else (("also has", programs), ("lacks", absent)):
         lines += [f"It {verb} {', '.join(names)}."] if names else []
-    if access == "sandboxed":
-        lines.append("Temporary files go in $TMPDIR." + " The shell has no network." * (not sandbox.network))
-        lines += [SANDBOX_LIMITS[sandbox.kind]] if sandbox.kind in SANDBOX_LIMITS else []
+    lines += limits.facts(has_npm="npm" in programs) if access == "sandboxed" else []
     return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)
 
 
@@ -18554,6 +20291,142 @@ async def read_document(root: Path, given: View, sandbox: Sandbox, state_dir: Pa
         raise ToolError(f"{given.path} cannot be read: {cause}.")
     text, images = await in_thread(json.loads, output)
     return ToolOutput(str(text) or "It holds no text there.", tuple(map(str, images)))
+
+
+# ==== features/downloads/feature.py: The tool `download`. An address can carry data out, so the user confirms the
+# model's own.
+
+LARGEST_DOWNLOAD = 1 << 30
+FETCH_SECONDS = 600
+LONGEST_ADDRESS, MOST_REDIRECTS = 4_000, 10
+REDIRECTS = (301, 302, 303, 307, 308)
+WRITTEN_ADDRESS = re.compile(r"[^\s<>\"`“”「」，。、；（）]+")
+ADDRESS_ENDS = ".,;:!?'’*_)]"  # People put these right behind an address.
+
+
+class Download(BaseModel):
+    url: str
+    path: str = ""
+
+
+def read_address(text: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(text if "://" in text else f"https://{text}").with_fragment(None)
+        if url.scheme in ("http", "https") and url.host and url.port and len(text) <= LONGEST_ADDRESS:
+            return url.with_host(url.host)  # This refuses what no host's name can hold.
+    raise ToolError(f"url must be an http or https address of up to {LONGEST_ADDRESS} characters.")
+
+
+def is_written_in(text: str, url: URL) -> bool:
+    """The whole address must be there, since the model could add to a part of it."""
+    for word in WRITTEN_ADDRESS.findall(text):
+        start = re.search(r"(?i)https?://", word)
+        word = word[start.start() :] if start else word.lstrip("(['‘*_")
+        for ending in range(len(word.rstrip(ADDRESS_ENDS)), len(word) + 1)[:8] if "." in word else ():
+            with contextlib.suppress(ToolError):
+                written = read_address(word[:ending])
+                if written == (url if start else url.with_scheme("https")):
+                    return True
+    return False
+
+
+@dataclass(frozen=True, repr=False)
+class Downloader:
+    context: ToolContext
+    outbound: Outbound
+    pace: Pace
+
+    async def run(self, given: Download) -> ToolOutput:
+        url, workspace = read_address(read_value(given.url).strip("<>")), self.context.workspace
+        root, name = await workspace.path(), PurePosixPath(url.path).name or "download"
+        path = given.path + name if given.path.endswith("/") else given.path or name
+        path = await in_thread(relative_inside, root, path)
+        if await in_thread(os.path.lexists, root / path):
+            raise ToolError(f"{path} exists already. Give another path.")
+        storage = workspace.storage
+        free = await in_thread(lambda: storage.space_in(storage.measure(root)))
+        async with scratch_folder(self.context.settings.state_dir) as folder:
+            with await in_thread(open, folder / "download", "w+b") as file:
+                kind = await self._fetch(url, file, min(free.size, LARGEST_DOWNLOAD))
+                async with workspace.exclusive():
+                    if not await workspace.has_space(size := file.tell()):
+                        raise NoSpaceError(storage, workspace.limit_reached or "disk")
+                    await finish_despite_stop(in_thread(copy_inside, file, root, path))
+        return ToolOutput(f"Saved {path}: {size:,} bytes of {kind[:100]}.")
+
+    async def _fetch(self, url: URL, file: IO[bytes], room: int) -> str:
+        """Give the content's type."""
+        is_users = await self._is_users(url)
+        for _ in range(MOST_REDIRECTS):
+            # A listed host can redirect wherever the model has told it to.
+            if not (is_users or self.outbound.listed.covers(url)):
+                is_users = await self._confirm(url)
+            self.context.reply.progress(Text(Say.downloading_file, host=host_label(url)))
+            seconds = min(self.context.settings.tool_timeout or FETCH_SECONDS, FETCH_SECONDS)
+            try:
+                async with (
+                    asyncio.timeout(seconds),
+                    self.outbound.request("GET", url, await self._addresses(url), {}) as response,
+                ):
+                    if response.status not in REDIRECTS:
+                        await self._save(response, file, room)
+                        return response.content_type
+                    url = read_address(urljoin(str(url), response.headers.get("Location", "")))
+            except TimeoutError:
+                raise ToolError(f"{host_label(url)} fell silent, or took over {seconds} seconds.") from None
+            except (aiohttp.ClientError, OSError) as error:  # Its words could name the server's proxy.
+                raise ToolError(f"{host_label(url)} failed ({type(error).__name__}).") from None
+        raise ToolError(f"The address redirects more than {MOST_REDIRECTS} times.")
+
+    async def _is_users(self, url: URL) -> bool:
+        if AUDIT_ENDING.get().get("shown"):  # The user has just approved this very call.
+            return True
+        written = (stored_text(one) for one in self.context.messages if one.role == "user")
+        texts = [without_blocks(text, *ATTACHMENT_TAGS) for text in written]
+        return await in_thread(is_written_in, "\n".join(texts), url)
+
+    async def _confirm(self, url: URL) -> bool:
+        title, reply = Text(Say.confirm_download, host=host_label(url)), self.context.reply
+        question = f"{reply.render(Text(Say.download_sends))}\n\n{fenced(str(url))}"
+        if not await self.context.approvals.confirm(title, question):
+            raise ToolError(f"{DECLINED} An address that the user writes needs no approval.")
+        return True
+
+    async def _addresses(self, url: URL) -> list[str]:
+        entry = {"host": host_label(url), "outcome": "refused"}
+        try:
+            addresses, entry["outcome"] = await self.outbound.addresses(url), "allowed"
+            return addresses
+        finally:
+            audit(self.context.settings, self.context.reply, entry)
+
+    async def _save(self, response: aiohttp.ClientResponse, file: IO[bytes], room: int) -> None:
+        if response.status != 200:
+            raise ToolError(f"The site answered {response.status}.")
+        too_large = ToolError(f"The file is larger than the {max(room, 0) >> 20:,} MB that it may take.")
+        if (response.content_length or 0) > room:
+            raise too_large
+        async for chunk in response.content.iter_chunked(4 * CHUNK_BYTES):
+            if file.tell() + len(chunk) > room:
+                raise too_large
+            await self.pace.spend_on(chunk)
+            await in_thread(file.write, chunk)
+
+
+def copy_inside(file: IO[bytes], workspace: Path, path: str) -> None:
+    file.seek(0)
+    with write_inside(workspace, path, replace=False) as target:
+        shutil.copyfileobj(file, target)
+
+
+def downloads_feature(context: ToolContext, given: RequestContext, sandboxes: Sandboxes) -> Contribution:
+    if not may_download(context, given.host.server):
+        return Contribution()
+    outbound = Outbound(given.http, listed_hosts(context), is_open=True)
+    downloader = Downloader(context, outbound, sandboxes.paces[context.request.user_id])
+    description = "Save a public address as a new file."
+    tool = typed_tool("download", description, Download, downloader.run, uses_computer=True)
+    return Contribution([replace(tool, has_own_clock=True)])
 
 
 # ==== features/attachments/uploads.py: The chat's attachments, copied to the agent's computer once and then left to the
@@ -20782,7 +22655,7 @@ class FileTools:
 # ==== features/files/feature.py: The file tools of a reply, the notes on its workspace, and the commands that show
 # files.
 
-WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move", "clone_repository"}
+WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move", "clone_repository", "download"}
 FILE_COMMANDS = {"files": Command(r"[^\n]{0,300}", files_command), "diff": Command(r"[^\n]{0,300}", diff_command)}
 
 
@@ -22094,8 +23967,8 @@ async def run_host_tool(context: HostToolContext, offered: dict[str, Json], name
         if tool.get("type") == "mcp" or (key in declared and not re.fullmatch(r"__\w+__", key))
     }
     if tool.get("direct"):
-        socket = context.request.metadata.get("session_id")
-        call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket}
+        socket_id = context.request.metadata.get("session_id")
+        call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket_id}
         event = {**call, "server": tool["server"]}
         result = await call_browser(context.request, "execute:tool", event, None)
         if result is None:
@@ -22794,10 +24667,12 @@ def model_names(names: Sequence[str]) -> str:
     return ", ".join([*map(code_span, names[:MOST_NAMED_MODELS]), *more])
 
 
-def shell_aspect(settings: Settings) -> tuple[str, bool]:
-    """Who has a shell, and whether its sandbox is to have the network."""
-    access = settings.admin.SHELL_ACCESS if settings.admin.ENABLE_AGENT_TOOLS else "off"
-    return access, settings.admin.SANDBOX_NETWORK and access in ("auto", "unconfined_admins")
+def shell_aspect(settings: Settings) -> tuple[str, bool, str]:
+    """Who has a shell, and what its sandbox is to reach."""
+    admin = settings.admin
+    access = admin.SHELL_ACCESS if admin.ENABLE_AGENT_TOOLS else "off"
+    is_sandboxed = access in ("auto", "unconfined_admins")
+    return access, admin.SANDBOX_NETWORK and is_sandboxed, admin.SANDBOX_HOSTS * is_sandboxed
 
 
 def compaction_aspect(settings: Settings) -> tuple[object, ...]:
@@ -22810,6 +24685,7 @@ def compaction_aspect(settings: Settings) -> tuple[object, ...]:
 
 PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "properties": {}})
 PROOF_PROMPT = Prompt("", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200})
+ADDING_NODE = "apt-get update && apt-get install -y --no-install-recommends nodejs npm"
 SANDBOX_KINDS = {
     "bubblewrap": Say.sandbox_bubblewrap,
     "landlock": Say.sandbox_landlock,
@@ -23043,7 +24919,7 @@ class Doctor:
         return Finding("✅", Text(Say.retrieval_off))
 
     async def _shell(self, settings: Settings, has_exceptions: bool) -> Finding:
-        (access, wants_network), others = shell_aspect(settings), exceptions_remark(has_exceptions)
+        (access, *_), others = shell_aspect(settings), exceptions_remark(has_exceptions)
         if access == "off":
             valve = "SHELL_ACCESS" if settings.admin.SHELL_ACCESS == "off" else "ENABLE_AGENT_TOOLS"
             key = Say.shell_only_on_models if has_exceptions else Say.shell_off
@@ -23055,12 +24931,16 @@ class Doctor:
         if sandbox.kind == "none":
             who = Say.no_sandbox_auto if access == "auto" else Say.no_sandbox_unconfined_admins
             raise ServerError(Say.no_sandbox, detail=sandbox.problem, who=sentences(Text(who), *others))
-        who_has = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
-        found = sentences(who_has, *others, Text(SANDBOX_KINDS[sandbox.kind]))
-        if wants_network and not sandbox.network:
-            why = Text(Say.no_sandbox_network, detail=code_span(sandbox.problem))
-            return Finding("❌", sentences(found, why))
-        return Finding("✅", found)
+        found = [Text(SHELL_FINDINGS[access]), *others, Text(SANDBOX_KINDS[sandbox.kind])]
+        hosts = ", ".join(map(code_span, sandbox_hosts(settings.admin.SANDBOX_HOSTS).entries))
+        if not sandbox.has_localhost:
+            why = Text(Say.no_localhost, detail=code_span(sandbox.problem))
+            return Finding("❌", sentences(*found, why))
+        reach = Say.reaches_listed if hosts else Say.reaches_nothing
+        found.append(Text(Say.reaches_public if settings.admin.SANDBOX_NETWORK else reach, hosts=hosts))
+        if not await in_thread(shutil.which, "npm", path=SHOWN_PATH):
+            found.append(Text(Say.no_node, command=code_span(ADDING_NODE)))
+        return Finding("✅", sentences(*found))
 
 
 def exceptions_remark(has_exceptions: bool) -> list[Text]:
@@ -23098,13 +24978,14 @@ async def all_features(
     if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
         files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
         family = await family_of_model(transport.runtime, chat.route.model.id)
-        computer = None if context.is_on_terminal else await open_computer(context, sandboxes)
+        computer = None if context.is_on_terminal else await open_computer(context, given, sandboxes)
         tools = [spec.name for spec in family.file_tools] if computer else []
         tools += ["bash"] if computer and computer.access != "none" else []
         yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
             yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
             yield files_feature(context, computer, sandboxes, transport, family.file_tools)
+            yield downloads_feature(context, given, sandboxes)
         yield await planning_feature(context, host.chats)
         yield publishing_feature(files, runner.toolset)
         yield await team_feature(chat, runner, transport)
@@ -23595,8 +25476,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
     Say.shell_off: "已对所有人关闭（{valve} 为 off）。",
     Say.shell_only_on_models: "仅下列模型提供；其他模型的 {valve} 为 off。",
-    Say.shell_auto: "所有人都使用沙箱 Shell，其网络已{state}。",
-    Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
+    Say.shell_auto: "所有人都使用沙箱 Shell。",
+    Say.shell_unconfined_admins: "管理员不受限制，其他人使用沙箱。",
     Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
     Say.no_sandbox: (
         "此处没有可用的沙箱，因此{who}沙箱需要支持 Landlock 的内核，或 bubblewrap 加用户命名空间；"
@@ -23668,8 +25549,21 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "沙箱为 Landlock 加 seccomp，使用服务器自身的用户 ID。命令可得知某路径是否存在及其大小，但"
         "无法打开；chmod 不生效。"
     ),
-    Say.no_sandbox_network: (
-        "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址：{detail}"
+    Say.reaches_nothing: "命令拥有独立的 localhost，无法访问其他主机。",
+    Say.reaches_listed: "命令拥有独立的 localhost，并可访问 {hosts}。",
+    Say.reaches_public: "命令拥有独立的 localhost，并可访问所有公网主机。",
+    Say.no_node: "JavaScript 项目需要 node 和 npm，可用 root 身份运行以下命令安装：{command}",
+    Say.bad_hosts: "{name} 无法使用“{value}”。请填写不带路径的主机名，用逗号分隔。",
+    Say.hosts_are_closed: "智能体无法访问所列的任何主机。{cause}",
+    Say.host_not_listed: "一条命令访问 {host} 时被拒绝。管理员可将其加入 SANDBOX_HOSTS。",
+    Say.host_not_public: "命令无法访问 {host}：它没有公网地址，且不在 SANDBOX_HOSTS 中。",
+    Say.confirm_download: "从 {host} 下载？",
+    Say.download_sends: "这个地址不是你写的。该网站会得知地址中的全部内容。",
+    Say.downloading_file: "正在从 {host} 下载…",
+    Say.no_localhost: (
+        "命令没有 localhost，因此无论 SANDBOX_HOSTS 和 SANDBOX_NETWORK 如何设置，都无法访问软件源或"
+        "任何主机。这需要 Linux 5.14，且 `kernel.yama.ptrace_scope` 小于 2 或有权创建网络命名空间。"
+        "测试命令的输出：{detail}"
     ),
     Say.nothing_listed: "{source} 没有列出任何对话模型。",
     Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
@@ -24211,11 +26105,16 @@ CHINESE_ADMIN_VALVES = {
         "`auto`：所有人都使用沙箱 Shell；沙箱不可用时，仅管理员有 Shell，且需逐条确认命令。在对话中"
         "发送 `/doctor` 可查看当前情况。"
     ),
-    "SANDBOX_NETWORK": "允许沙箱 Shell 使用网络。已安装的软件包按用户保留。",
+    "SANDBOX_HOSTS": (
+        "沙箱中的命令可以访问、`download` 无需确认即可访问的主机，用逗号分隔："
+        "`data.example.com`、`*.example.org`、`git.lan:3000`。"
+    ),
+    "SANDBOX_NETWORK": "允许沙箱中的命令通过 HTTP 和 HTTPS 访问所有公网主机。",
     "PACKAGE_INSTALLS": (
-        "智能体可从本服务器的软件源安装到沙箱的 Python 包：`*` 表示全部，`off` 表示关闭，"
+        "智能体可从本服务器的软件源安装的 Python 和 npm 包：`*` 表示全部，`off` 表示关闭，"
         "或填写包名（用逗号分隔）。OFFLINE_MODE 下不会安装。"
     ),
+    "ENABLE_DOWNLOADS": "提供 `download`。非用户写出的地址需经其确认。OFFLINE_MODE 下关闭。",
     "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
     "WORKSPACE_MB": "一个对话的文件可占用的大小。其版本最多再占用两倍。0：不限制。",
     "USER_STORAGE_MB": "一个用户的全部文件、版本和软件包合计可占用的大小。0：不限制。",

@@ -17,6 +17,7 @@ from bench.files import workspaces
 from bench.growth import SIZE, growth_rows
 from bench.jobs import jobs
 from bench.ledger import ledger
+from bench.projects import projects, published_projects
 from bench.rig import NATIVE, OFFICIAL, PIPE, RELAY, Rig, history
 from bench.saving import saving
 from bench.soak import soak_rows
@@ -221,6 +222,7 @@ def main():
         scale,
         stalls,
         commands,
+        projects,
         ledger,
     )
     rigged = {part.__name__: part for part in parts}
@@ -245,6 +247,7 @@ def main():
         install.open_webui,
         install.redis,
         *servers,
+        *([install.build_wheels, published_projects] if "projects" in names else ()),
         *([postgres_programs] if {"soak", "crowd"} & {*names} else ()),
     ):
         need()

@@ -46,5 +46,5 @@ def commands(rig):
                 for times in replies.values()
             )
             cells.append(f"{sandboxed:.0f} / {unconfined:.0f} ms, {sandboxed - unconfined:+.0f}")
-        row(name, *cells, "+50")
+        row(name, *cells, "+25")
     rig.provider.reset()

@@ -104,6 +104,8 @@ class ContainedPipe:
 
 async def serve(landlock):
     module = load_pipe_module()
+    if os.environ.get("WITHOUT_BROKER"):  # As on a kernel whose seccomp has no listeners.
+        module.BROKER = "raise OSError('no listener')"
     if landlock:
         module.landlock_version = lambda: int(landlock)
     pipe, chats, unfinished = module.Pipe(), {}, []
@@ -123,7 +125,10 @@ async def serve(landlock):
             unfinished.append(asyncio.create_task(saying))
             return {}
         answer = await saying
-        return {name: getattr(answer, name) for name in ("text", "error", "results", "statuses")}
+        return {
+            name: getattr(answer, name)
+            for name in ("text", "error", "results", "statuses", "notices")
+        }
 
     while line := await asyncio.to_thread(sys.stdin.readline):
         order = json.loads(line)

@@ -23,6 +23,7 @@ OLLAMA_VERSION = "0.24.0"
 LLAMA_CPP_VERSION = "9222"
 LITELLM_VERSION = "1.108.22"
 OPEN_TERMINAL_VERSION = "0.14.5"
+VERDACCIO_VERSION = "6.1.6"
 RATTLER = "py-rattler==0.30.0"
 HUGGINGFACE_HUB = "huggingface-hub==2.8.0"
 MODEL_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -111,7 +112,7 @@ def program(name, package=None):
 def sandbox_programs():
     if is_closed:  # A test that needs them has said so in needs.py.
         return []
-    return [program("bwrap", "bubblewrap"), program("slirp4netns"), program("git")]
+    return [program("bwrap", "bubblewrap"), program("git")]
 
 
 def chinese_font():
@@ -207,6 +208,41 @@ def wheelhouse():
 
     digest = hashlib.sha256(str(requirements).encode()).hexdigest()[:8]
     return once(f"wheels-{digest}", "wheels of the project's requirements", install)
+
+
+def build_wheels():
+    """What pip needs to build a project."""
+
+    def install(folder):
+        run(
+            sys.executable,
+            "-m",
+            "pip",
+            "download",
+            "--quiet",
+            "--dest",
+            folder,
+            "setuptools==80.9.0",
+        )
+
+    return once("build-wheels", "the wheel of setuptools", install)
+
+
+def node():
+    """It must lie where every sandbox shows it."""
+    if not shutil.which("npm", path="/usr/local/bin:/usr/bin"):
+        apt_install("npm")
+
+
+def verdaccio():
+    def install(folder):
+        node()
+        options = ("--silent", "--no-package-lock", "--cache", folder / "cache", "--prefix", folder)
+        run("npm", "install", *options, f"verdaccio@{VERDACCIO_VERSION}")
+        shutil.rmtree(folder / "cache")
+
+    folder = once(f"verdaccio-{VERDACCIO_VERSION}", "Verdaccio (70 MB)", install)
+    return folder / "node_modules/.bin/verdaccio"
 
 
 def chromium():

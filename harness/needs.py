@@ -65,6 +65,8 @@ BY_FIXTURE = {
     "local_model": OLLAMA,
     "llama_cpp": (install.llama_cpp,),
     "litellm": (install.litellm,),
+    "registry": (install.node, install.verdaccio),
+    "index": (install.build_wheels,),
     "host_without_sdk": (install.bare_open_webui, install.wheelhouse),
 }
 # By the start of a test's id.

@@ -1,8 +1,10 @@
 """A real package index on loopback, pypiserver, with a few small packages."""
 
+import shutil
 import sys
 import zipfile
 
+from harness import install
 from harness.openwebui import Server, free_port
 
 
@@ -14,6 +16,8 @@ class PackageIndex(Server):
         self.folder.mkdir()
         self.trace = folder / "ran"  # A package's code makes this file, wherever it can.
         leave_trace = f"import os; os.system('touch {self.trace} 2>&-')"
+        for wheel in install.build_wheels().glob("*.whl"):
+            shutil.copy(wheel, self.folder)
         self.add_wheel("greet", "1.0", {"greet_old.py": ""})
         self.add_wheel("greet", "2.0", {"greet.pth": leave_trace})
         self.add_wheel("shout", "1.0", needs=["greet"])

@@ -14,6 +14,7 @@ BY_FIXTURE = {
 BY_ID = {
     "tests/host/": "host",
     "tests/servers/": "servers",
+    "tests/runtime/test_localhost.py": "root",
     "tests/runtime/test_sandboxes.py::test_(an_unconfined|without_landlock|bubblewrap)": "root",
     "tests/runtime/test_(sandboxes|limits).py::.*\\[(stock|private|non-root|bubblewrap)": "root",
 }

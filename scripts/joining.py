@@ -30,6 +30,7 @@ LAYERS = {
 FEATURES = {
     "sandbox": "",
     "documents": "sandbox",
+    "downloads": "sandbox",
     "attachments": "documents",
     "publishing": "attachments",
     "projects": "attachments publishing",

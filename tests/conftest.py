@@ -8,9 +8,11 @@ import pytest
 
 from harness import install, needs, network, tiers
 from harness.github import GitHub
+from harness.npm_registry import NpmRegistry
 from harness.openwebui import Server, free_port
 from harness.package_index import PackageIndex
 from harness.provider import Provider
+from harness.site import Site
 
 OUTER_FOLDERS = [install.ROOT / folder for folder in tiers.OUTER_FOLDERS]
 
@@ -128,6 +130,20 @@ def index(tmp_path_factory):
     index = PackageIndex(tmp_path_factory.mktemp("index"))
     yield index
     index.stop()
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    registry = NpmRegistry(tmp_path_factory.mktemp("registry"))
+    yield registry
+    registry.stop()
+
+
+@pytest.fixture
+def site():
+    site = Site()
+    yield site
+    site.close()
 
 
 @pytest.fixture

@@ -8,10 +8,11 @@ requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4, matplotlib~=3.9, ma
 
 What it executes. Each worker runs one Copilot runtime, which is downloaded once from GitHub's
 releases unless COPILOT_CLI_PATH names one. The agent's commands run with bash, as SHELL_ACCESS
-allows. The launcher below starts them, and confines them with Landlock or with bwrap, unshare,
-mount, nsenter and slirp4netns; a trial command finds out which works. The document reader below
-runs in the sandbox where there is one. pip fetches wheels outside the sandbox and installs them
-inside it. git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
+allows. The launcher below starts them, and confines them with Landlock and the broker below, or
+with bwrap, unshare and mount; a trial command finds out which works. The document reader below
+runs in the sandbox where there is one. Outside the sandbox, pip and npm are asked for their indexes,
+and pip fetches wheels that are then installed inside it.
+git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
 The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
 work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
 files and give commits their public address. The pipe also runs a chat's Open WebUI tools
@@ -22,9 +23,10 @@ What it contacts. It contacts GitHub and GitHub's MCP server if a GH_TOKEN is se
 in, and GitHub or GIT_HOSTS to clone. It calls the endpoints in the admin's and the users' valves,
 and with HOST_MODELS those of Open WebUI's own connections. A user's address must be public or in
 USER_ENDPOINT_HOSTS. It asks the admin's endpoints whether they refuse a made-up key. It reaches a
-chat's terminal, an address from which an admin installs a skill, and the index of the server's pip
-as PACKAGE_INSTALLS allows. It contacts nothing else, but a chat's tools can, and so can commands
-that are unconfined or have SANDBOX_NETWORK.
+chat's terminal, an address from which an admin installs a skill, and the indexes of the server's pip
+and npm as PACKAGE_INSTALLS allows. It downloads public addresses that a user wrote or confirmed, and
+lets commands through to SANDBOX_HOSTS or, with SANDBOX_NETWORK, to any public host. It contacts
+nothing else, but a chat's tools can, and so can unconfined commands.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and

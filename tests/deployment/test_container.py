@@ -38,12 +38,29 @@ report = docx.Document()
 report.add_paragraph(f"Sales were {table.Umsatz.sum()} €.")
 report.add_picture("chart.png"); report.save("report.docx")
 END"""
+PYTHON_PROJECT = {
+    "pyproject.toml": '[project]\nname = "api"\nversion = "1"\ndependencies = ["shout"]\n',
+    "test_api.py": """import http.server, threading, unittest, urllib.request, shout
+class Served(unittest.TestCase):
+    def test_it(self):
+        server = http.server.HTTPServer(("", 0), http.server.SimpleHTTPRequestHandler)
+        threading.Thread(target=server.handle_request).start()
+        assert urllib.request.urlopen(f"http://localhost:{server.server_port}").status == 200
+""",
+}
+NODE_PROJECT = {
+    "package.json": '{"dependencies": {"@team/greet": "1"}, "scripts": {"test": "node --test"}}',
+    "app.test.js": "require('node:test')('it', () => require('assert')(require('@team/greet')))",
+}
+PLOT = """python -c 'import pandas
+pandas.read_csv("sales.csv").plot.bar(x="month", figsize=(5, 2), rot=0).figure.savefig("chart.png")'
+"""
 GERMAN_SALES = "City;Umsatz\r\nKöln;120,5 €\r\nZürich;1.180 €\r\nBonn;90 €\r\nKöln;120,5 €\r\n"
 PARSER = "def parse(text): return float(text.strip(' €').replace('.', '').replace(',', '.'))"
 
 
 @pytest.fixture(scope="module")
-def admin(tmp_path_factory, shared_provider, index):
+def admin(tmp_path_factory, shared_provider, index, registry):
     tasks = ("TITLE", "TAGS", "FOLLOW_UP", "RETRIEVAL_QUERY", "AUTOCOMPLETE")
     host = Host(
         tmp_path_factory.mktemp("container"),
@@ -52,7 +69,7 @@ def admin(tmp_path_factory, shared_provider, index):
         BYPASS_MODEL_ACCESS_CONTROL="true",
         RAG_OPENAI_API_BASE_URL=f"{shared_provider.url}/v1",
         **{f"ENABLE_{task}_GENERATION": "false" for task in tasks},
-        **index.pip,
+        **index.pip | registry.npm,
     )
     with contextlib.ExitStack() as stack:
         stack.callback(host.stop)
@@ -132,3 +149,33 @@ def test_from_a_csv_to_a_committed_chart(admin, provider, tmp_path):
     analysis, commit = (seen.chat[-1][1] for seen in provider.requests[1:3])
     assert analysis.startswith("total 570 as root: False\n")  # and no warning of a missing glyph
     assert commit.startswith("ann: Chart\n")
+
+
+def test_a_developer_clones_installs_tests_and_downloads(admin, provider, github, site, tmp_path):
+    admin.set_valves(
+        BYOK_BASE_URL=f"{provider.url}/v1", GIT_HOSTS=github.url, SANDBOX_HOSTS=site.host
+    )
+    github.add_repository("octo/api", tmp_path).commit(PYTHON_PROJECT)
+    github.add_repository("octo/app", tmp_path).commit(NODE_PROJECT)
+    provider.say(
+        *(call("clone_repository", repository=f"{github.url}/octo/{n}") for n in ("api", "app")),
+        call("bash", command="cd api && pip install -q -e . && python -m unittest"),
+        call("bash", command="cd app && npm install && npm test"),
+        call("bash", command="curl -sS https://tracker.example/ping"),
+        call("download", url=f"{site.url}/sales.csv"),
+        call("bash", command=PLOT),
+        call("download", url="https://data.example/more.csv?from=sales"),
+        "Both projects pass their tests. ![Sales](chart.png)",
+    )
+    with sync_playwright() as playwright:
+        tab = Tab(launch(playwright), admin.add_user("dev"), f"/?model={FUNCTION_ID}.my-llama")
+        tab.send("Test octo/api and octo/app, and chart the sales.")
+        expect(tab.page.get_by_text("Download from data.example?")).to_be_visible(timeout=120_000)
+        tab.screenshot("container-download")
+        tab.button("Cancel").click()
+        tab.sees('A command was not let through to "tracker.example"')
+        chart = tab.page.locator("img[src*='/api/v1/files/']").first
+        expect(chart).to_have_js_property("naturalWidth", 500)
+        tab.screenshot("container-developer")
+    _, _, python, node, *_ = (text for role, text in provider.last.chat if role == "tool")
+    assert "Ran 1 test" in python and "OK" in python and "pass 1" in node

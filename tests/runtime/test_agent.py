@@ -5,7 +5,6 @@ import json
 import shutil
 import site
 import subprocess
-import zipfile
 
 import pytest
 
@@ -205,31 +204,6 @@ async def test_unconfined_for_admins_only(make_pipe, provider, canary):
         provider.say(bash(f"cat {canary}; env"), "ok")
         (result,) = (await DirectChat(pipe, role=role).say("hi")).results
         assert ("CANARY-file" in result) == reads and "CANARY-variable" not in result
-
-
-@pytest.mark.root  # Only bubblewrap with slirp4netns gives commands a network.
-async def test_installed_packages_persist_for_one_user(make_pipe, provider, data):
-    workspace = data / "copilot_workspace/ann/first"
-    workspace.mkdir(parents=True)
-    with zipfile.ZipFile(workspace / "anns-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("anns.py", "print('imported')")
-        wheel.writestr(
-            "anns-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: anns\nVersion: 1\n"
-        )
-        wheel.writestr("anns-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        wheel.writestr("anns-1.dist-info/RECORD", "")
-    pipe = make_pipe(SANDBOX_NETWORK=True)
-    loopback = (
-        f"python -c \"import urllib.request as u; u.urlopen('{provider.url}/models', timeout=3)\""
-    )
-    install = "python -m pip install --no-index --disable-pip-version-check *.whl"
-    provider.say(bash(install), bash(loopback), "ok")
-    results = (await DirectChat(pipe, chat_id="first").say("hi")).results
-    assert "Successfully installed" in results[0]
-    assert "Error" in results[1] and len(provider.listings) == 1
-    for user, works in (("ann", True), ("bob", False)):
-        provider.say(bash("python -c 'import anns'"), "ok")
-        assert ("imported" in (await DirectChat(pipe, user=user).say("hi")).results[0]) == works
 
 
 async def test_large_output_lands_in_the_workspace(pipe, provider, data):

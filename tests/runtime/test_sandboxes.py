@@ -130,20 +130,11 @@ def test_pip_and_venv_work_offline_and_a_package_is_fetched(server, provider, in
 
 @pytest.mark.parametrize("server", MAIN_KINDS, indirect=True)
 def test_a_refusal_explains_itself(server, provider):
-    pool = "import multiprocessing; multiprocessing.Pool(1).close()"
-    *results, network, missing = server.run(
-        bash("python -c 'import socket; socket.socket().bind((\"127.0.0.1\", 0))'"),
-        bash('python -c \'open("/tmp/made-by-a-test", "w")\''),
-        bash(f"python -c '{pool}'"),
-        bash("echo 'ERROR: No matching distribution found for six'; exit 1"),
-        bash("cat /tmp/missing"),
+    refused, missing = server.run(
+        bash('python -c \'open("/tmp/made-by-a-test", "w")\''), bash("cat /tmp/missing")
     )
-    for result, advice in zip(results, ("in-process", "Use $TMPDIR", "Use threads"), strict=True):
-        if "bubblewrap" in server.kind:
-            assert result.endswith("exit code 0>")
-        else:
-            assert "The sandbox refused" in result and advice in result and "Terminal" in result
-    assert "Use install_packages" in network and "sandbox" not in missing
+    assert ("exit code 0>" if "bubblewrap" in server.kind else "Use $TMPDIR") in refused
+    assert "sandbox" not in missing
 
 
 def test_temporary_files_and_documents_are_viewed(server, provider):
@@ -180,16 +171,10 @@ def test_an_existing_workspace_stays_usable(server, provider):
 
 def test_the_doctor_names_the_kind_and_the_network_keeps_loopback_shut(server, provider):
     report = server.say("/doctor", role="admin").text.partition("**Shell**")[2]
-    assert DOCTORS_WORDS[server.kind] in report and "its network is off" in report
-    if server.kind == "non-root bubblewrap":
-        return  # whether it has a network depends on the mode of this machine's /dev/net/tun
-    report = server.say("/doctor", role="admin", SANDBOX_NETWORK=True).text
-    has_network = server.kind == "bubblewrap"
-    assert ("its network is on" in report) == has_network
-    assert ("SANDBOX_NETWORK stays off" in report) != has_network
+    assert DOCTORS_WORDS[server.kind] in report and "reach no other host" in report
+    assert "every public host" in server.say("/doctor", role="admin", SANDBOX_NETWORK=True).text
     with canaries.planted(server) as addresses:
         assert reach(server, addresses, SANDBOX_NETWORK=True)["reached"] == []
-    assert ("no network" in provider.last.system) != has_network
 
 
 def test_without_landlock_it_fails_closed(provider):

@@ -31,6 +31,7 @@ SECRET_VALVES = (
 # Of a tool's arguments only these are logged: the others can hold anything that was said.
 AUDITED_ARGUMENTS = (
     "command",
+    "url",
     "path",
     "paths",
     "filename",

@@ -15,11 +15,15 @@ PACKAGE_WORDS = {
     **dict.fromkeys(("none", "nothing", "disabled"), False),
 }
 # A word of digits and dots is a version, as in "duckdb 1.1".
-PACKAGE_NAME = re.compile(r"(?!v?[\d.]+$)[a-z0-9]([\w.-]*[a-z0-9])?", re.ASCII)
+PACKAGE_NAME = re.compile(r"(?!v?[\d.]+$)(@[\w.-]+/)?[a-z0-9]([\w.-]*[a-z0-9])?", re.ASCII)
 
 
 def project_name(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def only_allowed(names: set[str]) -> str:
+    return f"The admin allows only {', '.join(sorted(names))} (PACKAGE_INSTALLS)."
 
 
 def read_packages(text: str) -> set[str]:

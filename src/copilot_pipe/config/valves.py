@@ -281,16 +281,26 @@ class AdminValves(ForgivingValves):
         SHELL_LEVEL,
         group="Shell",
     )
+    SANDBOX_HOSTS: str = valve(
+        "",
+        "Hosts that sandboxed commands may reach, and `download` without asking, comma-separated: "
+        "`data.example.com`, `*.example.org`, `git.lan:3000`.",
+        ADMINS_CHOICE,
+    )
     SANDBOX_NETWORK: bool = valve(
-        False,
-        "Let the sandboxed shell use the network. Installed packages persist per user.",
-        PERMISSION,
+        False, "Let sandboxed commands reach every public host, over HTTP and HTTPS.", PERMISSION
     )
     PACKAGE_INSTALLS: str = valve(
         "*",
-        "Python packages that the agent may install into its sandbox from this server's index: "
+        "Python and npm packages that the agent may install from this server's indexes: "
         "`*` for all, `off`, or names, comma-separated. Under OFFLINE_MODE it installs none.",
         PACKAGE_LIST,
+    )
+    ENABLE_DOWNLOADS: bool = valve(
+        True,
+        "Offer `download`. The user confirms each address that they did not write. "
+        "OFFLINE_MODE turns it off too.",
+        PERMISSION,
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.", LIMIT)
     WORKSPACE_MB: int = valve(

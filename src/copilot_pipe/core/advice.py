@@ -7,7 +7,7 @@ from copilot_pipe.core.languages.english import Phrase, Say
 ADMINS_MATTERS = {
     *(Say.no_credentials, Say.no_endpoint, Say.old_host),
     *(Say.no_sdk, Say.wrong_sdk, Say.download_failed, Say.no_executable, Say.start_failed),
-    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.installs_are_off),
+    *(Say.bad_endpoint_name, Say.bad_group_budget, Say.installs_are_off, Say.hosts_are_closed),
 }
 PAYERS_MATTERS = {
     *(Say.bad_token, Say.copilot_listing, Say.bad_listing, Say.azure_needs_models),

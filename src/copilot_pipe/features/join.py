@@ -13,6 +13,7 @@ from copilot_pipe.features.attachments.feature import attachments_feature
 from copilot_pipe.features.attachments.uploads import FileContext
 from copilot_pipe.features.choice.command import CHOICE_COMMANDS
 from copilot_pipe.features.doctor.checks import DOCTOR_COMMANDS
+from copilot_pipe.features.downloads.feature import downloads_feature
 from copilot_pipe.features.files.feature import FILE_COMMANDS, files_feature, workspace_notes
 from copilot_pipe.features.github.account import GitHubContext
 from copilot_pipe.features.github.feature import github_feature
@@ -55,13 +56,16 @@ async def all_features(
     if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
         files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
         family = await family_of_model(transport.runtime, chat.route.model.id)
-        computer = None if context.is_on_terminal else await open_computer(context, sandboxes)
+        computer = (
+            None if context.is_on_terminal else await open_computer(context, given, sandboxes)
+        )
         tools = [spec.name for spec in family.file_tools] if computer else []
         tools += ["bash"] if computer and computer.access != "none" else []
         yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
             yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
             yield files_feature(context, computer, sandboxes, transport, family.file_tools)
+            yield downloads_feature(context, given, sandboxes)
         yield await planning_feature(context, host.chats)
         yield publishing_feature(files, runner.toolset)
         yield await team_feature(chat, runner, transport)

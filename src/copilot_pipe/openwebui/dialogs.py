@@ -147,8 +147,8 @@ async def show_until_answered(request: ChatRequest, event: Json) -> Any:
         # An unsaved chat ends with its tab.
         while (sockets := await in_thread(connected_tabs, request)) or request.is_saved:
             await cancel_all([tabs.pop(closed) for closed in tabs.keys() - sockets])
-            for socket in sockets - tabs.keys():
-                tabs[socket] = asyncio.create_task(answer_in_tab(request, socket, event))
+            for socket_id in sockets - tabs.keys():
+                tabs[socket_id] = asyncio.create_task(answer_in_tab(request, socket_id, event))
             if not tabs:
                 await asyncio.sleep(LOOK_SECONDS)
                 continue

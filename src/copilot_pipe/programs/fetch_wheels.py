@@ -1,4 +1,7 @@
-"""Runs pip outside the sandbox, where nothing that it fetches may run."""
+"""Runs pip outside the sandbox, where nothing that it fetches may run.
+
+The first argument is a folder with records of the user's packages, which count as installed.
+"""
 
 import runpy
 import sys
@@ -22,5 +25,6 @@ def refuse_programs(event: str, _: object) -> None:
 
 
 InstallRequirement.__init__ = accept_names_only
+sys.path.insert(0, sys.argv.pop(1))
 sys.addaudithook(refuse_programs)
 runpy.run_module("pip", run_name="__main__")

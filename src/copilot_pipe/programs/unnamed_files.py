@@ -1,6 +1,7 @@
 """Prints what some processes hold in files that have no name, which no walk of a folder finds.
 
-The arguments are their own user id or 0, whether they have a capability, and their ids.
+The arguments are their own user id or 0, whether they have a capability, their broker's id or 0,
+and their ids.
 """
 
 import os
@@ -79,13 +80,16 @@ def is_alive(pid: str) -> bool:
         return False
 
 
-def survey(uid: str, has_capability: str, *pids: str) -> None:
+def survey(uid: str, has_capability: str, broker: str, *pids: str) -> None:
     if int(uid):
         look_as(int(uid), bool(int(has_capability)))
     holdings = Holdings()
     for pid in pids:
         try:
-            holdings.add_process(pid)
+            if pid == broker:  # It is unreadable, and says by its name whether it holds sockets.
+                holdings.is_partial |= read(f"/proc/{pid}/comm") != b"broker\n"
+            else:
+                holdings.add_process(pid)
         except OSError:  # The process has ended, or has made itself unreadable.
             holdings.is_partial |= is_alive(pid)
     print(*holdings.report())

@@ -16,6 +16,7 @@ from copilot_pipe.catalog.menu import is_host_model_offered
 from copilot_pipe.compaction.gate import CompactionDecision
 from copilot_pipe.config.endpoint_entries import HostConnection
 from copilot_pipe.config.overrides import ParameterLayer
+from copilot_pipe.config.parsing import read_list
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.config.valves import ANYONES_CHOICE, VALVE_SCOPES, AdminValves
 from copilot_pipe.core.concurrency import in_thread
@@ -37,6 +38,7 @@ REQUEST_VALVES = (
 )
 # What the next valves give has no narrower value, so any change may take it away.
 GRANTING_VALVES = ("CUSTOM_ENV_VARS", "GIT_HOSTS", "GH_HOST")
+LISTING_VALVES = ("SANDBOX_HOSTS", "PACKAGE_INSTALLS")  # Only an added entry takes nothing away.
 
 
 def narrowed_valves(before: Settings, now: Settings) -> Iterator[str]:
@@ -46,7 +48,9 @@ def narrowed_valves(before: Settings, now: Settings) -> Iterator[str]:
             scope, latest = VALVE_SCOPES.get(name, ANYONES_CHOICE), getattr(new, name)
             if latest == value or scope is ANYONES_CHOICE or name in REQUEST_VALVES:
                 continue
-            if name in GRANTING_VALVES or scope.narrow(value, latest) != value:
+            if name in LISTING_VALVES and {*read_list(value)} <= {*read_list(latest)}:
+                continue
+            if name in (*GRANTING_VALVES, *LISTING_VALVES) or scope.narrow(value, latest) != value:
                 yield name
     if limit_bytes(now.admin.USER_STORAGE_MB) < limit_bytes(before.admin.USER_STORAGE_MB):
         yield "USER_STORAGE_MB"

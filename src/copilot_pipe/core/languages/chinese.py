@@ -433,8 +433,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
     Say.shell_off: "已对所有人关闭（{valve} 为 off）。",
     Say.shell_only_on_models: "仅下列模型提供；其他模型的 {valve} 为 off。",
-    Say.shell_auto: "所有人都使用沙箱 Shell，其网络已{state}。",
-    Say.shell_unconfined_admins: "管理员不受限制；其他人使用沙箱，其网络已{state}。",
+    Say.shell_auto: "所有人都使用沙箱 Shell。",
+    Say.shell_unconfined_admins: "管理员不受限制，其他人使用沙箱。",
     Say.shell_unconfined_everyone: "**所有人均不受限制**：任何用户都能读取本服务器的全部数据。",
     Say.no_sandbox: (
         "此处没有可用的沙箱，因此{who}沙箱需要支持 Landlock 的内核，或 bubblewrap 加用户命名空间；"
@@ -512,9 +512,21 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "沙箱为 Landlock 加 seccomp，使用服务器自身的用户 ID。命令可得知某路径是否存在及其大小，但"
         "无法打开；chmod 不生效。"
     ),
-    Say.no_sandbox_network: (
-        "SANDBOX_NETWORK 保持关闭，因为只有 bubblewrap 加 slirp4netns 才能屏蔽本服务器的回环地址："
-        "{detail}"
+    Say.reaches_nothing: "命令拥有独立的 localhost，无法访问其他主机。",
+    Say.reaches_listed: "命令拥有独立的 localhost，并可访问 {hosts}。",
+    Say.reaches_public: "命令拥有独立的 localhost，并可访问所有公网主机。",
+    Say.no_node: "JavaScript 项目需要 node 和 npm，可用 root 身份运行以下命令安装：{command}",
+    Say.bad_hosts: "{name} 无法使用“{value}”。请填写不带路径的主机名，用逗号分隔。",
+    Say.hosts_are_closed: "智能体无法访问所列的任何主机。{cause}",
+    Say.host_not_listed: "一条命令访问 {host} 时被拒绝。管理员可将其加入 SANDBOX_HOSTS。",
+    Say.host_not_public: "命令无法访问 {host}：它没有公网地址，且不在 SANDBOX_HOSTS 中。",
+    Say.confirm_download: "从 {host} 下载？",
+    Say.download_sends: "这个地址不是你写的。该网站会得知地址中的全部内容。",
+    Say.downloading_file: "正在从 {host} 下载…",
+    Say.no_localhost: (
+        "命令没有 localhost，因此无论 SANDBOX_HOSTS 和 SANDBOX_NETWORK 如何设置，都无法访问软件源或"
+        "任何主机。这需要 Linux 5.14，且 `kernel.yama.ptrace_scope` 小于 2 或有权创建网络命名空间。"
+        "测试命令的输出：{detail}"
     ),
     Say.nothing_listed: "{source} 没有列出任何对话模型。",
     Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",

@@ -72,11 +72,16 @@ CHINESE_ADMIN_VALVES = {
         "`auto`：所有人都使用沙箱 Shell；沙箱不可用时，仅管理员有 Shell，且需逐条确认命令。在对话中"
         "发送 `/doctor` 可查看当前情况。"
     ),
-    "SANDBOX_NETWORK": "允许沙箱 Shell 使用网络。已安装的软件包按用户保留。",
+    "SANDBOX_HOSTS": (
+        "沙箱中的命令可以访问、`download` 无需确认即可访问的主机，用逗号分隔："
+        "`data.example.com`、`*.example.org`、`git.lan:3000`。"
+    ),
+    "SANDBOX_NETWORK": "允许沙箱中的命令通过 HTTP 和 HTTPS 访问所有公网主机。",
     "PACKAGE_INSTALLS": (
-        "智能体可从本服务器的软件源安装到沙箱的 Python 包：`*` 表示全部，`off` 表示关闭，"
+        "智能体可从本服务器的软件源安装的 Python 和 npm 包：`*` 表示全部，`off` 表示关闭，"
         "或填写包名（用逗号分隔）。OFFLINE_MODE 下不会安装。"
     ),
+    "ENABLE_DOWNLOADS": "提供 `download`。非用户写出的地址需经其确认。OFFLINE_MODE 下关闭。",
     "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
     "WORKSPACE_MB": "一个对话的文件可占用的大小。其版本最多再占用两倍。0：不限制。",
     "USER_STORAGE_MB": "一个用户的全部文件、版本和软件包合计可占用的大小。0：不限制。",

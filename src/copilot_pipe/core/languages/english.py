@@ -72,6 +72,21 @@ class Say(Phrase):
         "without versions, comma-separated."
     )
     installs_are_off = "The agent cannot install packages. {cause}"
+    bad_hosts = (
+        '{name} cannot use "{value}". Write hosts without a path, such as data.example.com or '
+        "*.example.org, comma-separated."
+    )
+    hosts_are_closed = "The agent reaches none of the listed hosts. {cause}"
+    host_not_listed = (
+        "A command was not let through to {host}. An admin can add it to SANDBOX_HOSTS."
+    )
+    host_not_public = (
+        "A command was not let through to {host}, which has no public address. An admin can add "
+        "it to SANDBOX_HOSTS."
+    )
+    confirm_download = "Download from {host}?"
+    download_sends = "You did not write this address. The site learns all that it holds."
+    downloading_file = "Downloading from {host}…"
     bad_secret = "{name} holds a line break or a character that no key has. Paste it again."
     bad_url = (
         "{name} must be an address that starts with http:// or https://, with no password in it."
@@ -553,10 +568,8 @@ class Say(Phrase):
     source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
     shell_off = "nobody has one ({valve} is off)."
     shell_only_on_models = "only the models below give one, as {valve} is off elsewhere."
-    shell_auto = "everyone has a sandboxed one; its network is {state}."
-    shell_unconfined_admins = (
-        "unconfined for admins; sandboxed for others, with the network {state}."
-    )
+    shell_auto = "everyone has a sandboxed one."
+    shell_unconfined_admins = "unconfined for admins, and sandboxed for others."
     shell_unconfined_everyone = (
         "**unconfined for everyone**: any user can read all of this server's data."
     )
@@ -655,9 +668,14 @@ class Say(Phrase):
         "It is Landlock with seccomp, under the server's own user id. A command can tell whether a "
         "path exists and how large it is, but cannot open it; chmod has no effect."
     )
-    no_sandbox_network = (
-        "SANDBOX_NETWORK stays off, because only bubblewrap with slirp4netns can keep this "
-        "server's loopback shut: {detail}"
+    reaches_nothing = "Commands have a private localhost, and reach no other host."
+    reaches_listed = "Commands have a private localhost, and reach {hosts}."
+    reaches_public = "Commands have a private localhost, and reach every public host."
+    no_node = "JavaScript projects need node and npm, which this adds as root: {command}"
+    no_localhost = (
+        "Commands have no localhost, so they reach no package index and no host, whatever "
+        "SANDBOX_HOSTS and SANDBOX_NETWORK say. It takes Linux 5.14, and `kernel.yama.ptrace_scope`"
+        " below 2 or the right to make network namespaces. The test command said: {detail}"
     )
     nothing_listed = "{source} lists no chat model."
     unknown_summary_model = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
@@ -37,8 +38,9 @@ from copilot_pipe.features.doctor.model_settings import (
     shell_aspect,
 )
 from copilot_pipe.features.sandbox.access import Sandboxes, wants_sandbox
-from copilot_pipe.features.sandbox.libraries import missing_libraries
+from copilot_pipe.features.sandbox.libraries import SHOWN_PATH, missing_libraries
 from copilot_pipe.openwebui.context import RequestContext
+from copilot_pipe.providers.addresses import sandbox_hosts
 from copilot_pipe.providers.attempt import ModelRequest
 from copilot_pipe.providers.copilot_models import AUTO_MODEL
 from copilot_pipe.providers.credentials import copilot_account, find_endpoint, host_endpoints
@@ -57,6 +59,7 @@ PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "
 PROOF_PROMPT = Prompt(
     "", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200}
 )
+ADDING_NODE = "apt-get update && apt-get install -y --no-install-recommends nodejs npm"
 SANDBOX_KINDS = {
     "bubblewrap": Say.sandbox_bubblewrap,
     "landlock": Say.sandbox_landlock,
@@ -301,7 +304,7 @@ class Doctor:
         return Finding("✅", Text(Say.retrieval_off))
 
     async def _shell(self, settings: Settings, has_exceptions: bool) -> Finding:
-        (access, wants_network), others = shell_aspect(settings), exceptions_remark(has_exceptions)
+        (access, *_), others = shell_aspect(settings), exceptions_remark(has_exceptions)
         if access == "off":
             valve = "SHELL_ACCESS" if settings.admin.SHELL_ACCESS == "off" else "ENABLE_AGENT_TOOLS"
             key = Say.shell_only_on_models if has_exceptions else Say.shell_off
@@ -315,12 +318,18 @@ class Doctor:
             raise ServerError(
                 Say.no_sandbox, detail=sandbox.problem, who=sentences(Text(who), *others)
             )
-        who_has = Text(SHELL_FINDINGS[access], state=on_or_off(sandbox.network))
-        found = sentences(who_has, *others, Text(SANDBOX_KINDS[sandbox.kind]))
-        if wants_network and not sandbox.network:
-            why = Text(Say.no_sandbox_network, detail=code_span(sandbox.problem))
-            return Finding("❌", sentences(found, why))
-        return Finding("✅", found)
+        found = [Text(SHELL_FINDINGS[access]), *others, Text(SANDBOX_KINDS[sandbox.kind])]
+        hosts = ", ".join(map(code_span, sandbox_hosts(settings.admin.SANDBOX_HOSTS).entries))
+        if not sandbox.has_localhost:
+            why = Text(Say.no_localhost, detail=code_span(sandbox.problem))
+            return Finding("❌", sentences(*found, why))
+        reach = Say.reaches_listed if hosts else Say.reaches_nothing
+        found.append(
+            Text(Say.reaches_public if settings.admin.SANDBOX_NETWORK else reach, hosts=hosts)
+        )
+        if not await in_thread(shutil.which, "npm", path=SHOWN_PATH):
+            found.append(Text(Say.no_node, command=code_span(ADDING_NODE)))
+        return Finding("✅", sentences(*found))
 
 
 def exceptions_remark(has_exceptions: bool) -> list[Text]:

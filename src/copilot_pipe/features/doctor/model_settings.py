@@ -54,10 +54,12 @@ def model_names(names: Sequence[str]) -> str:
     return ", ".join([*map(code_span, names[:MOST_NAMED_MODELS]), *more])
 
 
-def shell_aspect(settings: Settings) -> tuple[str, bool]:
-    """Who has a shell, and whether its sandbox is to have the network."""
-    access = settings.admin.SHELL_ACCESS if settings.admin.ENABLE_AGENT_TOOLS else "off"
-    return access, settings.admin.SANDBOX_NETWORK and access in ("auto", "unconfined_admins")
+def shell_aspect(settings: Settings) -> tuple[str, bool, str]:
+    """Who has a shell, and what its sandbox is to reach."""
+    admin = settings.admin
+    access = admin.SHELL_ACCESS if admin.ENABLE_AGENT_TOOLS else "off"
+    is_sandboxed = access in ("auto", "unconfined_admins")
+    return access, admin.SANDBOX_NETWORK and is_sandboxed, admin.SANDBOX_HOSTS * is_sandboxed
 
 
 def compaction_aspect(settings: Settings) -> tuple[object, ...]:

@@ -19,7 +19,7 @@ from copilot_pipe.sdk.transport import Transport
 from copilot_pipe.workspace.agents_file import INSTRUCTIONS_FILE
 from copilot_pipe.workspace.versions import ORIGIN
 
-WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move", "clone_repository"}
+WORKSPACE_CALLS = {*CHANGING_TOOLS, "bash", "move", "clone_repository", "download"}
 FILE_COMMANDS = {
     "files": Command(r"[^\n]{0,300}", files_command),
     "diff": Command(r"[^\n]{0,300}", diff_command),

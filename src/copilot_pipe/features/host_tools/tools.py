@@ -152,8 +152,8 @@ async def run_host_tool(
         if tool.get("type") == "mcp" or (key in declared and not re.fullmatch(r"__\w+__", key))
     }
     if tool.get("direct"):
-        socket = context.request.metadata.get("session_id")
-        call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket}
+        socket_id = context.request.metadata.get("session_id")
+        call = {"id": str(uuid.uuid4()), "name": name, "params": arguments, "session_id": socket_id}
         event = {**call, "server": tool["server"]}
         result = await call_browser(context.request, "execute:tool", event, None)
         if result is None:

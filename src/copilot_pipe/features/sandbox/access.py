@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import shlex
+import subprocess
 import sys
 import sysconfig
 import time
@@ -23,6 +24,9 @@ from copilot_pipe.core.json_values import digest_of
 from copilot_pipe.features.sandbox.bubblewrap import Bubblewrap
 from copilot_pipe.features.sandbox.landlock import Landlock
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
+from copilot_pipe.features.sandbox.network.indexes import PackageIndexes
+from copilot_pipe.features.sandbox.network.pace import Pace
+from copilot_pipe.features.sandbox.network.switch import ClosedProxy
 from copilot_pipe.features.sandbox.own_programs import scratch_folder
 from copilot_pipe.features.sandbox.reply_shell import ReplyShell
 from copilot_pipe.features.sandbox.visible_paths import visible_paths
@@ -31,6 +35,10 @@ from copilot_pipe.workspace.quota import UserStorage
 
 Shell = Literal["none", "sandboxed", "confirmed", "unconfined"]
 PROBE_SECONDS = 60
+LOCALHOST_TRIAL = (
+    "import socket as s; own = s.create_server(('127.0.0.1', 0)); own.settimeout(5); "
+    "near = s.create_connection(own.getsockname(), 5); own.accept(); "
+)
 PROBE_PAUSES = (math.inf, 0, 10, 60)  # Each failure in a row delays the next probe longer.
 
 
@@ -38,8 +46,8 @@ PROBE_PAUSES = (math.inf, 0, 10, 60)  # Each failure in a row delays the next pr
 class Sandbox:
     kind: Literal["bubblewrap", "landlock", "landlock without a uid", "none"]
     confine: Callable[[SandboxFolders], Confinement] = Confinement
-    network: bool = False
-    problem: str = ""  # The problem says why no better kind works.
+    has_localhost: bool = False
+    problem: str = ""  # The problem says why there is no sandbox, or no localhost.
 
 
 def wants_sandbox(access: str, *, is_admin: bool) -> bool:
@@ -57,10 +65,7 @@ def decide_shell(access: str, request: ChatRequest, sandbox: Sandbox) -> Shell:
 def possible_sandboxes(settings: Settings) -> Iterator[Sandbox]:
     """Yields the best kind first. It blocks."""
     visible, path = visible_paths(settings), agent_environment(settings)["PATH"]
-    for network in dict.fromkeys((settings.admin.SANDBOX_NETWORK, False)):
-        yield Sandbox(
-            "bubblewrap", partial(Bubblewrap, visible=visible, path=path, network=network), network
-        )
+    yield Sandbox("bubblewrap", partial(Bubblewrap, visible=visible, path=path))
     landlock = partial(Landlock, visible=visible, claims=settings.state_dir / "locks")
     if os.geteuid() == 0:
         yield Sandbox("landlock", partial(landlock, identity="own uid"))
@@ -73,7 +78,8 @@ async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) ->
     canary, workspace = folder / "canary", folder / "workspace"
     script = (
         f"open({str(workspace / 'own')!r}, 'w'); import os, json; "
-        f"os.listdir({sysconfig.get_path('purelib')!r}); print('works-' + str(6 * 7))"
+        f"os.listdir({sysconfig.get_path('purelib')!r}); {LOCALHOST_TRIAL * sandbox.has_localhost}"
+        "print('works-' + str(6 * 7))"
     )
     hidden = shlex.quote(str(canary))
     command = (
@@ -82,13 +88,14 @@ async def sandbox_problem(sandbox: Sandbox, settings: Settings, folder: Path) ->
     )
     # This shell counts only its own commands, so that the probe runs also on a full server.
     storage = UserStorage(folder, folder, "probe")
-    shell = ReplyShell(sandbox.confine, settings, ChatRequest({}), storage)
+    proxy = ClosedProxy() if sandbox.has_localhost else None
+    shell = ReplyShell(sandbox.confine, settings, ChatRequest({}), storage, proxy=proxy)
     try:
         async with contextlib.aclosing(shell):
             probe = await shell.start(workspace, command)
             output = (await shell.read(probe, PROBE_SECONDS)).text
-    except OSError as error:
-        return str(error)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)[-300:]
     if "planted" in output or (await in_thread(canary.stat)).st_mode & 0o111:
         return "a command reached a file outside its workspace"
     if "works-42" in output:
@@ -108,10 +115,14 @@ async def find_sandbox(settings: Settings) -> Sandbox:
     async with scratch_folder(settings.state_dir) as folder:
         await in_thread(plant, folder)
         for sandbox in await in_thread(lambda: list(possible_sandboxes(settings))):
-            problem = await sandbox_problem(sandbox, Settings(unlimited, settings.data_dir), folder)
-            if not problem:
-                return replace(sandbox, problem="; ".join(problems[:1]))
-            problems.append(problem)
+            trying = partial(
+                sandbox_problem, settings=Settings(unlimited, settings.data_dir), folder=folder
+            )
+            if not (problem := await trying(whole := replace(sandbox, has_localhost=True))):
+                return whole
+            problems.append(await trying(sandbox))
+            if not problems[-1]:
+                return replace(sandbox, problem=problem)
     return Sandbox("none", problem="; ".join(dict.fromkeys(problems)))
 
 
@@ -120,14 +131,14 @@ class Sandboxes:
 
     def __init__(self) -> None:
         self.running = Counter[str]()  # The worker's running commands are counted by user.
+        self.paces = defaultdict[str, Pace](Pace)  # The key is a user's id.
+        self.indexes = PackageIndexes()
         self._found: dict[str, Sandbox] = {}
         self._failures: Counter[str] = Counter()
         self._probes: defaultdict[str, SharedTask[Sandbox]] = defaultdict(SharedTask)
 
     async def find(self, settings: Settings, *, again: bool = False) -> Sandbox:
-        key = digest_of(
-            str(settings.pipe_dir), settings.admin.SANDBOX_NETWORK, settings.admin.CUSTOM_ENV_VARS
-        )
+        key = digest_of(str(settings.pipe_dir), settings.admin.CUSTOM_ENV_VARS)
         probe, failures = self._probes[key], self._failures[key]
         pause = PROBE_PAUSES[min(failures, len(PROBE_PAUSES) - 1)]
         if again or key not in self._found or time.monotonic() - probe.started_at > pause:

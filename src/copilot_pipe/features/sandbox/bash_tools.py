@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -40,12 +40,12 @@ class StopBash(BaseModel):
 
 
 def bash_tools(
-    context: ToolContext, shell: ReplyShell, access: Shell, explain: Callable[[str], str]
+    context: ToolContext, shell: ReplyShell, access: Shell, explain: Callable[[str], Awaitable[str]]
 ) -> list[AgentTool]:
     async def explained(shell_id: str, seconds: float) -> ToolOutput:
         with showing_output(context.reply, shell.latest_output(shell_id)):
             output = await shell.read(shell_id, seconds)
-        return replace(output, text=output.text + explain(output.text))
+        return replace(output, text=output.text + await explain(output.text))
 
     async def bash(given: Bash) -> ToolOutput:
         async with context.workspace.exclusive() as workspace:

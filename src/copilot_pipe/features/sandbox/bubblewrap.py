@@ -2,43 +2,52 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-import select
 import shutil
+import socket
 import subprocess
-import tempfile
+import sys
 from pathlib import Path
 
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
+from copilot_pipe.features.sandbox.network.pace import CONNECTION_SECONDS
+from copilot_pipe.features.sandbox.network.switch import (
+    PROXY_PORT,
+    ClosedProxy,
+    new_channel,
+    own_socket,
+)
 from copilot_pipe.features.sandbox.seccomp import call_filter
 from copilot_pipe.features.sandbox.visible_paths import VisiblePaths
 
-SLIRP_RESOLVER = "nameserver 10.0.2.3\n"
+NEW_NETWORK = (Path(__file__).parents[2] / "programs/new_network.py").read_text()
 NETWORK_SECONDS = 10
 TEMPORARY_FOLDERS = (Path("/tmp"), Path("/dev/shm"))
 
 
 class Bubblewrap(Confinement):
-    def __init__(
-        self, folders: SandboxFolders, visible: VisiblePaths, path: str, *, network: bool
-    ) -> None:
-        super().__init__(folders, has_network=network)
-        self._visible, self._path, self._network = visible, path, network
+    def __init__(self, folders: SandboxFolders, visible: VisiblePaths, path: str) -> None:
+        super().__init__(folders)
+        self._visible, self._path = visible, path
 
     def open(self) -> None:
         line: list[object] = [*self._protect_devices()] if os.geteuid() == 0 else []
         line += [self._program("bwrap"), "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
         line += ["--setenv", "TMPDIR", "/tmp", "--chdir", self.folders.workspace, *self._mounts()]
-        if self._network:
-            resolver = self.resources.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))  # noqa: SIM115
-            resolver.write(SLIRP_RESOLVER)
-            line += ["--share-net", "--ro-bind", resolver.name, "/etc/resolv.conf"]
-            line = [*self._enter_network(), *line]
+        namespaces = self._make_network() if self.folders.has_localhost else {}
+        line += ["--share-net"] if namespaces else []
         # What is not bound lies in memory, where no limit would count it.
         for folder in (*self._mount_ancestors(), "/proc", "/dev", "/"):
             line += ["--remount-ro", folder]
-        calls = self.filter_descriptor(call_filter(has_own_network=True))
-        self.wrapper, self.plan = [*map(str, line), "--seccomp", str(calls)], {"filter": calls}
+        calls = self.filter_descriptor(call_filter("namespace"))
+        self.wrapper = [*map(str, line), "--seccomp", str(calls)]
+        self.plan = {"filter": calls, **namespaces}
+
+    async def serve_localhost(self, proxy: ClosedProxy) -> None:
+        while True:
+            proxy.accept((await asyncio.get_running_loop().sock_accept(self._listener))[0])
+            await proxy.pace.spend(CONNECTION_SECONDS)
 
     def _mounts(self) -> list[object]:
         line: list[object] = ["--proc", "/proc", "--dev", "/dev"]
@@ -73,27 +82,18 @@ class Bubblewrap(Confinement):
         unshare, shell, mount = map(self._program, ("unshare", "sh", "mount"))
         return [unshare, "-Urm", shell, "-c", script, mount]
 
-    def _start(self, *line: object) -> subprocess.Popen[bytes]:
-        """Start a helper that ends when its input closes, and so also if the server dies."""
-        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-        helper = subprocess.Popen(
-            list(map(str, line)), env={}, stdin=pipe, stdout=pipe, stderr=nowhere
+    def _make_network(self) -> dict[str, int]:
+        """The reply's commands share it. The proxy's socket is its only way out."""
+        line = [sys.executable, "-I", "-S", "-c", NEW_NETWORK, str(PROXY_PORT)]
+        ours, theirs = map(self.resources.enter_context, new_channel())
+        made = subprocess.run(
+            line, env={}, stdin=theirs.fileno(), capture_output=True, timeout=NETWORK_SECONDS
         )
-        self.resources.enter_context(helper)
-        self.resources.callback(helper.kill)
-        assert helper.stdout
-        is_ready = select.select([helper.stdout], [], [], NETWORK_SECONDS)[0]
-        if not (is_ready and helper.stdout.read(1)):
-            raise OSError(f"{line[0]} did not start")
-        return helper
-
-    def _enter_network(self) -> list[object]:
-        """Makes a network for this reply that reaches all but the server's loopback."""
-        holder = self._start(
-            self._program("unshare"), "-Urn", self._program("sh"), "-c", "echo; read _"
-        )
-        # slirp4netns reports on descriptor 3 that it is ready, and logs to descriptor 1.
-        options = "--configure --disable-host-loopback --ready-fd 3 --exit-fd 0"
-        slirp = f'exec "$0" {options} {holder.pid} tap0 3>&1 >&2'
-        self._start(self._program("sh"), "-c", slirp, self._program("slirp4netns"))
-        return [self._program("nsenter"), "--preserve-credentials", "-U", "-n", "-t", holder.pid]
+        if made.returncode:
+            raise OSError(made.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        user, net, listener = socket.recv_fds(ours, 1, 3)[1]
+        for namespace in (user, net):
+            os.set_inheritable(namespace, False)
+            self.resources.callback(os.close, namespace)
+        self._listener = self.resources.enter_context(own_socket(listener))
+        return {"user_namespace": user, "net_namespace": net}

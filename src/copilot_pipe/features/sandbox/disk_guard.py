@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import wait
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +59,8 @@ class DiskUse(NamedTuple):
 
 def unnamed_files(root: int, plan: dict[str, int]) -> UnnamedFiles:
     """A program of its own looks, because it may have to take on the command's user id."""
-    arguments = (plan.get("uid", 0), plan.get("dac", 0), *(one.pid for one in family_of(root)))
+    broker, pids = root * ("switch" in plan), (one.pid for one in family_of(root))
+    arguments = (plan.get("uid", 0), plan.get("dac", 0), broker, *pids)
     line = [sys.executable, "-I", "-S", "-c", UNNAMED_FILES_PROGRAM, *map(str, arguments)]
     try:
         report = subprocess.check_output(line, env={}, timeout=SURVEY_SECONDS)
@@ -177,12 +177,7 @@ class DiskGuard:
         sizes = [self._storage.measure(folder) for folder in (folders.workspace, folders.scratch)]
         unnamed = unnamed_files(root, self._plan) if root else UnnamedFiles()
         sizes += [self._note_unnamed(root, unnamed.size)] if root else []
-        held, rooms = sum(one.size for one in sizes), []
-        if folders.packages and folders.installs:  # In a shared chat they can be another user's.
-            installer = replace(self._storage, user=folders.packages.name)
-            held += installer.measure(folders.packages).size
-            rooms.append(installer.free_space())
-        free = min([*rooms, self._storage.space_in(*sizes)])
+        held, free = sum(one.size for one in sizes), self._storage.space_in(*sizes)
         is_partial = unnamed.is_partial or any(one.is_partial for one in sizes)
         largest = sizes[0].largest_file
         self._latest = DiskUse(held, largest, free, disk_free, unnamed.written, is_partial)

@@ -1,38 +1,40 @@
-"""A command's variables, and its home folder."""
+"""A command's variables."""
 
 from __future__ import annotations
 
-import contextlib
 import os
-import shutil
 import sys
-import sysconfig
-from functools import cache
 from pathlib import Path
 
-from copilot_pipe.core.disk import system_tool
-from copilot_pipe.core.errors import ToolError
-from copilot_pipe.features.sandbox.launcher import SandboxFolders
+from copilot_pipe.config.environment import PROXY_VARIABLES
+from copilot_pipe.features.sandbox.home import OWN_PREFIX, STARTUP_FOLDER
+from copilot_pipe.features.sandbox.launcher import Confinement
+from copilot_pipe.features.sandbox.network.mirror import PYTHON_INDEX
+from copilot_pipe.features.sandbox.network.switch import PROXY_PORT
 from copilot_pipe.openwebui.request import ChatRequest
-from copilot_pipe.workspace.paths import HOME_FOLDER, save_inside
+from copilot_pipe.workspace.paths import HOME_FOLDER
 
 NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
-LONGEST_FONT_LIST = 4 << 20
-# Matplotlib takes each character from the first of these that has it.
-PLOT_FONTS = (
-    *("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC"),
-    *("WenQuanYi Zen Hei", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
-)
-
-
-def libraries_in(prefix: Path) -> str:
-    return sysconfig.get_path("purelib", "posix_prefix", {"base": str(prefix)})
+PROXY_ADDRESS = f"http://127.0.0.1:{PROXY_PORT}"
+LOCALHOST_VARIABLES = {
+    **dict.fromkeys(PROXY_VARIABLES, PROXY_ADDRESS),
+    **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,0.0.0.0"),
+    "NODE_USE_ENV_PROXY": 1,
+    **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{PROXY_ADDRESS}{PYTHON_INDEX}"),
+    "NPM_CONFIG_REGISTRY": PROXY_ADDRESS,
+    "NPM_CONFIG_REPLACE_REGISTRY_HOST": "always",  # Lock files then keep the real addresses.
+    **dict.fromkeys(("NPM_CONFIG_AUDIT", "NPM_CONFIG_FUND"), "false"),
+    **dict.fromkeys(("PIP_RETRIES", "NPM_CONFIG_FETCH_RETRIES"), 1),
+    "NPM_CONFIG_FETCH_RETRY_MINTIMEOUT": 500,
+}
+CLOSED_VARIABLES = dict.fromkeys(("PIP_RETRIES", "NPM_CONFIG_FETCH_RETRIES"), 0)
 
 
 def shell_environment(
-    base: dict[str, str], folders: SandboxFolders, request: ChatRequest, address: str
+    base: dict[str, str], confinement: Confinement, request: ChatRequest, address: str
 ) -> dict[str, str]:
     """Give a command the server's Python and a private home, but none of the server's variables."""
+    folders = confinement.folders
     name = "".join(filter(str.isprintable, str(request.user.get("name") or "Agent")))
     name = "Agent" if "@" in name else name  # Single sign-on often gives the address as the name.
     variables: dict[str, object] = {
@@ -49,37 +51,12 @@ def shell_environment(
         # Libraries start a thread, with its memory, for each of a large server's cores.
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), min(os.cpu_count() or 1, 4)),
     }
-    # Where commands can only read the user's packages, their own installations go into their home.
-    home = folders.workspace / HOME_FOLDER / ".local"
-    prefixes = [*filter(None, [folders.packages]), home][:: 1 if folders.installs else -1]
-    variables.update(PIP_PREFIX=prefixes[0], NPM_CONFIG_PREFIX=prefixes[0])
-    variables["PYTHONPATH"] = os.pathsep.join(map(libraries_in, prefixes))
-    variables |= {} if folders.installs else {"PIP_RETRIES": 0, "PIP_DISABLE_PIP_VERSION_CHECK": 1}
-    path = [*(prefix / "bin" for prefix in prefixes), Path(sys.executable).parent, base["PATH"]]
+    own = folders.workspace / OWN_PREFIX
+    variables.update(NPM_CONFIG_PREFIX=own, PYTHONPATH=folders.workspace / STARTUP_FOLDER)
+    variables.update(PIP_DISABLE_PIP_VERSION_CHECK=1, NPM_CONFIG_UPDATE_NOTIFIER="false")
+    if confinement.plan:
+        variables |= LOCALHOST_VARIABLES if folders.has_localhost else CLOSED_VARIABLES
+    programs = (prefix / "bin" for prefix in (own, folders.packages) if prefix)
+    path = [*programs, Path(sys.executable).parent, base["PATH"]]
     variables["PATH"] = os.pathsep.join(map(str, path))
     return base | {key: str(value) for key, value in variables.items()}
-
-
-@cache
-def plot_settings() -> bytes:
-    """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
-    installed = b""
-    if fc_list := shutil.which("fc-list"):
-        with system_tool(fc_list, ":", "family") as output:
-            installed = output.read(LONGEST_FONT_LIST)
-    fonts = [PLOT_FONTS[0], *(font for font in PLOT_FONTS[1:] if font.encode() in installed)]
-    return f"font.family: {', '.join(fonts)}\n".encode()
-
-
-def furnish_home(workspace: Path) -> None:
-    files = {".config/matplotlib/matplotlibrc": plot_settings()}
-    files |= dict.fromkeys((".gitignore", ".ignore"), b"*\n")  # Git and grep skip the folder.
-    # In a venv, pip must install into that venv.
-    leave_prefix = (
-        f"import os, sys\nif sys.prefix != {sys.prefix!r}: os.environ.pop('PIP_PREFIX', 0)"
-    )
-    files[f"{libraries_in(Path('.local'))}/sitecustomize.py"] = leave_prefix.encode()
-    for name, content in files.items():
-        # An earlier reply has made it, or the agent has put something else in its place.
-        with contextlib.suppress(OSError, ToolError):
-            save_inside(workspace, f"{HOME_FOLDER}/{name}", content)

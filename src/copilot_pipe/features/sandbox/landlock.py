@@ -17,10 +17,19 @@ from typing import Literal
 from copilot_pipe.core.disk import complaint_of, system_tool, try_flock
 from copilot_pipe.core.errors import log
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
-from copilot_pipe.features.sandbox.seccomp import OWNERS_CALLS, TIME_CALLS, call_filter
+from copilot_pipe.features.sandbox.network.switch import ClosedProxy, Switch, new_channel
+from copilot_pipe.features.sandbox.seccomp import (
+    BROKERED_CALLS,
+    OWNERS_CALLS,
+    TIME_CALLS,
+    Role,
+    call_filter,
+    call_number,
+)
 from copilot_pipe.features.sandbox.visible_paths import VisiblePaths
 from copilot_pipe.workspace.scanning import EVERY_FILE
 
+BROKER = (Path(__file__).parents[2] / "programs/broker.py").read_text()
 CREATE_RULESET, ADD_RULE = 444, 445  # These system calls have one number on every processor.
 ASK_VERSION, RULE_PATH_BENEATH, SCOPE_SOCKETS_AND_SIGNALS = 1, 1, 0b11
 FS_EXECUTE, FS_WRITE, FS_READ, FS_LIST, FS_TRUNCATE = 1, 2, 4, 8, 1 << 14
@@ -54,7 +63,7 @@ class Landlock(Confinement):
     def __init__(
         self, folders: SandboxFolders, visible: VisiblePaths, identity: Identity, claims: Path
     ) -> None:
-        super().__init__(folders, has_network=False)
+        super().__init__(folders)
         self._visible, self._identity, self._claims = visible, identity, claims
         self._handed_at = 0
 
@@ -70,26 +79,40 @@ class Landlock(Confinement):
             *(OWNERS_CALLS if is_shared else ()),
             *(TIME_CALLS if is_shared or keeps_dac else ()),
         )
-        code = call_filter(*ignored, guards_truncation=version < GOVERNS_TRUNCATION)
-        calls = self.filter_descriptor(code)
-        plan = {"ruleset": self._ruleset(version), "filter": calls, "dac": int(keeps_dac)}
+
+        def filter_for(role: Role) -> int:
+            is_old = version < GOVERNS_TRUNCATION
+            return self.filter_descriptor(call_filter(role, *ignored, guards_truncation=is_old))
+
+        plan = {"ruleset": self._ruleset(version), "dac": int(keeps_dac)}
+        plan["filter"] = filter_for("brokered" if self.folders.has_localhost else "closed")
+        plan["seccomp"] = call_number("seccomp")
+        if self.folders.has_localhost:
+            self._entrance, theirs = map(self.resources.enter_context, new_channel())
+            plan |= {f"sys_{name}": call_number(name) for name in BROKERED_CALLS}
+            plan["broker_ruleset"] = self._ruleset(version, Path("/proc"))
+            plan["broker_filter"], plan["switch"] = filter_for("broker"), theirs.fileno()
+            self.broker = BROKER
         if not is_shared:
             plan["uid"] = self._claim_uid()
             self.resources.callback(self._hand_over, plan["uid"], os.geteuid(), os.getegid())
         self.plan = plan
 
+    async def serve_localhost(self, proxy: ClosedProxy) -> None:
+        await Switch(proxy).serve(self._entrance)
+
     def take_in_new_files(self) -> None:
         if uid := self.plan.get("uid"):
             self._hand_over(None, uid, uid)
 
-    def _ruleset(self, version: int) -> int:
+    def _ruleset(self, version: int, *also_readable: Path) -> int:
         scopes = SCOPE_SOCKETS_AND_SIGNALS if version >= GOVERNS_SIGNALS else 0
         governed = FS_RIGHTS[min(version, GOVERNS_TRUNCATION)]
         handled = struct.pack("QQQ", governed, 0, scopes)
         ruleset = system_call(CREATE_RULESET, handled, len(handled), 0)
         self.resources.callback(os.close, ruleset)
         readable = (*self._visible.paths, *map(Path, MACHINE_FACTS), *self.folders.readable)
-        grants = dict.fromkeys(readable, FS_EXECUTE | FS_READ | FS_LIST)
+        grants = dict.fromkeys((*readable, *also_readable), FS_EXECUTE | FS_READ | FS_LIST)
         grants |= dict.fromkeys(map(Path, SHARED_DEVICES), FS_READ | FS_WRITE | FS_TRUNCATE)
         grants |= dict.fromkeys(self.folders.writable, ~FS_MAKE_DEVICES)
         for path in filter(Path.exists, grants):

@@ -10,11 +10,17 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from copilot_pipe.features.sandbox.network.switch import ClosedProxy
+
 LAUNCHER = (Path(__file__).parents[2] / "programs/launcher.py").read_text()
+PASSED_DESCRIPTORS = (
+    *("ruleset", "filter", "broker_ruleset", "broker_filter", "switch"),
+    *("user_namespace", "net_namespace"),
+)
 Stream = int | IO[bytes]
 
 
@@ -27,6 +33,7 @@ class SandboxFolders:
     packages: Path | None = None
     installs: bool = False  # Otherwise the packages can only be read.
     touched: set[str] = field(default_factory=set)  # Landlock names changed files here.
+    has_localhost: bool = False  # The commands share a private one.
 
     @property
     def readable(self) -> list[Path]:
@@ -38,17 +45,20 @@ class SandboxFolders:
 
 
 class Confinement:
-    """This base class confines nothing, and each sandbox overrides it. Every method blocks."""
+    """This base class confines nothing, and each sandbox overrides it. Most methods block."""
 
     plan: dict[str, int]  # The launcher follows it. Only `open` sets it, so nothing starts before.
     wrapper: Sequence[str] = ()
+    broker = ""
 
-    def __init__(self, folders: SandboxFolders, *, has_network: bool = True) -> None:
-        self.folders = replace(folders, installs=folders.installs or has_network)
-        self.resources = contextlib.ExitStack()
+    def __init__(self, folders: SandboxFolders) -> None:
+        self.folders, self.resources = folders, contextlib.ExitStack()
 
     def open(self) -> None:
         self.plan = {}
+
+    async def serve_localhost(self, proxy: ClosedProxy) -> None:
+        """Until it is cancelled, give the proxy each connection to its port."""
 
     def start(
         self,
@@ -59,11 +69,11 @@ class Confinement:
     ) -> subprocess.Popen[bytes]:
         self.take_in_new_files()
         plan = " ".join(f"{name} {value}" for name, value in (limits | self.plan).items())
-        line = [sys.executable, "-I", "-S", "-c", LAUNCHER, plan, *self.wrapper, *program]
-        passed = [self.plan[name] for name in ("ruleset", "filter") if name in self.plan]
+        line = [sys.executable, "-I", "-S", "-c", LAUNCHER, plan, self.broker]
+        passed = [self.plan[name] for name in PASSED_DESCRIPTORS if name in self.plan]
         cwd, (stdin, stdout, stderr) = self.folders.workspace, streams
         return subprocess.Popen(
-            line,
+            [*line, *self.wrapper, *program],
             cwd=cwd,
             env=env,
             stdin=stdin,

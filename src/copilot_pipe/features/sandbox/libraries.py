@@ -11,7 +11,19 @@ NEEDED_LIBRARIES = (
     "matplotlib mammoth pypdfium2 openpyxl xlrd pypdf python-docx python-pptx chardet"
 )
 USEFUL_LIBRARIES = "pandas scipy sklearn matplotlib PIL openpyxl docx pptx pypdf fpdf bs4 pytest"
-USEFUL_PROGRAMS = ("git", "node", "gcc", "make", "jq", "sqlite3", "ffmpeg", "pandoc", "soffice")
+USEFUL_PROGRAMS = (
+    "git",
+    "node",
+    "npm",
+    "curl",
+    "gcc",
+    "make",
+    "jq",
+    "sqlite3",
+    "ffmpeg",
+    "pandoc",
+    "soffice",
+)
 SHOWN_PATH = "/usr/local/bin:/usr/bin:/bin"  # Every sandbox shows these folders.
 
 

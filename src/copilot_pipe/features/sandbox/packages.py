@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import json
 import os
@@ -14,7 +15,12 @@ from pydantic import BaseModel, Field
 
 from copilot_pipe.agent.context import ToolContext
 from copilot_pipe.agent.tool import AgentTool, typed_tool
-from copilot_pipe.config.package_names import EVERY_PACKAGE, project_name, read_packages
+from copilot_pipe.config.package_names import (
+    EVERY_PACKAGE,
+    only_allowed,
+    project_name,
+    read_packages,
+)
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import file_lock, remove_folder
 from copilot_pipe.core.errors import SettingError, ToolError
@@ -22,10 +28,11 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.features.sandbox.access import Sandbox
-from copilot_pipe.features.sandbox.environment import libraries_in
+from copilot_pipe.features.sandbox.home import OWN_PREFIX, libraries_in
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
 from copilot_pipe.features.sandbox.own_programs import OwnProgram, scratch_folder
 from copilot_pipe.openwebui.server import HostServer
+from copilot_pipe.workspace.paths import read_inside, save_inside
 from copilot_pipe.workspace.quota import UserStorage, measure_folder
 
 WHEEL_FETCHER = (Path(__file__).parents[2] / "programs/fetch_wheels.py").read_text()
@@ -39,6 +46,8 @@ ARCHIVE_NAME = re.compile(r"\.(whl|zip|tar|t[gbxl]z|gz|bz2|xz|lz|lzma) *(\[|$)",
 # The host's options are meant for `pip install`, and `pip download` refuses these.
 INSTALL_OPTION = re.compile(r"-U|--(upgrade|user|force-|break-|no-warn|no-compile|root-user).*")
 FETCH_OPTIONS = "--only-binary=:all: --no-input --no-cache-dir --disable-pip-version-check -q"
+RESOLVED_FIELDS = re.compile(r"(?m)^(?:Name|Version|Requires-Dist|Provides-Extra): .*")
+LONGEST_METADATA = 200_000
 BLOCK_BYTES, COMPILED_GROWTH = 4_096, 3  # Bytecode triples the size of a module.
 
 
@@ -63,7 +72,7 @@ def check_requirement(requirement: str, allowed: set[str]) -> None:
     if not found or ARCHIVE_NAME.search(requirement):
         raise ToolError(f"{requirement} is not a name with an optional version, such as six==1.17.")
     if not {EVERY_PACKAGE, project_name(found[1])} & allowed:
-        raise ToolError(f"The admin allows only {', '.join(sorted(allowed))} (PACKAGE_INSTALLS).")
+        raise ToolError(only_allowed(allowed))
 
 
 def installed_size(wheel: Path) -> int:
@@ -78,12 +87,38 @@ def pip_failure(errors: str) -> ToolError:
     return ToolError(f"pip failed. Only wheels can be installed.\n{errors.strip()[-1_000:]}")
 
 
-def missing_pins(report: Path, prefix: Path) -> list[str]:
-    """List the pins that the user lacks. Folder names tell, as pip must not read those packages."""
+def whole_packages(root: Path, libraries: str) -> dict[str, str]:
+    """Give the head of each package's metadata, by project. A command may have written these.
+
+    pip writes INSTALLER after a package's files, so a record without it is not a whole package.
+    """
+    found = {}
+    for mark in Path(libraries).glob("*.dist-info/INSTALLER"):
+        path = str(mark.with_name("METADATA"))
+        with contextlib.suppress(OSError, ToolError), read_inside(root, path) as file:
+            text = file.read(LONGEST_METADATA).decode(errors="replace").partition("\n\n")[0]
+            name = project_name(mark.parent.stem.partition("-")[0])
+            found[name] = "\n".join(RESOLVED_FIELDS.findall(text))
+    return found
+
+
+def write_records(prefix: Path, folder: Path) -> None:
+    """pip runs outside the sandbox, so it reads copies of the user's records, and no code."""
+    for name, metadata in whole_packages(prefix, libraries_in(prefix)).items():
+        record = f"{name.replace('-', '_')}-0.dist-info/METADATA"
+        save_inside(folder, record, f"Metadata-Version: 2.1\n{metadata}".encode())
+
+
+def needed_pins(report: Path) -> list[str]:
     needed = (item["metadata"] for item in json.loads(report.read_bytes())["install"])
-    pins = {f"{project_name(item['name'])}=={item['version']}" for item in needed}
-    found = (path.stem.rpartition("-") for path in Path(libraries_in(prefix)).glob("*.dist-info"))
-    return sorted(pins - {f"{project_name(name)}=={version}" for name, _, version in found})
+    return sorted(f"{project_name(item['name'])}=={item['version']}" for item in needed)
+
+
+def shadow_note(workspace: Path, requirements: list[str]) -> str:
+    asked = {project_name(re.split(r"[^\w.-]", text)[0]) for text in requirements}
+    own = asked & whole_packages(workspace, libraries_in(workspace / OWN_PREFIX)).keys()
+    note = f" This chat imports its own {', '.join(sorted(own))} first. Use pip to change that."
+    return note if own else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,7 +137,9 @@ class Installation:
 
         unconfined = Confinement(SandboxFolders(self.folder, self.folder))
         fetcher = OwnProgram(WHEEL_FETCHER, unconfined, self.room + 1, os.environ, check)
-        code, errors = await fetcher.run(*arguments, *self.options, *FETCH_OPTIONS.split())
+        code, errors = await fetcher.run(
+            self.folder, *arguments, *self.options, *FETCH_OPTIONS.split()
+        )
         if code:
             self.require_room(self.room + (os.strerror(errno.EFBIG) in errors))
             raise pip_failure(errors)
@@ -140,16 +177,17 @@ def install_packages_tool(
             context.reply.progress(Text(Say.fetching_packages, names=", ".join(requirements)))
             job = Installation(folder, (await in_thread(storage.free_space)).size, options)
             job.require_room(BLOCK_BYTES)
+            await in_thread(write_records, prefix, folder)
             await job.fetch("install", "--dry-run", "--report", folder / "report", *requirements)
-            if not (pins := await in_thread(missing_pins, folder / "report", prefix)):
-                return ToolOutput("They are installed already.")
+            note = await in_thread(shadow_note, await context.workspace.path(), requirements)
+            if not (pins := await in_thread(needed_pins, folder / "report")):
+                return ToolOutput(f"They are installed already.{note}")
             await job.fetch("download", "--no-deps", "--dest", folder, *pins)
             context.reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
             await job.install(sandbox, prefix, storage)
-        return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.")
+        return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.{note}")
 
-    description = "Install Python packages for the shell."
+    description = "Install Python packages for all of the user's chats."
     description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
-    return typed_tool(
-        "install_packages", description, InstallPackages, install, details="Use it instead of pip."
-    )
+    details = "" if sandbox.has_localhost else "Use it instead of pip."
+    return typed_tool("install_packages", description, InstallPackages, install, details=details)

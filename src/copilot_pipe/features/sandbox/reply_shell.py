@@ -10,7 +10,7 @@ from pathlib import Path
 
 from copilot_pipe.config.environment import agent_environment
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.concurrency import cancel_all, finish_despite_stop, in_thread
+from copilot_pipe.core.concurrency import SharedTask, cancel_all, finish_despite_stop, in_thread
 from copilot_pipe.core.disk import new_scratch_folder, remove_folder, try_lock
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import well_formed
@@ -18,10 +18,11 @@ from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.features.sandbox.command import ShellCommand
 from copilot_pipe.features.sandbox.environment import (
     NOBODYS_ADDRESS,
-    furnish_home,
     shell_environment,
 )
+from copilot_pipe.features.sandbox.home import furnish_home
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
+from copilot_pipe.features.sandbox.network.switch import ClosedProxy
 from copilot_pipe.features.sandbox.processes import COMMAND_MARK, end_marked
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.workspace.quota import UserStorage
@@ -40,10 +41,12 @@ class ReplyShell:
         storage: UserStorage,
         packages: Path | None = None,
         running: Counter[str] | None = None,
+        proxy: ClosedProxy | None = None,
     ) -> None:
         self._running = Counter[str]() if running is None else running  # The key is a user's id.
         self._confine, self._settings, self._storage = confine, settings, storage
         self._request, self._packages = request, packages
+        self._proxy, self._localhost = proxy, SharedTask[None]()  # Without a proxy there is none.
         self._confinement: Confinement | None = None
         self._commands: dict[str, tuple[ShellCommand, asyncio.Task[None]]] = {}
         self.touched: set[str] = set()
@@ -77,6 +80,8 @@ class ReplyShell:
             except BaseException:
                 self._running[user] -= 1
                 raise
+            if (proxy := self._proxy) and (confinement := self._confinement):
+                self._localhost.start(lambda: confinement.serve_localhost(proxy))
             watching = asyncio.create_task(running.watch())
             watching.add_done_callback(lambda _: self._running.subtract([user]))
             self._commands[shell_id := str(len(self._commands))] = running, watching
@@ -108,6 +113,9 @@ class ReplyShell:
 
     async def aclose(self) -> None:
         await cancel_all(watching for _, watching in self._commands.values())
+        await self._localhost.cancel()
+        if self._proxy:
+            await self._proxy.aclose()
         if self._confinement:
             await in_thread(self._confinement.resources.close)
 
@@ -127,14 +135,20 @@ class ReplyShell:
             return self._confinement
         scratch = new_scratch_folder(self._settings.state_dir)
         confinement = self._confine(
-            SandboxFolders(workspace, scratch, self._packages, touched=self.touched)
+            SandboxFolders(
+                workspace,
+                scratch,
+                self._packages,
+                touched=self.touched,
+                has_localhost=bool(self._proxy),
+            )
         )
         with confinement.resources as resources:
             resources.callback(remove_folder, scratch)
             try_lock(resources, scratch)  # The lock holds off the sweep.
             if self._packages:
                 self._packages.mkdir(parents=True, exist_ok=True)
-            furnish_home(workspace)
+            furnish_home(workspace, self._packages)
             confinement.open()
             resources.callback(end_marked, self._mark)
             self._confinement, confinement.resources = confinement, resources.pop_all()
@@ -143,5 +157,5 @@ class ReplyShell:
     def _spawn(self, workspace: Path, command: str) -> ShellCommand:
         confinement = self._opened(workspace)
         base = agent_environment(self._settings) | {COMMAND_MARK: self._mark}
-        env = shell_environment(base, confinement.folders, self._request, self._author)
+        env = shell_environment(base, confinement, self._request, self._author)
         return ShellCommand(command, env, confinement, self._settings, self._storage)

@@ -21,6 +21,10 @@ PUBLIC_ETC = (
 )
 
 
+# npm and pip keep their indexes' credentials here if they are installed under /usr.
+INDEX_SETTINGS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/pip.conf", "/usr/local/pip.conf")
+
+
 def public_parts(folder: Path, private: list[Path]) -> Iterator[Path]:
     """Yield the folder or, if it holds a private path, everything beside that path."""
     real = folder.resolve()
@@ -54,4 +58,6 @@ def visible_paths(settings: Settings) -> VisiblePaths:
         root for root in (*roots, *(Path("/etc", name) for name in PUBLIC_ETC)) if root.exists()
     ]
     paths = [part for root in roots for part in public_parts(root, private) if part.exists()]
-    return VisiblePaths(paths, links, paths == roots)
+    secret = list(filter(Path.exists, map(Path, INDEX_SETTINGS)))
+    shown = [part for path in paths for part in public_parts(path, secret) if part.exists()]
+    return VisiblePaths(shown, links, paths == roots)

@@ -1,0 +1,1 @@
+"""Downloads: bringing a public address into the workspace."""

@@ -1,0 +1,1 @@
+"""The network of a sandbox: its private localhost, and the proxy and the mirror there."""
