@@ -9,15 +9,15 @@ requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4, matplotlib~=3.9, ma
 What it executes. Each worker runs one Copilot runtime, which is downloaded once from GitHub's
 releases unless COPILOT_CLI_PATH names one. The agent's commands run with bash, as SHELL_ACCESS
 allows. The launcher below starts them, and confines them with Landlock and the broker below, or
-with bwrap, unshare and mount; a trial command finds out which works. The document reader below
-runs in the sandbox where there is one. Outside the sandbox, pip and npm are asked for their indexes,
-and pip fetches wheels that are then installed inside it.
+with bwrap, unshare and mount; a trial command finds out which works. The document program below
+runs in the sandbox where there is one, and may start LibreOffice and pandoc. Outside the sandbox, pip
+and npm are asked for their indexes, and pip fetches wheels, whose code runs only inside it.
 git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
 The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
 work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
 files and give commits their public address. The pipe also runs a chat's Open WebUI tools
 and the admin's request filters. Scripts in the user's tab style dialogs, tell whether the chat is
-open and what its theme is, and show the pages that the agent publishes.
+open and what its theme is, and show the pages that the agent publishes and report their errors.
 
 What it contacts. It contacts GitHub and GitHub's MCP server if a GH_TOKEN is set or a user signs
 in, and GitHub or GIT_HOSTS to clone. It calls the endpoints in the admin's and the users' valves,
@@ -30,7 +30,7 @@ nothing else, but a chat's tools can, and so can unconfined commands.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and
-of saves to folders, and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
+of saves to folders, document libraries and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
 files lie in the system's temporary folder.
 Open WebUI gets replies, titles, published files, files saved to a folder, task
 lists, skills and the price in a shared model's name. Three tables in its database, copilot_pipe_*,
@@ -107,6 +107,7 @@ import heapq
 import hmac
 import html
 import importlib
+import importlib.metadata
 import inspect
 import io
 import ipaddress
@@ -1019,6 +1020,15 @@ class Say(Phrase):
         "some libraries are missing, and with them only their own formats or charts. Run "
         "{command} on the server. For a read-only or offline image, add that to its Dockerfile."
     )
+    check_renderers = "Images and values of Office files"
+    drawn_by_libreoffice = "LibreOffice draws them."
+    drawn_by_renderers = "the pinned renderers draw them approximately; LibreOffice would be exact."
+    renderers_present = "All the document libraries are there."
+    renderers_fetched = "Libraries are fetched on first use. To have them beforehand, run {command}"
+    renderers_missing = (
+        "Some libraries are missing, and OFFLINE_MODE or PACKAGE_INSTALLS forbids fetching "
+        "them. Add this to the image: {command}"
+    )
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
     source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
@@ -1098,6 +1108,7 @@ class Say(Phrase):
         "`/files <path>` fetches one of these files, if the workspace has room for it."
     )
     files_advice = "\n\n`/files <path>` downloads a file or folder, and `/files all` everything."
+    no_values = 'The formulas in "{name}" could not be computed here, so they have no values until Excel opens it.'
     no_download = '"{name}" cannot be downloaded ({detail}). "/files" lists what there is.'
     sandbox_bubblewrap = "It is bubblewrap: a command sees only its workspace, the system's programs and Python."
     sandbox_landlock = (
@@ -16999,11 +17010,21 @@ def call_filter(role: Role, *ignored: str, guards_truncation: bool = False) -> b
 
 # ==== features/sandbox/visible_paths.py: What a confined command may read outside its workspace.
 
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/var/cache/fontconfig")
+SYSTEM_FOLDERS = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/var/cache/fontconfig",
+    *("/var/spool/libreoffice", "/var/lib/libreoffice"),
+)
 # Services keep passwords elsewhere in /etc.
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
     *("mime.types", "localtime", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("libreoffice", "papersize"),
     # pip fails if it finds one of these and cannot read it.
     *("os-release", "debian_version", "lsb-release", "redhat-release", "alpine-release"),
 )
@@ -18198,8 +18219,11 @@ class OwnProgram:
     async def run(self, *arguments: object, stdin: BinaryIO | None = None) -> tuple[int, str]:
         """Give the exit code, and the output or, after a failure, the errors."""
         program = [sys.executable, "-P", "-W", "ignore", "-c", self.source, *map(str, arguments)]
+        localhost = SharedTask[None]()
         try:
             process, *files = await finish_despite_stop(in_thread(self._start, program, stdin))
+            if self.confinement.folders.has_localhost:
+                localhost.start(lambda: self.confinement.serve_localhost(ClosedProxy()))
             started = time.monotonic()
             while process.poll() is None:
                 await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
@@ -18208,7 +18232,11 @@ class OwnProgram:
             output = await in_thread(file.read, LARGEST_PROGRAM_OUTPUT)
             return process.returncode, output.decode(errors="replace")
         finally:
-            await finish_despite_stop(in_thread(self.confinement.resources.close))
+            await finish_despite_stop(self._close(localhost))
+
+    async def _close(self, localhost: SharedTask[None]) -> None:
+        await localhost.cancel()
+        await in_thread(self.confinement.resources.close)
 
     def _require_limits(self, files: list[BinaryIO], seconds: float) -> None:
         self.check()
@@ -19563,7 +19591,7 @@ def refuse_programs(event: str, _: object) -> None:
 
 
 InstallRequirement.__init__ = accept_names_only
-sys.path.insert(0, sys.argv.pop(1))
+sys.path.insert(1, sys.argv.pop(1))  # pip drops the first entry if that is the working folder.
 sys.addaudithook(refuse_programs)
 runpy.run_module("pip", run_name="__main__")
 '''
@@ -19632,6 +19660,10 @@ def installable_names(context: ToolContext, server: HostServer) -> set[str]:
         return set()
 
 
+def download_options(server: HostServer) -> list[str]:
+    return [option for option in server.pip_options() if not INSTALL_OPTION.fullmatch(option)]
+
+
 def check_requirement(requirement: str, allowed: set[str]) -> None:
     found = REQUIREMENT.fullmatch(requirement)
     if not found or ARCHIVE_NAME.search(requirement):
@@ -19670,7 +19702,7 @@ def whole_packages(root: Path, libraries: str) -> dict[str, str]:
 def write_records(prefix: Path, folder: Path) -> None:
     """pip runs outside the sandbox, so it reads copies of the user's records, and no code."""
     for name, metadata in whole_packages(prefix, libraries_in(prefix)).items():
-        record = f"{name.replace('-', '_')}-0.dist-info/METADATA"
+        record = f"{name.replace('-', '_')}.dist-info/METADATA"
         save_inside(folder, record, f"Metadata-Version: 2.1\n{metadata}".encode())
 
 
@@ -19722,7 +19754,7 @@ class Installation:
 def install_packages_tool(context: ToolContext, server: HostServer, sandbox: Sandbox, prefix: Path) -> AgentTool:
     state_dir, allowed = context.settings.state_dir, installable_names(context, server)
     storage = replace(context.workspace.storage, user=prefix.name)  # The chat may be another's.
-    options = [o for o in server.pip_options() if not INSTALL_OPTION.fullmatch(o)]
+    options = download_options(server)
 
     async def install(given: InstallPackages) -> ToolOutput:
         requirements = [part for text in given.packages for part in NEXT_NAME.split(text.strip())]
@@ -19810,50 +19842,168 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
     return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)
 
 
-# ==== features/documents/reader.py: Reading PDF, Word, Excel, PowerPoint and zip files, in the sandbox where there is
-# one.
+# ==== features/documents/libraries.py: The document program's pinned libraries, which are fetched when a file first
+# needs one.
+#
+# Most are young, so they are no requirements of the function, and run only in that program.
 
-DOCUMENT_NAME = re.compile(r"\.(pdf|zip|(do[ct]|xl[st]|p[po]t|pps)[xmb]?|od[tsp])$", re.I)
+DOCUMENT_PINS = {
+    "formualizer": "0.13.0",
+    "betteroffice-pptx": "0.2.1",
+    "betteroffice-xlsx": "0.2.1",
+    "rdocx": "0.16.3",
+    "rinoh-typeface-carlito": "0.1.0",
+    "python-calamine": "0.12.0",
+    "python-oxmsg": "0.0.2",
+    "odfdo": "3.27.3",
+    "striprtf": "0.0.35",
+}
+LIBRARY_ROOM, LIBRARY_SECONDS, FETCH_PAUSE_SECONDS = 200_000_000, 120, 300
+ASK_DOCTOR = "/doctor tells an admin how to add it"
+
+
+def has_libreoffice() -> bool:
+    return bool(shutil.which("soffice", path=SYSTEM_PATH))
+
+
+def library_folder(state_dir: Path) -> Path:
+    return state_dir / "document-libraries" / str(sysconfig.get_config_var("SOABI"))
+
+
+def pin_of(name: str) -> str:
+    return f"{name}=={DOCUMENT_PINS[name]}"
+
+
+def usable_libraries(state_dir: Path) -> dict[str, str]:
+    """Give each one's folder, or "" if the server's Python has that version. It blocks."""
+    found = {}
+    for name, version in DOCUMENT_PINS.items():
+        if (folder := library_folder(state_dir) / pin_of(name)).is_dir():
+            found[name] = str(folder)
+        elif any(one.version == version for one in importlib.metadata.distributions(name=name)):
+            found[name] = ""
+    return found
+
+
+def may_fetch_library(allowed: set[str], name: str) -> bool:
+    return bool({EVERY_PACKAGE, name} & allowed)
+
+
+def unpack_library(scratch: Path, target: Path) -> None:
+    """It appears whole or not at all. Older pins make room. It blocks."""
+    shutil.unpack_archive(next(scratch.glob("*.whl")), draft := scratch / "unpacked", "zip")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for older in target.parent.parent.glob(f"*/{target.name.partition('=')[0]}==*"):
+        if older.name != target.name:
+            remove_folder(older)
+    draft.rename(target)
+    complaint_of("chmod", "-R", "a+rX", target.parent.parent)  # Sandboxes have other user ids.
+
+
+class DocumentLibraries:
+    """A worker remembers a failure for a while, so that each file does not wait for it again."""
+
+    def __init__(self) -> None:
+        self._retry_at: dict[str, float] = {}
+
+    async def fetch(self, context: ToolContext, server: HostServer, name: str) -> str:
+        """Give the reason if it cannot be had."""
+        state_dir, failed = context.settings.state_dir, f"fetching it failed; {ASK_DOCTOR}"
+        if not may_fetch_library(installable_names(context, server), name):
+            return f"installing is off; {ASK_DOCTOR}"
+        async with file_lock(state_dir / "locks" / f"library-{name}"):
+            if name in await in_thread(usable_libraries, state_dir):
+                return ""
+            if time.monotonic() < self._retry_at.get(name, 0):
+                return failed
+            context.reply.progress(Text(Say.fetching_packages, names=name))
+            try:
+                async with asyncio.timeout(LIBRARY_SECONDS), scratch_folder(state_dir) as folder:
+                    job = Installation(folder, LIBRARY_ROOM, download_options(server))
+                    await job.fetch("download", "--no-deps", "--retries=1", "-d", folder, pin_of(name))
+                    target = library_folder(state_dir) / pin_of(name)
+                    await finish_despite_stop(in_thread(unpack_library, folder, target))
+            except (ToolError, OSError) as error:
+                log.warning("%s could not be fetched: %r", pin_of(name), error)
+                self._retry_at[name] = time.monotonic() + FETCH_PAUSE_SECONDS
+                return failed
+            finally:
+                context.reply.settle()
+        return ""
+
+
+# ==== features/documents/program.py: Running the document program, in the sandbox where there is one.
+
 DOCUMENT_SECONDS = 60
-LARGEST_EXCERPT = 20_000_000  # The unit is bytes, and includes the images.
-DOCUMENT_READER = r'''"""Reads the document on its input, and prints some of its lines and images as JSON.
+LARGEST_DOCUMENT = 600_000_000  # The program writes no larger file.
+DOCUMENT_MODULES = {
+    "common": r'''"""What all readers of the document program share."""
 
-Its arguments are the first and the last line, a page, and the most characters to give.
-"""
+from __future__ import annotations
 
-import base64
 import csv
-import datetime
 import io
-import itertools
-import json
 import posixpath
 import re
-import sys
-import time
-import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from html import unescape
-from importlib.util import find_spec
+from dataclasses import dataclass
 from typing import Any
 
-Lines = Iterator[str | Callable[[], str]]  # A function stands for an image, and draws it.
-Parts = dict[str, bytes]
-MOST_IMAGES, IMAGE_PIXELS, COUNTING_SECONDS, SCAN_CHARACTERS = 4, 1600, 2, 100
-LISTED_FORMULAS, LARGEST_ZIP_MEMBER = 20, 200_000
-WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 GRAPHICS = {"chart": "Chart", "chartex": "Chart", "diagram": "SmartArt", "ole": "Embedded object"}
-ROMAN_UNITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
-TWO_COLUMNS = re.compile(r"^ *(\S+ {1,4}){4,}\S+ {5,}(\S+ {1,4}){4,}\S+$")
-NO_RENDERER = "[No image: the server lacks pypdfium2. /doctor tells an admin how to add it.]"
 LOCKED = "it is locked with a password. Ask for a copy without one"
+ROMAN_DIGITS = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
+ROMAN_DIGITS |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
+OVERVIEW = "all"  # This page stands for small images of all pages.
+# The pipe fills this in. Each optional library has "", or the reason why it cannot be had.
+LIBRARIES: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """It is drawn only if its line is shown. It gives that line, and images."""
+
+    draw: Callable[[], tuple[str, list[str]]]
+
+
+@dataclass(frozen=True)
+class Block:
+    """These lines are made only if one of them is shown."""
+
+    count: int
+    lines: Callable[[], list[str]]
+
+
+Lines = Iterator[str | Drawing | Block]
+Parts = dict[str, bytes]
 
 
 class Unreadable(Exception):
     pass
+
+
+class Needs(BaseException):
+    """The pipe fetches this library, and runs the program again."""
+
+
+def require(*libraries: str) -> None:
+    for name in libraries:
+        if name not in LIBRARIES:
+            raise Needs(name)
+        if LIBRARIES[name]:
+            raise Unreadable(f"the server lacks {name} ({LIBRARIES[name]})")
+
+
+def cause(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return f"the server lacks the library {error.name}. /doctor tells an admin how to add it"
+    if isinstance(error, MemoryError):
+        return "it unpacks to more than fits into memory"
+    if isinstance(error, Unreadable):
+        return str(error)
+    if "encrypted" in str(error):  # xlrd has one class for all its errors.
+        return LOCKED
+    return f"it is damaged or incomplete ({repr(error)[:200]})"
 
 
 def chosen(items: Iterable[Any], page: str) -> list[tuple[int, Any]]:
@@ -19861,7 +20011,7 @@ def chosen(items: Iterable[Any], page: str) -> list[tuple[int, Any]]:
     numbered = list(enumerate(items, 1))
     found = [one for one in numbered if str(one[0]) == page]
     found = found or [one for one in numbered if one[1] == page]
-    if page and not found:
+    if page not in ("", OVERVIEW) and not found:
         raise Unreadable(f"page must be from 1 to {len(numbered)}")
     return found or numbered
 
@@ -19889,15 +20039,55 @@ def unread(graphic: Any) -> str:
     return f"[{GRAPHICS.get(kind, 'Picture')}, not read{words and ': '}{words}]"
 
 
+def roman(number: int) -> str:
+    text = ""
+    for digits, value in ROMAN_DIGITS.items():
+        count, number = divmod(number, value)
+        text += digits * count
+    return text
+
+
+def letters(number: int) -> str:
+    return chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
+
+
 def office_parts(archive: zipfile.ZipFile) -> Parts:
     """Read the XML parts, and make Strict files, slide shows and templates look like usual ones."""
     parts = dict.fromkeys(archive.namelist(), b"")
     for name in (name for name in parts if name.endswith((".xml", ".rels"))):
-        usual = rb"//schemas.openxmlformats.org/\1/2006/"
-        parts[name] = re.sub(rb"//purl\.oclc\.org/ooxml/(\w+)/", usual, archive.read(name))
+        usual, content = rb"//schemas.openxmlformats.org/\1/2006/", archive.read(name)
+        is_strict = b"//purl.oclc.org/" in content[:5_000]
+        parts[name] = (
+            re.sub(rb"//purl\.oclc\.org/ooxml/(\w+)/", usual, content) if is_strict else content
+        )
     types = parts["[Content_Types].xml"]
     parts["[Content_Types].xml"] = re.sub(rb"(presentation)ml\.\w+\.main", rb"\1ml.\1.main", types)
     return parts
+
+
+def office_kind(archive: zipfile.ZipFile) -> str:
+    """Give the suffix that its content calls for, or ""."""
+    names = set(archive.namelist())
+    if "mimetype" in names:
+        kinds = {b"text": "odt", b"spreadsheet": "ods", b"presentation": "odp", b"epub": "epub"}
+        found = re.search(
+            rb"(?:opendocument\.|/)(\w+)(-template|\+zip)?\s*$", archive.read("mimetype")
+        )
+        return kinds.get(found[1], "") if found else ""
+    if not names >= {"[Content_Types].xml", "_rels/.rels"}:
+        return ""
+    main = next(related({"_rels/.rels": archive.read("_rels/.rels")}, "", "officeDocument"), "")
+    kinds_of_folders = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
+    return "xlsb" if main.endswith(".bin") else kinds_of_folders.get(main.partition("/")[0], "")
+
+
+def with_members(content: bytes, members: Parts) -> bytes:
+    """Give the archive with these members in place of its own."""
+    source = zipfile.ZipFile(io.BytesIO(content))
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for item in source.infolist():
+            archive.writestr(item, members.get(item.filename) or source.read(item), compresslevel=1)
+    return file.getvalue()
 
 
 def packed(parts: Parts) -> io.BytesIO:
@@ -19912,6 +20102,107 @@ def related(parts: Parts, name: str, *kinds: str) -> Iterator[str]:
     for link in xml(parts.get(posixpath.join(folder, "_rels", f"{base}.rels"), b"<none/>")):
         if link.get("Type").rpartition("/")[2] in kinds:
             yield posixpath.normpath(posixpath.join(folder, link.get("Target"))).lstrip("/")
+''',
+    "cells": r'''"""A cell's value as text, and how wide it is on screen."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from functools import cache
+from typing import Any
+
+# A format consists of quoted text, escapes, padding, brackets and single characters.
+FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|General|[eE][+-]|.', re.I)
+DIGIT_MARKS = ("0", "#", "?", "General")
+ELAPSED_TIME = re.compile(r"\[(h+|m+|s+)\]", re.I)
+NARROW, NARROW_WIDTH = ",.:-/ ()", 0.55  # A digit has the width 1.
+
+
+def literal(token: str) -> str:
+    if token.startswith("[$"):
+        return token[2:-1].partition("-")[0]
+    if token[0] in '"\\':
+        return token[1:].removesuffix('"')
+    return "" if token[0] in "[_*,.@" else token
+
+
+@cache
+def number_layout(number_format: str) -> tuple[str, list[str], str, float]:
+    """Give what stands before the digits, their tokens, what follows, and the value's factor."""
+    tokens = FORMAT_TOKEN.findall(number_format)
+    tokens = tokens[: tokens.index(";")] if ";" in tokens else tokens
+    if not (places := [place for place, token in enumerate(tokens) if token in DIGIT_MARKS]):
+        return "", [], "", 1
+    before, after = tokens[: places[0]], tokens[places[-1] + 1 :]
+    thousands = len(after) - len("".join(token[0] for token in after).lstrip(","))
+    factor = 100 ** tokens.count("%") / 1000**thousands
+    digits = tokens[places[0] : places[-1] + 1]
+    return "".join(map(literal, before)).lstrip(), digits, "".join(map(literal, after)), factor
+
+
+def number_text(value: float, number_format: str) -> str:
+    """It keeps all its digits, and gains its currency, its unit or the zeros of a code."""
+    before, digits, after, factor = number_layout(number_format)
+    is_whole = factor == 1 and abs(value) < 1e21 and value == int(value)
+    text = str(abs(int(value))) if is_whole else f"{abs(value) * factor:.15g}"
+    if is_whole and not {"#", "?", ".", ",", "/", "General"} & set(digits):
+        rest = list(text.zfill(digits.count("0")))
+        shown = [rest.pop() if token == "0" else literal(token) for token in reversed(digits)]
+        text = "".join([*rest, *reversed(shown)])
+    return f"{'-' * (value < 0)}{before}{text}{after}".strip()
+
+
+def cell_text(value: Any, number_format: str) -> str:
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
+        return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        return number_text(value, number_format)
+    return "" if value is None else re.sub(r"\r?\n", r"\\n", str(value))  # A row is one line.
+
+
+def shown_width(value: Any, number_format: str) -> float:
+    """Give 0 for what never shows as ###: text spills over, and a General number is rounded."""
+    before, digits, after, factor = number_layout(number_format)
+    if isinstance(value, datetime.date | datetime.time):
+        shown = re.sub(r'\[\$[^\]]*\]|[\\"\[\]]|;.*', "", number_format)
+    elif type(value) in (int, float) and digits and not {"General", "E+", "/"} & set(digits):
+        decimals = "".join(digits).partition(".")[2].count("0")
+        shown = f"{before}{value * factor:{',' * (',' in digits)}.{decimals}f}{after}"
+    else:
+        return 0
+    return sum(NARROW_WIDTH if character in NARROW else 1 for character in shown)
+''',
+    "word": r'''"""Reading Word files."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from html import unescape
+from typing import Any
+
+from .common import Lines, Parts, letters, packed, related, roman, text_in, unread, xml
+
+WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+TRUE = ("on", "1", "true")
+CHINESE_DIGITS = ("", *"一二三四五六七八九")
+
+
+def spelled(count: int, form: str | None) -> str:
+    tens, units = divmod(count, 10)
+    if form and re.match("(chinese|japanese|taiwanese)Counting", form) and 0 < count < 100:
+        return CHINESE_DIGITS[tens] * (tens > 1) + "十" * (tens > 0) + CHINESE_DIGITS[units]
+    ending = "th" if tens % 10 == 1 else {1: "st", 2: "nd", 3: "rd"}.get(units, "th")
+    forms = {"lowerLetter": letters(count), "upperLetter": letters(count).upper()}
+    forms |= {"lowerRoman": roman(count), "upperRoman": roman(count).upper()}
+    forms |= {"decimalZero": f"{count:02}", "ordinal": f"{count}{ending}", "none": ""}
+    return forms.get(form or "", str(count))
 
 
 def word_value(element: Any, path: str) -> Any:
@@ -19952,14 +20243,13 @@ def number_paragraphs(body: Any, styles: Any, numbering: Any) -> None:
         for n in (n for n in levels if n <= depth):
             start, form = int(word_value(levels[n], "start") or 0), word_value(levels[n], "numFmt")
             count = counts[n] = counts[n] + (n == depth) if n in counts else start
-            letter = chr(ord("a") + (count - 1) % 26) * ((count + 25) // 26)
-            roman = "x" * (count // 10) + ROMAN_UNITS[count % 10]
-            forms = {"lowerLetter": letter, "upperLetter": letter.upper()}
-            forms |= {"lowerRoman": roman, "upperRoman": roman.upper()}
-            label = label.replace(f"%{n + 1}", forms.get(form, str(count)))
+            # A legal level writes all the levels in its label with digits.
+            is_legal = word_value(levels[depth], "isLgl") in TRUE and form != "decimalZero"
+            label = label.replace(f"%{n + 1}", str(count) if is_legal else spelled(count, form))
         counters[family] = counts
         is_bullet = word_value(levels[depth], "numFmt") == "bullet"
-        paragraph.insert(0, word_run(f"{'  ' * depth}{'-' if is_bullet else label} "))
+        if label := "-" if is_bullet else label:
+            paragraph.insert(0, word_run(f"{'  ' * depth}{label} "))
 
 
 def spell_out(root: Any) -> None:
@@ -19980,14 +20270,15 @@ def spell_out(root: Any) -> None:
     for part in list(root.iter(f"{WORD}altChunk")):
         part.tag, part[:] = f"{WORD}p", [word_run("[Embedded document, not read]")]
     for run in list(root.iter(f"{WORD}r")):
-        if word_value(run, "rPr/vanish") in ("on", "1", "true") and text_in(run):
+        if word_value(run, "rPr/vanish") in TRUE and text_in(run):
             run[:] = word_run("[Hidden text, not read]")
 
 
-def read_word(parts: Parts, main: str) -> Lines:
+def read_word(parts: Parts) -> Lines:
     import mammoth
     from lxml import etree
 
+    main = next(related(parts, "", "officeDocument"))
     if re.search(rb"<\w+:(ins|del|moveTo) ", parts[main]):
         yield "[It has tracked changes. This is the text with all of them accepted.]"
     body = xml(parts[main]).find(f"{WORD}body")
@@ -20016,87 +20307,375 @@ def read_word(parts: Parts, main: str) -> Lines:
     text = re.sub(r"<h(\d)>", lambda heading: "#" * int(heading[1]) + " ", text)
     text = re.sub(r"(</p>)?</t[dh]>|<p>|</?(ol|li|dl|dd|thead|tbody)>|<dt[^>]*>", "", text)
     yield unescape(re.sub(r"</(p|h\d|tr|dt)>|<br />|(?<=</table>)", "\n", text)).rstrip()
+''',
+    "sheets": r'''"""Reading workbooks. Only the rows that are shown are parsed, so that size costs little."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import itertools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+from .cells import ELAPSED_TIME, cell_text
+from .common import (
+    Block,
+    Lines,
+    Parts,
+    chosen,
+    csv_line,
+    packed,
+    related,
+    require,
+    text_in,
+    unread,
+    xml,
+)
+
+BLOCK_ROWS, LISTED_FORMULAS = 200, 20
+Row = tuple[int, list[dict[str, Any]]]
 
 
-def cell_text(value: Any, number_format: str) -> str:
-    """A number keeps all its digits, but a percentage and a code such as 00123 look as shown."""
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if not isinstance(value, int | float):
-        return "" if value is None else str(value)
-    if "%" in re.sub(r'"[^"]*"|[\\_].', "", number_format):
-        return f"{value * 100:.15g}%"
-    return f"{value:.15g}".zfill(0 if number_format.strip("0") else len(number_format))
+class SharedStrings:
+    def __init__(self, content: bytes) -> None:
+        starts = re.finditer(rb"<(?:\w+:)?si[ />]", content)
+        self._content, self._places = content, [found.start() for found in starts]
+        self._places.append(content.rfind(b"</"))
+
+    def __getitem__(self, index: int) -> str:
+        from openpyxl.cell.text import Text
+
+        content, places = self._content, self._places
+        whole = content[: places[0]] + content[places[index] : places[index + 1]]
+        text: str = Text.from_tree(xml(whole + content[places[-1] :])[0]).content
+        return text.replace("_x000D_", "").replace("x005F_", "")
 
 
-def sheet_rows(values: Any, formulas: Any) -> Lines:
-    listed, empty_rows = [], 0
-    for sheet in filter(None, (values, formulas)):
-        sheet.reset_dimensions()  # Many programs state a wrong size.
-    for row, sources in itertools.zip_longest(values.rows, formulas.rows if formulas else ()):
-        cells = [cell_text(cell.value, cell.number_format or "") for cell in row]
-        for place, source in enumerate(sources or ()):
-            if source.data_type == "f":
-                formula, stored = str(getattr(source.value, "text", source.value)), row[place]
-                listed.append(f"{source.coordinate} {formula}")
-                # A program that does not calculate stores no value, or a zero.
-                if stored.data_type == "n" and not stored.value:
-                    cells[place] = f"0 [{formula}]" if cells[place] else formula
-        if any(cells):
-            yield from [""] * empty_rows + [csv_line(cells)]
-        empty_rows = 0 if any(cells) else empty_rows + 1
-    if listed:
-        yield f"[Formulas: {len(listed)}, starting with {'; '.join(listed[:LISTED_FORMULAS])}]"
+class Sheet:
+    """A worksheet's XML in three pieces: what precedes its rows, the rows, and what follows."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        opening = re.search(rb"<(\w+:|)sheetData\s*(/?)>", content)
+        self.prefix, self.start = (opening[1], opening.end()) if opening else (b"", len(content))
+        has_rows = opening and not opening[2]
+        self.end = content.rfind(b"</%bsheetData>" % self.prefix) if has_rows else self.start
+        self.head, self.tail = content[: self.start], content[self.end :]
+
+    @cached_property
+    def blocks(self) -> list[tuple[int, int, int, int]]:
+        """Each has its first and last row's number and its span. Empty last rows are left out."""
+        prefix, content = self.prefix, self.content
+        last = max(
+            content.rfind(b"</%b%b>" % (prefix, tag), 0, self.end) for tag in (b"v", b"t", b"f")
+        )
+        rows = re.compile(rb'<%brow\b(?:[^>]*? r="(\d+)")?' % prefix)
+        numbers, places = [0], []
+        for found in rows.finditer(content, self.start, max(last, self.start)):
+            numbers.append(int(found[1] or numbers[-1] + 1))
+            places.append(found.start())
+        closing = b"</%brow>" % prefix
+        places.append(content.find(closing, last) + len(closing))
+        edges = itertools.pairwise([*range(0, len(places) - 1, BLOCK_ROWS), len(places) - 1])
+        return [(numbers[a] + 1, numbers[b], places[a], places[b]) for a, b in edges]
+
+    def only(self, start: int, end: int) -> bytes:
+        return self.head + self.content[start:end] + self.tail
 
 
-def read_workbook(parts: Parts, page: str) -> Lines:
-    import openpyxl
+class Book:
+    def __init__(self, parts: Parts) -> None:
+        import openpyxl
 
-    file = packed(parts)
-    values = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    formulas = openpyxl.load_workbook(file, read_only=True, keep_links=False)
-    yield f"[Sheets: {csv_line(values.sheetnames)}]"
-    for _, name in chosen(values.sheetnames, page):
-        sheet = values[name]
+        self.parts, main = parts, next(related(parts, "", "officeDocument"))
+        self.sheets = {n: Sheet(parts[n]) for n in related(parts, main, "worksheet") if n in parts}
+        outline = parts | {name: sheet.only(0, 0) for name, sheet in self.sheets.items()}
+        self.strings = SharedStrings(b"")
+        for name in related(parts, main, "sharedStrings"):
+            self.strings, outline[name] = SharedStrings(parts.get(name, b"")), b"<sst/>"
+        self.book = openpyxl.load_workbook(packed(outline), read_only=True, keep_links=False)
+
+    def rows(self, sheet: Sheet, block: tuple[int, ...], *, as_values: bool = True) -> list[Row]:
+        from openpyxl.worksheet._reader import WorkSheetParser
+
+        closing = b"</%bsheetData></%bworksheet>" % (sheet.prefix, sheet.prefix)
+        source, book = (
+            io.BytesIO(sheet.head + sheet.content[block[2] : block[3]] + closing),
+            self.book,
+        )
+        formats = book._date_formats, book._timedelta_formats
+        parser = WorkSheetParser(source, self.strings, as_values, book.epoch, *formats)
+        parser.row_counter = block[0] - 1
+        return list(parser.parse())
+
+    def cell(self, found: dict[str, Any]) -> Any:
+        from openpyxl.cell.read_only import ReadOnlyCell
+
+        return ReadOnlyCell(self.book.worksheets[0], **found)
+
+    def formulas(self, sheet: Sheet, block: tuple[int, ...]) -> dict[str, str]:
+        if sheet.content.find(b"<%bf" % sheet.prefix, *block[2:]) < 0:
+            return {}
+        rows = self.rows(sheet, block, as_values=False)
+        cells = (self.cell(one) for _, row in rows for one in row if one["data_type"] == "f")
+        texts = {cell.coordinate: str(getattr(cell.value, "text", cell.value)) for cell in cells}
+        return {name: "=(as above)" if text == "=" else text for name, text in texts.items()}
+
+    def links(self, part: str) -> dict[str, str]:
+        folder, _, name = part.rpartition("/")
+        relations = xml(self.parts.get(f"{folder}/_rels/{name}.rels", b"<none/>"))
+        targets, found = {link.get("Id"): link.get("Target") for link in relations}, {}
+        for link in xml(self.sheets[part].only(0, 0)).iter("{*}hyperlink"):
+            target = next((targets.get(v, "") for k, v in link.items() if k.endswith("}id")), "")
+            place = link.get("location")
+            found[link.get("ref").partition(":")[0]] = f"{target}#{place}" if place else target
+        return found
+
+
+def with_link(text: str, address: str | None) -> str:
+    return f"{text} <{address}>".lstrip() if address and address != text else text
+
+
+def block_lines(
+    book: Book, sheet: Sheet, block: tuple[int, ...], links: dict[str, str], has_values: bool
+) -> list[str]:
+    lines = [""] * (block[1] - block[0] + 1)
+    formulas = {} if has_values else book.formulas(sheet, block)
+    for number, row in book.rows(sheet, block):
+        texts = [""] * max((one["column"] for one in row), default=0)
+        for cell in map(book.cell, row):
+            text, name = cell_text(cell.value, cell.number_format or ""), cell.coordinate
+            # A program that does not calculate stores no value, or a zero.
+            text = formulas[name] if name in formulas and not cell.value else text
+            texts[cell.column - 1] = with_link(text, links.get(name))
+        lines[number - block[0]] = csv_line(texts)
+    return lines
+
+
+def sheet_lines(book: Book, part: str, has_values: bool) -> Lines:
+    sheet, links = book.sheets[part], book.links(part)
+    for block in sheet.blocks:
+        lines = partial(block_lines, book, sheet, block, links, has_values)
+        yield Block(block[1] - block[0] + 1, lines)
+    if count := sum(sheet.content.count(b"<%bf%b" % (sheet.prefix, end)) for end in (b" ", b">")):
+        found = (item for block in sheet.blocks for item in book.formulas(sheet, block).items())
+        listed = "; ".join(map(" ".join, itertools.islice(found, LISTED_FORMULAS)))
+        yield f"[Formulas: {count}, starting with {listed}]"
+    if merged := re.findall(rb'mergeCell ref="([\w:]+)"', sheet.tail):
+        yield f"[Merged cells: {b' '.join(merged).decode()}]"
+    for extra in (xml(book.parts[n]) for n in related(book.parts, part, "comments", "drawing")):
+        for note in extra.iter("{*}comment"):
+            yield f"[Comment on {note.get('ref')}: {text_in(note)}]"
+        yield from map(unread, extra.iter("{*}graphicFrame", "{*}pic"))
+        yield from filter(None, map(text_in, extra.iter("{*}p")))
+
+
+def read_workbook(book: Book, page: str, has_values: bool, look: Callable[[int], Lines]) -> Lines:
+    yield f"[Sheets: {csv_line(book.book.sheetnames)}]"
+    for number, name in chosen(book.book.sheetnames, page):
+        sheet = book.book[name]
         yield f"## Sheet {name}" + ("" if sheet.sheet_state == "visible" else " (hidden)")
-        if sheet in values.chartsheets:
+        yield from look(number)
+        if sheet in book.book.chartsheets:
             yield "[Chart, not read]"
-            continue
-        part = sheet._worksheet_path
-        yield from sheet_rows(sheet, re.search(rb"[<:]f[ >]", parts[part]) and formulas[name])
-        if merged := re.findall(rb'mergeCell ref="([\w:]+)"', parts[part]):
-            yield f"[Merged cells: {b' '.join(merged).decode()}]"
-        for extra in (xml(parts[name]) for name in related(parts, part, "comments", "drawing")):
-            for note in extra.iter("{*}comment"):
-                yield f"[Comment on {note.get('ref')}: {text_in(note)}]"
-            yield from map(unread, extra.iter("{*}graphicFrame", "{*}pic"))
-            yield from filter(None, map(text_in, extra.iter("{*}p")))
+        else:
+            yield from sheet_lines(book, sheet._worksheet_path, has_values)
 
 
-def read_old_workbook(content: bytes, page: str) -> Lines:
+def row_blocks(count: int, row: Callable[[int], Iterator[str]]) -> Lines:
+    def lines(numbers: range) -> list[str]:
+        return [csv_line(row(number)) for number in numbers]
+
+    for start in range(0, count, BLOCK_ROWS):
+        numbers = range(start, min(start + BLOCK_ROWS, count))
+        yield Block(len(numbers), partial(lines, numbers))
+
+
+def read_old_workbook(content: bytes, page: str, look: Callable[[int], Lines]) -> Lines:
     import xlrd
 
     book = xlrd.open_workbook(file_contents=content, formatting_info=True, logfile=sys.stderr)
 
-    def shown(cell: Any) -> str:
-        value, form = cell.value, book.format_map.get(book.xf_list[cell.xf_index].format_key)
-        if cell.ctype == xlrd.XL_CELL_DATE:
-            moment = xlrd.xldate_as_datetime(value, book.datemode)
-            value = moment.time() if value < 1 else moment
-        elif cell.ctype in (xlrd.XL_CELL_BOOLEAN, xlrd.XL_CELL_ERROR):
-            is_error = cell.ctype == xlrd.XL_CELL_ERROR
-            value = xlrd.error_text_from_code[value] if is_error else bool(value)
-        return cell_text(value, form.format_str if form else "")
+    def shown(sheet: Any, row: int) -> Iterator[str]:
+        for column, cell in enumerate(sheet.row(row)):
+            value, form = cell.value, book.format_map.get(book.xf_list[cell.xf_index].format_key)
+            number_format = form.format_str if form else ""
+            if isinstance(value, float) and ELAPSED_TIME.search(number_format):
+                value = datetime.timedelta(days=value)
+            elif cell.ctype == xlrd.XL_CELL_DATE:
+                moment = xlrd.xldate_as_datetime(value, book.datemode)
+                value = moment.time() if value < 1 else moment
+            elif cell.ctype in (xlrd.XL_CELL_BOOLEAN, xlrd.XL_CELL_ERROR):
+                is_error = cell.ctype == xlrd.XL_CELL_ERROR
+                value = xlrd.error_text_from_code[value] if is_error else bool(value)
+            address = getattr(sheet.hyperlink_map.get((row, column)), "url_or_path", None)
+            yield with_link(cell_text(value, number_format), address)
 
     yield f"[Sheets: {csv_line(book.sheet_names())}. Charts and pictures in .xls are not read.]"
-    for _, name in chosen(book.sheet_names(), page):
+    for number, name in chosen(book.sheet_names(), page):
         sheet = book.sheet_by_name(name)
         yield f"## Sheet {sheet.name}" + (" (hidden)" if sheet.visibility else "")
-        yield "\n".join(csv_line(map(shown, row)) for row in sheet.get_rows()).rstrip()
+        yield from look(number)
+        yield from row_blocks(sheet.nrows, partial(shown, sheet))
         for (row, column), note in sheet.cell_note_map.items():
             yield f"[Comment on {xlrd.cellname(row, column)}: {note.text}]"
+
+
+def read_binary_workbook(content: bytes, page: str, look: Callable[[int], Lines]) -> Lines:
+    require("python-calamine")
+    import python_calamine
+
+    def shown(rows: list[list[Any]], row: int) -> Iterator[str]:
+        return (cell_text(value, "") for value in rows[row])
+
+    book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+    unread_parts = "currencies, units, formulas, links, comments and charts"
+    yield f"[Sheets: {csv_line(book.sheet_names)}. In .xlsb, {unread_parts} are not read.]"
+    for number, name in chosen(book.sheet_names, page):
+        yield f"## Sheet {name}"
+        yield from look(number)
+        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        yield from row_blocks(len(rows), partial(shown, rows))
+''',
+    "formulas": r'''"""Computing a workbook's formulas, and storing nothing but their values."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from dataclasses import dataclass
+
+from .common import Parts, Unreadable, office_parts, require, with_members
+
+FORMULA = rb"(?:</(?:\w+:)?f>|<(?:\w+:)?f [^>]*/>)\s*"
+# An empty value is a real one only for a formula that gives text.
+NO_VALUE = re.compile(FORMULA + rb"(?:</(?:\w+:)?c>|<(?:\w+:)?v\s*/>|<(?:\w+:)?v></)")
+ZERO_VALUE = re.compile(FORMULA + rb"<(?:\w+:)?v>0</")
+STATED_SIZE = re.compile(rb"<(?:\w+:)?dimension [^>]*/>")
+LISTED_ERRORS = 5
+
+
+@dataclass(frozen=True)
+class Computed:
+    content: bytes
+    has_values: bool = True
+    notes: tuple[str, ...] = ()
+
+
+def sheets_with_formulas(parts: Parts) -> list[bytes]:
+    sheets = (content for name, content in parts.items() if "worksheets/" in name)
+    return [content for content in sheets if b"</f>" in content or b":f>" in content]
+
+
+def lacks_values(parts: Parts) -> bool:
+    """Libraries store no value or a zero, and ask Excel to compute them on loading."""
+    sheets = sheets_with_formulas(parts)
+    for sheet in sheets:
+        for found in NO_VALUE.finditer(sheet):
+            if b't="str"' not in sheet[sheet.rfind(b"c r=", 0, found.start()) : found.start()]:
+                return True
+    is_left_to_excel = re.search(rb'fullCalcOnLoad="(1|true)', parts.get("xl/workbook.xml", b""))
+    return bool(is_left_to_excel) and any(map(ZERO_VALUE.search, sheets))
+
+
+def is_scripted(content: bytes) -> bool:
+    """Office programs store no file modes in their archives, and Python and zip always do."""
+    return any(item.external_attr >> 16 for item in zipfile.ZipFile(io.BytesIO(content)).infolist())
+
+
+def recalculated(content: bytes) -> Computed:
+    require("formualizer")
+    import formualizer
+
+    try:
+        result = formualizer.recalculate_xlsx_bytes(content, error_location_limit=LISTED_ERRORS)
+    except (OSError, ValueError, RuntimeError) as refusal:
+        # Many programs state a wrong size, and a sheet needs none.
+        parts = office_parts(zipfile.ZipFile(io.BytesIO(content)))
+        sized = {name: part for name, part in parts.items() if STATED_SIZE.search(part, 0, 5_000)}
+        if sized and "worksheet dimension" in str(refusal):
+            bare = {name: STATED_SIZE.sub(b"", part, 1) for name, part in sized.items()}
+            return recalculated(with_members(content, bare))
+        raise Unreadable(f"the engine declined: {str(refusal)[:300]}") from None
+    summary = result["summary"]
+    if unknown := [function["name"] for function in summary.get("unknown_functions", ())]:
+        # It would store #NAME? where Excel may well have a value.
+        raise Unreadable(f"the engine does not know {', '.join(unknown[:20])}")
+    notes = (
+        f"Cells with {error}: {found['count']}, such as {', '.join(found['locations'])}."
+        for error, found in summary.get("error_summary", {}).items()
+    )
+    return Computed(result["bytes"] if result["cache_cells_changed"] else content, True, (*notes,))
+
+
+def with_values(content: bytes, parts: Parts, *, is_original: bool = False) -> Computed:
+    """The values that Excel stored stay, unless a script has changed the file since."""
+    if not sheets_with_formulas(parts):
+        return Computed(content)
+    is_lacking = lacks_values(parts)
+    if not is_lacking and (is_original or not is_scripted(content)):
+        return Computed(content)
+    try:
+        return recalculated(content)
+    except Unreadable as reason:
+        state = "have no values" if is_lacking else "keep values that may be outdated"
+        note = f"Its formulas {state} until Excel computes them, because {reason}."
+        return Computed(content, not is_lacking, (note,))
+''',
+    "slides": r'''"""Reading PowerPoint files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .common import (
+    Lines,
+    Parts,
+    chosen,
+    csv_line,
+    letters,
+    packed,
+    roman,
+    text_in,
+    unread,
+    xml,
+)
+
+
+def point_label(kind: str, count: int) -> str:
+    """PowerPoint names a numbering by its parts, as in alphaLcParenR."""
+    number = letters(count) if "alpha" in kind else roman(count) if "roman" in kind else str(count)
+    ending = "." if "Period" in kind else ")" * ("Paren" in kind)
+    return f"{'(' * ('Both' in kind)}{number.upper() if 'Uc' in kind else number}{ending} "
+
+
+def read_paragraphs(frame: Any) -> Lines:
+    counts: dict[int, int] = {}
+    for line in (line for line in frame.paragraphs if line.text.strip()):
+        numbering, level, label = line._p.find("{*}pPr/{*}buAutoNum"), line.level, ""
+        counts = {n: count for n, count in counts.items() if n < level + (numbering is not None)}
+        if numbering is not None:
+            counts[level] = counts.get(level, int(numbering.get("startAt", 1)) - 1) + 1
+            label = point_label(numbering.get("type"), counts[level])
+        links = dict.fromkeys(filter(None, (run.hyperlink.address for run in line.runs)))
+        text = line.text.replace("\v", "\n") + "".join(f" <{address}>" for address in links)
+        yield "  " * level + label + text
+
+
+def read_chart(chart: Any) -> Lines:
+    space = chart._chartSpace
+    yield f"[Chart{': ' * bool(title := text_in(space))}{title}]"
+    for place, series in enumerate(space.iter("{*}ser")):
+        for kind in ("cat", "xVal", "val", "yVal")[bool(place) :]:
+            if values := [one.text for one in series.iterfind(f"{{*}}{kind}//{{*}}v")]:
+                name = series.findtext("{*}tx//{*}v") if kind in ("val", "yVal") else ""
+                yield csv_line([name, *values])
 
 
 def read_shapes(shapes: Any) -> Lines:
@@ -20105,18 +20684,20 @@ def read_shapes(shapes: Any) -> Lines:
             yield from read_shapes(shape.shapes)
         elif getattr(shape, "has_table", False):
             yield from (csv_line(cell.text for cell in row.cells) for row in shape.table.rows)
+        elif getattr(shape, "has_chart", False):
+            yield from read_chart(shape.chart)
         elif shape.has_text_frame:
-            lines = ("  " * line.level + line.text for line in shape.text_frame.paragraphs)
-            yield from (line.replace("\v", "\n") for line in lines if line.strip())
+            yield from read_paragraphs(shape.text_frame)
         elif not hasattr(shape, "begin_x"):  # A connector is only a line.
             yield unread(shape.element)
 
 
-def read_slides(parts: Parts, page: str) -> Lines:
+def read_slides(parts: Parts, page: str, look: Callable[[int], Lines]) -> Lines:
     import pptx
 
     for number, slide in chosen(pptx.Presentation(packed(parts)).slides, page):
         yield f"## Slide {number}" + (" (hidden)" if slide.element.get("show") == "0" else "")
+        yield from look(number)
         yield from read_shapes(slide.shapes)
         for newer in slide.element.iterfind(".//{*}spTree//{*}Choice"):
             yield f"[Equation or other object, layout not read: {text_in(newer)}]"
@@ -20126,29 +20707,223 @@ def read_slides(parts: Parts, page: str) -> Lines:
             if link.reltype.endswith("/comments"):
                 for comment in xml(link.target_part.blob).iter("{*}cm"):
                     yield f"[Comment: {' '.join(comment.itertext())}]"
+''',
+    "images": r'''"""Pages, slides and sheets as images, by LibreOffice or else by the pinned renderers."""
+
+from __future__ import annotations
+
+import base64
+import io
+import itertools
+import json
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from .common import Unreadable, require
+
+IMAGE_PIXELS, MOST_IMAGES = 1600, 4
+TILES, TILE_COLUMNS, TILE_GAP, LABEL_PIXELS = 12, 3, 8, 22  # An overview's image has these tiles.
+OFFICE_SECONDS = 40
+FONT_FOLDERS = ("/usr/share/fonts", "/usr/local/share/fonts")
+EXPORTS = {"p": "impress", "s": "calc", "t": "writer"}
+GIVEN = "It is given as an image."
+APPROXIMATE = {
+    "pptx": "All text is drawn in Carlito, which lacks Chinese; charts and their labels are rough.",
+    "docx": "Fonts are substituted, and text that no font of the server has is missing.",
+    "xlsx": "Conditional formats are not drawn, nor are most charts that a script has made.",
+}
+Draw = Callable[[int, int], Any]  # A page's index and a size in pixels give a PIL image.
 
 
-def page_image(content: bytes, number: int) -> str:
+def image_url(image: Any) -> str:
+    image.convert("RGB").save(file := io.BytesIO(), "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def contact_sheet(draw: Draw, pages: range) -> Any:
+    from PIL import Image, ImageDraw
+
+    width = IMAGE_PIXELS // TILE_COLUMNS
+    tiles = [draw(page, width - TILE_GAP) for page in pages]
+    height = max(tile.height for tile in tiles) + LABEL_PIXELS
+    size = width * min(len(tiles), TILE_COLUMNS), height * math.ceil(len(tiles) / TILE_COLUMNS)
+    sheet = Image.new("RGB", size, "#ccc")
+    for place, tile in enumerate(tiles):
+        left, top = place % TILE_COLUMNS * width, place // TILE_COLUMNS * height
+        sheet.paste(tile, (left + TILE_GAP // 2, top + LABEL_PIXELS))
+        ImageDraw.Draw(sheet).text(
+            (left + 4, top + 2), str(pages[place] + 1), "black", font_size=16
+        )
+    return sheet
+
+
+def drawn(draw: Draw, count: int, number: int) -> tuple[str, list[str]]:
+    """The number 0 asks for an overview."""
+    if number > count:
+        raise Unreadable(f"page must be from 1 to {count}")
+    if number:
+        return GIVEN, [image_url(draw(number - 1, IMAGE_PIXELS))]
+    pages = range(min(count, TILES * MOST_IMAGES))
+    sheets = (contact_sheet(draw, pages[start : start + TILES]) for start in pages[::TILES])
+    return f"The overview shows {len(pages)} of {count}.", list(map(image_url, sheets))
+
+
+def pdf_pages(content: bytes, *, is_sheet: bool = False) -> tuple[Draw, int]:
     import pypdfium2
 
     document = pypdfium2.PdfDocument(content)
     document.init_forms()
-    page, file = document[number - 1], io.BytesIO()
-    page.render(IMAGE_PIXELS / max(page.get_size())).to_pil().convert("RGB").save(file, "JPEG")
-    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+    def draw(index: int, pixels: int) -> Any:
+        width, height = (page := document[index]).get_size()
+        # A sheet's page is as large as its cells, so only its first corner is legible.
+        kept = (min(width, 1_400), min(height, 1_000)) if is_sheet else (width, height)
+        crop = 0, height - kept[1], width - kept[0], 0
+        return page.render(min(pixels / max(kept), 2.5), crop=crop).to_pil()
+
+    return draw, len(document)
+
+
+def pdf_drawing(content: bytes, number: int) -> tuple[str, list[str]]:
+    return drawn(*pdf_pages(content), number)
+
+
+def by_libreoffice(content: bytes, kind: str, target: str) -> bytes:
+    """Give nothing where it is missing or fails."""
+    if not (program := shutil.which("soffice")):
+        return b""
+    (source := Path(f"document.{kind}")).write_bytes(content)
+    profile = f"-env:UserInstallation={Path('profile').absolute().as_uri()}"
+    line = [program, profile, "--headless", "--convert-to", target, "--outdir", "made", str(source)]
+    try:
+        subprocess.run(line, stdin=subprocess.DEVNULL, capture_output=True, timeout=OFFICE_SECONDS)
+        return Path("made", f"document.{target.partition(':')[0]}").read_bytes()
+    except (subprocess.TimeoutExpired, FileNotFoundError):
+        return b""
+
+
+def libreoffice_pdf(content: bytes, kind: str, number: int) -> bytes:
+    family = "p" if kind in ("pptx", "odp") else "s" if kind.startswith(("xl", "ods")) else "t"
+    options = dict.fromkeys(("SinglePageSheets", "ExportHiddenSlides"), ("boolean", "true"))
+    if family == "p":
+        options["PageRange"] = "string", str(number or f"1-{TILES * MOST_IMAGES}")
+    typed = json.dumps({key: {"type": t, "value": value} for key, (t, value) in options.items()})
+    return by_libreoffice(content, kind, f"pdf:{EXPORTS[family]}_pdf_Export:{typed}")
+
+
+def carlito() -> Path:
+    require("rinoh-typeface-carlito")
+    found = find_spec("rinoh_typeface_carlito")  # Importing it would need all of rinohtype.
+    return Path(str(found and found.origin)).parent
+
+
+def laid_out_deck(content: bytes) -> Any:
+    require("betteroffice-pptx")
+    import betteroffice_pptx
+
+    deck = betteroffice_pptx.Presentation.open(content)
+    for bold, italic in itertools.product((False, True), repeat=2):
+        font = carlito() / f"Carlito-{'Bold' * bold + 'Italic' * italic or 'Regular'}.ttf"
+        deck.register_font("Calibri", font.read_bytes(), bold=bold, italic=italic)
+    return deck
+
+
+def from_png(png: Any) -> Any:
+    from PIL import Image
+
+    return Image.open(io.BytesIO(png.bytes))
+
+
+def slide_pages(content: bytes) -> tuple[Draw, int]:
+    def draw(index: int, pixels: int) -> Any:
+        layout = deck.render_slide(index)
+        return from_png(deck.render_png(index, scale=pixels / max(layout.width, layout.height)))
+
+    return draw, len(deck := laid_out_deck(content))
+
+
+def sheet_pages(content: bytes) -> tuple[Draw, int]:
+    require("betteroffice-xlsx")
+    import betteroffice_xlsx
+
+    book = betteroffice_xlsx.Workbook.open(content)
+    render = partial(book.render_png, max_width=IMAGE_PIXELS, max_height=IMAGE_PIXELS * 3 // 4)
+
+    def draw(index: int, pixels: int) -> Any:
+        (image := from_png(render(index))).thumbnail((pixels, pixels))
+        return image
+
+    return draw, book.sheet_count
+
+
+def word_pages(content: bytes) -> tuple[Draw, int]:
+    require("rdocx")
+    import rdocx
+
+    folders = [carlito(), *map(Path, filter(os.path.isdir, FONT_FOLDERS))]
+    return pdf_pages(rdocx.Document.from_bytes(content).to_pdf(font_dirs=folders))
+
+
+def office_drawing(content: bytes, kind: str, number: int) -> tuple[str, list[str]]:
+    is_sheet, is_deck = kind.startswith(("xl", "ods")), kind in ("pptx", "odp")
+    if pdf := libreoffice_pdf(content, kind, number):
+        (draw, count), remark = pdf_pages(pdf, is_sheet=is_sheet), "LibreOffice drew it."
+        number = min(number, 1) if is_deck else number
+    elif kind in APPROXIMATE:
+        renderers = {"pptx": slide_pages, "xlsx": sheet_pages, "docx": word_pages}
+        (draw, count), remark = renderers[kind](content), f"Approximate: {APPROXIMATE[kind]}"
+    else:
+        raise Unreadable(f"only LibreOffice draws .{kind}, and it is missing or has failed")
+    words, images = drawn(draw, count, number)
+    size = "A large sheet shows only its first corner. " * is_sheet
+    size += f"Pages: {count}. " * bool(number and not (is_sheet or is_deck))
+    return f"{words} {size}{remark}", images
+''',
+    "pdf": r'''"""Reading PDF files."""
+
+from __future__ import annotations
+
+import io
+import re
+import unicodedata
+from functools import partial
+from typing import Any
+
+from .common import LOCKED, OVERVIEW, Drawing, Lines, Unreadable, chosen
+from .images import pdf_drawing
+
+SCAN_CHARACTERS, SHORTEST_PROSE = 100, 24
+RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc]")
+JOINED_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]+")  # Ligatures, and Arabic letters' shapes.
+
+
+def is_prose(text: str) -> bool:
+    letters = (1 + (unicodedata.east_asian_width(one) == "W") for one in text if one.isalpha())
+    return sum(letters) >= SHORTEST_PROSE
 
 
 def page_text(page: Any) -> str:
-    """The layout keeps a table's columns, but it mixes columns of prose and loses rotated text."""
-    plain = page.extract_text() if "/Contents" in page else ""
-    layout = plain and page.extract_text(extraction_mode="layout")
-    lines = [line for line in layout.split("\n") if line]
-    is_prose = sum(bool(TWO_COLUMNS.search(line)) for line in lines) > max(len(lines) / 3, 5)
-    is_whole = len("".join(layout.split())) >= len("".join(plain.split()))
-    # Only a line with a wide gap needs its spaces. In others they come from justifying.
-    lines = [line if "   " in line else " ".join(line.split()) for line in lines]
-    text = "\n".join(lines) if is_whole and not is_prose else plain
-    return re.sub("[ﬀ-ﬆ]", lambda ligature: unicodedata.normalize("NFKD", ligature[0]), text)
+    """The layout keeps a table's columns. It mixes columns of prose, loses rotated text, and
+    reverses what is written from right to left.
+    """
+    text = page.extract_text() if "/Contents" in page else ""
+    if text and not RIGHT_TO_LEFT.search(text):
+        layout = page.extract_text(extraction_mode="layout")
+        lines = [line for line in layout.split("\n") if line]
+        pieces = (re.split(" {5,}", line.strip()) for line in lines)
+        in_columns = sum(len(row) > 1 and all(map(is_prose, row)) for row in pieces)
+        is_whole = len("".join(layout.split())) >= len("".join(text.split()))
+        if is_whole and in_columns <= max(len(lines) / 3, 2):
+            # Only a line with a wide gap needs its spaces. In others they come from justifying.
+            text = "\n".join(line if "   " in line else " ".join(line.split()) for line in lines)
+    return JOINED_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
 
 
 def read_pdf(content: bytes, wanted: str) -> Lines:
@@ -20158,20 +20933,232 @@ def read_pdf(content: bytes, wanted: str) -> Lines:
     if reader.is_encrypted and not reader.decrypt(""):
         raise Unreadable(LOCKED)
     yield f"[Pages: {len(reader.pages)}. Drawings are not read; give page to see one as an image.]"
+    if wanted == OVERVIEW:
+        yield Drawing(partial(pdf_drawing, content, 0))
+        return
     for name, field in (reader.get_fields() or {}).items():
         if "/FT" in field:
-            yield f"[Form field {name}: {str(field.value or '').removeprefix('/')}]"
+            label = f" ({field.alternate_name})" if field.alternate_name not in (None, name) else ""
+            yield f"[Form field {name}{label}: {str(field.value or '').removeprefix('/')}]"
     for number, page in chosen(reader.pages, wanted):
         yield f"## Page {number}"
         yield (text := page_text(page))
         for note in (item.get_object() for item in page.annotations or ()):
             if "/Contents" in note:
                 yield f"[Comment: {note['/Contents']}]"
+            if "/A" in note and "/URI" in note["/A"] and note["/A"]["/URI"] not in text:
+                yield f"[Link: {note['/A']['/URI']}]"
         pictures, length = len(page.images), len("".join(text.split()))
         if wanted or not length or (pictures and length < SCAN_CHARACTERS):
-            yield partial(page_image, content, number) if find_spec("pypdfium2") else NO_RENDERER
+            yield Drawing(partial(pdf_drawing, content, number))
         elif pictures:
             yield f"[Pictures on this page, not read: {pictures}]"
+''',
+    "other_formats": r'''"""Reading OpenDocument, RTF, e-books and e-mail."""
+
+from __future__ import annotations
+
+import email.policy
+import io
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .cells import cell_text
+from .common import Lines, Unreadable, chosen, csv_line, require
+
+PANDOC_OUTPUT = "gfm-raw_html+footnotes"
+MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
+OUTLOOK_HEADERS = {"From": 0x0C1A, "Sender": 0x0C1F, "To": 0x0E04, "Cc": 0x0E03}
+ReadAttached = Callable[[str, bytes], Lines]
+
+
+def by_pandoc(content: bytes, kind: str) -> str:
+    line = ["pandoc", "--sandbox", "--wrap=none", f"--from={kind}", f"--to={PANDOC_OUTPUT}"]
+    if not shutil.which("pandoc"):
+        raise Unreadable(f"the server lacks pandoc, which reads .{kind}")
+    ran = subprocess.run(line, input=content, capture_output=True)
+    if ran.returncode:
+        raise Unreadable(f"it is damaged or incomplete ({ran.stderr.decode()[:200].strip()})")
+    text = re.sub(r"!\[(.*?)\]\(.*?\)", r"[Picture, not read: \1]", ran.stdout.decode())
+    return re.sub(r"\\(\W)", r"\1", re.sub(r" {2,}(?=\|)|(?<=---)-+", "", text)).rstrip()
+
+
+def read_rtf(content: bytes) -> Lines:
+    require("striprtf")
+    from striprtf.striprtf import rtf_to_text
+
+    yield "[Pictures, headers and notes in .rtf are not read.]"
+    # Word writes a character outside the BMP as two escapes.
+    text = rtf_to_text(content.decode("latin-1"), errors="replace")
+    yield text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").rstrip()
+
+
+def open_links(element: Any) -> str:
+    return "".join(f" <{link.url}>" for link in element.get_elements(".//text:a"))
+
+
+def open_cell(cell: Any) -> str:
+    """The file holds the text that is shown, which is rounded, and the whole value."""
+    shown = " ".join(one.inner_text.strip() for one in cell.children if one.tag == "text:p")
+    if cell.type in ("float", "currency", "percentage"):
+        unit = re.sub(r"[\d.,()\s+-]|E[+-]\d+", "", shown)
+        number = cell_text(float(cell.get_attribute("office:value")), "0.0%" * (unit == "%"))
+        return number if unit == "%" else f"{number} {unit}".rstrip()
+    shown = cell_text(cell.value, "") if cell.type == "date" else shown
+    return shown + open_links(cell)
+
+
+def open_rows(table: Any) -> Lines:
+    table.optimize_width()
+    return (csv_line(map(open_cell, row.iter_cells())) for row in table.iter_rows())
+
+
+def open_text(element: Any) -> Lines:
+    for child in element.children:
+        if child.tag == "table:table":
+            yield from open_rows(child)
+        elif child.tag in ("text:p", "text:h"):
+            links = open_links(child)
+            yield from filter(
+                None, ["# " * (child.tag == "text:h") + child.inner_text.strip() + links]
+            )
+        elif child.tag in ("draw:image", "draw:object"):
+            yield "[Picture or object, not read]"
+        else:
+            yield from open_text(child)
+
+
+def read_open_document(content: bytes, kind: str, page: str, look: Callable[[int], Lines]) -> Lines:
+    require("odfdo")
+    import odfdo
+
+    body: Any = odfdo.Document(io.BytesIO(content)).body
+    if kind == "odt":
+        yield from open_text(body)
+    elif kind == "odp":
+        for number, slide in chosen(body.get_draw_pages(), page):
+            yield f"## Slide {number}"
+            yield from look(number)
+            yield from open_text(slide)
+    else:
+        names = [table.name for table in body.tables]
+        yield f"[Sheets: {csv_line(names)}. Formulas, comments and charts in .ods are not read.]"
+        for number, name in chosen(names, page):
+            yield f"## Sheet {name}"
+            yield from look(number)
+            yield from open_rows(body.tables[number - 1])
+
+
+def html_text(page: str) -> str:
+    import lxml.html
+
+    root = lxml.html.document_fromstring(re.sub(r"\A\s*<\?xml[^>]*>", "", page) + "<p>")
+    for hidden in root.xpath("//head|//style|//script"):
+        hidden.drop_tree()
+    for element in root.iter("p", "div", "br", "tr", "li", "h1", "h2", "h3", "td", "th", "a"):
+        endings = {"a": f" <{element.get('href')}>" * ("href" in element.attrib), "td": " | "}
+        element.tail = endings.get(element.tag.replace("th", "td"), "\n") + (element.tail or "")
+    return re.sub(r"\s*\n\s*", "\n", root.text_content()).strip()
+
+
+def mail_lines(
+    headers: dict[str, Any], body: str, files: Iterable[tuple[str, bytes]], read: ReadAttached
+) -> Lines:
+    yield from (f"{name}: {value}" for name, value in headers.items() if value)
+    yield "\n" + body.replace("\r\n", "\n").strip()
+    for name, content in files:
+        yield f"## Attachment {name} ({len(content):,} bytes)"
+        yield from read(name, content)
+
+
+def read_mail(content: bytes, read: ReadAttached) -> Lines:
+    def text_of(part: Any) -> str:
+        is_page = part.get_content_subtype() == "html"
+        return html_text(part.get_content()) if is_page else str(part.get_content())
+
+    def attached(part: Any) -> tuple[str, bytes]:
+        if part.get_content_type() == "message/rfc822":
+            return "forwarded.eml", part.get_content().as_bytes()
+        return part.get_filename("unnamed"), part.get_payload(decode=True) or b""
+
+    mail = email.message_from_bytes(
+        content.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default
+    )
+    body = mail.get_body(("plain", "html"))
+    headers = {name: mail[name] for name in MAIL_HEADERS}
+    files = map(attached, mail.iter_attachments())
+    return mail_lines(headers, "" if body is None else text_of(body), files, read)
+
+
+def read_outlook_mail(content: bytes, read: ReadAttached) -> Lines:
+    require("python-oxmsg")
+    import oxmsg
+
+    mail = oxmsg.Message.load(content)
+    stored = mail.properties.str_prop_value
+    headers: dict[str, Any] = {name: stored(number) for name, number in OUTLOOK_HEADERS.items()}
+    headers |= {"Date": mail.sent_date, "Subject": mail.subject}
+    files = ((one.file_name or "unnamed", one.file_bytes or b"") for one in mail.attachments)
+    return mail_lines(headers, mail.body or html_text(mail.html_body or ""), files, read)
+''',
+    "reading": r'''"""Choosing a file's reader, and giving the lines that were asked for."""
+
+from __future__ import annotations
+
+import io
+import shutil
+import time
+import zipfile
+from functools import partial
+
+from .common import (
+    LOCKED,
+    OVERVIEW,
+    Block,
+    Drawing,
+    Lines,
+    Unreadable,
+    cause,
+    office_kind,
+    office_parts,
+    with_members,
+)
+from .formulas import with_values
+from .images import MOST_IMAGES, by_libreoffice, office_drawing
+from .other_formats import by_pandoc, read_mail, read_open_document, read_outlook_mail, read_rtf
+from .pdf import read_pdf
+from .sheets import Book, read_binary_workbook, read_old_workbook, read_workbook
+from .slides import read_slides
+from .word import read_word
+
+COUNTING_SECONDS, LARGEST_ZIP_MEMBER, LARGEST_DRAWN_SHEET = 1, 200_000, 500_000
+# The old Office formats share one container, and differ in the names of its streams.
+OLD_STREAMS = {"EncryptedPackage": "locked", "__substg1.0_": "msg", "WordDocument": "doc"}
+OLD_STREAMS |= {"PowerPoint Document": "ppt"}
+PAGED_AS_A_WHOLE = ("docx", "odt", "rtf")  # Only a renderer knows where their pages end.
+
+
+def kind_of(name: str, content: bytes) -> str:
+    """The content decides, because a file's suffix is often wrong."""
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        kinds = (kind for mark, kind in OLD_STREAMS.items() if mark.encode("utf-16-le") in content)
+        return next(kinds, "xls")
+    if content.startswith(b"PK"):
+        return office_kind(zipfile.ZipFile(io.BytesIO(content))) or "zip"
+    if content.startswith(b"{\\rtf"):
+        return "rtf"
+    suffix = name.lower().rpartition(".")[2]
+    return suffix if suffix in ("eml", "pdf") else ""
+
+
+def plain_member(content: bytes) -> str:
+    try:
+        return "" if b"\0" in content else content.decode()
+    except UnicodeDecodeError:
+        return ""
 
 
 def read_zip(archive: zipfile.ZipFile) -> Lines:
@@ -20179,88 +21166,456 @@ def read_zip(archive: zipfile.ZipFile) -> Lines:
     for item in (item for item in archive.infolist() if item.file_size):
         if item.flag_bits & 1:
             raise Unreadable(LOCKED)
-        content = archive.read(item) if item.file_size < LARGEST_ZIP_MEMBER else b"\0"
-        try:
-            text = "" if b"\0" in content else content.decode()
-        except UnicodeDecodeError:
-            text = ""
+        text = plain_member(archive.read(item)) if item.file_size < LARGEST_ZIP_MEMBER else ""
         yield f"## {item.filename}\n{text or '[Not read here. Unpack it to view it.]'}"
 
 
-def read_any(content: bytes, page: str) -> Lines:
-    """The content decides, because a file's suffix is often wrong."""
-    if content.startswith(OLD_OFFICE):
-        if "EncryptedPackage".encode("utf-16-le") in content:
-            raise Unreadable(LOCKED)
-        if any(f"{name}Document".encode("utf-16-le") in content for name in ("Word", "Point ")):
-            raise Unreadable("it has the format of Office 2003. Ask for a .docx or .pptx")
-        return read_old_workbook(content, page)
-    if not content.startswith(b"PK"):
-        return read_pdf(content, page)
-    archive = zipfile.ZipFile(io.BytesIO(content))
-    parts = office_parts(archive) if "[Content_Types].xml" in archive.namelist() else {}
-    main = next(related(parts, "", "officeDocument"), "") if parts else ""
-    if main.startswith("word/"):
-        return read_word(parts, main)
-    if main.endswith(".bin"):
-        raise Unreadable("it is a binary workbook. Ask for an .xlsx, or use pyxlsb")
-    if main.startswith("xl/"):
-        return read_workbook(parts, page)
-    if "mimetype" in archive.namelist() and "content.xml" in archive.namelist():
-        raise Unreadable("it has LibreOffice's own format. Ask for a .docx, .xlsx or .pptx")
-    return read_slides(parts, page) if main.startswith("ppt/") else read_zip(archive)
-
-
-def cause(error: Exception) -> str:
-    if isinstance(error, ModuleNotFoundError):
-        return f"the server lacks the library {error.name}. /doctor tells an admin how to add it"
-    if isinstance(error, MemoryError):
-        return "it unpacks to more than fits into memory"
-    if isinstance(error, Unreadable):
-        return str(error)
-    if "encrypted" in str(error):  # xlrd has one class for all its errors.
-        return LOCKED
-    return f"it is damaged or incomplete ({repr(error)[:200]})"
-
-
-def excerpt(first: int, last: int, page: str, room: int) -> tuple[str, list[str]]:
-    lines: list[str] = []
-    images: list[str] = []
-    number, shown_to, deadline = 0, 0, float("inf")
+def read_attached(name: str, content: bytes) -> Lines:
     try:
-        for item in read_any(sys.stdin.buffer.read(), page):
-            for line in ["[It is given as an image.]"] if callable(item) else item.split("\n"):
-                number += 1
-                if number < first or shown_to:
-                    continue
-                if (lines and len(line) > room) or number > last > 0 or len(images) == MOST_IMAGES:
-                    shown_to, deadline = number - 1, time.monotonic() + COUNTING_SECONDS
-                    continue
-                images += [item()] if callable(item) else []
-                lines.append(line if len(line) <= room else f"{line[:room]} [The line goes on.]")
-                room -= len(line) + 1
-            if time.monotonic() > deadline:
+        if kind_of(name, content):
+            yield from read_any(name, content, "")
+        else:
+            yield plain_member(content) or "[Not read here. Unpack it to view it.]"
+    except Exception as error:  # One attachment must not hide the others.
+        yield f"[It cannot be read: {cause(error)}.]"
+
+
+def look_at(content: bytes, kind: str, page: str, number: int) -> Lines:
+    """A slide or a sheet comes with its image if it alone was chosen."""
+    if page not in ("", OVERVIEW):
+        yield Drawing(partial(office_drawing, content, kind, number))
+
+
+def read_excel(content: bytes, page: str) -> Lines:
+    def draw(number: int) -> tuple[str, list[str]]:
+        sheets = ((n, s) for n, s in book.sheets.items() if len(s.content) > LARGEST_DRAWN_SHEET)
+        starts = {name: sheet.only(*sheet.blocks[0][2:]) for name, sheet in sheets if sheet.blocks}
+        words, images = office_drawing(with_members(content, starts), "xlsx", number)
+        return words + " Its charts show only a large sheet's first rows." * bool(starts), images
+
+    def look(number: int) -> Lines:
+        if page not in ("", OVERVIEW):
+            yield Drawing(partial(draw, number))
+
+    computed = with_values(content, parts := office_parts(zipfile.ZipFile(io.BytesIO(content))))
+    if computed.content is not content:
+        parts = office_parts(zipfile.ZipFile(io.BytesIO(content := computed.content)))
+    yield from (f"[{note}]" for note in computed.notes)
+    book = Book(parts)
+    yield from [Drawing(partial(draw, 0))] * (page == OVERVIEW)
+    yield from read_workbook(book, page, computed.has_values, look)
+
+
+def read_text_of(kind: str, content: bytes, page: str) -> Lines:
+    look, file = partial(look_at, content, kind, page), io.BytesIO(content)
+    has_pandoc = shutil.which("pandoc")
+    readers = {
+        "docx": lambda: read_word(office_parts(zipfile.ZipFile(file))),
+        "pptx": lambda: read_slides(office_parts(zipfile.ZipFile(file)), page, look),
+        "xls": lambda: read_old_workbook(content, page, look),
+        "xlsb": lambda: read_binary_workbook(content, page, look),
+        "rtf": lambda: read_rtf(content),
+        "eml": lambda: read_mail(content, read_attached),
+        "msg": lambda: read_outlook_mail(content, read_attached),
+        "zip": lambda: read_zip(zipfile.ZipFile(file)),
+    }
+    if kind == "epub" or (kind == "odt" and has_pandoc):
+        return iter([by_pandoc(content, kind)])
+    return readers[kind]() if kind in readers else read_open_document(content, kind, page, look)
+
+
+def read_any(name: str, content: bytes, page: str) -> Lines:
+    kind = kind_of(name, content) or "pdf"
+    if kind == "locked":
+        raise Unreadable(LOCKED)
+    if kind in ("doc", "ppt"):
+        content, kind = by_libreoffice(content, kind, f"{kind}x"), f"{kind}x"
+        if not content:
+            raise Unreadable("it has the format of Office 2003. Ask for a .docx or .pptx")
+    if kind == "pdf":
+        yield from read_pdf(content, page)
+    elif kind == "xlsx":
+        yield from read_excel(content, page)
+    elif page == OVERVIEW or (page and kind in PAGED_AS_A_WHOLE):
+        if not (page == OVERVIEW or page.isdecimal()):
+            raise Unreadable(f'page must be a number or "{OVERVIEW}"')
+        yield Drawing(partial(office_drawing, content, kind, int(page) if page.isdecimal() else 0))
+        yield "[View it without page for its text.]"
+    else:
+        yield from read_text_of(kind, content, page)
+
+
+class Excerpt:
+    """It takes the lines from `first` on while they fit, and then only counts."""
+
+    def __init__(self, first: int, last: int, room: int) -> None:
+        self.first, self.last, self.room = first, last, room
+        self.lines, self.images = list[str](), list[str]()
+        self.count, self.shown_to, self.deadline = 0, 0, float("inf")
+
+    def add(self, item: str | Drawing | Block) -> None:
+        if isinstance(item, str):
+            for line in item.split("\n"):
+                self._add_line(line)
+        elif isinstance(item, Drawing):
+            self._add_line("[]", item)
+        elif self.shown_to or self.count + item.count < self.first:
+            self.count += item.count
+        else:
+            for line in item.lines():
+                self._add_line(line)
+
+    def _add_line(self, line: str, drawing: Drawing | None = None) -> None:
+        self.count += 1
+        if self.count < self.first or self.shown_to:
+            return
+        is_full = (self.lines and len(line) > self.room) or (
+            drawing and len(self.images) >= MOST_IMAGES
+        )
+        if is_full or self.count > self.last > 0:
+            self.shown_to, self.deadline = self.count - 1, time.monotonic() + COUNTING_SECONDS
+            return
+        line = self._draw(drawing) if drawing else line
+        self.lines.append(
+            line if len(line) <= self.room else f"{line[: self.room]} [The line goes on.]"
+        )
+        self.room -= len(line) + 1
+
+    def _draw(self, drawing: Drawing) -> str:
+        try:
+            words, images = drawing.draw()
+        except Exception as error:  # The text is still of use.
+            return f"[No image: {cause(error)}.]"
+        self.images += images
+        return f"[{words}]"
+
+
+def excerpt(
+    name: str, content: bytes, first: int, last: int, page: str, room: int
+) -> tuple[str, list[str]]:
+    taken = Excerpt(first, last, room)
+    try:
+        for item in read_any(name, content, page):
+            taken.add(item)
+            if time.monotonic() > taken.deadline:
                 break
     except Exception as error:  # The libraries raise anything on a damaged file.
-        if not lines:
-            sys.exit(cause(error))
-        lines.append(f"[The rest cannot be read: {cause(error)}.]")
-    if shown_to and shown_to != last:
-        total = f"{'over ' * (time.monotonic() > deadline)}{number:,}"
-        lines.append(f"[It has {total} lines. Use view_range [{shown_to + 1}, -1] for more.]")
-    return "\n".join(lines), images
+        if not taken.lines:
+            raise Unreadable(cause(error)) from None
+        taken.lines.append(f"[The rest cannot be read: {cause(error)}.]")
+    if taken.shown_to and taken.shown_to != last:
+        total = f"{'over ' * (time.monotonic() > taken.deadline)}{taken.count:,}"
+        rest = f"Use view_range [{taken.shown_to + 1}, -1] for more."
+        taken.lines.append(f"[It has {total} lines. {rest}]")
+    return "\n".join(taken.lines), taken.images
+''',
+    "faults": r'''"""Faults of layout that need no eyes. Sizes on a slide are in pixels, at 96 to the inch."""
+
+from __future__ import annotations
+
+import io
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .cells import shown_width
+from .common import Unreadable, xml
+from .images import laid_out_deck
+from .sheets import Book
+
+EMU_PER_PIXEL, TOLERANCE = 9_525, 8
+CHECKED_BLOCKS, CELL_PADDING, DEFAULT_COLUMN = 10, 0.71, 9.14
+FOOTERS = ("dt", "ftr", "sldNum")
+Box = tuple[float, float, float, float]  # The order is left, top, right, bottom.
 
 
-if __name__ == "__main__":
-    first, last, page, room = sys.argv[1:]
-    print(json.dumps(excerpt(int(first), int(last), "" if page == "0" else page, int(room))))
-'''
+@dataclass(frozen=True)
+class Item:
+    name: str
+    box: Box
+    is_backdrop: bool = False  # Pictures and filled shapes may lie wholly behind other things.
+    is_label: bool = False  # A text box may lie wholly on a chart.
+
+
+def box_of(drawn: dict[str, Any]) -> Box:
+    width, height = drawn.get("w", drawn.get("width")), drawn.get("h", drawn.get("height"))
+    return drawn["x"], drawn["y"], drawn["x"] + width, drawn["y"] + height
+
+
+def is_within(inner: Box, outer: Box) -> bool:
+    margins = inner[0] - outer[0], inner[1] - outer[1], outer[2] - inner[2], outer[3] - inner[3]
+    return min(margins) > -TOLERANCE
+
+
+def collide(one: Item, other: Item) -> bool:
+    a, b = one.box, other.box
+    if min(min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])) < TOLERANCE:
+        return False
+    return not any(
+        is_within(front.box, back.box)
+        and (back.is_backdrop or (front.is_label and not back.is_label))
+        for front, back in ((one, other), (other, one))
+    )
+
+
+def all_shapes(shapes: Any, *, is_grouped: bool = False) -> Iterator[tuple[Any, bool]]:
+    for shape in shapes:
+        if hasattr(shape, "shapes"):
+            yield from all_shapes(shape.shapes, is_grouped=True)
+        elif not hasattr(shape, "begin_x") and shape.width is not None:
+            yield shape, is_grouped
+
+
+def slide_faults(slide: Any, page: Box, primitives: list[dict[str, Any]]) -> Iterator[str]:
+    """The renderer knows where the lines of a text lie, and how far a table has grown."""
+    laid_out = {(one.get("objectId"), one["kind"]): one for one in primitives}
+    items = []
+    for shape, is_grouped in all_shapes(slide.shapes):
+        text = " ".join(shape.text_frame.text.split()) if shape.has_text_frame else ""
+        name = f'"{text[:30]}{"…" * (len(text) > 30)}"' if text else shape.name
+        if shape.is_placeholder and shape.has_text_frame and not text:
+            if shape.element.ph.get("type") not in FOOTERS:
+                yield f"the placeholder {name} is empty"
+            continue
+        kinds = ("textBox", "table", "chart", "image", "shape")
+        drawn = next(filter(None, (laid_out.get((shape.shape_id, kind)) for kind in kinds)), {})
+        if (is_grouped and not drawn) or shape.rotation % 180:
+            continue
+        edges = shape.left, shape.top, shape.left + shape.width, shape.top + shape.height
+        box = box_of(drawn) if drawn else tuple(edge / EMU_PER_PIXEL for edge in edges)
+        is_panel = shape.has_text_frame and not (shape.is_placeholder or shape.element.is_textbox)
+        if lines := [box_of(line) for line in drawn.get("lines", ()) if line["width"]]:
+            sides = list(zip(*lines, strict=True))
+            ink = min(sides[0]), min(sides[1]), max(sides[2]), max(sides[3])
+            # A box that does not wrap is as large as its text, whatever size it has.
+            if not is_within(ink, box) and (is_panel or shape.text_frame.word_wrap is not False):
+                yield f"the text {name} overflows its box"
+            box = box if is_panel else ink
+        if text or not shape.has_text_frame:  # A shape without text is decoration.
+            is_picture = shape.element.tag.endswith("}pic")
+            is_label = bool(text) and not shape.is_placeholder and not is_panel
+            items.append(Item(name, box, is_picture or is_panel, is_label))
+            if not is_within(box, page) and not is_within(page, box):
+                yield f"{name} leaves the slide"
+    for one, other in itertools.combinations(items[:200], 2):
+        if collide(one, other):
+            yield f"{one.name} overlaps {other.name}"
+
+
+def deck_faults(content: bytes) -> Iterator[str]:
+    import pptx
+
+    deck: Any = pptx.Presentation(io.BytesIO(content))
+    page = 0, 0, deck.slide_width / EMU_PER_PIXEL, deck.slide_height / EMU_PER_PIXEL
+    try:
+        renderer = laid_out_deck(content)
+    except Unreadable as reason:
+        renderer = None
+        yield f"Only boxes were checked, not where their text lies, because {reason}."
+    for index, slide in enumerate(deck.slides):
+        primitives = renderer.render_slide(index).to_dict()["primitives"] if renderer else []
+        yield from (
+            f"Slide {index + 1}: {fault}." for fault in slide_faults(slide, page, primitives)
+        )
+
+
+def workbook_faults(book: Book) -> Iterator[str]:
+    from openpyxl.worksheet.cell_range import MultiCellRange
+
+    for worksheet in book.book.worksheets:
+        outline = xml((sheet := book.sheets[worksheet._worksheet_path]).only(0, 0))
+        merged = MultiCellRange([one.get("ref") for one in outline.iter("{*}mergeCell")][:1_000])
+        stated = next(iter(outline.xpath("*/@defaultColWidth")), DEFAULT_COLUMN)
+        columns: list[dict[str, str]] = [one.attrib for one in outline.iter("{*}col")]
+        needed: dict[str, float] = {}
+        blocks = {*sheet.blocks[:CHECKED_BLOCKS], *sheet.blocks[-1:]}  # Totals come last.
+        found = (one for block in blocks for _, row in book.rows(sheet, block) for one in row)
+        for cell in (
+            book.cell(one) for one in found if one["style_id"] and one["data_type"] in "nd"
+        ):
+            width = shown_width(cell.value, cell.number_format) * (cell.font.sz or 11) / 11
+            own = next((c for c in columns if int(c["min"]) <= cell.column <= int(c["max"])), {})
+            is_exempt = own.get("hidden") in ("1", "true") or cell.alignment.shrink_to_fit
+            is_narrow = width + CELL_PADDING > float(own.get("width", stated))
+            if is_narrow and not is_exempt and cell.coordinate not in merged:
+                needed[cell.column_letter] = max(needed.get(cell.column_letter, 0), width)
+        for letter, width in sorted(needed.items()):
+            advice = f"It needs width {width + 2:.0f}."
+            yield f"Sheet {worksheet.title}: column {letter} shows ###. {advice}"
+''',
+    "delivery": r'''"""Preparing a file for its reader: a workbook gets its values, and plain faults are named."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import itertools
+import shutil
+import zipfile
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from .common import cause, office_kind, office_parts
+from .faults import deck_faults, workbook_faults
+from .formulas import with_values
+from .sheets import Book
+
+MOST_FAULTS, MOST_MEMBERS = 20, 50
+
+
+@dataclass
+class Inspection:
+    originals: list[str]  # These are the digests of the files that the user has attached.
+    notes: list[str] = field(default_factory=list)
+    lacks_values: bool = False
+
+    def prepared(self, content: bytes, label: str = "") -> bytes:
+        notes = list[str]()
+        try:
+            kind = office_kind(archive := zipfile.ZipFile(io.BytesIO(content)))
+            is_original = hashlib.sha256(content).hexdigest() in self.originals
+            if kind == "pptx":
+                notes += itertools.islice(deck_faults(content), MOST_FAULTS)
+            elif kind == "xlsx":
+                computed = with_values(content, office_parts(archive), is_original=is_original)
+                content, notes = computed.content, [*computed.notes]
+                self.lacks_values |= not computed.has_values
+                book = Book(office_parts(zipfile.ZipFile(io.BytesIO(content))))
+                notes += itertools.islice(workbook_faults(book), MOST_FAULTS)
+        except Exception as error:  # The libraries raise anything on a damaged file.
+            notes.append(f"It could not be checked: {cause(error)}.")
+        self.notes += (label + note for note in notes)
+        return content
+
+    def write(self, source: BinaryIO, members: list[str], target: str) -> bool:
+        """Tell whether a file was written to go in the source's place. A folder has members."""
+        if not members:
+            prepared = self.prepared(content := source.read())
+            if prepared is not content:
+                with open(target, "wb") as file:
+                    file.write(prepared)
+            return prepared is not content
+        archive, changed = zipfile.ZipFile(source), {}
+        for name in members[:MOST_MEMBERS]:
+            if (
+                prepared := self.prepared(content := archive.read(name), f"{name}: ")
+            ) is not content:
+                changed[name] = prepared
+        self.notes += [f"Only {MOST_MEMBERS} files were checked."] * (len(members) > MOST_MEMBERS)
+        if not changed:
+            return False
+        with zipfile.ZipFile(target, "w") as copy:
+            for item in archive.infolist():
+                name = item.filename
+                reader = io.BytesIO(changed[name]) if name in changed else archive.open(item)
+                with reader, copy.open(item, "w") as writer:
+                    shutil.copyfileobj(reader, writer)
+        return True
+''',
+    "start": r'''"""The program's start. The file is its input, the order its argument, and it answers in JSON."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+from .common import LIBRARIES, Needs, Unreadable
+from .delivery import Inspection
+from .reading import excerpt
+
+
+def carry_out(order: dict[str, Any]) -> dict[str, Any]:
+    if "view" in order:
+        text, images = excerpt(content=sys.stdin.buffer.read(), **order["view"])
+        return {"text": text, "images": images}
+    inspection = Inspection(order["originals"])
+    is_changed = inspection.write(sys.stdin.buffer, order["members"], order["target"])
+    return vars(inspection) | {"is_changed": is_changed}
+
+
+def main() -> None:
+    order = json.loads(sys.argv[1])
+    sys.path[:0] = order["paths"]
+    LIBRARIES.update(order["libraries"])
+    try:
+        print(json.dumps(carry_out(order)))
+    except Needs as need:
+        print(json.dumps({"needs": str(need)}))
+    except Unreadable as reason:
+        sys.exit(str(reason))
+''',
+}
+DOCUMENT_START = "import sys; sys.path.append(''); from documents.start import main; main()"
+
+
+class DocumentFailure(ToolError):
+    """Its text is a clause that gives the cause."""
+
+
+def write_modules(folder: Path) -> None:
+    for name, source in {"__init__": "", **DOCUMENT_MODULES}.items():
+        save_inside(folder, f"documents/{name}.py", source.encode())
+
+
+@dataclass(frozen=True, repr=False)
+class DocumentProgram:
+    context: ToolContext
+    server: HostServer
+    sandboxes: Sandboxes
+    libraries: DocumentLibraries
+
+    @contextlib.asynccontextmanager
+    async def running(self, order: Json, file: BinaryIO) -> AsyncIterator[tuple[Json, Path]]:
+        """Give its answer, and the folder in which it ran. What it asks for is fetched first."""
+        settings, refused = self.context.settings, dict[str, str]()
+        while True:
+            paths = await in_thread(usable_libraries, settings.state_dir)
+            known = dict.fromkeys(paths, "") | refused
+            places = {"paths": list(filter(None, paths.values())), "libraries": known}
+            async with scratch_folder(settings.state_dir) as folder:
+                answer = await self._run(order | places, file, folder)
+                if (name := answer.get("needs")) not in DOCUMENT_PINS.keys() - known.keys():
+                    yield answer, folder
+                    return
+            if reason := await self.libraries.fetch(self.context, self.server, str(name)):
+                refused[str(name)] = reason
+
+    async def _run(self, order: Json, file: BinaryIO, folder: Path) -> Json:
+        sandbox = await self.sandboxes.find(self.context.settings)
+        libraries = library_folder(self.context.settings.state_dir) if order["paths"] else None
+        # LibreOffice does not start without a socket of its own.
+        has_localhost = sandbox.has_localhost and await in_thread(has_libreoffice)
+        folders = SandboxFolders(folder, folder, libraries, has_localhost=has_localhost)
+        program = OwnProgram(DOCUMENT_START, sandbox.confine(folders), LARGEST_DOCUMENT)
+        await in_thread(write_modules, folder)
+        file.flush()
+        os.lseek(file.fileno(), 0, os.SEEK_SET)
+        try:
+            async with asyncio.timeout(DOCUMENT_SECONDS):
+                code, output = await program.run(json.dumps(order), stdin=file)
+        except TimeoutError:
+            code, output = 1, f"it took more than {DOCUMENT_SECONDS} seconds"
+        if code:
+            raise DocumentFailure(output.strip().rpartition("\n")[2][:500] or "the reader crashed")
+        return as_object(await in_thread(parse_json, output))
+
+
+def document_program(context: ToolContext, worker: Worker) -> DocumentProgram:
+    shared = worker.shared(Sandboxes), worker.shared(DocumentLibraries)
+    return DocumentProgram(context, worker.host.server, *shared)
+
+
+# ==== features/documents/reader.py: Which files `view` reads as documents, and what it asks of the document program.
+
+DOCUMENT_NAME = re.compile(r"\.(pdf|zip|(do[ct]|xl[st]|p[po]t|pps)[xmb]?|o[dt][tsp]|rtf|epub|eml|msg)$", re.I)
 
 
 class View(BaseModel):
     path: str
     view_range: list[int] = Field(default_factory=list)
-    page: int | str = Field(0, description="One sheet or slide, or a PDF page with its image")
+    page: int | str = Field(0, description='A page, slide or sheet, with its image. "all" gives an overview')
     encoding: str = ""
 
     @property
@@ -20274,23 +21629,21 @@ def is_document(root: Path, path: str) -> bool:
     if not DOCUMENT_NAME.search(path):
         return False
     with read_inside(root, path) as file:
-        return file.read(2) in (b"PK", b"\xd0\xcf") or path.lower().endswith(".pdf")
+        is_binary = file.read(5).startswith((b"PK", b"\xd0\xcf", b"{\\rtf"))
+    return is_binary or path.lower().endswith((".pdf", ".eml"))
 
 
-async def read_document(root: Path, given: View, sandbox: Sandbox, state_dir: Path) -> ToolOutput:
-    async with scratch_folder(state_dir) as folder:
-        reader = OwnProgram(DOCUMENT_READER, sandbox.confine(SandboxFolders(folder, folder)), LARGEST_EXCERPT)
-        try:
-            with await in_thread(read_inside, root, given.path) as file:
-                async with asyncio.timeout(DOCUMENT_SECONDS):
-                    code, output = await reader.run(*given.lines, given.page, LONGEST_RESULT, stdin=file)
-        except TimeoutError:
-            code, output = 1, f"it took more than {DOCUMENT_SECONDS} seconds"
-    if code:
-        cause = output.strip().rpartition("\n")[2] or "the reader crashed"
-        raise ToolError(f"{given.path} cannot be read: {cause}.")
-    text, images = await in_thread(json.loads, output)
-    return ToolOutput(str(text) or "It holds no text there.", tuple(map(str, images)))
+async def read_document(program: DocumentProgram, root: Path, given: View) -> ToolOutput:
+    (first, last), page = given.lines, str(given.page or "").strip()
+    page = {"0": "", "all": "all"}.get(page.lower(), page)
+    order = {"name": given.path, "first": first, "last": last, "page": page, "room": LONGEST_RESULT}
+    try:
+        with await in_thread(read_inside, root, given.path) as file:
+            async with program.running({"view": order}, file) as (answer, _):
+                text, images = as_text(answer.get("text")), answer.get("images") or ()
+    except DocumentFailure as failure:
+        raise ToolError(f"{given.path} cannot be read: {failure}.") from None
+    return ToolOutput(well_formed(text) or "It holds no text there.", tuple(map(str, images)))
 
 
 # ==== features/downloads/feature.py: The tool `download`. An address can carry data out, so the user confirms the
@@ -20625,6 +21978,149 @@ async def attachments_feature(context: FileContext, messages: list[Message], *, 
     return Contribution(notes=notes, edit_hosts_prompt=drop_excerpts)
 
 
+# ==== features/publishing/inspection.py: Having a workbook's values computed and an Office file checked, before the
+# user gets it.
+
+INSPECTED_NAME = re.compile(r"\.(xl[st][xm]|p(pt|ps|ot)[xm])$", re.I)
+LONGEST_FINDINGS = 3_000
+
+
+@dataclass(frozen=True, repr=False)
+class DeliveryContext(FileContext):
+    documents: DocumentProgram
+
+
+def inspected_members(name: str, path: str, file: BinaryIO) -> list[str]:
+    """Only the zip of a folder is the pipe's to change. It blocks."""
+    if not name.endswith(".zip") or path.lower().endswith(".zip") or not zipfile.is_zipfile(file):
+        return []
+    files = (one for one in zipfile.ZipFile(file).infolist() if stat.S_ISREG(one.external_attr >> 16))
+    return [one.filename for one in files if INSPECTED_NAME.search(one.filename)][:100]
+
+
+async def attached_digests(context: FileContext) -> list[str]:
+    """Of the workbooks that the user has attached."""
+
+    def digest(content: Any) -> str:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+    digests = []
+    for file_id, name in (context.workspace.attached or context.request.attachments).items():
+        if ".xl" in name.lower() and (upload := await open_upload(context, file_id)):
+            with upload.content as content:
+                digests.append(await in_thread(digest, content))
+    return digests
+
+
+def take_prepared(folder: Path, file: BinaryIO) -> None:
+    with read_inside(folder, "prepared") as prepared:
+        file.seek(0)
+        shutil.copyfileobj(prepared, file)
+        file.truncate()
+
+
+async def inspect_file(context: DeliveryContext, name: str, path: str, file: BinaryIO) -> str:
+    """Give what the model should know. The file may be rewritten, and is left at its end."""
+    try:
+        members = await in_thread(inspected_members, name, path, file)
+        if not (members or INSPECTED_NAME.search(name)):
+            return ""
+        order = {"originals": await attached_digests(context), "members": members}
+        file.seek(0)
+        async with context.documents.running(order | {"target": "prepared"}, file) as (answer, folder):
+            if answer.get("is_changed"):
+                await finish_despite_stop(in_thread(take_prepared, folder, file))
+    except DocumentFailure as failure:
+        return f"It was neither checked nor computed: {failure}."
+    finally:
+        file.seek(0, os.SEEK_END)
+    if answer.get("lacks_values"):
+        context.reply.notice(Text(Say.no_values, name=name))
+    notes = " ".join(map(str, answer.get("notes") or ()))
+    return well_formed(shorten(notes, LONGEST_FINDINGS))
+
+
+# ==== features/publishing/page_scripts.py: Finding the local files that a page's scripts load, and serving them from
+# inside the page.
+
+PAGE_ORIGIN = "https://page.invalid/"  # The page's files get addresses here, which nobody can own.
+LOADED_SUFFIX = (
+    r"\.(?:(?:geo|topo|nd)?json|jsonl|[ct]sv|txt|md|xml|ya?ml|xlsx|html|css|m?js|wasm|glb|gltf|obj"
+    r"|png|jpe?g|gif|webp|avif|svg|pdf|mp[34]|wav|ogg|webm|woff2?|ttf)"
+)
+# A name that is given to a download is no file to load.
+NAMED_FILE = re.compile(rf"""(download['"]?\s?[=,:(]\s?)?["'`]([\w./][\w ./%@()-]{{0,200}}{LOADED_SUFFIX})[?#"'`]""")
+# As in `data/${year}.json` and "data/" + year + ".json".
+BUILT_NAME = re.compile(
+    rf"""["'`]([\w./-]{{0,100}})(?:\$\{{[^`\n]{{1,99}}\}}|["'] ?\+[^;\n]{{1,99}}?["'])"""
+    rf"""({LOADED_SUFFIX})[?"'`]"""
+)
+MODULE_NAME = re.compile(r"""(\b(?:from|import)\s{0,9}\(?\s{0,9}["'`])([^"'`$\n]{1,300})(?=["'`$])""")
+INLINE_SCRIPT = re.compile(r"(<script\b[^<>]{0,500}>)(.*?)(</script\b[^<>]{0,9}>|\Z)", re.I | re.S)
+PAGE_OPENING = re.compile(r"\A(?:\s|<!--.{0,999}?-->)*+(?:<!doctype[^>]{0,200}>)?", re.I | re.S)
+LOADER_SCRIPT = r"""
+(() => {
+  const { files, base } = JSON.parse(document.currentScript.previousElementSibling.text);
+  const origin = new URL(base).origin, beside = document.baseURI.replace(/[^/]*([?#].*)?$/, "");
+  function local(given) {
+    const address = String(given?.url ?? given).replace(beside, "").replace(/^\/(?!\/|api\/)/, "");
+    const url = URL.canParse(address, base) && new URL(address, base);
+    if (url.origin !== origin || /^(\/api\/|#|$)/.test(address)) return given;
+    const found = files[decodeURIComponent(url.pathname).slice(1)];
+    if (!found) console.error(`${address} is not among the page's files`);
+    return found ?? given;
+  }
+  const { fetch } = window, { open } = XMLHttpRequest.prototype;
+  window.fetch = (given, ...rest) => fetch(local(given), ...rest);
+  XMLHttpRequest.prototype.open = function (method, given, ...rest) {
+    return open.call(this, method, local(given), ...rest);
+  };
+  for (const name of ["Worker", "Audio"]) window[name] = new Proxy(window[name], {
+    construct: (kind, given) => new kind(...given.map((one, n) => (n ? one : local(one)))) });
+  for (const [kind, name] of [[HTMLImageElement, "src"], [HTMLMediaElement, "src"],
+      [HTMLScriptElement, "src"], [HTMLLinkElement, "href"]]) {
+    const own = Object.getOwnPropertyDescriptor(kind.prototype, name);
+    Object.defineProperty(kind.prototype, name,
+      { ...own, set(v) { own.set.call(this, local(v)); } });
+  }
+  new MutationObserver(() => {
+    const unserved = ':is(img, audio, video, source)[src]:not([src*=":"])';
+    for (const one of document.querySelectorAll(unserved)) {
+      const given = one.getAttribute("src"), found = local(given);
+      if (found !== given) one.setAttribute("src", found);
+    }
+  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src"] });
+  addEventListener("click", ({ target }) => {
+    const link = target.closest?.("a[href]"), given = link?.getAttribute("href");
+    if (!link || local(given) === given) return;
+    Object.assign(link, { href: local(given), download: link.download || given.split("/").pop() });
+  }, true);
+})();
+"""
+
+
+def page_address(path: str) -> str:
+    return PAGE_ORIGIN + quote(path.lstrip("/"))
+
+
+def script_data(kind: str, data: Json) -> str:
+    text = json.dumps(data).replace("<", r"\u003c")
+    return f'<script type="{kind}">{text}</script>'
+
+
+def before_all(page: str, addition: str) -> str:
+    """Only the doctype stays in front, because anything before it changes the layout."""
+    opening = PAGE_OPENING.match(page)
+    return page[: (end := opening.end() if opening else 0)] + addition + page[end:]
+
+
+def with_loader(page: str, folder: PurePosixPath, files: dict[str, str], import_map: Json) -> str:
+    given = {"files": files, "base": page_address(f"{folder}/")}
+    loader = f"{script_data('application/json', given)}<script>{LOADER_SCRIPT}</script>"
+    modules = script_data("importmap", import_map) * any(import_map.values())
+    return before_all(page, modules + loader * bool(files))
+
+
 # ==== features/publishing/page_text.py: The encodings of pages, style sheets and scripts. Every function blocks.
 
 BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -20687,85 +22183,295 @@ def page_as_utf8(page: str) -> bytes:
 # itself.
 
 MAX_EMBED_BYTES = 5_000_000
-MOST_PAGE_ASSETS = 50
+MOST_PAGE_ASSETS = 100
 LOCAL_ASSET = re.compile(
-    r"""(<(?:img|script|link|source)\b[^<>]{0,300}?\s(?:src|href)="""
+    r"""(<(?:img|script|link|source|audio|video)\b[^<>]{0,300}?\s(?:src|href)="""
     r"""|(?-i:(?<![\w.])url)\(|@import )"""
     r"""(["']?)(?![a-z]{1,10}:|//|/api/|#|url\()"""
     r"""((?<=["'])[^"'<>\n]{1,500}|[^"'<>()\s]{1,500})""",
     re.I,
 )
 ASSET_TYPES = ("image/", "font/", "audio/", "video/", "text/css", "text/javascript")
+LOCAL_MODULE = re.compile(r"\.{0,2}/(?!/)")
 
 
 def base64_url(kind: str, content: bytes) -> str:
     return f"data:{kind};charset=utf-8;base64,{base64.b64encode(content).decode()}"
 
 
+def media_type(path: str) -> str:
+    kind = mimetypes.guess_type(path)[0] or "application/octet-stream"
+    return kind.replace("application/javascript", "text/javascript")
+
+
+def joined_path(folder: PurePosixPath, address: str) -> str:
+    return posixpath.normpath(folder / unquote(re.split("[?#]", address)[0]).lstrip("/"))
+
+
 @dataclass(repr=False)
 class PageAssets:
     fetch: Callable[[str, BinaryIO], Awaitable[object]]
+    names_in: Callable[[str], Awaitable[list[str]]]  # It lists a folder.
+    folder: PurePosixPath  # The page lies here.
     language: str = ""  # The user's language helps to tell a file's encoding.
     missing: list[str] = field(default_factory=list)
+    loaded: dict[str, str] = field(default_factory=dict)  # Scripts may load these while they run.
+    sources: list[str] = field(default_factory=list)  # The text of its scripts and style sheets.
     _urls: dict[str, str] = field(default_factory=dict)
+    _modules: dict[str, None] = field(default_factory=dict)
+    _import_map: Json = field(default_factory=dict)
     _room: int = 2 * MAX_EMBED_BYTES
+    _encoding: str = ""  # A script that states no encoding may have the page's.
 
-    async def put_into(self, text: str, folder: PurePosixPath, encoding: str = "") -> str:
-        """A file that states no encoding may have `encoding`, which the text was saved in."""
+    async def whole_page(self, text: str, encoding: str = "") -> str:
+        pieces, self._encoding = await in_thread(INLINE_SCRIPT.split, text), encoding
+        for place in range(2, len(pieces), 4):  # Each fourth piece is a script.
+            if "importmap" in pieces[place - 1] and (own := as_object(parse_json(pieces[place]))):
+                self._import_map, pieces[place - 1 : place + 2] = own, ["", "", ""]
+            else:
+                pieces[place] = await self._with_modules(pieces[place], self.folder)
+        page = await self._put_into("".join(pieces), self.folder, encoding)
+        await self._take_named_files(page, self.folder)
+        modules = {page_address(p): url for p in self._modules if (url := self._spend(p))}
+        imports = as_object(self._import_map.get("imports")) | modules
+        return with_loader(page, self.folder, self.loaded, self._import_map | {"imports": imports})
+
+    async def _put_into(self, text: str, folder: PurePosixPath, encoding: str) -> str:
         pieces = await in_thread(LOCAL_ASSET.split, text)
         for place in range(3, len(pieces), 4):  # Each fourth piece is an address.
-            name = unquote(re.split("[?#]", html.unescape(pieces[place]))[0]).lstrip("/")
-            path = posixpath.normpath(folder / name)
-            if path not in self._urls and len(self._urls) < MOST_PAGE_ASSETS:
-                self._urls[path] = ""  # Style sheets can import each other.
-                self._urls[path] = await self._data_url(path, encoding)
-            if 0 < len(url := self._urls.get(path, "")) <= self._room:
-                self._room -= len(url)
-                pieces[place] = url
-            elif name not in self.missing and len(self.missing) < MOST_PAGE_ASSETS:
-                self.missing.append(name)
+            if "${" not in pieces[place]:  # A script fills that in.
+                path = self._place(folder, html.unescape(pieces[place]))
+                if media_type(path).startswith(ASSET_TYPES):
+                    await self._read(path, encoding)
+                pieces[place] = self._spend(path) or pieces[place]
         return "".join(pieces)
 
+    async def _with_modules(self, script: str, folder: PurePosixPath) -> str:
+        """A module in a data address has no folder, so its imports get whole addresses."""
+        pieces = await in_thread(MODULE_NAME.split, script)
+        for place in range(2, len(pieces), 3):
+            name, start = self._mapped(pieces[place], folder)
+            if LOCAL_MODULE.match(name):
+                path = self._place(start, name)
+                pieces[place] = page_address(path) + "/" * name.endswith("/")
+                is_built = BUILT_NAME.match(pieces[place - 1][-1] + name + pieces[place + 1])
+                paths = await self._matching(start, *is_built.groups()) if is_built else [path]
+                for path in paths:
+                    self._modules[path] = None
+                    await self._read(path, "")
+        return "".join(pieces)
+
+    def _mapped(self, name: str, folder: PurePosixPath) -> tuple[str, PurePosixPath]:
+        for key, target in as_object(self._import_map.get("imports")).items():
+            if name == key or (key.endswith("/") and name.startswith(key)):
+                return as_text(target) + name.removeprefix(key), self.folder
+        return name, folder
+
+    async def _take_named_files(self, text: str, folder: PurePosixPath) -> None:
+        """Any text in quotes may be a file's name. One that names no file is no fault."""
+        names = [name for is_saved, name in await in_thread(NAMED_FILE.findall, text) if not is_saved]
+        folders = dict.fromkeys([self.folder, *[folder] * ("import.meta" in text)])
+        paths = [self._place(start, name) for name in names for start in folders]
+        for prefix, suffix in (await in_thread(BUILT_NAME.findall, text))[:MOST_PAGE_ASSETS]:
+            paths += await self._matching(self.folder, prefix, suffix)
+        for path in dict.fromkeys(paths):
+            is_new = path.lstrip("/") not in self.loaded and path not in self._modules
+            if is_new and await self._read(path, self._encoding) and (url := self._spend(path)):
+                self.loaded[path.lstrip("/")] = url
+
+    async def _matching(self, folder: PurePosixPath, prefix: str, suffix: str) -> list[str]:
+        inner, start = posixpath.split(prefix)
+        if (place := self._place(folder, inner)) == "." and not start:
+            return []  # The page would take along every such file of the workspace.
+        names = (name for name in await self.names_in(place) if not name.startswith("."))
+        wanted = (name for name in names if name.startswith(start) and name.endswith(suffix))
+        return [posixpath.normpath(f"{place}/{name}") for name in sorted(wanted)]
+
+    def _place(self, folder: PurePosixPath, address: str) -> str:
+        return joined_path(self.folder if address.startswith("/") else folder, address)
+
+    def _spend(self, path: str) -> str:
+        if 0 < len(url := self._urls.get(path, "")) <= self._room:
+            self._room -= len(url)
+            return url
+        if path not in self.missing and len(self.missing) < MOST_PAGE_ASSETS:
+            self.missing.append(path)
+        return ""
+
+    async def _read(self, path: str, encoding: str) -> str:
+        is_full = sum(map(bool, self._urls.values())) >= MOST_PAGE_ASSETS
+        if path not in self._urls and not is_full and len(self._urls) < 5 * MOST_PAGE_ASSETS:
+            self._urls[path] = ""  # Style sheets and modules can import each other.
+            self._urls[path] = await self._data_url(path, encoding)
+        return self._urls.get(path, "")
+
     async def _data_url(self, path: str, inherited: str) -> str:
-        kind = (mimetypes.guess_type(path)[0] or "").replace("application/j", "text/j")
-        if not kind.startswith(ASSET_TYPES):
-            return ""
+        kind, folder = media_type(path), PurePosixPath(path).parent
         with tempfile.TemporaryFile() as file:
             try:
                 await self.fetch(path, file)
             except (ToolError, OSError):
                 return ""
             if file.tell() > MAX_EMBED_BYTES:
+                self._spend(path)
                 return ""
             file.seek(0)
             content = await in_thread(file.read)
         if not kind.startswith(("text/", "image/svg")):
             return base64_url(kind, content)
         text, encoding = await in_thread(decode_web_text, content, self.language, inherited)
+        self.sources += [text] * (kind in ("text/javascript", "text/css"))
         if kind == "text/javascript":
-            return base64_url(kind, text.encode())
+            script = await self._with_modules(text, folder)
+            await self._take_named_files(script, folder)
+            script = script.replace("import.meta.url", json.dumps(page_address(path)))
+            # An error's message can then name the file.
+            return base64_url(f"{kind};name={quote(posixpath.basename(path))}", script.encode())
         if kind != "text/css":  # Chromium reads an SVG picture only as UTF-8.
-            return base64_url(kind, await in_thread(page_as_utf8, text))
-        # A style sheet stays legible, because `rich_page` looks for the colours that a page sets.
-        style = await self.put_into(text, PurePosixPath(path).parent, encoding)
-        return f"data:{kind};charset=utf-8,{await in_thread(quote, style, ':')}"
+            is_markup = kind.endswith("ml")
+            return base64_url(kind, await in_thread(page_as_utf8 if is_markup else str.encode, text))
+        style = await self._put_into(text, folder, encoding)
+        return base64_url(kind, style.encode())
+
+
+# ==== features/publishing/page_frame.py: What a page lacks in the host's sandboxed frame, and the errors that it has
+# there.
+
+TAB_SECONDS, LOADING_SECONDS, LOADING_POLL_SECONDS = 2, 5, 0.25
+LONGEST_ERRORS = 1_500
+NEEDS_FRAME_SCRIPT = re.compile(r"""Storage|\.cookie|State\(|href=["']?#|<form""")
+# Such a frame has no origin and so no storage, and its links lead to the host's own page.
+FRAME_SCRIPT = r"""
+(() => {
+  const { page, lines } = document.currentScript.dataset, errors = new Set();
+  const note = (text) => errors.size < 10 && errors.add(String(text).slice(0, 300));
+  addEventListener("error", ({ target, message, filename, lineno }) => {
+    const address = target.src || target.href, file = /;name=([^;]*)/.exec(filename)?.[1];
+    if (target !== window) return /^(https?:)?\/\//.test(target.getAttribute("src") ??
+      target.getAttribute("href")) && note(`${address} did not load`);
+    note(`${message} (${file ?? "the page"}, line ${file ? lineno : lineno - lines})`);
+  }, true);
+  addEventListener("unhandledrejection", ({ reason }) => note(reason));
+  const { error } = console;
+  console.error = (...given) => (note(given.join(" ")), error(...given));
+  addEventListener("load", () => setTimeout(() =>
+    parent.postMessage({ type: "copilot:loaded", page, errors: [...errors] }, "*"), 500));
+
+  const kept = /^\{"local"/.test(name) ? JSON.parse(name) : { local: {}, session: {}, cookie: {} };
+  const keep = () => (window.name = JSON.stringify(kept)); // The name outlasts a frame's reload.
+  for (const kind of ["local", "session"]) {
+    const items = Object.setPrototypeOf(kept[kind], null), methods = {
+      getItem: (key) => items[key] ?? null,
+      setItem(key, value) { items[key] = String(value); keep(); },
+      removeItem(key) { delete items[key]; keep(); },
+      clear: () => Object.keys(items).forEach(methods.removeItem),
+      key: (place) => Object.keys(items)[place] ?? null,
+      get length() { return Object.keys(items).length; },
+    };
+    Object.defineProperty(window, kind + "Storage", { configurable: true, value: new Proxy(items, {
+      get: (_, key) => (key in methods ? methods[key] : items[key]),
+      set: (_, key, value) => (methods.setItem(key, value), true),
+      deleteProperty: (_, key) => (methods.removeItem(key), true) }) });
+  }
+  Object.defineProperty(document, "cookie", {
+    get: () => Object.values(kept.cookie).join("; "),
+    set(text) { kept.cookie[text.split("=")[0].trim()] = text.split(";")[0].trim(); keep(); } });
+  for (const method of ["pushState", "replaceState"]) {
+    const own = history[method].bind(history);
+    history[method] = (state, _, url) => own(state, "",
+      location.href.split("#")[0] + (/#.*/.exec(url ?? location.hash)?.[0] ?? ""));
+  }
+  addEventListener("submit", (event) => {
+    const isLocal = !/^https?:/.test(event.target.getAttribute("action"));
+    if (event.target.method !== "dialog" && isLocal) event.preventDefault();
+  });
+  addEventListener("click", (event) => {
+    const link = event.composedPath().find((node) => node.matches?.("a[href]"));
+    const address = link?.getAttribute("href") ?? "x:";
+    if (event.defaultPrevented || /^([a-z]+:|\/\/|\/api\/)/i.test(address)) {
+      if (/^(https?:|\/)/i.test(address) && !link.target) link.target = "_blank";
+      return;
+    }
+    event.preventDefault();
+    if (!address.startsWith("#")) return;
+    location.hash = address;
+    if (address === "#") scrollTo(0, 0);
+    document.getElementById(decodeURIComponent(address.slice(1)))?.scrollIntoView();
+  });
+})();
+"""
+# Only what a frame of this very tab reports is kept. The tab also says which theme it has.
+LISTENING_CODE = """
+if (!window.copilotPages) addEventListener("message", ({ data, source }) => {
+  if (data?.type === "copilot:loaded" && source?.parent === window)
+    copilotPages.set(data.page, data);
+});
+window.copilotPages ??= new Map();
+return localStorage.theme ?? "";"""
+
+
+def page_id(page: str) -> str:
+    return short_digest(page)
+
+
+def frame_script(page: str, own_lines: int = 0) -> str:
+    """An error's line is counted without the lines that the pipe has put before the page."""
+    own_lines += FRAME_SCRIPT.count("\n") + LOADER_SCRIPT.count("\n") * (LOADER_SCRIPT in page)
+    return f'<script data-page="{page_id(page)}" data-lines="{own_lines}">{FRAME_SCRIPT}</script>'
+
+
+def as_artifact(page: str, sources: str) -> str:
+    return before_all(page, frame_script(page)) if NEEDS_FRAME_SCRIPT.search(sources) else page
+
+
+async def listen_to_pages(request: ChatRequest) -> object:
+    """Give the tab's theme, or None if no tab answers."""
+    theme = await call_browser(request, "execute", {"code": LISTENING_CODE}, TAB_SECONDS)
+    return theme if isinstance(theme, str) else None
+
+
+async def loading_errors(request: ChatRequest, page: str) -> str:
+    """Ask the embed itself, so that the page runs only once, and under the admin's policy."""
+    query = {"code": f'return copilotPages.get("{await in_thread(page_id, page)}") ?? {{}}'}
+    # The code must not wait itself: afterwards the page puts back the message as it was before.
+    for _ in range(round(LOADING_SECONDS / LOADING_POLL_SECONDS)):
+        await asyncio.sleep(LOADING_POLL_SECONDS)
+        if (report := await call_browser(request, "execute", query, TAB_SECONDS)) is None:
+            break
+        if isinstance(errors := as_object(report).get("errors"), list):
+            return well_formed(shorten("; ".join(map(str, errors)), LONGEST_ERRORS)) or "none"
+    return "unknown, as it did not finish loading in time"
 
 
 # ==== features/publishing/richui.py: A published page as an embed that fits, follows the theme and can offer prompts.
 
 BRIDGE_MARKER = 'data-openwebui-richui-bridge="1"'
+SETS_COLOURS = re.compile(r"(color|background)[\w-]{0,20}\s{0,5}[:=]", re.I)
+# These selectors match what the bridge sets on the root. A page that sets it has its own switch.
+USES_OUR_MARKS = re.compile(r"\[data-theme|(html|:root)\.dark(?![\w-])|(?<![\w)])\.dark +[\w.#*]")
+HAS_OWN_SWITCH = re.compile(
+    r"""Attribute\(\s?["'`]data-theme|dataset\.theme\s?=[^=]|classList\.\w+\(\s?["'`]dark["'`]"""
+    r"|<(html|body)\b[^<>]{0,200}data-theme"
+)
+FILLS_WINDOW = re.compile(
+    r"(?<!max-)height\s{0,5}:[^;{}]{0,20}?(\d{3}|[5-9]\d)[dsl]?vh|h-(screen|dvh)\b|\bvh-100|innerHeight"
+    r"|\b(html|body)\b[^{}<>]{0,40}\{[^{}]{0,300}?(?<!max-)height\s{0,5}:\s{0,5}100%"
+)
 BRIDGE_STYLE = """
-:root { color-scheme: light; --richui-bg: #fff; --richui-surface: #f5f5f5; --richui-text: #1f2937;
+:where(:root) { --richui-bg: #fff; --richui-surface: #f5f5f5; --richui-text: #1f2937;
   --richui-muted: #6b7280; --richui-border: #e5e7eb; --richui-accent: #2563eb; }
-:root[data-theme=dark] { color-scheme: dark; --richui-bg: #171717; --richui-surface: #262626;
-  --richui-text: #ececec; --richui-muted: #a3a3a3; --richui-border: #404040;
-  --richui-accent: #60a5fa; }
-:where(body) { margin: 0; padding: 12px; font-family: system-ui, sans-serif;
-  background: var(--richui-bg); color: var(--richui-text); }
+:where(:root[data-richui=dark]) { color-scheme: dark; --richui-bg: #171717;
+  --richui-surface: #262626; --richui-text: #ececec; --richui-muted: #a3a3a3;
+  --richui-border: #404040; --richui-accent: #60a5fa; }
+:where(body) { margin: 0; font-family: system-ui, sans-serif; }
+:where(:root:not([data-fills]) body) { padding: 12px; }
+:where(:root[data-richui] body) { background: var(--richui-bg); color: var(--richui-text); }
+:where(:root[data-bare]) { background: Canvas; }
 """
 BRIDGE_SCRIPT = r"""
 (() => {
-  const root = document.documentElement, published = document.currentScript.dataset.theme;
+  const root = document.documentElement;
+  let { theme: published, fills } = document.currentScript.dataset;
   const post = (type, more) => parent.postMessage({ type, ...more }, "*");
   const systemDark = matchMedia("(prefers-color-scheme: dark)");
   const host = window.frameElement?.ownerDocument.documentElement; // It needs the same origin.
@@ -20787,17 +22493,26 @@ BRIDGE_SCRIPT = r"""
       area.remove();
     },
     reportHeight() {
-      const height = Math.ceil(Math.max(root.offsetHeight, document.body.offsetHeight));
+      let height = Math.ceil(Math.max(root.offsetHeight, document.body?.offsetHeight ?? 0));
       const gap = height - innerHeight;
-      // A page sized by its viewport grows with every report, so the reports stop then.
-      if (height === reported || (gap > 0 && gap === lastGap)) return;
+      // A page sized by its window grows with every report, so it gets a window as in a tab.
+      fills ||= height !== reported && gap > 0 && gap === lastGap && innerHeight === reported;
+      if (fills) height = Math.round(Math.min(Math.max(screen.availHeight * 0.7, 480), 760));
+      if (height === reported) return;
       [reported, lastGap] = [height, gap];
       post("iframe:height", { height });
     },
     syncTheme() {
+      if (published === "own") { // A frame is transparent where a tab has a sheet behind the page.
+        root.removeAttribute("data-bare");
+        const isPainted = (style) =>
+          style.backgroundColor !== "rgba(0, 0, 0, 0)" || style.backgroundImage !== "none";
+        const styles = [root, document.body ?? root].map((one) => getComputedStyle(one));
+        return root.toggleAttribute("data-bare", !!document.body && !styles.some(isPainted));
+      }
       const chosen = published ? published === "dark" : systemDark.matches;
-      const dark = host && published !== "fixed" ? host.classList.contains("dark") : chosen;
-      root.dataset.theme = dark ? "dark" : "light";
+      const dark = host ? host.classList.contains("dark") : chosen;
+      root.dataset.theme = root.dataset.richui = dark ? "dark" : "light";
       root.classList.toggle("dark", dark);
     },
     setSelection(key, value) { selections[key] = value; },
@@ -20843,8 +22558,16 @@ BRIDGE_SCRIPT = r"""
       if (act(element)) return event.preventDefault();
     }
   });
-  addEventListener("DOMContentLoaded", () =>
-    new ResizeObserver(bridge.reportHeight).observe(document.body));
+  addEventListener("DOMContentLoaded", () => {
+    new ResizeObserver(bridge.reportHeight).observe(document.body);
+    if (published !== "own") return;
+    const switches = new MutationObserver(bridge.syncTheme);
+    for (const one of [root, document.body])
+      switches.observe(one, { attributeFilter: ["class", "style", "data-theme"] });
+    bridge.syncTheme();
+  });
+  root.toggleAttribute("data-fills", !!fills);
+  if (fills) bridge.reportHeight();
   systemDark.addEventListener("change", bridge.syncTheme);
   if (host) new MutationObserver(bridge.syncTheme).observe(host, { attributeFilter: ["class"] });
   bridge.syncTheme();
@@ -20852,25 +22575,30 @@ BRIDGE_SCRIPT = r"""
 """
 
 
-def rich_page(html: str, theme: object) -> str:
+def follows_theme(sources: str) -> bool:
+    """Any other page has its own colours, and is left as it would be in a tab."""
+    if HAS_OWN_SWITCH.search(sources):
+        return False
+    is_ours = "--richui-" in sources or USES_OUR_MARKS.search(sources)
+    return bool(is_ours) or not SETS_COLOURS.search(sources)
+
+
+def rich_page(html: str, theme: object, sources: str) -> str:
     """The bridge goes first, so that the page's own scripts can use it and its styles win."""
     if BRIDGE_MARKER in html:
         return html
     chosen = {"light": "light", "dark": "dark", "oled-dark": "dark"}.get(str(theme), "")
-    # A page that sets colours and knows no dark theme was made for a white sheet.
-    sets_colours = re.search(r"(color|background)[\w-]{0,20}\s{0,5}[:=]", html, re.I)
-    if sets_colours and not re.search(r"--richui-|prefers-color-scheme|data-theme|\.dark\b", html):
-        chosen = "fixed"
+    settings = f'data-theme="{chosen if follows_theme(sources) else "own"}"'
+    settings += ' data-fills="1"' * bool(FILLS_WINDOW.search(sources))
+    bridge = f"<style>{BRIDGE_STYLE}</style><script {BRIDGE_MARKER} {settings}>{BRIDGE_SCRIPT}</script>"
     body = re.sub(r"\A\s*<!doctype[^>]*>", "", html, flags=re.I)
-    return (
-        f'<!doctype html><meta charset="utf-8"><style>{BRIDGE_STYLE}</style>'
-        f'<script {BRIDGE_MARKER} data-theme="{chosen}">{BRIDGE_SCRIPT}</script>{body}'
-    )
+    own_lines = bridge.count("\n")
+    return f'<!doctype html><meta charset="utf-8">{bridge}{frame_script(html, own_lines)}{body}'
 
 
 # ==== features/publishing/publish.py: Handing a workspace file to the user through the host's storage.
 
-THEME_SECONDS = 2
+BLOCKED_IN_FRAME = re.compile(r"(?<![\w.])(?:window\.)?(alert|confirm|prompt)\(|\b(indexedDB)\b")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 PUBLISH_TOOL = "publish_file_from_workspace"
 PUBLISH_DESCRIPTION = (
@@ -20938,7 +22666,8 @@ class StoredFile:
     name: str
     size: int
     page: str  # The text of an HTML file that is small enough to show.
-    missing: list[str]  # These files could not be put into the page or the zip.
+    sources: str  # The page, its scripts and its styles as they were written.
+    remarks: dict[str, object]  # The model reads these.
 
     @property
     def url(self) -> str:
@@ -20952,20 +22681,36 @@ async def check_size(context: ToolContext, name: str, size: int) -> None:
         raise NoSpaceError(context.workspace.storage, "disk")
 
 
-async def store_file(context: FileContext, path: str) -> StoredFile:
+async def names_in_folder(context: ToolContext, path: str) -> list[str]:
+    def names(workspace: Path) -> list[str]:
+        inner = relative_inside(workspace, f"{path}/_")
+        with parent_inside(workspace, inner, create=False) as (folder, _):
+            return os.listdir(folder)
+
+    try:
+        if context.terminal:
+            return list(await context.terminal.entries(await context.terminal.folder() / path))
+        return await in_thread(names, await context.workspace.path())
+    except (ToolError, OSError):
+        return []  # A script's text only looked like a folder's name.
+
+
+async def store_file(context: DeliveryContext, path: str) -> StoredFile:
     """Put a file into the host's storage, unless this reply has stored the same already."""
-    page, known, language = "", context.reply.stored_files, context.request.language
-    assets = PageAssets(partial(fetch_file, context), language)
+    page, text, known, language = "", "", context.reply.stored_files, context.request.language
+    access = partial(fetch_file, context), partial(names_in_folder, context)
+    assets = PageAssets(*access, PurePosixPath(path).parent, language)
     with tempfile.TemporaryFile() as file:
         name, left_out = await fetch_file(context, path, file)
-        await check_size(context, name, size := file.tell())
+        await check_size(context, name, file.tell())
+        findings, size = await inspect_file(context, name, path, file), file.tell()
         if left_out:
             context.reply.notice(Text(Say.zip_left_out, name=name, names=first_names(left_out)))
         content: Any = file
         file.seek(0)
         if name.lower().endswith((".html", ".htm")) and size <= MAX_EMBED_BYTES:
             text, encoding = await in_thread(lambda: decode_web_text(file.read(), language))
-            page = await assets.put_into(text, PurePosixPath(path).parent, encoding)
+            page = await assets.whole_page(text, encoding)
             file.seek(0)
             if page != text:
                 content = io.BytesIO(whole := await in_thread(page_as_utf8, page))
@@ -20974,28 +22719,46 @@ async def store_file(context: FileContext, path: str) -> StoredFile:
         if key not in known:
             content.seek(0)
             known[key] = await context.files.store(context.request, name, content)
-    return StoredFile(known[key], name, size, page, assets.missing + left_out[:MOST_NAMED_FILES])
+    missing = assets.missing + left_out[:MOST_NAMED_FILES]
+    remarks: dict[str, object] = {
+        "warning": missing and f"It lacks these files, missing or too large: {missing}",
+        "findings": findings,
+        "files_included_for_its_scripts": list(assets.loaded),
+    }
+    return StoredFile(known[key], name, size, page, "\n".join([text, *assets.sources]), remarks)
 
 
-async def publish(context: FileContext, given: Publish) -> ToolOutput:
+async def embed_page(context: ToolContext, key: str, stored: StoredFile) -> dict[str, object]:
+    """Show the page, and give what the model should know of it."""
+    theme = await listen_to_pages(context.request)  # A sandboxed frame cannot see the theme itself.
+    context.reply.embeds[key] = await in_thread(rich_page, stored.page, theme, stored.sources)
+    context.reply.show_attachments()
+    blocked = {"".join(found) for found in await in_thread(BLOCKED_IN_FRAME.findall, stored.sources)}
+    is_watched = theme is not None and BRIDGE_MARKER not in stored.page
+    return {
+        "errors_on_loading": is_watched and await loading_errors(context.request, stored.page),
+        "blocked_in_the_chat": sorted(blocked),
+    }
+
+
+async def publish(context: DeliveryContext, given: Publish) -> ToolOutput:
     stored = await store_file(context, path := given.filename.strip())
-    name, url, page = stored.name, stored.url, stored.page
+    name, url, remarks = stored.name, stored.url, stored.remarks
     suffix = PurePosixPath(name).suffix.lower()
     shown = {"type": "file", "id": stored.id, "url": stored.id, "name": name, "size": stored.size}
     key = str(PurePosixPath(path))  # Publishing again replaces the earlier entry.
     context.reply.files[key] = shown | ({"type": "image", "url": url} if suffix in IMAGE_SUFFIXES else {})
-    if page and given.embed_type == "artifacts":
-        context.reply.closing_texts[key] = fenced(page, "html")
-    elif page:  # A sandboxed frame cannot see the page around it, so it is told the theme now.
-        query = {"code": "return localStorage.theme"}
-        theme = await call_browser(context.request, "execute", query, THEME_SECONDS)
-        context.reply.embeds[key] = await in_thread(rich_page, page, theme)
-    context.reply.show_attachments()
+    if stored.page and given.embed_type == "richui":
+        remarks = remarks | await embed_page(context, key, stored)
+    else:
+        if stored.page:
+            page = await in_thread(as_artifact, stored.page, stored.sources)
+            context.reply.closing_texts[key] = fenced(page, "html")
+        context.reply.show_attachments()
     hint = "It is attached to your reply. To link it, use download_url unchanged."
     result = {"filename": name, "download_url": url, "hint": hint}
-    if stored.missing:
-        result["warning"] = f"It lacks these files, missing or too large: {stored.missing}"
-    return ToolOutput(json.dumps(result, ensure_ascii=False))
+    said = {name: remark for name, remark in remarks.items() if remark}
+    return ToolOutput(json.dumps(result | said, ensure_ascii=False))
 
 
 # ==== features/publishing/file_links.py: Turning the paths that the model links into addresses that the reader can
@@ -21076,8 +22839,9 @@ class FileLinks:
     async def _replace(self, link: re.Match[str], path: str) -> None:
         if path not in self._urls and len(self._urls) < MOST_LINKS:
             self._urls[path] = await self._url(path)
-        is_picture = path.lower().endswith(IMAGE_SUFFIXES)
-        target = f"]({self._urls.get(path) or (NO_PICTURE if is_picture else link['target'])})"
+        url = self._urls.get(path) or NO_PICTURE * path.lower().endswith(IMAGE_SUFFIXES)
+        # A link to nothing would open the host's home page. The space makes it plain text.
+        target = f"]({url})" if url else f"] ({link['target']})"
         self._held, self._storing = target + self._held[len(link[0]) :], None
         self._pass_on(len(target))
         self.text("")
@@ -21096,7 +22860,7 @@ class FileLinks:
 # ==== features/publishing/feature.py: The tool that publishes a file, and links in answers that lead to files.
 
 
-def publishing_feature(context: FileContext, toolset: Toolset) -> Contribution:
+def publishing_feature(context: DeliveryContext, toolset: Toolset) -> Contribution:
     async def store_linked(path: str) -> StoredFile:
         await toolset.fetch(path)
         return await store_file(context, path)
@@ -21123,13 +22887,15 @@ ONLY_COPIES_GONE = (
 
 
 @dataclass(frozen=True, repr=False)
-class ProjectContext(FileContext):
+class ProjectContext(DeliveryContext):
     projects: HostProjects
     chats: HostChats
 
 
-def project_context(context: ToolContext, host: Host) -> ProjectContext:
-    return ProjectContext(**vars(context), files=host.files, projects=host.projects, chats=host.chats)
+def project_context(context: ToolContext, worker: Worker) -> ProjectContext:
+    host, documents = worker.host, document_program(context, worker)
+    parts: dict[str, Any] = {"files": host.files, "documents": documents, "projects": host.projects}
+    return ProjectContext(**vars(context) | parts, chats=host.chats)
 
 
 @dataclass(frozen=True)
@@ -21833,14 +23599,15 @@ async def save_to_project(borrowed: BorrowedFiles, history: ProjectHistory, give
         name, left_out = await fetch_file(context, path, file)
         if left_out:
             raise ToolError(f"{NOTHING_SAVED}, because the zip would lack {left_out[0]}.")
-        await check_size(context, name := unused_name(name, ()), size := file.tell())
+        await check_size(context, name := unused_name(name, ()), file.tell())
+        findings, size = await inspect_file(context, name, path, file), file.tell()
         revision, has_replaced = await save_unless_lossy(borrowed, history, name, file)
     borrowed.renew(saved := f"{PROJECT_FOLDER}/{name}", OfferedFile(revision.id, size))
     if stamp and saved == place:  # The agent's file is now a copy like the others.
         await borrowed.adopt(place, stamp)
     context.reply.notice(Text(Say.saved_to_project, name=name))
     verb = "Replaced" if has_replaced else "Added"
-    return ToolOutput(f"{verb} {saved} for every chat of the project {revision.receipt}.")
+    return ToolOutput(f"{verb} {saved} for every chat of the project {revision.receipt}. {findings}".rstrip())
 
 
 def save_tool(borrowed: BorrowedFiles, project: Project) -> AgentTool:
@@ -21948,8 +23715,7 @@ async def files_command(invocation: Invocation) -> None:
         is_recovered = word.lower() == RECOVERED and await in_thread(workspace.turn_to_recovered)
         if is_recovered:
             path = unquoted(rest)
-        host = invocation.context.host
-        context = project_context(tool_context(invocation.context, workspace), host)
+        context = project_context(tool_context(invocation.context, workspace), invocation.worker)
         borrowed = BorrowedFiles(context)
         project = await context.projects.find(context.request)
         if not is_recovered:
@@ -22033,7 +23799,7 @@ async def download_with_borrowed(borrowed: BorrowedFiles, path: str) -> None:
             reply.say(Text(Say.files_not_zipped, count=len(missing), names=file_list(reply, missing)))
 
 
-async def offer_download(context: FileContext, path: str) -> None:
+async def offer_download(context: DeliveryContext, path: str) -> None:
     try:
         result = json.loads((await publish(context, Publish(filename=path))).text)
     except (ToolError, OSError) as error:
@@ -22433,7 +24199,7 @@ GREP_DETAILS = (
 # Each has a description, and details. The runtime's demand absolute paths, which differ by chat.
 FILE_TOOL_TEXTS = {
     "view": (
-        "Read a file, an image or a folder. PDF, Office and zip files come as text. "
+        "Read a file, an image or a folder. PDF, Office, mail and zip files come as text. "
         "view_range is [first line, last line].",
         "You get up to 20 KB. Each line of a text file follows its number and a tab, which are not in the file.",
     ),
@@ -22521,8 +24287,10 @@ def without_home(listing: ToolOutput) -> ToolOutput:
 
 
 class FileTools:
-    def __init__(self, context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport) -> None:
-        self.context, self.computer, self.sandboxes = context, computer, sandboxes
+    def __init__(
+        self, context: ToolContext, computer: Computer, documents: DocumentProgram, transport: Transport
+    ) -> None:
+        self.context, self.computer, self.documents = context, computer, documents
         open_session = partial(FileToolSession, transport.runtime, transport.config.model)
         self.runtime = RuntimeFiles(open_session, context.settings.state_dir, self._read_text)
         self._encodings: dict[str, str] = {}  # The model chose these for files that it has viewed.
@@ -22608,10 +24376,9 @@ class FileTools:
     async def _view(self, given: View) -> ToolOutput:
         async with self.context.workspace.exclusive() as workspace:
             root, given.path = await in_thread(self._existing, workspace, given.path)
-            is_file, settings = await in_thread((root / given.path).is_file), self.context.settings
+            is_file = await in_thread((root / given.path).is_file)
             if is_file and await in_thread(is_document, root, given.path):
-                sandbox = await self.sandboxes.find(settings)
-                return await read_document(root, given, sandbox, settings.state_dir)
+                return await read_document(self.documents, root, given)
             if is_file and not VIEWED_IMAGE.search(given.path):
                 return await in_thread(self._view_text, root, given)
         return await self._search("view", {"path": str(root / given.path)})
@@ -22660,9 +24427,13 @@ FILE_COMMANDS = {"files": Command(r"[^\n]{0,300}", files_command), "diff": Comma
 
 
 def files_feature(
-    context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport, specs: Sequence[ToolSpec]
+    context: ToolContext,
+    computer: Computer,
+    documents: DocumentProgram,
+    transport: Transport,
+    specs: Sequence[ToolSpec],
 ) -> Contribution:
-    files = FileTools(context, computer, sandboxes, transport)
+    files = FileTools(context, computer, documents, transport)
     return Contribution(files.tools(specs), clean_up=files.runtime.aclose)
 
 
@@ -22995,6 +24766,7 @@ LONGEST_FRONT_MATTER = 20_000
 class SkillContext(ToolContext):
     skills: HostSkills
     http: aiohttp.ClientSession
+    shipped: Sequence[Skill] = ()  # The function brings these itself.
 
 
 def parse_skill(text: str, fallback_name: str) -> Skill:
@@ -23094,17 +24866,25 @@ class LoadSkill(BaseModel):
     skill: str
 
 
+def shipped_beside(context: SkillContext, skills: list[Skill]) -> list[Skill]:
+    """A skill of the same name takes a shipped one's place."""
+    taken = {*context.settings.disabled_skills, *(skill.name.lower() for skill in skills)}
+    return [skill for skill in context.shipped if skill.name not in taken]
+
+
 async def load_skill(context: SkillContext, given: LoadSkill) -> ToolOutput:
-    skill = await require_skill(context, given.skill)
+    shipped = find_skill(shipped_beside(context, await readable_skills(context)), given.skill)
+    skill = shipped or await require_skill(context, given.skill)
     note = await unpack_skill(context, skill)
     return ToolOutput(f"{skill.content}\n\n{note}" if note else skill.content)
 
 
 async def skill_tools(context: SkillContext) -> list[AgentTool]:
     """On a terminal the host's own tools load skills, since they know the terminal's too."""
-    if context.is_on_terminal or not context.skills.are_supported:
+    if context.is_on_terminal:
         return []
     skills = await readable_skills(context, ask_host=not has_no_host_skills(context.request))
+    skills = [*shipped_beside(context, skills), *skills]
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
     tool = typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
@@ -23333,6 +25113,67 @@ async def skills_feature(context: SkillContext, *, has_tools: bool) -> Contribut
     notes = await chosen_skill_notes(context, context.request.system)
     return Contribution(tools, notes=notes, edit_hosts_prompt=edit)
 
+
+# ==== features/skills/shipped.py: The skills that come with the function, for the files that people ask for most.
+
+WORKBOOKS_SKILL = """\
+Use openpyxl, also to change a file; pandas would drop its formatting. If project/ has a template, \
+load that, fill it, and keep its sheets, styles and names. openpyxl loses shapes and pivot charts \
+of a file that it loads, so say so if there are any. Load .xlsm with keep_vba=True.
+- View the source first. Clean it in Python, keep the cleaned rows on a sheet, and say what you \
+dropped or guessed.
+- Write totals and ratios as formulas, with English names and commas, and assumptions in labelled \
+cells. Their values are computed when you view, publish or save the file. Prefer SUM, SUMIFS, \
+COUNTIFS, INDEX, MATCH and IFERROR. Avoid [@Column], circular references and other files.
+- Store numbers and dates as such, with a number_format. Set every column's width, freeze the \
+header, and keep codes with leading zeros as text.
+- For a chart use openpyxl.chart with a title, and set x_axis.delete and y_axis.delete to False.
+Before you deliver, view each sheet with page, and check a total against the source. Mend what \
+publishing finds, and publish again."""
+DECKS_SKILL = """\
+Use python-pptx. If project/ has a template, open that, print its layouts and their placeholders' \
+idx, type and size, remove its sample slides, and fill its placeholders without setting fonts or \
+colours. To open a .potx, copy the zip with "presentationml.template" changed to \
+"presentationml.presentation" in [Content_Types].xml.
+- Without a template, the layouts are made for 10 by 7.5 inches. If you widen the slide, set left, \
+top, width and height of every placeholder that you use.
+- Give a slide one message, as its title, and at most six short points of 18 pt or more. Text does \
+not shrink by itself. Remove placeholders that you leave empty.
+- Use native charts and tables, placed below the title's bottom edge. Give units and a source.
+Before you deliver, view the deck with page "all", and each doubtful slide by its number. Mend \
+what publishing finds, and publish again."""
+REPORTS_SKILL = """\
+For Word use python-docx. If project/ has a template, open that, keep its header, footer and page \
+setup, and use only its named styles. Change text run by run, since setting a paragraph's text \
+drops its formatting. Use real headings, lists and tables.
+For a PDF, convert the Word file if the shell has soffice: \
+soffice -env:UserInstallation=file://$TMPDIR/office --headless --convert-to pdf report.docx. \
+Otherwise install reportlab and use its platypus layout, with Paragraph in table cells so that \
+text wraps. Its own fonts are Western only; matplotlib's data folder has DejaVuSans.ttf. If you \
+cannot install, use matplotlib's PdfPages.
+- Lead with the conclusion. Take every figure from the data by code, never from memory.
+- Draw charts with matplotlib at 200 dpi, with labelled axes and units.
+Before you deliver, view the file with page "all", and look for cut tables and missing letters."""
+PAGES_SKILL = """\
+Write plain HTML, CSS and JavaScript in a folder of its own, and publish its index.html. If \
+project/ has a style sheet or a logo, copy them there and use them. Styles, scripts, modules, \
+pictures and data files that the page or its scripts name go along, up to 10 MB. Whoever gets the \
+page gets those files too. For a bundler's project, publish the built page.
+- It runs in a sandboxed frame about 700 px wide, or on a phone. It reaches no server of yours, \
+and a CDN may be blocked, so prefer inline SVG or a library's file beside the page.
+- Keep to one page, and switch views with #anchors. alert, confirm, prompt and IndexedDB do not \
+work; use a <dialog>. In the chat, localStorage lasts until the user leaves the chat, so offer an \
+export for what matters. The downloaded page keeps it.
+- Either use var(--richui-bg, #fff), and likewise -surface, -text, -muted, -border and -accent, to \
+follow the chat's theme, or set both text and background colours yourself.
+Publishing reports the errors on loading. Mend them, and publish again. It clicks nothing, so \
+test the logic yourself, with node if the shell has it."""
+SHIPPED_SKILLS = (
+    Skill("workbooks", "Make Excel files", WORKBOOKS_SKILL),
+    Skill("decks", "Make slides", DECKS_SKILL),
+    Skill("reports", "Make Word or PDF files", REPORTS_SKILL),
+    Skill("pages", "Make web pages and apps", PAGES_SKILL),
+)
 
 # ==== features/github/account.py: What GitHub's tools share: the user's own token, and their approval of each write.
 
@@ -24736,6 +26577,7 @@ class Doctor:
         await self._check(Say.check_budgets, self._budgets())
         await self._check_each(Say.check_shell, self._shell, models, shell_aspect)
         await self._check(Say.check_libraries, self._libraries())
+        await self._check(Say.check_renderers, self._renderers())
         if self._context.host.files.can_store and self._reads_files:
             await self._check(Say.check_retrieval, self._retrieval())
         if not self._is_deep:
@@ -24912,6 +26754,20 @@ class Doctor:
         command = code_span(f"{sys.executable} -m pip install {' '.join(missing)}")
         return Finding("❌", Text(Say.libraries_missing, command=command))
 
+    async def _renderers(self) -> Finding:
+        has_office = await in_thread(has_libreoffice)
+        drawer = Text(Say.drawn_by_libreoffice if has_office else Say.drawn_by_renderers)
+        usable = await in_thread(usable_libraries, self._settings.state_dir)
+        if not (missing := [name for name in DOCUMENT_PINS if name not in usable]):
+            return Finding("✅", sentences(drawer, Text(Say.renderers_present)))
+        allowed = read_packages(self._settings.admin.PACKAGE_INSTALLS)
+        is_allowed = all(may_fetch_library(allowed, name) for name in missing)
+        pins = " ".join(map(pin_of, missing))
+        command = code_span(f"{sys.executable} -m pip install --no-deps {pins}")
+        if is_allowed and not self._context.host.server.is_offline():
+            return Finding("✅", sentences(drawer, Text(Say.renderers_fetched, command=command)))
+        return Finding("❌", sentences(drawer, Text(Say.renderers_missing, command=command)))
+
     async def _retrieval(self) -> Finding:
         capabilities = as_object(self._context.request.model_metadata.get("capabilities"))
         if capabilities.get("file_context", True):
@@ -24974,9 +26830,9 @@ async def all_features(
     """Tools and notes keep this order. What most chats share comes first, for caches."""
     context, given, host = runner.context, chat.context, chat.context.host
     skills = SkillContext(**vars(context), skills=host.skills, http=given.http)
-    projects = project_context(context, host)
+    projects = project_context(context, worker)
     if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
-        files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
+        sandboxes = worker.shared(Sandboxes)
         family = await family_of_model(transport.runtime, chat.route.model.id)
         computer = None if context.is_on_terminal else await open_computer(context, given, sandboxes)
         tools = [spec.name for spec in family.file_tools] if computer else []
@@ -24984,17 +26840,18 @@ async def all_features(
         yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
             yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
-            yield files_feature(context, computer, sandboxes, transport, family.file_tools)
+            yield files_feature(context, computer, projects.documents, transport, family.file_tools)
             yield downloads_feature(context, given, sandboxes)
         yield await planning_feature(context, host.chats)
-        yield publishing_feature(files, runner.toolset)
+        yield publishing_feature(projects, runner.toolset)
         yield await team_feature(chat, runner, transport)
-        yield await skills_feature(skills, has_tools=True)
+        shipped = SHIPPED_SKILLS if "bash" in tools and not runner.toolset.is_brief else ()
+        yield await skills_feature(replace(skills, shipped=shipped), has_tools=True)
         github = GitHubContext(**vars(context), http=given.http)
         yield github_feature(github, computer, transport.runtime)
         yield await projects_feature(projects, worker.chats, has_tools=True)
         calls_tools = chat.route.profile.calls_tools
-        yield await attachments_feature(files, chat.messages, calls_tools=calls_tools)
+        yield await attachments_feature(projects, chat.messages, calls_tools=calls_tools)
         if not context.terminal:
             yield workspace_notes(context)
     else:
@@ -25471,6 +27328,14 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "缺少一些库，仅影响对应的格式或图表。请在服务器上运行 {command}。"
         "如果镜像只读或离线，请把该命令写入其 Dockerfile。"
     ),
+    Say.check_renderers: "Office 文件的图像与公式值",
+    Say.drawn_by_libreoffice: "由 LibreOffice 绘制。",
+    Say.drawn_by_renderers: "由固定版本的渲染器近似绘制；LibreOffice 会更准确。",
+    Say.renderers_present: "所有文档库均已就绪。",
+    Say.renderers_fetched: "所需的库会在首次使用时获取。如需预先安装，请运行 {command}",
+    Say.renderers_missing: (
+        "缺少部分库，而 OFFLINE_MODE 或 PACKAGE_INSTALLS 不允许获取。请将此命令加入镜像：{command}"
+    ),
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
     Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
@@ -25540,6 +27405,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "\n\n**未包含在下载中：{count:,} 个**{names}\n\n工作区空间足够时，可用 `/files <路径>` 获取其中的单个文件。"
     ),
     Say.files_advice: "\n\n`/files <路径>` 可下载文件或文件夹，`/files all` 可下载全部。",
+    Say.no_values: "无法在此计算“{name}”中的公式，用 Excel 打开后才会有值。",
     Say.no_download: "无法下载“{name}”（{detail}）。发送“/files”可查看现有文件。",
     Say.sandbox_bubblewrap: "沙箱为 bubblewrap：命令只能看到自己的工作区、系统程序和 Python。",
     Say.sandbox_landlock: (

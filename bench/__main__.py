@@ -13,6 +13,7 @@ import psutil
 from bench.caches import caches
 from bench.commands import commands
 from bench.crowd import crowd_rows
+from bench.documents import formats
 from bench.files import workspaces
 from bench.growth import SIZE, growth_rows
 from bench.jobs import jobs
@@ -223,6 +224,7 @@ def main():
         stalls,
         commands,
         projects,
+        formats,
         ledger,
     )
     rigged = {part.__name__: part for part in parts}
@@ -248,6 +250,8 @@ def main():
         install.redis,
         *servers,
         *([install.build_wheels, published_projects] if "projects" in names else ()),
+        *([install.build_wheels, install.document_wheels] if "formats" in names else ()),
+        *([install.libreoffice, install.pandoc] if "formats" in names else ()),
         *([postgres_programs] if {"soak", "crowd"} & {*names} else ()),
     ):
         need()

@@ -111,7 +111,15 @@ def tool_cases(pipe, route):
 
     skill = partial(pipe.parse_skill, fallback_name="skill")
     yield "Patch: stars", pipe.PATCH_PATH.findall, repeated("***      ")
-    yield "Page: open doctypes", lambda text: pipe.rich_page(text, ""), repeated(" <!doctype")
+    yield "Page: open doctypes", lambda text: pipe.rich_page(text, "", text), repeated(" <!doctype")
+    yield (
+        "Page: open styles",
+        lambda text: pipe.rich_page(text, "", text),
+        repeated("body {height "),
+    )
+    yield "Page: open scripts", pipe.INLINE_SCRIPT.split, repeated("<script ")
+    yield "Page: open names", pipe.NAMED_FILE.findall, repeated("'a.b c")
+    yield "Page: built names", pipe.BUILT_NAME.findall, repeated("'a'+")
     yield "Recall: Chinese", recall, repeated("汉字")
     yield "Recall: accents", recall, accents
     yield "File's name", pipe.safe_name, repeated("./\\")

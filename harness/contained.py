@@ -106,6 +106,9 @@ async def serve(landlock):
     module = load_pipe_module()
     if os.environ.get("WITHOUT_BROKER"):  # As on a kernel whose seccomp has no listeners.
         module.BROKER = "raise OSError('no listener')"
+    if os.environ.get("WITHOUT_LIBREOFFICE"):
+        module.DOCUMENT_MODULES["images"] += "\nby_libreoffice = lambda *_: b''"
+        module.has_libreoffice = lambda: False
     if landlock:
         module.landlock_version = lambda: int(landlock)
     pipe, chats, unfinished = module.Pipe(), {}, []

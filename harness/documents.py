@@ -1,8 +1,14 @@
 """Small documents with the parts that readers tend to lose. Each function gives a file's bytes."""
 
+import base64
 import datetime
 import io
+import re
+import subprocess
+import tempfile
 import zipfile
+from email.message import EmailMessage
+from pathlib import Path
 
 import docx
 import openpyxl
@@ -13,10 +19,14 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from openpyxl.chart import BarChart
 from openpyxl.comments import Comment
+from openpyxl.xml.constants import REL_NS, SHARED_STRINGS, SHEET_MAIN_NS
 from PIL import Image
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
+from pptx.util import Inches
 from pypdf.generic import ContentStream, DictionaryObject, NameObject, TextStringObject
+
+from harness import install
 
 CLAUSE = """<w:p {}><w:r><w:t xml:space="preserve">The supplier is </w:t></w:r>
 <w:ins w:id="1" w:author="Ann"><w:r><w:t xml:space="preserve">not </w:t></w:r></w:ins>
@@ -127,3 +137,95 @@ def pdf_table(password=""):
     if password:
         writer.encrypt(password)
     return saved(writer.write)
+
+
+def sheet_of(*rows, formats=(), **widths):
+    """Each format is that of a cell in the first row."""
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cell, number_format in zip(book.active[1], formats, strict=False):
+        cell.number_format = number_format
+    for letter, width in widths.items():
+        book.active.column_dimensions[letter].width = width
+    return saved(book.save)
+
+
+def with_stored_value(formula, value):
+    """Its third cell has the formula, and stores the value as if that had been computed."""
+    stored = changed(sheet_of([1, 2, formula]), b"<v></v>", b"<v>%d</v>" % value)
+    return stored if value == 0 else changed(stored, b'fullCalcOnLoad="1"', b"")
+
+
+def deck_of(title, *, chart_top=2.0, points="", layout=5, count=1):
+    """Each slide has a title and a chart, whose top is given in inches."""
+    deck = pptx.Presentation()
+    for _ in range(count):
+        slide = deck.slides.add_slide(deck.slide_layouts[layout])
+        slide.shapes.title.text = title
+        if points:
+            slide.placeholders[1].text = points
+        if chart_top is not None:
+            data = CategoryChartData()
+            data.categories = ["North", "South"]
+            data.add_series("Sales", [30, 50])
+            place = (Inches(size) for size in (1, chart_top, 8, 4.5))
+            slide.shapes.add_chart(XL_CHART_TYPE.COLUMN_CLUSTERED, *place, data)
+    return saved(deck.save)
+
+
+def long_report(pages):
+    document = docx.Document()
+    for number in range(1, pages + 1):
+        document.add_heading(f"Chapter {number}").paragraph_format.page_break_before = number > 1
+        document.add_paragraph("Sales rose in the north and fell in the south. " * 30)
+    return saved(document.save)
+
+
+STRINGS_TYPE = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{SHARED_STRINGS}"/>'
+STRINGS_LINK = f'<Relationship Type="{REL_NS}/sharedStrings" Target="sharedStrings.xml" Id="s"/>'
+STYLES_LINK = f'<Relationship Type="{REL_NS}/styles"'
+
+
+def long_workbook(rows):
+    """openpyxl would take a minute, so the rows are written as Excel stores them."""
+    cells = '<c r="A{0}" t="s"><v>{1}</v></c>' + "".join(
+        f'<c r="{letter}{{0}}"><v>{{0}}.5</v></c>' for letter in "BCDEF"
+    )
+    table = "".join(f'<row r="{n + 1}">{cells.format(n + 1, n)}</row>' for n in range(rows))
+    strings = "".join(f"<si><t>Order {n + 1}</t></si>" for n in range(rows))
+    source = zipfile.ZipFile(io.BytesIO(sheet_of(["a"])))
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as target:
+        for name in source.namelist():
+            text = re.sub("<row .*</row>", lambda _: table, source.read(name).decode())
+            text = text.replace("</Types>", f"{STRINGS_TYPE}</Types>")
+            target.writestr(name, text.replace(STYLES_LINK, f"{STRINGS_LINK}{STYLES_LINK}"))
+        target.writestr("xl/sharedStrings.xml", f'<sst xmlns="{SHEET_MAIN_NS}">{strings}</sst>')
+    return file.getvalue()
+
+
+def mail(body, subtype="plain", **attachments):
+    message = EmailMessage()
+    message["From"], message["Subject"] = "Jörg <j@example.com>", "Größe"
+    message.set_content(body, subtype, charset="iso-8859-1")
+    for name, content in attachments.items():
+        message.add_attachment(content, "application", "octet-stream", filename=name)
+    return message.as_bytes()
+
+
+def converted(content, source, target):
+    """By real LibreOffice."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, f"a.{source}").write_bytes(content)
+        line = [
+            install.libreoffice(),
+            f"-env:UserInstallation=file://{folder}/profile",
+            "--headless",
+        ]
+        line += ["--convert-to", target, f"a.{source}"]
+        subprocess.run(line, cwd=folder, check=True, capture_output=True)
+        return Path(folder, f"a.{target}").read_bytes()
+
+
+def decoded_image(url):
+    return Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))

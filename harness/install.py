@@ -245,6 +245,30 @@ def verdaccio():
     return folder / "node_modules/.bin/verdaccio"
 
 
+def libreoffice():
+    for part in ("writer", "calc", "impress"):
+        program(f"lo{part}", f"libreoffice-{part}")
+    return program("soffice")
+
+
+def pandoc():
+    return program("pandoc")
+
+
+def document_wheels():
+    """What the pipe fetches on first use."""
+    source = (ROOT / "src/copilot_pipe/features/documents/libraries.py").read_text()
+    pins = [f"{name}=={version}" for name, version in re.findall(r'"([\w-]+)": "([\d.]+)"', source)]
+
+    def install(folder):
+        for python in ("3.11", "3.12"):
+            options = ("--quiet", "--no-deps", "--python-version", python, "--dest", folder)
+            run(sys.executable, "-m", "pip", "download", *options, *pins)
+
+    digest = hashlib.sha256(str(pins).encode()).hexdigest()[:8]
+    return once(f"document-wheels-{digest}", "the document libraries' wheels (40 MB)", install)
+
+
 def chromium():
     return shutil.which("google-chrome") or program("chromium")
 

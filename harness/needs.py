@@ -67,6 +67,8 @@ BY_FIXTURE = {
     "litellm": (install.litellm,),
     "registry": (install.node, install.verdaccio),
     "index": (install.build_wheels,),
+    "document_index": (install.document_wheels,),
+    "libreoffice": (install.libreoffice, install.pandoc),
     "host_without_sdk": (install.bare_open_webui, install.wheelhouse),
 }
 # By the start of a test's id.
@@ -74,6 +76,7 @@ BY_ID = {
     "tests/test_network.py": (network_namespace,),
     "tests/servers/test_real_model.py": (*OLLAMA, install.llama_cpp, install.litellm),
     "tests/host/test_release_upgrade.py": (released_files,),
+    "tests/host/test_delivery.py": (install.document_wheels,),
     "tests/host/test_terminal.py": (install.open_terminal,),
     "tests/host/test_upgrade.py": (install.upstream_sdk,),
     "tests/deployment/test_container.py": (install.chinese_font,),

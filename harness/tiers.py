@@ -9,6 +9,7 @@ BY_FIXTURE = {
     "browser": "browser",
     "local_model": "servers",
     "mcp_server": "host",
+    "libreoffice": "slow",
 }
 # By a pattern for the start of a test's id.
 BY_ID = {

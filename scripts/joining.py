@@ -32,8 +32,8 @@ FEATURES = {
     "documents": "sandbox",
     "downloads": "sandbox",
     "attachments": "documents",
-    "publishing": "attachments",
-    "projects": "attachments publishing",
+    "publishing": "attachments documents",
+    "projects": "attachments documents publishing",
     "files": "sandbox documents attachments publishing projects",
     "planning": "",
     "team": "",
@@ -43,7 +43,7 @@ FEATURES = {
     "summaries": "",
     "reports": "",
     "choice": "",
-    "doctor": "sandbox",
+    "doctor": "sandbox documents",
 }
 MAY_IMPORT = {
     **{name: others.split() for name, others in LAYERS.items()},
@@ -55,7 +55,9 @@ OWNERS = {"copilot": "sdk", "open_webui": "openwebui"}
 FIRST = "config.valves"
 LINE_LENGTH = 120  # The built file is read in a wide editor, and fewer lines save faster there.
 # The source reads a program from its file with this expression. The built file holds the text.
-PROGRAM = re.compile(r'\(Path\(__file__\)\.parents\[\d\] / "(programs/\w+\.py)"\)\.read_text\(\)')
+PROGRAM = re.compile(
+    r'\(\s*Path\(__file__\)\.parents\[\d\] / "(programs/[\w/]+\.py)"\s*\)\.read_text\(\)'
+)
 
 
 class BuildError(Exception):
@@ -236,7 +238,7 @@ def contents(source, order):
 
 def join(source: Path):
     paths = [path for path in source.rglob("*.py") if path.name != "__init__.py"]
-    paths = [path for path in paths if path.parent != source / "programs"]
+    paths = [path for path in paths if not path.is_relative_to(source / "programs")]
     for package in source.rglob("__init__.py"):
         if len(ast.parse(package.read_text()).body) > 1:
             raise BuildError(f"{package.relative_to(source)}: code here would be left out")

@@ -1,6 +1,7 @@
 """Chooses the tests' tier, installs what they need, and takes the network from them."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -130,6 +131,18 @@ def index(tmp_path_factory):
     index = PackageIndex(tmp_path_factory.mktemp("index"))
     yield index
     index.stop()
+
+
+@pytest.fixture(scope="session")
+def document_index(index):
+    for wheel in install.document_wheels().glob("*.whl"):
+        shutil.copy(wheel, index.folder)
+    return index
+
+
+@pytest.fixture
+def libreoffice():
+    return install.libreoffice()
 
 
 @pytest.fixture(scope="session")

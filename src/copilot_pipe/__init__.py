@@ -9,15 +9,15 @@ requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4, matplotlib~=3.9, ma
 What it executes. Each worker runs one Copilot runtime, which is downloaded once from GitHub's
 releases unless COPILOT_CLI_PATH names one. The agent's commands run with bash, as SHELL_ACCESS
 allows. The launcher below starts them, and confines them with Landlock and the broker below, or
-with bwrap, unshare and mount; a trial command finds out which works. The document reader below
-runs in the sandbox where there is one. Outside the sandbox, pip and npm are asked for their indexes,
-and pip fetches wheels that are then installed inside it.
+with bwrap, unshare and mount; a trial command finds out which works. The document program below
+runs in the sandbox where there is one, and may start LibreOffice and pandoc. Outside the sandbox, pip
+and npm are asked for their indexes, and pip fetches wheels, whose code runs only inside it.
 git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
 The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
 work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
 files and give commits their public address. The pipe also runs a chat's Open WebUI tools
 and the admin's request filters. Scripts in the user's tab style dialogs, tell whether the chat is
-open and what its theme is, and show the pages that the agent publishes.
+open and what its theme is, and show the pages that the agent publishes and report their errors.
 
 What it contacts. It contacts GitHub and GitHub's MCP server if a GH_TOKEN is set or a user signs
 in, and GitHub or GIT_HOSTS to clone. It calls the endpoints in the admin's and the users' valves,
@@ -30,7 +30,7 @@ nothing else, but a chat's tools can, and so can unconfined commands.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and
-of saves to folders, and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
+of saves to folders, document libraries and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
 files lie in the system's temporary folder.
 Open WebUI gets replies, titles, published files, files saved to a folder, task
 lists, skills and the price in a shared model's name. Three tables in its database, copilot_pipe_*,

@@ -60,7 +60,7 @@ PARSER = "def parse(text): return float(text.strip(' €').replace('.', '').repl
 
 
 @pytest.fixture(scope="module")
-def admin(tmp_path_factory, shared_provider, index, registry):
+def admin(tmp_path_factory, shared_provider, document_index, registry):
     tasks = ("TITLE", "TAGS", "FOLLOW_UP", "RETRIEVAL_QUERY", "AUTOCOMPLETE")
     host = Host(
         tmp_path_factory.mktemp("container"),
@@ -69,7 +69,7 @@ def admin(tmp_path_factory, shared_provider, index, registry):
         BYPASS_MODEL_ACCESS_CONTROL="true",
         RAG_OPENAI_API_BASE_URL=f"{shared_provider.url}/v1",
         **{f"ENABLE_{task}_GENERATION": "false" for task in tasks},
-        **index.pip | registry.npm,
+        **document_index.pip | registry.npm,
     )
     with contextlib.ExitStack() as stack:
         stack.callback(host.stop)
@@ -113,7 +113,7 @@ def test_from_three_files_to_a_workbook_a_chart_and_a_report(admin, provider, in
     note, *lines = csv.splitlines()
     assert note.startswith("[sales.csv is in cp1252.")
     assert [line.partition("\t")[2] for line in lines] == GERMAN_SALES.splitlines()
-    assert "Total,=SUM(B2:B3)" in sheet
+    assert "Total,300" in sheet
     assert "Bonn" in pdf and installed.startswith("Installed german-numbers==1.0")
     assert report == "Sales were 1390.5 €.\n[Picture, not read]"
     assert re.search("Python with pandas.*matplotlib", provider.last.system)

@@ -136,7 +136,7 @@ def test_an_embed_records_choices_and_fills_templates(browser):
     )
     order = '<a data-openwebui-prompt-template="Order {{ size }}">Go</a>'
     listener = "<script>sent = []; onmessage = (event) => sent.push(event.data.text)</script>"
-    page.set_content(rich_page(buttons + order + listener, "oled-dark"))
+    page.set_content(rich_page(buttons + order + listener, "oled-dark", ""))
     for label in ("Size S", "Size M", "Size L", "Size M", "Go"):
         page.get_by_text(label, exact=True).click()
     page.wait_for_function("sent.includes('Order S,L')")

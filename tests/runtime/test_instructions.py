@@ -17,7 +17,7 @@ FAMILIES = {
 FALSE_HERE = (
     *("command-line interface", "software engineering tasks", "sandboxed environment", "LSP"),
     *("working directory", "Session folder", "session workspace", "system_notification"),
-    *("absolute", "100 words", "copilot-pipe-", "Version number", "curl", "Lxxx"),
+    *("absolute", "100 words", "copilot-pipe-", "Version number", "Available tools", "Lxxx"),
 )
 
 

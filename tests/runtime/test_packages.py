@@ -23,7 +23,11 @@ async def test_a_package_is_installed_for_one_user_and_runs_only_in_the_sandbox(
 ):
     using = call("bash", command="python -c 'import shout, greet, greet_old'")
     provider.say(
-        installing("Shout, greet < 2"), using, installing("greet==2.0"), installing("shout"), "ok"
+        installing("Shout, greet < 2"),
+        using,
+        installing("greet==2.0"),
+        installing("shout>=1"),
+        "ok",
     )
     answer = await DirectChat(pipe).say("hi")
     first, used, upgraded, again = answer.results

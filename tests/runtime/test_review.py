@@ -3,8 +3,8 @@
 import asyncio
 import base64
 import random
+import re
 from pathlib import PurePosixPath
-from urllib.parse import unquote
 
 import pytest
 
@@ -119,10 +119,11 @@ async def test_a_page_takes_in_its_own_files():
 
     others = '<script src="//cdn.test/a.js">new URL("b.png")</script><a href="b.png">'
     page = f"<link href=css/a.css?v=1><script src='my%20app.js'></script><img src=no.png>{others}"
-    assets = PageAssets(fetch)
-    whole = await assets.put_into(page, PurePosixPath("site"))
-    assert all(base64.b64encode(part).decode() in unquote(whole) for part in (b"picture", b"run()"))
-    assert "color:" in whole and whole.endswith(others) and "no.png" in assets.missing
+    assets = PageAssets(fetch, None, PurePosixPath("site"))
+    whole = await assets.whole_page(page)
+    style, script = map(base64.b64decode, re.findall("='?data:[^>]*?base64,([^>']+)", whole))
+    assert script == b"run()" and base64.b64encode(b"picture") in style and b"color:" in style
+    assert whole.endswith(others) and "site/no.png" in assets.missing
 
 
 async def test_a_reply_counts_its_changes_and_diff_shows_them(pipe, provider):

@@ -166,7 +166,7 @@ def test_an_existing_workspace_stays_usable(server, provider):
     server.run(bash("echo two >> folder/notes"), edit, create, bash("date > new/file"), chat="old")
     (result,) = server.run(bash("cat folder/notes; rm -r new && echo gone"), chat="old")
     assert result.startswith("one\n2\ngone\n")
-    assert {path.stat().st_uid for path in old.parents[1].rglob("*")} == {server.uid}
+    assert {path.lstat().st_uid for path in old.parents[1].rglob("*")} == {server.uid}
 
 
 def test_the_doctor_names_the_kind_and_the_network_keeps_loopback_shut(server, provider):

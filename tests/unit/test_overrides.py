@@ -167,6 +167,7 @@ def test_a_wrong_value_is_named_with_its_place(name, typed, advice):
 def test_not_even_an_admins_model_sets_credentials_addresses_or_paths():
     words = ("TOKEN", "KEY", "URL", "HOST", "HOSTS", "PATH", "DIR", "HEADERS", "ENDPOINTS", "VARS")
     names = [name for name in AdminValves.model_fields if name.endswith(words)]
+    names.remove("SANDBOX_HOSTS")  # No key goes to these, and a model may need its own.
     for name in [*names, "AUDIT_LOG", "USER_BUDGET"]:
         with pytest.raises(SettingError, match=f"{name} can be set only") as refusal:
             under({name.lower(): "sk-secret"}, may_widen=True)

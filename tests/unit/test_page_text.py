@@ -3,7 +3,6 @@
 import base64
 import re
 from pathlib import PurePosixPath
-from urllib.parse import unquote
 
 import pytest
 
@@ -50,7 +49,7 @@ async def test_styles_and_scripts_keep_their_letters():
         file.write(files[path])
 
     page = "<link href=a.css><link href=b.css><script src=a.js></script><script src=b.js></script>"
-    whole = await PageAssets(fetch).put_into(page, PurePosixPath(), "cp1250")
-    assert "'Łódź'" in unquote(whole) and "'Да'" in unquote(whole)
-    scripts = [base64.b64decode(code).decode() for code in re.findall("base64,([^>]+)", whole)]
+    whole = await PageAssets(fetch, None, PurePosixPath()).whole_page(page, "cp1250")
+    a, b, *scripts = [base64.b64decode(c).decode() for c in re.findall("base64,([^>]+)", whole)]
+    assert "'Łódź'" in a and "'Да'" in b
     assert scripts == ["say('Łódź')", "say('東京')"]

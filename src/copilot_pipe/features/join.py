@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from copilot_pipe.agent.prompt import base_prompt
 from copilot_pipe.agent.runner import ToolRunner
@@ -10,7 +11,6 @@ from copilot_pipe.agent.toolset import Contribution
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.worker import Worker
 from copilot_pipe.features.attachments.feature import attachments_feature
-from copilot_pipe.features.attachments.uploads import FileContext
 from copilot_pipe.features.choice.command import CHOICE_COMMANDS
 from copilot_pipe.features.doctor.checks import DOCTOR_COMMANDS
 from copilot_pipe.features.downloads.feature import downloads_feature
@@ -28,6 +28,7 @@ from copilot_pipe.features.sandbox.access import Sandboxes
 from copilot_pipe.features.sandbox.feature import open_computer, sandbox_feature
 from copilot_pipe.features.skills.feature import skills_feature
 from copilot_pipe.features.skills.loading import SkillContext
+from copilot_pipe.features.skills.shipped import SHIPPED_SKILLS
 from copilot_pipe.features.summaries.commands import SUMMARY_COMMANDS
 from copilot_pipe.features.summaries.recall import recall_feature
 from copilot_pipe.features.team.feature import team_feature
@@ -52,9 +53,9 @@ async def all_features(
     """Tools and notes keep this order. What most chats share comes first, for caches."""
     context, given, host = runner.context, chat.context, chat.context.host
     skills = SkillContext(**vars(context), skills=host.skills, http=given.http)
-    projects = project_context(context, host)
+    projects = project_context(context, worker)
     if transport and context.settings.allows("ENABLE_AGENT_TOOLS"):
-        files, sandboxes = FileContext(**vars(context), files=host.files), worker.shared(Sandboxes)
+        sandboxes = worker.shared(Sandboxes)
         family = await family_of_model(transport.runtime, chat.route.model.id)
         computer = (
             None if context.is_on_terminal else await open_computer(context, given, sandboxes)
@@ -64,17 +65,18 @@ async def all_features(
         yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
             yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
-            yield files_feature(context, computer, sandboxes, transport, family.file_tools)
+            yield files_feature(context, computer, projects.documents, transport, family.file_tools)
             yield downloads_feature(context, given, sandboxes)
         yield await planning_feature(context, host.chats)
-        yield publishing_feature(files, runner.toolset)
+        yield publishing_feature(projects, runner.toolset)
         yield await team_feature(chat, runner, transport)
-        yield await skills_feature(skills, has_tools=True)
+        shipped = SHIPPED_SKILLS if "bash" in tools and not runner.toolset.is_brief else ()
+        yield await skills_feature(replace(skills, shipped=shipped), has_tools=True)
         github = GitHubContext(**vars(context), http=given.http)
         yield github_feature(github, computer, transport.runtime)
         yield await projects_feature(projects, worker.chats, has_tools=True)
         calls_tools = chat.route.profile.calls_tools
-        yield await attachments_feature(files, chat.messages, calls_tools=calls_tools)
+        yield await attachments_feature(projects, chat.messages, calls_tools=calls_tools)
         if not context.terminal:
             yield workspace_notes(context)
     else:

@@ -25,6 +25,6 @@ def refuse_programs(event: str, _: object) -> None:
 
 
 InstallRequirement.__init__ = accept_names_only
-sys.path.insert(0, sys.argv.pop(1))
+sys.path.insert(1, sys.argv.pop(1))  # pip drops the first entry if that is the working folder.
 sys.addaudithook(refuse_programs)
 runpy.run_module("pip", run_name="__main__")

@@ -428,6 +428,14 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "缺少一些库，仅影响对应的格式或图表。请在服务器上运行 {command}。"
         "如果镜像只读或离线，请把该命令写入其 Dockerfile。"
     ),
+    Say.check_renderers: "Office 文件的图像与公式值",
+    Say.drawn_by_libreoffice: "由 LibreOffice 绘制。",
+    Say.drawn_by_renderers: "由固定版本的渲染器近似绘制；LibreOffice 会更准确。",
+    Say.renderers_present: "所有文档库均已就绪。",
+    Say.renderers_fetched: "所需的库会在首次使用时获取。如需预先安装，请运行 {command}",
+    Say.renderers_missing: (
+        "缺少部分库，而 OFFLINE_MODE 或 PACKAGE_INSTALLS 不允许获取。请将此命令加入镜像：{command}"
+    ),
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
     Say.source_works: "{source} 可列出模型并接受当前设置。可用模型：{count} 个。",
@@ -502,6 +510,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "工作区空间足够时，可用 `/files <路径>` 获取其中的单个文件。"
     ),
     Say.files_advice: "\n\n`/files <路径>` 可下载文件或文件夹，`/files all` 可下载全部。",
+    Say.no_values: "无法在此计算“{name}”中的公式，用 Excel 打开后才会有值。",
     Say.no_download: "无法下载“{name}”（{detail}）。发送“/files”可查看现有文件。",
     Say.sandbox_bubblewrap: "沙箱为 bubblewrap：命令只能看到自己的工作区、系统程序和 Python。",
     Say.sandbox_landlock: (

@@ -563,6 +563,15 @@ class Say(Phrase):
         "some libraries are missing, and with them only their own formats or charts. Run "
         "{command} on the server. For a read-only or offline image, add that to its Dockerfile."
     )
+    check_renderers = "Images and values of Office files"
+    drawn_by_libreoffice = "LibreOffice draws them."
+    drawn_by_renderers = "the pinned renderers draw them approximately; LibreOffice would be exact."
+    renderers_present = "All the document libraries are there."
+    renderers_fetched = "Libraries are fetched on first use. To have them beforehand, run {command}"
+    renderers_missing = (
+        "Some libraries are missing, and OFFLINE_MODE or PACKAGE_INSTALLS forbids fetching "
+        "them. Add this to the image: {command}"
+    )
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
     source_works = "{source} lists its models and accepts the settings. Models offered: {count}."
@@ -656,6 +665,10 @@ class Say(Phrase):
         "`/files <path>` fetches one of these files, if the workspace has room for it."
     )
     files_advice = "\n\n`/files <path>` downloads a file or folder, and `/files all` everything."
+    no_values = (
+        'The formulas in "{name}" could not be computed here, so they have no values until '
+        "Excel opens it."
+    )
     no_download = '"{name}" cannot be downloaded ({detail}). "/files" lists what there is.'
     sandbox_bubblewrap = (
         "It is bubblewrap: a command sees only its workspace, the system's programs and Python."

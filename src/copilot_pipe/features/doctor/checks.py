@@ -37,6 +37,13 @@ from copilot_pipe.features.doctor.model_settings import (
     read_model_settings,
     shell_aspect,
 )
+from copilot_pipe.features.documents.libraries import (
+    DOCUMENT_PINS,
+    has_libreoffice,
+    may_fetch_library,
+    pin_of,
+    usable_libraries,
+)
 from copilot_pipe.features.sandbox.access import Sandboxes, wants_sandbox
 from copilot_pipe.features.sandbox.libraries import SHOWN_PATH, missing_libraries
 from copilot_pipe.openwebui.context import RequestContext
@@ -112,6 +119,7 @@ class Doctor:
         await self._check(Say.check_budgets, self._budgets())
         await self._check_each(Say.check_shell, self._shell, models, shell_aspect)
         await self._check(Say.check_libraries, self._libraries())
+        await self._check(Say.check_renderers, self._renderers())
         if self._context.host.files.can_store and self._reads_files:
             await self._check(Say.check_retrieval, self._retrieval())
         if not self._is_deep:
@@ -296,6 +304,20 @@ class Doctor:
             return Finding("✅", Text(Say.libraries_present))
         command = code_span(f"{sys.executable} -m pip install {' '.join(missing)}")
         return Finding("❌", Text(Say.libraries_missing, command=command))
+
+    async def _renderers(self) -> Finding:
+        has_office = await in_thread(has_libreoffice)
+        drawer = Text(Say.drawn_by_libreoffice if has_office else Say.drawn_by_renderers)
+        usable = await in_thread(usable_libraries, self._settings.state_dir)
+        if not (missing := [name for name in DOCUMENT_PINS if name not in usable]):
+            return Finding("✅", sentences(drawer, Text(Say.renderers_present)))
+        allowed = read_packages(self._settings.admin.PACKAGE_INSTALLS)
+        is_allowed = all(may_fetch_library(allowed, name) for name in missing)
+        pins = " ".join(map(pin_of, missing))
+        command = code_span(f"{sys.executable} -m pip install --no-deps {pins}")
+        if is_allowed and not self._context.host.server.is_offline():
+            return Finding("✅", sentences(drawer, Text(Say.renderers_fetched, command=command)))
+        return Finding("❌", sentences(drawer, Text(Say.renderers_missing, command=command)))
 
     async def _retrieval(self) -> Finding:
         capabilities = as_object(self._context.request.model_metadata.get("capabilities"))

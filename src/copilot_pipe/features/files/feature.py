@@ -10,10 +10,10 @@ from copilot_pipe.agent.toolset import Contribution
 from copilot_pipe.chat.command import Command
 from copilot_pipe.core.branch import UNANSWERED_MARK
 from copilot_pipe.core.messages import Message, ToolSpec
+from copilot_pipe.features.documents.program import DocumentProgram
 from copilot_pipe.features.files.diff import diff_command
 from copilot_pipe.features.files.file_tools import CHANGING_TOOLS, FileTools
 from copilot_pipe.features.files.listing import files_command
-from copilot_pipe.features.sandbox.access import Sandboxes
 from copilot_pipe.features.sandbox.feature import Computer
 from copilot_pipe.sdk.transport import Transport
 from copilot_pipe.workspace.agents_file import INSTRUCTIONS_FILE
@@ -29,11 +29,11 @@ FILE_COMMANDS = {
 def files_feature(
     context: ToolContext,
     computer: Computer,
-    sandboxes: Sandboxes,
+    documents: DocumentProgram,
     transport: Transport,
     specs: Sequence[ToolSpec],
 ) -> Contribution:
-    files = FileTools(context, computer, sandboxes, transport)
+    files = FileTools(context, computer, documents, transport)
     return Contribution(files.tools(specs), clean_up=files.runtime.aclose)
 
 

@@ -20,11 +20,11 @@ from copilot_pipe.core.disk import remove_folder
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import Json, as_object, dump_json
 from copilot_pipe.core.messages import ToolOutput, ToolSpec
+from copilot_pipe.features.documents.program import DocumentProgram
 from copilot_pipe.features.documents.reader import View, is_document, read_document
 from copilot_pipe.features.files.runtime_files import PATCH_PATH, RuntimeFiles
 from copilot_pipe.features.files.snapshot import snapshot, without_links
 from copilot_pipe.features.files.text_files import Edit, TextFile, codec_name
-from copilot_pipe.features.sandbox.access import Sandboxes
 from copilot_pipe.features.sandbox.feature import Computer
 from copilot_pipe.sdk.file_tools import PATCH_TOOL, FileToolSession
 from copilot_pipe.sdk.transport import Transport
@@ -48,7 +48,7 @@ GREP_DETAILS = (
 # Each has a description, and details. The runtime's demand absolute paths, which differ by chat.
 FILE_TOOL_TEXTS = {
     "view": (
-        "Read a file, an image or a folder. PDF, Office and zip files come as text. "
+        "Read a file, an image or a folder. PDF, Office, mail and zip files come as text. "
         "view_range is [first line, last line].",
         "You get up to 20 KB. Each line of a text file follows its number and a tab, which are "
         "not in the file.",
@@ -138,9 +138,13 @@ def without_home(listing: ToolOutput) -> ToolOutput:
 
 class FileTools:
     def __init__(
-        self, context: ToolContext, computer: Computer, sandboxes: Sandboxes, transport: Transport
+        self,
+        context: ToolContext,
+        computer: Computer,
+        documents: DocumentProgram,
+        transport: Transport,
     ) -> None:
-        self.context, self.computer, self.sandboxes = context, computer, sandboxes
+        self.context, self.computer, self.documents = context, computer, documents
         open_session = partial(FileToolSession, transport.runtime, transport.config.model)
         self.runtime = RuntimeFiles(open_session, context.settings.state_dir, self._read_text)
         self._encodings: dict[str, str] = {}  # The model chose these for files that it has viewed.
@@ -232,10 +236,9 @@ class FileTools:
     async def _view(self, given: View) -> ToolOutput:
         async with self.context.workspace.exclusive() as workspace:
             root, given.path = await in_thread(self._existing, workspace, given.path)
-            is_file, settings = await in_thread((root / given.path).is_file), self.context.settings
+            is_file = await in_thread((root / given.path).is_file)
             if is_file and await in_thread(is_document, root, given.path):
-                sandbox = await self.sandboxes.find(settings)
-                return await read_document(root, given, sandbox, settings.state_dir)
+                return await read_document(self.documents, root, given)
             if is_file and not VIEWED_IMAGE.search(given.path):
                 return await in_thread(self._view_text, root, given)
         return await self._search("view", {"path": str(root / given.path)})

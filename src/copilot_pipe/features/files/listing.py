@@ -17,9 +17,10 @@ from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
-from copilot_pipe.features.attachments.uploads import FileContext, import_uploads
+from copilot_pipe.features.attachments.uploads import import_uploads
 from copilot_pipe.features.projects.borrowing import BorrowedFiles, project_context
 from copilot_pipe.features.projects.offers import offer_files
+from copilot_pipe.features.publishing.inspection import DeliveryContext
 from copilot_pipe.features.publishing.publish import Publish, publish
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.workspace.versions import RECOVERED, own_files_first
@@ -41,8 +42,7 @@ async def files_command(invocation: Invocation) -> None:
         is_recovered = word.lower() == RECOVERED and await in_thread(workspace.turn_to_recovered)
         if is_recovered:
             path = unquoted(rest)
-        host = invocation.context.host
-        context = project_context(tool_context(invocation.context, workspace), host)
+        context = project_context(tool_context(invocation.context, workspace), invocation.worker)
         borrowed = BorrowedFiles(context)
         project = await context.projects.find(context.request)
         if not is_recovered:
@@ -130,7 +130,7 @@ async def download_with_borrowed(borrowed: BorrowedFiles, path: str) -> None:
             )
 
 
-async def offer_download(context: FileContext, path: str) -> None:
+async def offer_download(context: DeliveryContext, path: str) -> None:
     try:
         result = json.loads((await publish(context, Publish(filename=path))).text)
     except (ToolError, OSError) as error:

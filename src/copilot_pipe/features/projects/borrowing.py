@@ -9,18 +9,20 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from copilot_pipe.agent.context import ToolContext
+from copilot_pipe.chat.worker import Worker
 from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import shorten
 from copilot_pipe.core.text import Text
-from copilot_pipe.features.attachments.uploads import FileContext, unused_name, usable_upload
+from copilot_pipe.features.attachments.uploads import unused_name, usable_upload
+from copilot_pipe.features.documents.program import document_program
+from copilot_pipe.features.publishing.inspection import DeliveryContext
 from copilot_pipe.openwebui.chat_rows import HostChats
-from copilot_pipe.openwebui.host import Host
 from copilot_pipe.openwebui.projects import HostProjects
 from copilot_pipe.openwebui.terminal import MissingOnTerminal
 from copilot_pipe.workspace.borrowed import BEING_COPIED, NOT_COPIED, Stamp, copy_in, stamp_of
@@ -39,15 +41,15 @@ ONLY_COPIES_GONE = (
 
 
 @dataclass(frozen=True, repr=False)
-class ProjectContext(FileContext):
+class ProjectContext(DeliveryContext):
     projects: HostProjects
     chats: HostChats
 
 
-def project_context(context: ToolContext, host: Host) -> ProjectContext:
-    return ProjectContext(
-        **vars(context), files=host.files, projects=host.projects, chats=host.chats
-    )
+def project_context(context: ToolContext, worker: Worker) -> ProjectContext:
+    host, documents = worker.host, document_program(context, worker)
+    parts: dict[str, Any] = {"files": host.files, "documents": documents, "projects": host.projects}
+    return ProjectContext(**vars(context) | parts, chats=host.chats)
 
 
 @dataclass(frozen=True)

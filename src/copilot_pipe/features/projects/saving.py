@@ -30,6 +30,7 @@ from copilot_pipe.features.projects.borrowing import (
 )
 from copilot_pipe.features.projects.history import ProjectHistory, Revision
 from copilot_pipe.features.projects.save_losses import NOTHING_SAVED, SaveLosses, SaveReview
+from copilot_pipe.features.publishing.inspection import inspect_file
 from copilot_pipe.features.publishing.publish import check_size, fetch_file
 from copilot_pipe.openwebui.projects import ListedFile, Project, automation_of
 from copilot_pipe.workspace.agents_file import INSTRUCTIONS_FILE, instructions_text
@@ -178,14 +179,17 @@ async def save_to_project(
         name, left_out = await fetch_file(context, path, file)
         if left_out:
             raise ToolError(f"{NOTHING_SAVED}, because the zip would lack {left_out[0]}.")
-        await check_size(context, name := unused_name(name, ()), size := file.tell())
+        await check_size(context, name := unused_name(name, ()), file.tell())
+        findings, size = await inspect_file(context, name, path, file), file.tell()
         revision, has_replaced = await save_unless_lossy(borrowed, history, name, file)
     borrowed.renew(saved := f"{PROJECT_FOLDER}/{name}", OfferedFile(revision.id, size))
     if stamp and saved == place:  # The agent's file is now a copy like the others.
         await borrowed.adopt(place, stamp)
     context.reply.notice(Text(Say.saved_to_project, name=name))
     verb = "Replaced" if has_replaced else "Added"
-    return ToolOutput(f"{verb} {saved} for every chat of the project {revision.receipt}.")
+    return ToolOutput(
+        f"{verb} {saved} for every chat of the project {revision.receipt}. {findings}".rstrip()
+    )
 
 
 def save_tool(borrowed: BorrowedFiles, project: Project) -> AgentTool:

@@ -6,8 +6,8 @@ from functools import partial
 
 from copilot_pipe.agent.tool import typed_tool
 from copilot_pipe.agent.toolset import Contribution, Toolset
-from copilot_pipe.features.attachments.uploads import FileContext
 from copilot_pipe.features.publishing.file_links import FileLinks
+from copilot_pipe.features.publishing.inspection import DeliveryContext
 from copilot_pipe.features.publishing.publish import (
     PUBLISH_DESCRIPTION,
     PUBLISH_TOOL,
@@ -18,7 +18,7 @@ from copilot_pipe.features.publishing.publish import (
 )
 
 
-def publishing_feature(context: FileContext, toolset: Toolset) -> Contribution:
+def publishing_feature(context: DeliveryContext, toolset: Toolset) -> Contribution:
     async def store_linked(path: str) -> StoredFile:
         await toolset.fetch(path)
         return await store_file(context, path)

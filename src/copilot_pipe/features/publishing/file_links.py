@@ -90,8 +90,9 @@ class FileLinks:
     async def _replace(self, link: re.Match[str], path: str) -> None:
         if path not in self._urls and len(self._urls) < MOST_LINKS:
             self._urls[path] = await self._url(path)
-        is_picture = path.lower().endswith(IMAGE_SUFFIXES)
-        target = f"]({self._urls.get(path) or (NO_PICTURE if is_picture else link['target'])})"
+        url = self._urls.get(path) or NO_PICTURE * path.lower().endswith(IMAGE_SUFFIXES)
+        # A link to nothing would open the host's home page. The space makes it plain text.
+        target = f"]({url})" if url else f"] ({link['target']})"
         self._held, self._storing = target + self._held[len(link[0]) :], None
         self._pass_on(len(target))
         self.text("")

@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import stat
 import tempfile
 import time
@@ -27,19 +28,27 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import fenced
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.core.text import Text
-from copilot_pipe.features.attachments.uploads import MAX_FILE_BYTES, FileContext
+from copilot_pipe.features.attachments.uploads import MAX_FILE_BYTES
+from copilot_pipe.features.publishing.inspection import DeliveryContext, inspect_file
 from copilot_pipe.features.publishing.page_assets import MAX_EMBED_BYTES, PageAssets
+from copilot_pipe.features.publishing.page_frame import as_artifact, listen_to_pages, loading_errors
 from copilot_pipe.features.publishing.page_text import decode_web_text, page_as_utf8
-from copilot_pipe.features.publishing.richui import rich_page
-from copilot_pipe.openwebui.dialogs import call_browser
+from copilot_pipe.features.publishing.richui import BRIDGE_MARKER, rich_page
 from copilot_pipe.workspace.jobs import FileJob
-from copilot_pipe.workspace.paths import HOME_FOLDER, OUTSIDE_WORKSPACE, is_inside, read_inside
+from copilot_pipe.workspace.paths import (
+    HOME_FOLDER,
+    OUTSIDE_WORKSPACE,
+    is_inside,
+    parent_inside,
+    read_inside,
+    relative_inside,
+)
 from copilot_pipe.workspace.quota import NoSpaceError, spare_disk
 from copilot_pipe.workspace.repository import VersionRepository
 from copilot_pipe.workspace.scanning import list_folder
 from copilot_pipe.workspace.versions import MOST_NAMED_FILES, first_names
 
-THEME_SECONDS = 2
+BLOCKED_IN_FRAME = re.compile(r"(?<![\w.])(?:window\.)?(alert|confirm|prompt)\(|\b(indexedDB)\b")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 PUBLISH_TOOL = "publish_file_from_workspace"
 PUBLISH_DESCRIPTION = (
@@ -112,7 +121,8 @@ class StoredFile:
     name: str
     size: int
     page: str  # The text of an HTML file that is small enough to show.
-    missing: list[str]  # These files could not be put into the page or the zip.
+    sources: str  # The page, its scripts and its styles as they were written.
+    remarks: dict[str, object]  # The model reads these.
 
     @property
     def url(self) -> str:
@@ -126,20 +136,36 @@ async def check_size(context: ToolContext, name: str, size: int) -> None:
         raise NoSpaceError(context.workspace.storage, "disk")
 
 
-async def store_file(context: FileContext, path: str) -> StoredFile:
+async def names_in_folder(context: ToolContext, path: str) -> list[str]:
+    def names(workspace: Path) -> list[str]:
+        inner = relative_inside(workspace, f"{path}/_")
+        with parent_inside(workspace, inner, create=False) as (folder, _):
+            return os.listdir(folder)
+
+    try:
+        if context.terminal:
+            return list(await context.terminal.entries(await context.terminal.folder() / path))
+        return await in_thread(names, await context.workspace.path())
+    except (ToolError, OSError):
+        return []  # A script's text only looked like a folder's name.
+
+
+async def store_file(context: DeliveryContext, path: str) -> StoredFile:
     """Put a file into the host's storage, unless this reply has stored the same already."""
-    page, known, language = "", context.reply.stored_files, context.request.language
-    assets = PageAssets(partial(fetch_file, context), language)
+    page, text, known, language = "", "", context.reply.stored_files, context.request.language
+    access = partial(fetch_file, context), partial(names_in_folder, context)
+    assets = PageAssets(*access, PurePosixPath(path).parent, language)
     with tempfile.TemporaryFile() as file:
         name, left_out = await fetch_file(context, path, file)
-        await check_size(context, name, size := file.tell())
+        await check_size(context, name, file.tell())
+        findings, size = await inspect_file(context, name, path, file), file.tell()
         if left_out:
             context.reply.notice(Text(Say.zip_left_out, name=name, names=first_names(left_out)))
         content: Any = file
         file.seek(0)
         if name.lower().endswith((".html", ".htm")) and size <= MAX_EMBED_BYTES:
             text, encoding = await in_thread(lambda: decode_web_text(file.read(), language))
-            page = await assets.put_into(text, PurePosixPath(path).parent, encoding)
+            page = await assets.whole_page(text, encoding)
             file.seek(0)
             if page != text:
                 content = io.BytesIO(whole := await in_thread(page_as_utf8, page))
@@ -148,27 +174,47 @@ async def store_file(context: FileContext, path: str) -> StoredFile:
         if key not in known:
             content.seek(0)
             known[key] = await context.files.store(context.request, name, content)
-    return StoredFile(known[key], name, size, page, assets.missing + left_out[:MOST_NAMED_FILES])
+    missing = assets.missing + left_out[:MOST_NAMED_FILES]
+    remarks: dict[str, object] = {
+        "warning": missing and f"It lacks these files, missing or too large: {missing}",
+        "findings": findings,
+        "files_included_for_its_scripts": list(assets.loaded),
+    }
+    return StoredFile(known[key], name, size, page, "\n".join([text, *assets.sources]), remarks)
 
 
-async def publish(context: FileContext, given: Publish) -> ToolOutput:
+async def embed_page(context: ToolContext, key: str, stored: StoredFile) -> dict[str, object]:
+    """Show the page, and give what the model should know of it."""
+    theme = await listen_to_pages(context.request)  # A sandboxed frame cannot see the theme itself.
+    context.reply.embeds[key] = await in_thread(rich_page, stored.page, theme, stored.sources)
+    context.reply.show_attachments()
+    blocked = {
+        "".join(found) for found in await in_thread(BLOCKED_IN_FRAME.findall, stored.sources)
+    }
+    is_watched = theme is not None and BRIDGE_MARKER not in stored.page
+    return {
+        "errors_on_loading": is_watched and await loading_errors(context.request, stored.page),
+        "blocked_in_the_chat": sorted(blocked),
+    }
+
+
+async def publish(context: DeliveryContext, given: Publish) -> ToolOutput:
     stored = await store_file(context, path := given.filename.strip())
-    name, url, page = stored.name, stored.url, stored.page
+    name, url, remarks = stored.name, stored.url, stored.remarks
     suffix = PurePosixPath(name).suffix.lower()
     shown = {"type": "file", "id": stored.id, "url": stored.id, "name": name, "size": stored.size}
     key = str(PurePosixPath(path))  # Publishing again replaces the earlier entry.
     context.reply.files[key] = shown | (
         {"type": "image", "url": url} if suffix in IMAGE_SUFFIXES else {}
     )
-    if page and given.embed_type == "artifacts":
-        context.reply.closing_texts[key] = fenced(page, "html")
-    elif page:  # A sandboxed frame cannot see the page around it, so it is told the theme now.
-        query = {"code": "return localStorage.theme"}
-        theme = await call_browser(context.request, "execute", query, THEME_SECONDS)
-        context.reply.embeds[key] = await in_thread(rich_page, page, theme)
-    context.reply.show_attachments()
+    if stored.page and given.embed_type == "richui":
+        remarks = remarks | await embed_page(context, key, stored)
+    else:
+        if stored.page:
+            page = await in_thread(as_artifact, stored.page, stored.sources)
+            context.reply.closing_texts[key] = fenced(page, "html")
+        context.reply.show_attachments()
     hint = "It is attached to your reply. To link it, use download_url unchanged."
     result = {"filename": name, "download_url": url, "hint": hint}
-    if stored.missing:
-        result["warning"] = f"It lacks these files, missing or too large: {stored.missing}"
-    return ToolOutput(json.dumps(result, ensure_ascii=False))
+    said = {name: remark for name, remark in remarks.items() if remark}
+    return ToolOutput(json.dumps(result | said, ensure_ascii=False))

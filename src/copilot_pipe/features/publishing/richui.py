@@ -4,19 +4,35 @@ from __future__ import annotations
 
 import re
 
+from copilot_pipe.features.publishing.page_frame import frame_script
+
 BRIDGE_MARKER = 'data-openwebui-richui-bridge="1"'
+SETS_COLOURS = re.compile(r"(color|background)[\w-]{0,20}\s{0,5}[:=]", re.I)
+# These selectors match what the bridge sets on the root. A page that sets it has its own switch.
+USES_OUR_MARKS = re.compile(r"\[data-theme|(html|:root)\.dark(?![\w-])|(?<![\w)])\.dark +[\w.#*]")
+HAS_OWN_SWITCH = re.compile(
+    r"""Attribute\(\s?["'`]data-theme|dataset\.theme\s?=[^=]|classList\.\w+\(\s?["'`]dark["'`]"""
+    r"|<(html|body)\b[^<>]{0,200}data-theme"
+)
+FILLS_WINDOW = re.compile(
+    r"(?<!max-)height\s{0,5}:[^;{}]{0,20}?(\d{3}|[5-9]\d)[dsl]?vh|h-(screen|dvh)\b|\bvh-100|innerHeight"
+    r"|\b(html|body)\b[^{}<>]{0,40}\{[^{}]{0,300}?(?<!max-)height\s{0,5}:\s{0,5}100%"
+)
 BRIDGE_STYLE = """
-:root { color-scheme: light; --richui-bg: #fff; --richui-surface: #f5f5f5; --richui-text: #1f2937;
+:where(:root) { --richui-bg: #fff; --richui-surface: #f5f5f5; --richui-text: #1f2937;
   --richui-muted: #6b7280; --richui-border: #e5e7eb; --richui-accent: #2563eb; }
-:root[data-theme=dark] { color-scheme: dark; --richui-bg: #171717; --richui-surface: #262626;
-  --richui-text: #ececec; --richui-muted: #a3a3a3; --richui-border: #404040;
-  --richui-accent: #60a5fa; }
-:where(body) { margin: 0; padding: 12px; font-family: system-ui, sans-serif;
-  background: var(--richui-bg); color: var(--richui-text); }
+:where(:root[data-richui=dark]) { color-scheme: dark; --richui-bg: #171717;
+  --richui-surface: #262626; --richui-text: #ececec; --richui-muted: #a3a3a3;
+  --richui-border: #404040; --richui-accent: #60a5fa; }
+:where(body) { margin: 0; font-family: system-ui, sans-serif; }
+:where(:root:not([data-fills]) body) { padding: 12px; }
+:where(:root[data-richui] body) { background: var(--richui-bg); color: var(--richui-text); }
+:where(:root[data-bare]) { background: Canvas; }
 """
 BRIDGE_SCRIPT = r"""
 (() => {
-  const root = document.documentElement, published = document.currentScript.dataset.theme;
+  const root = document.documentElement;
+  let { theme: published, fills } = document.currentScript.dataset;
   const post = (type, more) => parent.postMessage({ type, ...more }, "*");
   const systemDark = matchMedia("(prefers-color-scheme: dark)");
   const host = window.frameElement?.ownerDocument.documentElement; // It needs the same origin.
@@ -38,17 +54,26 @@ BRIDGE_SCRIPT = r"""
       area.remove();
     },
     reportHeight() {
-      const height = Math.ceil(Math.max(root.offsetHeight, document.body.offsetHeight));
+      let height = Math.ceil(Math.max(root.offsetHeight, document.body?.offsetHeight ?? 0));
       const gap = height - innerHeight;
-      // A page sized by its viewport grows with every report, so the reports stop then.
-      if (height === reported || (gap > 0 && gap === lastGap)) return;
+      // A page sized by its window grows with every report, so it gets a window as in a tab.
+      fills ||= height !== reported && gap > 0 && gap === lastGap && innerHeight === reported;
+      if (fills) height = Math.round(Math.min(Math.max(screen.availHeight * 0.7, 480), 760));
+      if (height === reported) return;
       [reported, lastGap] = [height, gap];
       post("iframe:height", { height });
     },
     syncTheme() {
+      if (published === "own") { // A frame is transparent where a tab has a sheet behind the page.
+        root.removeAttribute("data-bare");
+        const isPainted = (style) =>
+          style.backgroundColor !== "rgba(0, 0, 0, 0)" || style.backgroundImage !== "none";
+        const styles = [root, document.body ?? root].map((one) => getComputedStyle(one));
+        return root.toggleAttribute("data-bare", !!document.body && !styles.some(isPainted));
+      }
       const chosen = published ? published === "dark" : systemDark.matches;
-      const dark = host && published !== "fixed" ? host.classList.contains("dark") : chosen;
-      root.dataset.theme = dark ? "dark" : "light";
+      const dark = host ? host.classList.contains("dark") : chosen;
+      root.dataset.theme = root.dataset.richui = dark ? "dark" : "light";
       root.classList.toggle("dark", dark);
     },
     setSelection(key, value) { selections[key] = value; },
@@ -94,8 +119,16 @@ BRIDGE_SCRIPT = r"""
       if (act(element)) return event.preventDefault();
     }
   });
-  addEventListener("DOMContentLoaded", () =>
-    new ResizeObserver(bridge.reportHeight).observe(document.body));
+  addEventListener("DOMContentLoaded", () => {
+    new ResizeObserver(bridge.reportHeight).observe(document.body);
+    if (published !== "own") return;
+    const switches = new MutationObserver(bridge.syncTheme);
+    for (const one of [root, document.body])
+      switches.observe(one, { attributeFilter: ["class", "style", "data-theme"] });
+    bridge.syncTheme();
+  });
+  root.toggleAttribute("data-fills", !!fills);
+  if (fills) bridge.reportHeight();
   systemDark.addEventListener("change", bridge.syncTheme);
   if (host) new MutationObserver(bridge.syncTheme).observe(host, { attributeFilter: ["class"] });
   bridge.syncTheme();
@@ -103,17 +136,24 @@ BRIDGE_SCRIPT = r"""
 """
 
 
-def rich_page(html: str, theme: object) -> str:
+def follows_theme(sources: str) -> bool:
+    """Any other page has its own colours, and is left as it would be in a tab."""
+    if HAS_OWN_SWITCH.search(sources):
+        return False
+    is_ours = "--richui-" in sources or USES_OUR_MARKS.search(sources)
+    return bool(is_ours) or not SETS_COLOURS.search(sources)
+
+
+def rich_page(html: str, theme: object, sources: str) -> str:
     """The bridge goes first, so that the page's own scripts can use it and its styles win."""
     if BRIDGE_MARKER in html:
         return html
     chosen = {"light": "light", "dark": "dark", "oled-dark": "dark"}.get(str(theme), "")
-    # A page that sets colours and knows no dark theme was made for a white sheet.
-    sets_colours = re.search(r"(color|background)[\w-]{0,20}\s{0,5}[:=]", html, re.I)
-    if sets_colours and not re.search(r"--richui-|prefers-color-scheme|data-theme|\.dark\b", html):
-        chosen = "fixed"
-    body = re.sub(r"\A\s*<!doctype[^>]*>", "", html, flags=re.I)
-    return (
-        f'<!doctype html><meta charset="utf-8"><style>{BRIDGE_STYLE}</style>'
-        f'<script {BRIDGE_MARKER} data-theme="{chosen}">{BRIDGE_SCRIPT}</script>{body}'
+    settings = f'data-theme="{chosen if follows_theme(sources) else "own"}"'
+    settings += ' data-fills="1"' * bool(FILLS_WINDOW.search(sources))
+    bridge = (
+        f"<style>{BRIDGE_STYLE}</style><script {BRIDGE_MARKER} {settings}>{BRIDGE_SCRIPT}</script>"
     )
+    body = re.sub(r"\A\s*<!doctype[^>]*>", "", html, flags=re.I)
+    own_lines = bridge.count("\n")
+    return f'<!doctype html><meta charset="utf-8">{bridge}{frame_script(html, own_lines)}{body}'

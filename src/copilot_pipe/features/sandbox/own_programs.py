@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from copilot_pipe.config.environment import SYSTEM_PATH
-from copilot_pipe.core.concurrency import finish_despite_stop, in_thread
+from copilot_pipe.core.concurrency import SharedTask, finish_despite_stop, in_thread
 from copilot_pipe.core.disk import new_scratch_folder, remove_folder
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.features.sandbox.disk_guard import DISK_SECONDS, NOTABLE_BYTES
 from copilot_pipe.features.sandbox.launcher import Confinement
+from copilot_pipe.features.sandbox.network.switch import ClosedProxy
 from copilot_pipe.features.sandbox.processes import ending_with_server
 from copilot_pipe.workspace.quota import measure_folder, spare_disk
 
@@ -48,8 +49,11 @@ class OwnProgram:
     async def run(self, *arguments: object, stdin: BinaryIO | None = None) -> tuple[int, str]:
         """Give the exit code, and the output or, after a failure, the errors."""
         program = [sys.executable, "-P", "-W", "ignore", "-c", self.source, *map(str, arguments)]
+        localhost = SharedTask[None]()
         try:
             process, *files = await finish_despite_stop(in_thread(self._start, program, stdin))
+            if self.confinement.folders.has_localhost:
+                localhost.start(lambda: self.confinement.serve_localhost(ClosedProxy()))
             started = time.monotonic()
             while process.poll() is None:
                 await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
@@ -58,7 +62,11 @@ class OwnProgram:
             output = await in_thread(file.read, LARGEST_PROGRAM_OUTPUT)
             return process.returncode, output.decode(errors="replace")
         finally:
-            await finish_despite_stop(in_thread(self.confinement.resources.close))
+            await finish_despite_stop(self._close(localhost))
+
+    async def _close(self, localhost: SharedTask[None]) -> None:
+        await localhost.cancel()
+        await in_thread(self.confinement.resources.close)
 
     def _require_limits(self, files: list[BinaryIO], seconds: float) -> None:
         self.check()

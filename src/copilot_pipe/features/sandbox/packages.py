@@ -67,6 +67,10 @@ def installable_names(context: ToolContext, server: HostServer) -> set[str]:
         return set()
 
 
+def download_options(server: HostServer) -> list[str]:
+    return [option for option in server.pip_options() if not INSTALL_OPTION.fullmatch(option)]
+
+
 def check_requirement(requirement: str, allowed: set[str]) -> None:
     found = REQUIREMENT.fullmatch(requirement)
     if not found or ARCHIVE_NAME.search(requirement):
@@ -105,7 +109,7 @@ def whole_packages(root: Path, libraries: str) -> dict[str, str]:
 def write_records(prefix: Path, folder: Path) -> None:
     """pip runs outside the sandbox, so it reads copies of the user's records, and no code."""
     for name, metadata in whole_packages(prefix, libraries_in(prefix)).items():
-        record = f"{name.replace('-', '_')}-0.dist-info/METADATA"
+        record = f"{name.replace('-', '_')}.dist-info/METADATA"
         save_inside(folder, record, f"Metadata-Version: 2.1\n{metadata}".encode())
 
 
@@ -161,7 +165,7 @@ def install_packages_tool(
 ) -> AgentTool:
     state_dir, allowed = context.settings.state_dir, installable_names(context, server)
     storage = replace(context.workspace.storage, user=prefix.name)  # The chat may be another's.
-    options = [o for o in server.pip_options() if not INSTALL_OPTION.fullmatch(o)]
+    options = download_options(server)
 
     async def install(given: InstallPackages) -> ToolOutput:
         requirements = [part for text in given.packages for part in NEXT_NAME.split(text.strip())]

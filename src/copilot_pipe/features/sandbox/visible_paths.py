@@ -11,11 +11,21 @@ from pathlib import Path
 
 from copilot_pipe.config.settings import Settings
 
-SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/var/cache/fontconfig")
+SYSTEM_FOLDERS = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/var/cache/fontconfig",
+    *("/var/spool/libreoffice", "/var/lib/libreoffice"),
+)
 # Services keep passwords elsewhere in /etc.
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
     *("mime.types", "localtime", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
+    *("libreoffice", "papersize"),
     # pip fails if it finds one of these and cannot read it.
     *("os-release", "debian_version", "lsb-release", "redhat-release", "alpine-release"),
 )

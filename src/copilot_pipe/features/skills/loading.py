@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,7 @@ LONGEST_FRONT_MATTER = 20_000
 class SkillContext(ToolContext):
     skills: HostSkills
     http: aiohttp.ClientSession
+    shipped: Sequence[Skill] = ()  # The function brings these itself.
 
 
 def parse_skill(text: str, fallback_name: str) -> Skill:
@@ -141,17 +143,25 @@ class LoadSkill(BaseModel):
     skill: str
 
 
+def shipped_beside(context: SkillContext, skills: list[Skill]) -> list[Skill]:
+    """A skill of the same name takes a shipped one's place."""
+    taken = {*context.settings.disabled_skills, *(skill.name.lower() for skill in skills)}
+    return [skill for skill in context.shipped if skill.name not in taken]
+
+
 async def load_skill(context: SkillContext, given: LoadSkill) -> ToolOutput:
-    skill = await require_skill(context, given.skill)
+    shipped = find_skill(shipped_beside(context, await readable_skills(context)), given.skill)
+    skill = shipped or await require_skill(context, given.skill)
     note = await unpack_skill(context, skill)
     return ToolOutput(f"{skill.content}\n\n{note}" if note else skill.content)
 
 
 async def skill_tools(context: SkillContext) -> list[AgentTool]:
     """On a terminal the host's own tools load skills, since they know the terminal's too."""
-    if context.is_on_terminal or not context.skills.are_supported:
+    if context.is_on_terminal:
         return []
     skills = await readable_skills(context, ask_host=not has_no_host_skills(context.request))
+    skills = [*shipped_beside(context, skills), *skills]
     menu = "".join(f"\n- {skill.name}: {skill.description[:300]}" for skill in skills)
     description = f"Load a skill's instructions and files before doing what it covers:{menu}"
     tool = typed_tool("skill", description, LoadSkill, partial(load_skill, context), effect="none")
