@@ -316,7 +316,7 @@ class ForgivingValves(BaseModel, json_schema_extra=add_valve_titles):
 class AdminValves(ForgivingValves):
     GH_CLIENT_ID: str = valve(
         "",
-        "Client ID of your GitHub app. Users then send `/login` and use their own Copilot seat.",
+        "Client ID of your GitHub app. Users then sign in, and chat on their own Copilot seat.",
         SERVER_WIDE,
         group="Start here",
     )
@@ -384,6 +384,12 @@ class AdminValves(ForgivingValves):
     )
     MAX_MULTIPLIER: float = valve(
         1.0, "Hide and refuse official models with a higher multiplier. 0 leaves only free ones.", CEILING
+    )
+    LONG_CONTEXT: bool = valve(
+        False,
+        "Use an official model's long-context tier, if it has one. The window is larger, and "
+        "GitHub charges more for a prompt that exceeds the usual one.",
+        PERMISSION,
     )
     MAX_PRICE: float | None = valve(
         None, "Hide and refuse models dearer than this, in US dollars per million tokens, input or output.", CEILING
@@ -704,20 +710,72 @@ class Say(Phrase):
         "Open <{url}> and enter this code within {minutes} minutes. Stop cancels the sign-in.\n\n## `{code}`\n\n"
     )
     waiting_for_code = "Waiting for you to enter {code} at {url}"
-    signed_in = "You are signed in as {login}. `/models` lists the models of this account."
     signed_out = "Your sign-in is deleted here. You can also [revoke it on GitHub]({url})."
     not_signed_in = "You are not signed in. A GH_TOKEN of your own is under Controls > Valves."
+    sign_in_first = "Sign in to GitHub, and your own Copilot seat will answer this message."
+    sign_in_asked = "Sign in to GitHub."
+    sign_in_for_workflows = "This change touches a workflow file, for which GitHub wants your permission once."
+    signed_in_as = "You are signed in as {login}."
+    signed_in = "Your seat now pays for official models. `/models` lists those of your account."
+    code_unused = "The sign-in was not completed."
+    sign_in_busy = "GitHub gives an app only 50 sign-in codes an hour, and they are used up. Try again later."
+    sign_in_ended = (
+        'GitHub does not accept your sign-in: it has expired or was revoked. Send "/login" to'
+        ' sign in again, or "/logout".'
+    )
+    github_refused = "{source} refused ({status}): {words} — {advice}"
+    mend_policy = (
+        "Signing in again will not help. The account needs a Copilot plan, and an owner of "
+        'its organisation must allow the "Copilot CLI" policy and this model.'
+    )
+    mend_sso = (
+        "The account's owner must sign in to the organisation's SSO on GitHub, and then "
+        "authorise this app or token for it."
+    )
+    mend_app = "An owner of the organisation must approve or install the app, or allow this server's address."
+    mend_scope = (
+        'The token lacks a permission. Its owner can send "/login workflow" or "/login '
+        'read:org", or edit the token on GitHub. For a GitHub App, its owner adds the '
+        "permission."
+    )
+    mend_address = "The commits must use the user's noreply address, which the shell sets by itself."
+    mend_rule = "A rule of the repository forbids this. Its admin can say what it allows."
+    mend_client = (
+        "GitHub no longer accepts this version of its client. An admin of Open WebUI must update the function."
+    )
+    not_in_plan = (
+        "Your Copilot plan lacks {model}, or your organisation has turned it off. Choose "
+        'another model; "/models" lists yours.'
+    )
+    choice_withdrawn = 'Your account no longer has {model}, so "auto" answers. "/models" chooses another.'
+    model_notice = "GitHub on {model}: {words}"
+    long_context = (
+        "{model} has its long window of {window:,} tokens (LONG_CONTEXT). Beyond the usual window it costs {price}."
+    )
+    auto_moved_on = '"auto" now chooses {model}, so the agent has paused. Send "continue" to go on with that.'
+    seat_left = "**Your Copilot seat**: {left:,.10g} of {whole:,.10g} {unit} left."
+    seat_unlimited = "**Your Copilot seat** has no limit."
+    seat_unknown = "**Your Copilot seat**: GitHub did not say what is left. {detail}"
+    seat_resets = "It resets on {day}."
+    seat_overage = "Beyond that, GitHub bills further use."
+    unit_credits = "credits"
+    unit_premium = "premium requests"
+    unit_chat = "chat messages"
+    confirm_first_push = "Publish the first commits of {head}?"
+    will_fork = "You cannot push to this repository, so a fork of it is made in your account."
+    will_rewrite = "**This rewrites the branch.** These commits are replaced:"
+    will_open = "A new pull request is opened."
+    will_open_draft = "A new pull request is opened as a draft."
+    will_update = "Pull request {number} is updated, and then has this title and description."
+    whole_change = "**The whole change against the base**"
+    each_commit = "**Each commit that is pushed**"
+    finish_on_github = "The branch is pushed, but GitHub refused the pull request. [Finish it on GitHub]({url})."
     sign_in_expired = 'The code has expired. Send "/login" for a new one.'
     sign_in_refused = 'The sign-in was cancelled on GitHub. Send "/login" to try again.'
     sign_in_failed = (
         "The sign-in failed ({detail}). An admin should check GH_CLIENT_ID and GH_HOST, and that "
         "the app has the device flow enabled."
     )
-    sign_in_ended = (
-        "GitHub does not accept your sign-in: it has expired or was revoked, or the account has no "
-        'Copilot. Send "/login" to sign in again, or "/logout".'
-    )
-    choose_own_model = 'Send "/models" to see the models of your account, and choose one.'
     payer_seat = "you, with the Copilot seat of {login}"
     confirm_github = "Run {tool} on GitHub, in your name?"
     confirm_pull_request = "Push to {head}, for a pull request into {base}?"
@@ -1689,12 +1747,12 @@ def on_or_off(state: bool) -> Text:
 # PipeError                   the user reads it     RequestError            the request cannot be read, or a command
 # cannot be done         UnsupportedParameterError     SettingError            a valve or a parameter cannot be used
 # NoModelError            no model can be found for the request     AccessError             the user may not do this
-# RightEndedError     SignInError         TokenRefusedError     SpendError              the payer does not allow the
-# cost         BudgetError, RequestLimitError, LoopError     TooLongError     SummaryError     SourceError             a
-# provider or GitHub failed; `Refusal.error` maps their answers         UnreachableError, NoAnswerYetError,
-# KeyRefusedError, NoSuchRouteError, BrokenStreamError,         StaleReasoningError     ServerError             this
-# server or its installation failed         RuntimeCallError, RuntimeDiedError ToolError                   the model
-# reads it
+# RightEndedError     SignInError         TokenRefusedError, SignInNeededError     SpendError              the payer
+# does not allow the cost         BudgetError, RequestLimitError, LoopError     TooLongError     SummaryError
+# SourceError             a provider or GitHub failed; `Refusal.error` maps their answers         UnreachableError,
+# NoAnswerYetError, KeyRefusedError, NoSuchRouteError, BrokenStreamError,         StaleReasoningError, PolicyError
+# ServerError             this server or its installation failed         RuntimeCallError, RuntimeDiedError ToolError
+# the model reads it
 
 log = logging.getLogger(__name__)
 Excess = Literal["tokens", "images", "bytes"]  # A request can have too many of these.
@@ -1774,6 +1832,16 @@ class TokenRefusedError(SignInError):
 
     def __init__(self) -> None:
         super().__init__(Say.bad_token)
+
+
+class SignInNeededError(SignInError):
+    """Signing in would let the message through."""
+
+    status = 401
+
+
+class PolicyError(SourceError):
+    """GitHub knows the account, and does not allow it this."""
 
 
 class NoSuchRouteError(SourceError):
@@ -3421,6 +3489,33 @@ def header_secrets(headers: dict[str, str]) -> list[str]:
     return [value.removeprefix("Bearer ") for value in headers.values()]
 
 
+# ==== providers/github_refusals.py: Who can mend a refusal by GitHub. Only a 401 means that the token itself is no
+# good.
+
+OUTDATED_CLIENT = 466  # https://github.com/caozhiyuan/copilot-api/issues/92
+# The first pattern that fits GitHub's words names the advice.
+GITHUB_ADVICE = {
+    r"\bSAML\b|\bSSO\b|single sign-on": Say.mend_sso,
+    r"OAuth App access restrictions|by integration|not installed|IP allow list": Say.mend_app,
+    r"\bscopes?\b|`workflows` permission|by personal access token": Say.mend_scope,
+    r"GH007|private email": Say.mend_address,
+    r"GH006|GH013|protected branch|rule violation": Say.mend_rule,
+    r"client version|outdated client": Say.mend_client,
+}
+
+
+def github_advice(words: str) -> Text | None:
+    found = (key for pattern, key in GITHUB_ADVICE.items() if re.search(pattern, words, re.I))
+    return next(map(Text, found), None)
+
+
+def copilot_refusal(status: int, words: str) -> PipeError:
+    """https://github.com/github/copilot-cli/issues/4481"""
+    advice = Text(Say.mend_client) if status == OUTDATED_CLIENT else github_advice(words)
+    details = {"status": status, "words": words, "advice": advice or Text(Say.mend_policy)}
+    return PolicyError(Say.github_refused, CopilotAccount.label, **details).with_status(403)
+
+
 # ==== providers/profiles.py: A model's abilities and quirks, as data.
 #
 # They come from the table here, then the model list, then what the endpoint has refused.
@@ -3550,6 +3645,17 @@ class Model(BaseModel, frozen=True):
     multiplier: float | None = None
     token_prices: Json = {}  # Copilot gives them in credits.
     prices: Prices | None = None
+    notices: tuple[str, ...] = ()  # GitHub wants these shown.
+    long_window: int = 0  # The window of the long-context tier, if there is one.
+    tier: Literal["default", "long_context"] = "default"
+
+
+@dataclass(repr=False)
+class AutoGrant:
+    """GitHub issues the token when `auto` chooses a model. A long reply renews it."""
+
+    token: str
+    issued_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
@@ -3557,7 +3663,7 @@ class Route:
     model: Model
     source: Source
     profile: Profile
-    auto_token: str = field(default="", repr=False)  # GitHub issues it when `auto` chooses a model.
+    auto: AutoGrant | None = field(default=None, compare=False)
 
     @classmethod
     def to(cls, model: Model, source: Source) -> Route:
@@ -3581,6 +3687,10 @@ class Route:
     @property
     def github_token(self) -> str:
         return self.source.token if isinstance(self.source, CopilotAccount) else ""
+
+    @property
+    def auto_token(self) -> str:
+        return self.auto.token if self.auto else ""
 
     @property
     def is_at_users_address(self) -> bool:
@@ -3758,6 +3868,9 @@ class Refusal(Exception):
             if TOO_MANY_IMAGES.search(words):
                 return TooLongError(detail, *self.stated_sizes, "images")
             return TooLongError(detail, *self.stated_sizes, "bytes" if self.status == 413 else "tokens")
+        is_forbidden = self.status == 403 and self.kind is RefusalKind.KEY
+        if source == CopilotAccount.label and (is_forbidden or self.status == OUTDATED_CLIENT):
+            return copilot_refusal(self.status, words)
         error_class, key = self.kind.value
         failure: PipeError = error_class(key, source, status=self.status, words=words)
         labels = {key: redact(as_text(self._fields.get(key)), secrets) for key in ("type", "code")}
@@ -5174,7 +5287,7 @@ def official_model(entry: Json) -> Model | None:
         return None
     prices = as_object(billing.get("token_prices"))
     routes = entry.get("supported_endpoints") or ()
-    default_tier = as_object(prices.get("default"))
+    default_tier, long_tier = (as_object(prices.get(tier)) for tier in ("default", "long_context"))
     # A longer prompt than the default tier's is billed at a dearer one.
     longest_prompt = default_tier.get("max_prompt_tokens") or limits.get("max_prompt_tokens")
     abilities = ProfileChanges(
@@ -5193,7 +5306,27 @@ def official_model(entry: Json) -> Model | None:
         multiplier=billing.get("multiplier"),
         token_prices=prices,
         prices=copilot_prices(prices, 0),
+        notices=tuple(filter(None, model_notices(entry))),
+        long_window=as_count(long_tier.get("max_prompt_tokens") or limits.get("max_prompt_tokens")) * bool(long_tier),
     )
+
+
+def model_notices(entry: Json) -> Iterator[str]:
+    yield as_text(as_object(entry.get("warning_text")).get("data_retention"))
+    for kind in ("warning_messages", "info_messages"):
+        yield from (as_text(one.get("message")) for one in as_objects(entry.get(kind)))
+    if (policy := as_object(entry.get("policy"))).get("state") == "unconfigured":
+        terms = as_text(policy.get("terms"))
+        yield f"Enable it in your Copilot settings on GitHub. {terms}".strip()
+
+
+def in_chosen_tier(settings: Settings, model: Model) -> Model:
+    """Give the model with the window and the highest price that LONG_CONTEXT allows."""
+    if not (settings.admin.LONG_CONTEXT and model.long_window):
+        return model
+    abilities = model.abilities.model_copy(update={"window": model.long_window})
+    prices = copilot_prices(model.token_prices, model.long_window)
+    return model.model_copy(update={"abilities": abilities, "prices": prices, "tier": "long_context"})
 
 
 def copilot_prices(token_prices: Json, prompt_size: int) -> Prices | None:
@@ -5210,7 +5343,7 @@ def official_price(model: Model) -> str:
         return "price varies"
     if model.multiplier is not None:
         return f"{model.multiplier or 0}x"
-    prices = model.token_prices.get("default") or {}
+    prices = model.token_prices.get(model.tier) or {}
     if not {"input_price", "output_price"} <= prices.keys():
         return "price not listed"
     batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")
@@ -6087,7 +6220,7 @@ def own_account(settings: Settings) -> CopilotAccount | None:
     """The user's sign-in, or else the token in their valves."""
     if sign_in := settings.sign_in:
         if not sign_in.access_token:
-            raise SignInError(Say.sign_in_ended).with_status(401)
+            raise SignInNeededError(Say.sign_in_ended)
         return CopilotAccount(sign_in.access_token, Payer.USER, sign_in.login)
     token = read_secret("GH_TOKEN", settings.user.GH_TOKEN)
     return CopilotAccount(token, Payer.USER) if token else None
@@ -6568,6 +6701,7 @@ def is_own_seat(source: Source) -> bool:
 
 def rejection_reason(settings: Settings, source: Source, model: Model) -> PipeError | None:
     """Why a model is neither listed nor run, if there is a reason. An endpoint's model blocks."""
+    model = in_chosen_tier(settings, model)
     ceiling = settings.ceiling("MAX_MULTIPLIER", own_seat=is_own_seat(source))
     if (cost := model.multiplier or 0) > ceiling:
         return SpendError(Say.too_costly, model=model.id, cost=cost, ceiling=ceiling)
@@ -6586,6 +6720,7 @@ def price_rejection(settings: Settings, route: Route) -> PipeError | None:
     must_be_free = not route.endpoint and model.multiplier is None and max_multiplier <= 0
     # Prices are read only where they matter, so that a typo in them does not empty the menu.
     prices = base_prices(settings, route) if must_be_free or max_price < math.inf else None
+    prices = model.prices if model.tier == "long_context" else prices
     price = max(prices.input, prices.output) if prices else None
     if must_be_free and price != 0:
         return SpendError(Say.not_free, model=model.id)
@@ -10361,6 +10496,18 @@ class Reply:
         if (words := with_quotes(self.render(text))) not in self._notices:
             self._notices.append(words)
 
+    def aside(self, text: Text, replacing: str = "") -> str:
+        """Show Markdown here and now, to the user alone. Give the id that replaces it later."""
+        item = text_item(NOTICE_ITEM, self.render(text))
+        self.put("item", item := item | {"id": replacing or item["id"]})
+        return str(item["id"])
+
+    def start_over(self) -> bool:
+        """Forget the notices so far, unless the reply has shown something already."""
+        if is_empty := not self._last_kind:
+            self._notices.clear()
+        return is_empty
+
     def open_card(self, call: Call) -> None:
         if not self.request.is_displayed:
             self._needs_break = self.first_text_at is not None
@@ -11342,6 +11489,10 @@ class HostServer:
         """Map each group's `group_key` to whether the user is a member."""
         return {}
 
+    async def admin_ids(self) -> list[str]:
+        """The oldest account comes first."""
+        return []
+
     async def user_names(self) -> dict[str, str]:
         """Map every user's id to their name. It is empty where nobody keeps a list of users."""
         return {}
@@ -11462,6 +11613,13 @@ class WebUIServer(WebUIPart, HostServer):
         theirs = await webui.Groups.get_groups_by_member_id(user_id, include_inherited=True)
         groups = {group_key(group.name): False for group in await webui.Groups.get_all_groups()}
         return groups | {group_key(group.name): True for group in theirs}
+
+    @host_query
+    async def admin_ids(self) -> list[str]:
+        from sqlalchemy import select
+
+        admins = select(webui.User.id).where(webui.User.role == "admin")
+        return list((await run_statement(admins.order_by(webui.User.created_at))).scalars())
 
     @host_query
     async def user_names(self) -> dict[str, str]:
@@ -12164,6 +12322,7 @@ class SessionConfig:
     model: str
     github_token: str  # A BYOK model has no token.
     infinite_sessions: InfiniteSessionConfig
+    context_tier: Literal["default", "long_context"] = "default"
     tools: tuple[ToolSpec, ...] = ()
     subagents: tuple[Subagent, ...] = ()
     asks_no_model: bool = False  # The session only lends the tools or the text of a family.
@@ -12185,6 +12344,7 @@ def model_options(config: SessionConfig) -> Json:
             "model": config.model,
             "github_token": config.github_token,
             "reasoning_effort": config.reasoning_effort,
+            "context_tier": None if config.context_tier == "default" else config.context_tier,
             "capi": {"enable_web_socket_responses": False},  # WebSockets would bypass the gateway.
             "hooks": {"on_user_prompt_transformed": keep_prompt},
         }
@@ -12508,7 +12668,10 @@ class Runtime:
             return RuntimeDiedError()
         # The runtime gives all its errors one code, so only the words show a refused token.
         # https://github.com/github/copilot-sdk/issues/1209
-        if token and re.search(r"(?i)\b(40[13]|token)\b|authenticat|credentials", error.message):
+        found = re.search(r"\b(401|403|404|466|5\d\d)\b[^:]*:?(.*)", error.message, re.S)
+        if token and found and int(found[1]) in (403, 404, OUTDATED_CLIENT):
+            return copilot_refusal(int(found[1]), redact(provider_words(found[2].strip()), [token]))
+        if token and found and found[1] == "401":
             return TokenRefusedError()
         return RuntimeCallError(redact(error.message, [token]))
 
@@ -12531,7 +12694,7 @@ class Runtime:
             if token in self.gateway.listings:
                 self._model_names[token] = {model.id for model in found.models}
         if not (listing := self.gateway.listings.get(token)):
-            raise TokenRefusedError
+            raise self.gateway.listing_failures.get(token, TokenRefusedError())
         return listing
 
     async def name_of(self, model: str, token: str) -> str:
@@ -12540,10 +12703,10 @@ class Runtime:
         return model if model in self._model_names[token] else MODEL_ALIAS + model
 
     def _explain_listing(self, error: Exception, token: str) -> PipeError:
-        if not isinstance(failure := self.explain(error, token), RuntimeCallError):
+        failure = self.gateway.listing_failures.pop(token, None) or self.explain(error, token)
+        if not isinstance(failure, RuntimeCallError):
             return failure
-        unexplained = UnreachableError(Say.copilot_listing, CopilotAccount.label, detail=failure.detail)
-        return self.gateway.listing_failures.get(token, unexplained)
+        return UnreachableError(Say.copilot_listing, CopilotAccount.label, detail=failure.detail)
 
     async def stop(self) -> None:
         """Stop the process by force. That loses nothing, because its sessions are deleted too."""
@@ -12913,6 +13076,8 @@ def bare_session(runtime: Runtime, model: str, token: str) -> contextlib.closing
 # ==== sdk/auto.py: Copilot's `auto`: GitHub chooses a model, and issues a token that goes with requests to it.
 
 OLD_LIST_SECONDS = 300
+# The token lasts about an hour: https://github.com/github/copilot-cli/issues/2818
+AUTO_RENEWAL_SECONDS = 2_400
 
 
 async def auto_route(runtime: Runtime, account: CopilotAccount, messages: Sequence[Message]) -> Route:
@@ -12940,7 +13105,7 @@ async def auto_route(runtime: Runtime, account: CopilotAccount, messages: Sequen
     if discount and model.multiplier:
         multiplier = round(model.multiplier * (1 - discount), 4)
         model = model.model_copy(update={"multiplier": multiplier})
-    return replace(Route.to(model, account), auto_token=token)
+    return replace(Route.to(model, account), auto=AutoGrant(token))
 
 
 # ==== sdk/pool.py: Sessions that are opened ahead of their message, so that no reply waits for one.
@@ -13223,7 +13388,8 @@ async def run_runtime_tool(session: Session, name: str, arguments: object) -> To
     request = ToolsExecuteRequest(arguments, name)
     result = await session.call(lambda handle: handle.rpc.tools.execute(request))
     fields = {"textResultForLlm": result} if isinstance(result, str) else as_object(result)
-    pictures = as_objects(fields.get("binaryResultsForLlm"))
+    binaries = as_objects(fields.get("binaryResultsForLlm"))
+    pictures = [one for one in binaries if as_text(one.get("mimeType")).startswith("image/")]
     images = tuple(f"data:{picture['mimeType']};base64,{picture['data']}" for picture in pictures)
     text = as_text(fields.get("textResultForLlm")) or as_text(fields.get("error"))
     return ToolOutput(text, images, failed=fields.get("resultType", "success") != "success")
@@ -13255,7 +13421,10 @@ class FileToolSession(Session):
 async def describe_tools(handle: CopilotSession) -> list[ToolSpec]:
     await handle.rpc.tools.initialize_and_validate()
     tools = (await handle.rpc.tools.get_current_metadata()).tools or ()
-    return [ToolSpec(t.name, t.description, t.input_schema) if t.input_schema else PATCH_TOOL for t in tools]
+    return [
+        PATCH_TOOL if t.name == PATCH_TOOL.name else ToolSpec(t.name, t.description, t.input_schema or {})
+        for t in tools
+    ]
 
 
 async def file_tool_specs(runtime: Runtime, model: str) -> list[ToolSpec]:
@@ -13596,11 +13765,18 @@ class GitHubClient:
         is_hosted = str(self.web.host).endswith(".ghe.com")
         return (self.web.with_host(f"copilot-api.{self.web.host}") if is_hosted else self.web) / "mcp"
 
-    async def request(self, url: URL, **body: Any) -> Any:
-        """Give the answer's JSON, also that of a refusal. A request with a body is a POST."""
+    async def request(self, url: URL, method: str = "", **body: Any) -> Any:
+        """Give the answer's JSON, also that of a refusal. A body makes it a POST by default."""
+        return (await self._send(url, method or ("POST" if body else "GET"), body))[0]
+
+    async def scopes(self) -> set[str]:
+        """Tokens of GitHub Apps and fine-grained ones have none."""
+        _, headers = await self._send(self.api / "user", "GET", {})
+        return set(headers.get("x-oauth-scopes", "").replace(",", " ").split())
+
+    async def _send(self, url: URL, method: str, body: Json) -> tuple[Any, Mapping[str, str]]:
         headers = {"accept": "application/json"}
         headers |= {"authorization": f"Bearer {self.token}"} if self.token else {}
-        method = "POST" if body else "GET"
         try:
             async with (
                 asyncio.timeout(GITHUB_SECONDS),
@@ -13613,7 +13789,7 @@ class GitHubClient:
             raise TokenRefusedError
         if response.status >= 500 or answer is None:
             raise UnreachableError(Say.unreachable, GITHUB, detail=f"HTTP {response.status}")
-        return answer
+        return answer, response.headers
 
 
 def github_folder(settings: Settings, user_id: str) -> Path:
@@ -13640,12 +13816,12 @@ class SignIns:
         self.client_id = read_value(settings.admin.GH_CLIENT_ID)
         self._file = github_folder(settings, user_id) / "sign-in-1"  # The number is the format's.
 
-    async def start(self) -> Json:
+    async def start(self, more_scope: str = "") -> Json:
         """Give the code for the user to enter, where to enter it, and how to wait for that."""
         if not self._secret:
             raise SignInError(Say.sign_in_failed, detail="no WEBUI_SECRET_KEY")
         # A GitHub App ignores the scope, and has the permissions that it was registered with.
-        code = await self._post("device/code", scope="repo")
+        code = await self._post("device/code", scope=f"repo {more_scope}".strip())
         if "device_code" not in code:
             raise sign_in_failure(code)
         return code
@@ -13654,8 +13830,12 @@ class SignIns:
         """Wait for the user, and store their token."""
         interval, deadline = code["interval"], time.monotonic() + code["expires_in"]
         asked = {"device_code": code["device_code"], "grant_type": DEVICE_GRANT}
+        was_signed_in = await self.login()
         while time.monotonic() < deadline:
             await asyncio.sleep(interval)
+            # Replies side by side each show a code, and one of them is enough.
+            if not was_signed_in and (other := await self.stored()):
+                return other
             try:
                 answer = await self._post("oauth/access_token", **asked)
             except UnreachableError as failure:
@@ -13673,10 +13853,18 @@ class SignIns:
                 raise sign_in_failure(answer)
         raise SignInError(Say.sign_in_expired)
 
+    async def stored(self) -> SignIn | None:
+        """Give the sign-in as it is, without refreshing it, unless it has ended."""
+        sign_in = await in_thread(self._read) if self.client_id else None
+        return sign_in if sign_in and sign_in.access_token else None
+
     async def login(self) -> str:
         """Name the account that the user is signed in to now, if there is one."""
-        sign_in = await in_thread(self._read) if self.client_id else None
-        return sign_in.login if sign_in and sign_in.access_token else ""
+        return sign_in.login if (sign_in := await self.stored()) else ""
+
+    async def refresh(self) -> None:
+        async with self.in_use():
+            pass
 
     async def forget(self) -> bool:
         """Delete the stored sign-in, and tell whether there was one."""
@@ -13702,7 +13890,7 @@ class SignIns:
             except (TokenRefusedError, KeyRefusedError) as error:
                 if isinstance(error, KeyRefusedError) and error.subject != CopilotAccount.label:
                     raise
-                raise SignInError(Say.sign_in_ended).with_status(401) from None
+                raise SignInNeededError(Say.sign_in_ended) from None
 
     async def _current(self, margin: int) -> SignIn | None:
         old = await in_thread(self._read)
@@ -13752,9 +13940,30 @@ def sign_in_failure(answer: Json) -> PipeError:
     # GitHub's documentation gives both names for an expired code.
     if (error := answer.get("error")) in ("expired_token", "token_expired"):
         return SignInError(Say.sign_in_expired)
+    if error in ("slow_down", "too_many_requests"):
+        return SignInError(Say.sign_in_busy)
     if error == "access_denied":
         return SignInError(Say.sign_in_refused)
     return SignInError(Say.sign_in_failed, detail=code_span(error or answer.get("message")))
+
+
+# ==== catalog/last_choice.py: The official model that a user last chose with `/models`. "My Copilot account" runs on
+# it.
+
+
+class LastChoice(BaseModel):
+    model: str
+
+
+async def last_choice(settings: Settings, user_id: str) -> str:
+    found = await in_thread(read_record, github_folder(settings, user_id) / "choice", LastChoice)
+    return found.model if found else ""
+
+
+async def keep_choice(settings: Settings, user_id: str, model: str) -> None:
+    if model != await last_choice(settings, user_id):
+        path = github_folder(settings, user_id) / "choice"
+        await in_thread(write_record, path, LastChoice(model=model))
 
 
 # ==== catalog/model_lists.py: Each source's last good model list, kept on disk and refreshed behind the scenes.
@@ -13889,9 +14098,9 @@ def is_host_model_offered(settings: Settings, host_id: str) -> bool:
 
 
 class MenuBuilder:
-    def __init__(self, host: Host, lists: ModelLists) -> None:
-        self._host, self._lists = host, lists
-        self._renaming = TaskSet()
+    def __init__(self, host: Host, lists: ModelLists, http: Callable[[], aiohttp.ClientSession]) -> None:
+        self._host, self._lists, self._http = host, lists, http
+        self._renaming, self._refreshing = TaskSet(), SharedTask[None]()
 
     async def build(self, settings: Settings) -> Menu:
         menu = Menu(language=await self._host.server.default_language())
@@ -13921,11 +14130,32 @@ class MenuBuilder:
         return menu
 
     async def _official_section(self, settings: Settings) -> dict[str, str] | None:
-        if not (account := copilot_account(settings)):
-            return {}
+        if account := copilot_account(settings):
+            return await self._models_of(settings, account)
+        server = self._host.server
+        for admin in await server.admin_ids() if tidy(settings.admin.GH_CLIENT_ID) else ():
+            sign_ins = SignIns(settings, admin, server.secret_key(), self._http())
+            if not (sign_in := await sign_ins.stored()):
+                continue
+            if sign_in.refresh_token and sign_in.expires_at < time.time() + LATE_REFRESH_SECONDS:
+                await asyncio.wait([self._refreshing.start(sign_ins.refresh)], timeout=BRIEF_WAIT)
+                sign_in = await sign_ins.stored() or sign_in
+            # The admin's seat only names the models. Each chat runs on that of its own user.
+            try:
+                account = CopilotAccount(sign_in.access_token, Payer.USER, sign_in.login)
+                return await self._models_of(settings, account)
+            except PipeError as failure:
+                log.info("An admin's seat lists no models for the menu: %s", failure)
+        return {}
+
+    async def _models_of(self, settings: Settings, account: CopilotAccount) -> dict[str, str] | None:
         if (listed := await self._lists.read(settings, account, FIRST_OFFICIAL_WAIT)) is None:
             return None
-        labels = {m.id: official_label(m) for m in listed.values() if not rejection_reason(settings, account, m)}
+        labels = {
+            m.id: official_label(in_chosen_tier(settings, m))
+            for m in listed.values()
+            if not rejection_reason(settings, account, m)
+        }
         names = {OFFICIAL_PREFIXES[0] + name: label for name, label in labels.items()}
         stored = await self._host.models.stored()
         for model_id, label in names.items():  # Sharing a model made the host store its label.
@@ -14046,8 +14276,11 @@ class Router:
         """The route, or for `auto` the one that GitHub chooses, if it is within the ceilings."""
         if refusal := await in_thread(rejection_reason, self.settings, route.source, route.model):
             raise refusal
-        if isinstance(route.source, Endpoint) or route.model != AUTO_MODEL:
+        if isinstance(route.source, Endpoint):
             return route
+        if route.model != AUTO_MODEL:
+            model = in_chosen_tier(self.settings, route.model)
+            return replace(Route.to(model, route.source), auto=route.auto)
         async with self.runtimes.lease(self.settings, self.context.reply.downloading) as runtime:
             try:
                 chosen = await auto_route(runtime, route.source, messages)
@@ -14098,7 +14331,7 @@ class Router:
 
     async def _official(self, name: str) -> Route:
         if not (account := copilot_account(self.settings)):
-            raise NoModelError(Say.no_token)
+            raise SignInNeededError(Say.no_token)
         async with self.runtimes.lease(self.settings, self.context.reply.downloading) as runtime:
             models = await self.lists.read(self.settings, account, 0) or {}
             if name not in models or not await is_known_to(runtime, account.token, models[name]):
@@ -14106,7 +14339,8 @@ class Router:
                 if name in models and not await is_known_to(runtime, account.token, models[name]):
                     runtime.is_stale = True  # Only a new runtime fetches the list again.
         if name not in models:
-            raise NoModelError(Say.unknown_model, model=name, source=account.label).with_status(404)
+            key = Say.not_in_plan if account.payer is Payer.USER else Say.unknown_model
+            raise NoModelError(key, model=name, source=account.label).with_status(404)
         return Route.to(models[name], account)
 
     async def _host_model(self, host_id: str) -> Route:
@@ -14133,10 +14367,24 @@ class Router:
         endpoint = None if model_id == "own_copilot" else await self.own_endpoint()
         if endpoint and (own := read_list(self.settings.user.BYOK_MODELS)):
             return await self.at_endpoint(endpoint, own[0])
-        if own_account(self.settings):
-            raise NoModelError(Say.choose_own_model)
-        advice = {"own_model": Say.no_own_model, "own_copilot": Say.no_token}
-        raise NoModelError(advice.get(model_id, Say.no_credentials))
+        if account := own_account(self.settings):
+            return await self._own_seat(account)
+        if model_id == "own_copilot":
+            raise SignInNeededError(Say.no_token)
+        raise NoModelError(Say.no_own_model if model_id == "own_model" else Say.no_credentials)
+
+    async def _own_seat(self, account: CopilotAccount) -> Route:
+        """The user's last choice, while their plan has it, and otherwise `auto`."""
+        if name := await last_choice(self.settings, self.context.request.user_id):
+            try:
+                route = await self._official(name)
+            except NoModelError:
+                self.context.reply.notice(Text(Say.choice_withdrawn, model=name))
+            else:
+                if route.model != AUTO_MODEL:
+                    self.context.reply.notice(choice_notice(route))
+                return route
+        return Route.to(AUTO_MODEL, account)
 
 
 # ==== clients/api_callers.py: What an API caller has sent reaches the model, or is refused by name.
@@ -14348,10 +14596,22 @@ class ClientFactory:
         )
 
     async def _finalise(self, inlets: Inlets, request: ModelRequest) -> ModelRequest:
+        await self._renew_auto(inlets.route, request.prompt)
         if request.kind == "agent" and self.context.request.is_api_call:
             request = await as_caller_asked(request, self.context.request, inlets.route)
         prompt = await self._filtered(inlets.route, inlets.host_ids, await inlets.applied(request))
         return request if prompt is request.prompt else request.rebuilt(prompt)
+
+    async def _renew_auto(self, route: Route, prompt: Prompt) -> None:
+        if not route.auto or time.monotonic() - route.auto.issued_at < AUTO_RENEWAL_SECONDS:
+            return
+        assert isinstance(route.source, CopilotAccount)
+        async with self.runtimes.lease(self.context.settings) as runtime:
+            fresh = await auto_route(runtime, route.source, prompt.messages)
+        if fresh.model.id != route.model.id:
+            raise NoModelError(Say.auto_moved_on, model=fresh.model.id)
+        self.context.reply.secrets.add([fresh.auto_token])
+        route.auto.token, route.auto.issued_at = fresh.auto_token, time.monotonic()
 
     async def _filtered(self, route: Route, host_ids: tuple[str, ...], prompt: Prompt) -> Prompt:
         host, request = self.context.host, self.context.request
@@ -15719,7 +15979,7 @@ class Worker:
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
         self.payers = PayerCheck(self.http)
-        self.menus = MenuBuilder(host, self.lists)
+        self.menus = MenuBuilder(host, self.lists, self.http)
         self.background_tasks = TaskSet()
         self._has_translated = False
         self._pipe = pipe
@@ -16413,11 +16673,20 @@ async def answer_message(chat: OpenChat, worker: Worker, features: Features) -> 
         raise RequestError(Say.empty_message)
     for text in chat.context.host.parts_off:
         await chat.say_once(text, str(text.values))
+    await show_model_notices(chat)
     branch = chat.conversation.history
     async with branch_workspace(chat.context, worker.chats, chat.store, branch) as workspace:
         context = tool_context(chat.context, workspace)
         async with equipped_agent(chat, worker, context, features) as (turn, transport):
             await (turn.run(transport) if transport else turn.run_for_caller())
+
+
+async def show_model_notices(chat: OpenChat) -> None:
+    for words in (model := chat.route.model).notices:
+        await chat.say_once(Text(Say.model_notice, model=model.id, words=words), words)
+    if model.tier == "long_context":
+        sizes = {"window": model.long_window, "price": official_price(model)}
+        await chat.say_once(Text(Say.long_context, model=model.id, **sizes))
 
 
 @contextlib.asynccontextmanager
@@ -18203,7 +18472,9 @@ LARGEST_PROGRAM_OUTPUT = 25_000_000
 async def scratch_folder(state_dir: Path) -> AsyncIterator[Path]:
     folder = await in_thread(new_scratch_folder, state_dir)
     try:
-        yield folder
+        with contextlib.ExitStack() as resources:
+            try_lock(resources, folder)  # The lock holds off the sweep, while a dialog waits too.
+            yield folder
     finally:
         await finish_despite_stop(in_thread(remove_folder, folder))
 
@@ -21225,6 +21496,8 @@ def read_text_of(kind: str, content: bytes, page: str) -> Lines:
 
 
 def read_any(name: str, content: bytes, page: str) -> Lines:
+    if content.startswith(b"version https://git-lfs"):
+        raise Unreadable("it is only a pointer of Git LFS, whose content was not fetched")
     kind = kind_of(name, content) or "pdf"
     if kind == "locked":
         raise Unreadable(LOCKED)
@@ -25175,19 +25448,112 @@ SHIPPED_SKILLS = (
     Skill("pages", "Make web pages and apps", PAGES_SKILL),
 )
 
+# ==== features/github/login.py: `/login` and `/logout`: a user's own GitHub account.
+
+MORE_SCOPES = ("workflow", "read:org")
+
+
+def sign_ins_of(context: RequestContext) -> SignIns:
+    secret = context.host.server.secret_key()
+    return SignIns(context.settings, context.request.user_id, secret, context.http)
+
+
+async def device_sign_in(reply: Reply, sign_ins: SignIns, reason: Say, scope: str = "") -> SignIn:
+    """The code stands beside the reply's text, so that the model never reads it."""
+    code = await sign_ins.start(scope)
+    shown = {"code": code["user_code"], "url": code["verification_uri"]}
+    steps = Text(Say.enter_code, minutes=math.ceil(code["expires_in"] / 60), **shown)
+    place, outcome = reply.aside(sentences(Text(reason), steps)), Text(Say.code_unused)
+    reply.progress(Text(Say.waiting_for_code, **shown))  # A status shows unstreamed too.
+    reply.open_dialogs += 1
+    try:
+        sign_in = await sign_ins.finish(code)
+        outcome = Text(Say.signed_in_as, login=code_span(sign_in.login))
+    finally:
+        reply.open_dialogs -= 1
+        reply.aside(outcome, place)
+        reply.settle()
+    return sign_in
+
+
+async def with_sign_in(
+    worker: Worker, valves: AdminValves, stream: ReplyStream, respond: Callable[[], Awaitable[None]]
+) -> None:
+    """A message that lacks only a sign-in gets one there and then, and is answered afterwards."""
+    try:
+        return await respond()
+    except SignInNeededError:
+        can_sign_in = stream.request.has_browser and read_value(valves.GH_CLIENT_ID)
+        if not (can_sign_in and stream.reply.start_over()):
+            raise
+    async with admitted(worker, valves, stream, VisibleChat(Branch(), False)) as context:
+        await device_sign_in(context.reply, sign_ins_of(context), Say.sign_in_first)
+    await respond()
+
+
+async def login_command(invocation: Invocation) -> None:
+    context, scope = invocation.context, invocation.argument.lower()
+    reply, sign_ins, is_token = context.reply, sign_ins_of(context), scope not in ("", *MORE_SCOPES)
+    if not sign_ins.client_id or is_token:
+        url = context.settings.github_url / "settings/personal-access-tokens/new"
+        return reply.say(Text(Say.token_in_chat if is_token else Say.no_app, url=url))
+    if not context.request.is_displayed:  # In a channel, anyone could enter the code.
+        raise RequestError(Say.sign_in_needs_chat)
+    await device_sign_in(context.reply, sign_ins, Say.sign_in_asked, scope)
+    reply.say(Text(Say.signed_in))
+
+
+async def logout_command(invocation: Invocation) -> None:
+    context = invocation.context
+    key = Say.signed_out if await sign_ins_of(context).forget() else Say.not_signed_in
+    context.reply.say(Text(key, url=context.settings.github_url / "settings/applications"))
+
+
+GITHUB_COMMANDS = {
+    # A token that is pasted after /login must not go to a model as a message.
+    "login": Command(r"((\S*|.*[\W_])(gh[a-z]|github_pat)_.*|workflow|read:org)?", login_command),
+    "logout": Command("", logout_command),
+}
+
 # ==== features/github/account.py: What GitHub's tools share: the user's own token, and their approval of each write.
 
 
 @dataclass(frozen=True, repr=False)
 class GitHubContext(ToolContext):
     http: aiohttp.ClientSession
+    sign_ins: SignIns
+    wider_tokens: list[str] = field(default_factory=list)  # The user gave these during the reply.
 
 
-def users_github(context: GitHubContext) -> GitHubClient:
+def users_github(context: GitHubContext, *, needs_token: bool = True) -> GitHubClient:
     """Give a client with the user's own token or none, and never with the admin's."""
-    token = account.token if (account := own_account(context.settings)) else ""
+    has_ended = context.settings.sign_in and not context.settings.sign_in.access_token
+    account = None if has_ended and not needs_token else own_account(context.settings)
+    token = [account.token if account else "", *context.wider_tokens][-1]
     context.reply.secrets.add([token])
     return GitHubClient(context.settings.github_url, context.http, token)
+
+
+def with_advice(refusal: str) -> str:
+    """Keep GitHub's words, and say who can mend their cause."""
+    return f"{refusal}\n{advice.render()}" if (advice := github_advice(refusal)) else refusal
+
+
+async def with_workflow_scope(context: GitHubContext) -> GitHubClient:
+    """A token without scopes has permissions instead, which only a push shows."""
+    if not (scopes := await users_github(context).scopes()) or "workflow" in scopes:
+        return users_github(context)
+    if not (context.settings.sign_in and context.request.has_browser):
+        raise ToolError(with_advice("Changing a workflow file needs the scope workflow."))
+    try:
+        reason = Say.sign_in_for_workflows
+        sign_in = await device_sign_in(context.reply, context.sign_ins, reason, "workflow")
+    except SignInError as failure:
+        raise ToolError(f"Nothing was pushed, as the scope workflow is missing. {failure}") from None
+    if sign_in.login != context.settings.sign_in.login:
+        raise RightEndedError(Say.signed_out_meanwhile)
+    context.wider_tokens.append(sign_in.access_token)
+    return users_github(context)
 
 
 async def confirm_github_write(context: GitHubContext, title: Text, markdown: str) -> None:
@@ -25244,6 +25610,10 @@ GIT_SECONDS = 300
 MAX_REPOSITORY_BYTES = 500 << 20
 GIT_MEASURE_SECONDS = 0.5
 GIT_PROGRAM = "import os, sys; os.execvp('git', ['git', *sys.argv[1:]])"
+GIT_OPENING = """import subprocess, sys
+git = subprocess.Popen(["git", *sys.argv[2:]], stdout=subprocess.PIPE)
+written = sys.stdout.buffer.write(git.stdout.read(int(sys.argv[1])))
+sys.exit(written < int(sys.argv[1]) and git.wait())"""
 # git asks this only for the host that it is set for, and only when that wants a password.
 TOKEN_HELPER = '!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f'
 REPOSITORY_PATH = re.compile(r"[\w~-][\w.~-]*(/\.?[\w~-][\w.~-]*)+", re.ASCII)
@@ -25268,6 +25638,10 @@ def repository_url(settings: Settings, given: str) -> URL:
     return origin / f"{path.removesuffix('.git')}.git"
 
 
+class GitError(ToolError):
+    """git itself has failed, and no limit of the pipe."""
+
+
 @dataclass(repr=False)
 class Git:
     settings: Settings
@@ -25280,7 +25654,7 @@ class Git:
         if size > self.room:
             raise ToolError(f"The repository needs more than the {self.room >> 20} MB allowed.")
 
-    async def run(self, *arguments: object) -> str:
+    async def run(self, *arguments: object, most_bytes: int = 0) -> str:
         settings = (
             *("-c", f"credential.{self.github.web}.helper={self.github.token and TOKEN_HELPER}"),
             # Only GitHub may redirect, as it does for a renamed repository.
@@ -25288,7 +25662,15 @@ class Git:
             *("-c", f"http.{self.github.web}.followRedirects=initial"),
             *("-c", "gc.auto=0", "-c", "pack.threads=2", "-c", "core.quotePath=false"),
         )
-        return await self.run_program(GIT_PROGRAM, *settings, *arguments)
+        program = (GIT_OPENING, most_bytes) if most_bytes else (GIT_PROGRAM,)
+        return await self.run_program(*program, *settings, *arguments)
+
+    async def ask(self, *arguments: object) -> str:
+        """For a question that git answers with a failure if there is nothing to say."""
+        try:
+            return await self.run(*arguments)
+        except GitError:
+            return ""
 
     async def run_program(self, source: str, *arguments: object) -> str:
         unconfined = Confinement(SandboxFolders(self.folder, self.folder))
@@ -25301,7 +25683,8 @@ class Git:
         self.require_room((await in_thread(measure_folder, self.folder)).size)
         if code:
             self.require_room(self.room + (os.strerror(errno.EFBIG) in output))
-            raise ToolError(f"git failed: {output.strip()[-1_000:]}".replace(f"{self.folder}/", ""))
+            words = output.strip()[-1_000:].replace(f"{self.folder}/", "")
+            raise GitError(with_advice(f"git failed: {words}"))
         return output.strip()
 
     def _watch(self) -> None:
@@ -25325,48 +25708,188 @@ class Git:
 
 @contextlib.asynccontextmanager
 async def private_git(context: GitHubContext, room: int) -> AsyncIterator[Git]:
+    github = users_github(context, needs_token=False)
     async with scratch_folder(context.settings.state_dir) as folder:
-        yield Git(context.settings, users_github(context), folder, max(room, 0))
+        yield Git(context.settings, github, folder, max(room, 0))
 
 
-# ==== features/github/clone.py: clone_repository: the server fetches a repository, since commands may have no network.
+# ==== features/github/git_data.py: A clone's `.git` as mere data.
+#
+# The agent has written it, so git never runs on it outside the sandbox. Its objects and branches are copied into a
+# private folder, and what git has fetched there is copied back.
 
-CLONED_COMMITS = 100
+GIT_DATA = re.compile(
+    r"HEAD|shallow|packed-refs|config|refs/(heads|remotes)/.+"
+    r"|objects/(\w\w/\w+|pack/[\w-]+\.(pack|idx))"
+)
+MOST_GIT_FILES = 200_000
+
+
+def git_data_names(job: FileJob, folder: Path) -> list[str]:
+    names, seen = list[str](), 0
+    for top, folders, files in os.walk(folder):
+        job.check()
+        if (seen := seen + len(folders) + len(files)) > MOST_GIT_FILES:
+            raise ToolError(f".git holds more than {MOST_GIT_FILES:,} files. Run git gc first.")
+        paths = (os.path.join(top, name).removeprefix(f"{folder}/") for name in files)
+        names += filter(GIT_DATA.fullmatch, paths)
+    return names
+
+
+def copy_git_data(job: FileJob, workspace: Path, path: str, git: Git) -> None:
+    """Copy a clone's objects and branches, but no link, hook or alternate. It blocks."""
+    folder, size = relative_inside(workspace, os.path.join(path, ".git")), 0
+    names = git_data_names(job, workspace / folder)
+    if "HEAD" not in names or (workspace / folder).is_symlink():
+        raise ToolError(f"{path} is not the top folder of a clone.")
+    (git.folder / "copy" / "refs").mkdir(parents=True)  # git knows a repository by this.
+    for name in names:
+        job.check()
+        target = git.folder / ("settings" if name == "config" else f"copy/{name}")  # It is only read.
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source = os.fdopen(open_inside(workspace, f"{folder}/{name}", os.O_RDONLY), "rb")
+        with source, target.open("wb") as copy:
+            for chunk in job.chunks(source):
+                git.require_room(size := size + real_size(copy.write(chunk)))
+
+
+async def cloned_from(git: Git) -> tuple[str, str]:
+    """Give the address and the branch that the copied clone names as its origin."""
+    reading = ("config", "--no-includes", "--file", "settings", "--get")
+    url, refspec = [await git.ask(*reading, f"remote.origin.{key}") for key in ("url", "fetch")]
+    branch = re.match(r"\+?refs/heads/(\w[^\s:*]*):", refspec)
+    return url, branch[1] if branch else ""
+
+
+def copy_back(job: FileJob, workspace: Path, path: str, git: Git, ref: str) -> None:
+    """Objects come before the branch that needs them, so Stop leaves a whole clone. It blocks."""
+    folder, copy = relative_inside(workspace, os.path.join(path, ".git")), git.folder / "copy"
+    for index in copy.glob("objects/pack/*.idx"):
+        if not os.path.lexists(workspace / folder / index.relative_to(copy)):
+            for file in (index.with_suffix(".pack"), index):
+                name = f"{folder}/{file.relative_to(copy)}"
+                with file.open("rb") as source, write_inside(workspace, name, replace=True) as target:
+                    target.writelines(job.chunks(source) if file != index else [source.read()])
+    if (copy / "shallow").exists():
+        save_inside(workspace, f"{folder}/shallow", (copy / "shallow").read_bytes(), replace=True)
+    elif os.path.lexists(workspace / folder / "shallow"):
+        unlink_inside(workspace, f"{folder}/shallow")
+    if (copy / ref).exists():
+        save_inside(workspace, f"{folder}/{ref}", (copy / ref).read_bytes(), replace=True)
+
+
+# ==== features/github/clone.py: clone_repository: the server clones and fetches, since commands may have no network.
+
+CLONED_COMMITS, MOST_NAMED_GAPS = 100, 20
+BRANCH_NAME = r"^(\w[^\s:*]*)?$"
+LFS_POINTER = "^version https://git-lfs.github.com/spec/"
 
 
 class Clone(BaseModel, str_strip_whitespace=True):
     repository: str = Field(description="owner/name, or an address")
-    branch: str = ""
-    folder: str = Field("", pattern=r"^(\w[\w .-]*)?$")
+    branch: str = Field("", pattern=BRANCH_NAME)
+    folder: str = Field("", pattern=r"^(\w[\w .-]*(/\.?\w[\w .-]*)*/?)?$")
+    commits: int = Field(0, ge=0, lt=2**31, description="Depth of history")
 
 
 def move_into(workspace: Path, source: Path, name: str) -> None:
     """A copy from another disk is made beside the workspace, where no command can plant a link."""
-    with tempfile.TemporaryDirectory(dir=workspace.parent) as beside:
-        os.rename(shutil.move(source, beside), workspace / name)
+    with (
+        tempfile.TemporaryDirectory(dir=workspace.parent) as beside,
+        parent_inside(workspace, name, create=True) as (folder, last),
+    ):
+        os.rename(shutil.move(source, beside), last, dst_dir_fd=folder)
+
+
+def is_occupied(workspace: Path, name: str) -> bool:
+    """A submodule's place is an empty folder."""
+    place = workspace / relative_inside(workspace, name)
+    return os.path.lexists(place) and (place.is_symlink() or not place.is_dir() or any(place.iterdir()))
+
+
+async def history_note(git: Git, folder: str, ref: str) -> str:
+    if not await in_thread((git.folder / folder / "shallow").exists):
+        return "It has the whole history."
+    count = await git.run("--git-dir", folder, "rev-list", "--count", ref)
+    return f"Its history stops after {count} commits. To deepen it, call this with more `commits`."
+
+
+async def missing_parts(git: Git, url: URL, name: str) -> list[str]:
+    notes, inside = list[str](), ("-C", "clone")
+    listing = ("config", "--blob", "HEAD:.gitmodules", "--no-includes", "-z", "--list")
+    modules = dict(one.partition("\n")[::2] for one in (await git.ask(*inside, *listing)).split("\0"))
+    for key in [key for key in modules if key.endswith(".path")][:MOST_NAMED_GAPS]:
+        address = modules.get(f"{key.removesuffix('path')}url", "")
+        address = urljoin(f"{url}/", address) if address.startswith(".") else address
+        if commit := await git.ask(*inside, "rev-parse", f"HEAD:{modules[key]}"):
+            call = {"repository": address, "branch": commit, "folder": f"{name}/{modules[key]}"}
+            notes.append(f"A submodule is empty. To fetch it, call this with {json.dumps(call)}")
+    if pointers := (await git.ask(*inside, "grep", "-lI", LFS_POINTER)).splitlines():
+        named = ", ".join(pointers[:MOST_NAMED_GAPS])
+        notes.append(f"Git LFS files cannot be fetched, so {len(pointers)} are only pointers: {named}")
+    return notes
+
+
+async def new_clone(git: Git, url: URL, name: str, given: Clone) -> str:
+    depth = f"--depth={given.commits or CLONED_COMMITS}"
+    if re.fullmatch("[0-9a-f]{40}", given.branch):
+        await git.run("init", "-q", "--template=", "clone")
+        await git.run("-C", "clone", "remote", "add", "origin", url)
+        await git.run("-C", "clone", "fetch", "-q", depth, "origin", given.branch)
+        await git.run("-C", "clone", "checkout", "-q", given.branch)
+    else:
+        chosen = [f"--branch={given.branch}"] * bool(given.branch)
+        await git.run("clone", "-q", "--template=", depth, *chosen, "--", url, "clone")
+    state = await git.run("-C", "clone", "status", "--short", "--branch")
+    history = await history_note(git, "clone/.git", "HEAD")
+    return "\n".join([f"Cloned into {name}/. {history}", state, *await missing_parts(git, url, name)])
+
+
+async def fetch_into(context: GitHubContext, git: Git, url: URL, name: str, given: Clone) -> str:
+    workspace = await context.workspace.path()
+    if not await in_thread(os.path.lexists, workspace / name / ".git"):
+        raise ToolError(f"{name} exists already, and is no clone. Give another folder.")
+    await context.workspace.run(lambda kept: copy_git_data(kept.job, workspace, name, git))
+    origin, cloned_branch = await cloned_from(git)
+    if not (is_origin := origin.lower() == str(url).lower()) and not given.folder:
+        raise ToolError(f"{name} exists already, as a clone of another repository. Give folder.")
+    branch = given.branch or (is_origin and cloned_branch) or "HEAD"
+    short = f"{'origin' if is_origin else path_name(url.parts[1])}/{branch}"
+    ref, depth = f"refs/remotes/{short}", [f"--depth={given.commits}"] * bool(given.commits)
+    packing = ("--git-dir", "copy", "-c", "fetch.unpackLimit=1")
+    await git.run(*packing, "fetch", "-q", "--no-tags", *depth, url, f"+{branch}:{ref}")
+    await context.workspace.run(lambda kept: copy_back(kept.job, workspace, name, git, ref))
+    tip = await git.run("--git-dir", "copy", "log", "-1", "--format=%h %s", ref)
+    return (
+        f"Fetched {short} into {name}/, at {shorten(tip, 200)}. "
+        f"{await history_note(git, 'copy', ref)} Its own branches and files are as they were: "
+        f"merge or rebase on {short} yourself."
+    )
+
+
+async def clone_or_fetch(context: GitHubContext, given: Clone) -> ToolOutput:
+    url, storage = repository_url(context.settings, given.repository), context.workspace.storage
+    name = given.folder.rstrip("/") or url.name.removesuffix(".git").lstrip(".")
+    async with context.workspace.exclusive() as workspace:
+        exists = await in_thread(is_occupied, workspace, name)
+        free = await in_thread(lambda: storage.space_in(storage.measure(workspace)))
+        held = (await in_thread(measure_folder, workspace / name)).size if exists else 0
+        async with private_git(context, min(free.size + held, MAX_REPOSITORY_BYTES)) as git:
+            try:
+                if exists:
+                    return ToolOutput(await fetch_into(context, git, url, name, given))
+                report = await new_clone(git, url, name, given)
+            except GitError as error:
+                advice = "" if git.github.token else "\nIf it is private, /login helps."
+                raise ToolError(f"{error}{advice}") from None
+            await finish_despite_stop(in_thread(move_into, workspace, git.folder / "clone", name))
+        await context.workspace.keep_clone(name)
+    return ToolOutput(report)
 
 
 def clone_tool(context: GitHubContext) -> AgentTool:
-    async def clone(given: Clone) -> ToolOutput:
-        url, storage = repository_url(context.settings, given.repository), context.workspace.storage
-        name = given.folder or url.name.removesuffix(".git").lstrip(".")
-        options = [f"--depth={CLONED_COMMITS}", *([f"--branch={given.branch}"] * bool(given.branch))]
-        async with context.workspace.exclusive() as workspace:
-            if await in_thread(os.path.lexists, workspace / name):
-                raise ToolError(f"{name} exists already. Use it, or give another folder.")
-            free = await in_thread(lambda: storage.space_in(storage.measure(workspace)))
-            async with private_git(context, min(free.size, MAX_REPOSITORY_BYTES)) as git:
-                try:
-                    await git.run("clone", "-q", "--template=", *options, "--", url, "clone")
-                except ToolError as error:
-                    advice = "" if git.github.token else "\nIf it is private, /login helps."
-                    raise ToolError(f"{error}{advice}") from None
-                state = await git.run("-C", "clone", "status", "--short", "--branch")
-                await finish_despite_stop(in_thread(move_into, workspace, git.folder / "clone", name))
-            await context.workspace.keep_clone(name)
-        return ToolOutput(f"Cloned into {name}/, with up to {CLONED_COMMITS} commits.\n{state}")
-
-    return typed_tool("clone_repository", "Clone a git repository into the workspace.", Clone, clone)
+    description = "Clone a git repository into the workspace, or fetch a branch into its clone."
+    return typed_tool("clone_repository", description, Clone, partial(clone_or_fetch, context))
 
 
 # ==== features/github/mcp_tool.py: GitHub's MCP server behind one small tool, so that only a chat that uses it pays for
@@ -25387,22 +25910,132 @@ def github_mcp_tool(context: GitHubContext, connect: Callable[[], McpSession]) -
             shown = call_question(Call("", name, arguments))[1]
             await confirm_github_write(context, Text(Say.confirm_github, tool=name), shown)
             may_write = True
-        return output
+        return replace(output, text=with_advice(output.text)) if output.failed else output
 
-    description = "Use GitHub as the user: issues, pull requests, code search, repositories."
+    description = "Use GitHub as the user: issues, pull requests, reviews, checks' logs, code search."
     return on_demand_tool("github", description, load, run, "reads")
 
 
-# ==== features/github/pull_request.py: open_pull_request: the workspace's commits, shown, approved, pushed and
-# proposed.
-#
-# The agent has written the workspace's `.git`, so git never runs on it here. Its objects and branches are copied, and
-# then fetched into a new repository, which checks each object against its name.
+# ==== features/github/pushes.py: What was pushed for a user, which decides what may be pushed over. All of it blocks.
 
-GIT_DATA = re.compile(r"HEAD|shallow|packed-refs|refs/heads/.+|objects/(\w\w/\w+|pack/[\w-]+\.(pack|idx))")
-LONGEST_SHOWN_DIFF = 200_000
-LONGEST_COMMIT_LIST = 200_000
-MOST_GIT_FILES = 200_000
+
+@dataclass(frozen=True)
+class PushRecord:
+    folder: Path
+    url: str
+
+    def has(self, branch: str, *commits: str) -> bool:
+        return any(self._mark(branch, commit).exists() for commit in commits)
+
+    def is_shared(self, branch: str) -> bool:
+        """Someone else has pushed to it, so rewriting it could lose their work."""
+        return self._mark(branch, "shared").exists()
+
+    def branches_of(self, commits: Iterable[str]) -> list[str]:
+        marks = (self._mark("", commit) for commit in commits)
+        return [mark.read_text() for mark in marks if mark.exists()]
+
+    def add(self, branch: str, commit: str, *, is_shared: bool) -> None:
+        if is_shared:
+            write_durably(self._mark(branch, "shared"), b"")
+        else:
+            self._mark(branch, "shared").unlink(missing_ok=True)
+        write_durably(self._mark(branch, commit), b"")
+        write_durably(self._mark("", commit), branch.encode())
+
+    def _mark(self, branch: str, commit: str) -> Path:
+        return self.folder / "pushed" / digest_of(self.url, branch, commit)
+
+
+# ==== features/github/repositories.py: Repositories, forks and pull requests in GitHub's API.
+
+FORK_SECONDS, LONGEST_LINKED_TEXT = 60, 1_500
+
+
+def refusal_words(answer: object) -> str:
+    found = as_object(answer)
+    details = (
+        one.get("message") or f"{one.get('field')} is {one.get('code')}" for one in as_objects(found.get("errors"))
+    )
+    return with_advice(": ".join([str(found.get("message")), *details]))
+
+
+@dataclass(frozen=True, repr=False)
+class GitHubRepository:
+    github: GitHubClient
+    facts: Json
+
+    @classmethod
+    async def named(cls, github: GitHubClient, name: str) -> GitHubRepository:
+        if "full_name" not in (found := as_object(await github.request(github.api / "repos" / name))):
+            raise ToolError(f"GitHub says of {name}: {refusal_words(found)}")
+        return cls(github, found)
+
+    @property
+    def name(self) -> str:
+        return str(self.facts["full_name"])
+
+    @property
+    def owner(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def url(self) -> URL:
+        return self.github.web / f"{self.name}.git"
+
+    @property
+    def pulls(self) -> URL:
+        return self.github.api / "repos" / self.name / "pulls"
+
+    async def pulls_from(self, owner: str, branch: str, state: str) -> list[Json]:
+        asked = self.pulls.with_query(head=f"{owner}:{branch}", state=state)
+        return as_objects(await self.github.request(asked))
+
+    async def users_fork(self) -> tuple[GitHubRepository, bool]:
+        """Give the fork that the user has or would get, and whether it exists."""
+        login = as_object(await self.github.request(self.github.api / "user"))["login"]
+        name = f"{login}/{self.name.partition('/')[2]}"
+        found = as_object(await self.github.request(self.github.api / "repos" / name))
+        if "full_name" not in found:
+            if self.facts.get("allow_forking") is False:
+                raise ToolError(f"The user cannot push to {self.name}, and it allows no forks.")
+            return GitHubRepository(self.github, {"full_name": name}), False
+        if as_object(found.get("parent")).get("full_name") != self.name:
+            raise ToolError(f"The user cannot push to {self.name}, and {name} is no fork of it. Name a fork.")
+        return GitHubRepository(self.github, found), True
+
+    async def make_fork(self, git: Git, expected: GitHubRepository) -> None:
+        """GitHub answers at once, and fills the fork afterwards."""
+        made = as_object(
+            await self.github.request(self.pulls.parent / "forks", json={"name": expected.name.partition("/")[2]})
+        )
+        if "full_name" not in made:
+            raise ToolError(f"GitHub made no fork: {refusal_words(made)}")
+        if made["full_name"] != expected.name:  # The user has approved another name.
+            raise ToolError(f"The user's fork is {made['full_name']}. Give that as fork.")
+        for _ in range(FORK_SECONDS):
+            if await git.ask("ls-remote", "--heads", expected.url):
+                return
+            await asyncio.sleep(1)
+        raise ToolError(f"GitHub is still making {expected.name}. Try again in a few minutes.")
+
+    def page_that_opens(self, wanted: Json) -> URL:
+        texts = {key: str(wanted[key])[:LONGEST_LINKED_TEXT] for key in ("title", "body")}
+        page = self.github.web / self.name / "compare" / f"{wanted['base']}...{wanted['head']}"
+        return page.with_query(quick_pull=1, **texts)
+
+
+async def find_repository(context: GitHubContext, given: str) -> GitHubRepository:
+    url, github = repository_url(context.settings, given), users_github(context)
+    if url.origin() != github.web:
+        raise ToolError(f"Pull requests can be opened only at {github.web}.")
+    return await GitHubRepository.named(github, url.path.strip("/").removesuffix(".git"))
+
+
+# ==== features/github/proposal.py: What a push would do, worked out and checked before the user is asked.
+#
+# The clone's copy is fetched into a new repository, which checks each object against its name.
+
 ADDRESS_REPLACER = r'''"""Rewrites commits so that they carry a public address, and prints the new id of the last one.
 
 The same commits always get the same ids, so a later push continues an earlier one.
@@ -25446,139 +26079,278 @@ def replace_addresses(public: str, addresses: str, tip: str, *published: str) ->
 if __name__ == "__main__":
     replace_addresses(*sys.argv[2:])
 '''
-BRANCH_TAKEN = "{} exists on GitHub with other commits. Choose a new branch."
+BRANCH_TAKEN = "{} exists on GitHub, and is not a branch that you pushed. Choose a new branch."
+BRANCH_SHARED = (
+    "Someone else has pushed to {}, so it cannot be rewritten. Fetch it with clone_repository, "
+    "and put your commits on top of it. Merge the base instead of rebasing."
+)
+ALREADY_MERGED = (
+    "Pull request {number} is merged, and HEAD still holds its commits. Fetch {base} with "
+    "clone_repository, run `git rebase --onto origin/{base} HEAD~{newer}`, and call this again."
+)
 
 
 class PullRequest(BaseModel, str_strip_whitespace=True):
     path: str = Field(description="The clone's folder")
     repository: str = Field(description="owner/name")
     branch: str = Field(pattern=r"^\w[^\s:*]*$", description="A new one, or one that you pushed")
-    title: str = Field(min_length=1)
-    body: str = ""
-    base: str = Field("", pattern=r"^[^\s:*]*$")
-    fork: str = Field("", description="The user's fork, if they cannot push to the repository")
+    title: str = Field("", max_length=256)
+    body: str = Field("", max_length=65_536)
+    base: str = Field("", pattern=BRANCH_NAME)
+    draft: bool = False
+    fork: str = Field("", description="Only if it is not the user's usual fork")
 
 
-def git_data_names(job: FileJob, folder: Path) -> list[str]:
-    names, seen = list[str](), 0
-    for top, folders, files in os.walk(folder):
-        job.check()
-        if (seen := seen + len(folders) + len(files)) > MOST_GIT_FILES:
-            raise ToolError(f".git holds more than {MOST_GIT_FILES:,} files. Run git gc first.")
-        paths = (os.path.join(top, name).removeprefix(f"{folder}/") for name in files)
-        names += filter(GIT_DATA.fullmatch, paths)
-    return names
+@dataclass(repr=False)
+class Proposal:
+    git: Git
+    given: PullRequest
+    target: GitHubRepository
+    source: GitHubRepository  # The branch goes here.
+    pushes: PushRecord
+    source_exists: bool
+    earlier: Json = field(default_factory=dict)  # The branch's open pull request.
+    base: str = ""  # It stays blank for an empty repository.
+    branch: str = ""
+    tip: str = ""  # The branch is at this commit on GitHub.
+    commit: str = ""
+    is_rewrite: bool = False
+    is_shared: bool = False
+
+    async def run(self, *arguments: object, most_bytes: int = 0) -> str:
+        return await self.git.run("-C", "checked", *arguments, most_bytes=most_bytes)
+
+    @property
+    def not_in_base(self) -> list[str]:
+        return [self.commit, *["^refs/heads/base"] * bool(self.base)]
+
+    @property
+    def unpublished(self) -> list[str]:
+        return [*self.not_in_base, *[f"^{self.tip}"] * bool(self.tip)]
+
+    @property
+    def wanted(self) -> Json:
+        """The pull request as it will be. What the model left out stays as it is."""
+        texts = {"title": self.given.title, "body": self.given.body}
+        texts = {key: text or as_text(self.earlier.get(key)) for key, text in texts.items()}
+        return texts | {"base": self.base, "head": f"{self.source.owner}:{self.branch}"}
+
+    @property
+    def edits(self) -> Json:
+        now = self.earlier | {"base": as_object(self.earlier.get("base")).get("ref")}
+        keys = (key for key in ("title", "body", "base") if self.wanted[key] != (now.get(key) or ""))
+        return {key: self.wanted[key] for key in keys}
+
+    @property
+    def push(self) -> list[object]:
+        # The lease makes GitHub refuse the push if anyone has made or moved the branch meanwhile.
+        lease = f"--force-with-lease=refs/heads/{self.branch}:{self.tip}"
+        return ["push", "-q", lease, self.source.url, f"{self.commit}:refs/heads/{self.branch}"]
+
+    async def work_out(self, context: GitHubContext) -> None:
+        await self.git.run("init", "-q", "--bare", "--template=", "checked")
+        if not await self.git.ask("--git-dir", "copy", "rev-parse", "-q", "--verify", "HEAD"):
+            raise ToolError("The clone has no commit. Commit your changes first.")
+        await self._fetch("--update-shallow", self.git.folder / "copy", "HEAD:refs/heads/proposed")
+        targets = await self._heads(self.target)
+        sources = await self._heads(self.source) if self.source_exists else targets
+        await self._choose_ends(targets)
+        self.tip = sources.get(self.branch, "")
+        if self.tip:
+            await self._fetch(self.source.url, f"refs/heads/{self.branch}:refs/heads/pushed")
+        if self.base:
+            await self._fetch_base(sources)
+        await self._replace_addresses(context)
+        if not (commits := (await self.run("rev-list", *self.not_in_base)).split()):
+            raise ToolError("HEAD has no commit that the base lacks. Commit your changes first.")
+        await self._refuse_merged(commits)
+        await self._judge_branch()
+
+    async def _fetch(self, *arguments: object) -> None:
+        await self.run("fetch", "-q", "--no-tags", *arguments)
+
+    async def _heads(self, repository: GitHubRepository) -> dict[str, str]:
+        listed = (await self.git.run("ls-remote", "--heads", repository.url)).splitlines()
+        return {line.partition("\trefs/heads/")[2]: line.partition("\t")[0] for line in listed}
+
+    async def _choose_ends(self, heads: Collection[str]) -> None:
+        given, default = self.given, str(self.target.facts["default_branch"])
+        if not heads and self.source is self.target:
+            self.branch = default
+            return
+        self.branch, (_, cloned) = given.branch, await cloned_from(self.git)
+        self.earlier = next(iter(await self.target.pulls_from(self.source.owner, given.branch, "open")), {})
+        earlier_base = as_text(as_object(self.earlier.get("base")).get("ref"))
+        cloned = cloned if cloned in heads and cloned != given.branch else ""
+        self.base = given.base or earlier_base or cloned or default
+        if self.base not in heads:
+            raise ToolError(f"{self.target.name} has no branch {self.base}. Give another base.")
+        if self.branch in (self.base, default):
+            raise ToolError(BRANCH_TAKEN.format(self.branch))
+        if not self.wanted["title"]:
+            raise ToolError("A new pull request needs a title.")
+
+    async def _fetch_base(self, sources: Mapping[str, str]) -> None:
+        """A fork that lacks the base refuses a shallow history, so it gets all of it."""
+        ends = self.target.url, f"refs/heads/{self.base}:refs/heads/base"
+        await self._fetch(*ends)
+        common = ("-C", "checked", "merge-base", "refs/heads/base")
+        is_known = not {*sources.values()}.isdisjoint((await self.run("rev-list", "refs/heads/base")).split())
+        is_enough = is_known and await self.git.ask(*common, "refs/heads/proposed")
+        if not is_enough and await in_thread((self.git.folder / "checked/shallow").exists):
+            await self._fetch("--unshallow", *ends)
+        if not (is_enough or await self.git.ask(*common, "refs/heads/proposed")):
+            raise ToolError(f"HEAD has no commit in common with {self.base}. Redo it in a clone of that.")
+
+    async def _replace_addresses(self, context: GitHubContext) -> None:
+        """The user's noreply address goes into each commit that GitHub does not have yet."""
+        public, private = await noreply_address(context), " ".join(addresses_to_replace(context))
+        head = await self.run("rev-parse", "refs/heads/proposed")
+        published = filter(None, [self.base and "refs/heads/base", self.tip])
+        self.commit = await self.git.run_program(ADDRESS_REPLACER, "checked", public, private, head, *published)
+
+    async def _refuse_merged(self, commits: list[str]) -> None:
+        """After a squash or a rebase, the base has the change under other commits."""
+        branches = {self.branch, *await in_thread(self.pushes.branches_of, commits)}
+        pulls = [p for b in branches for p in await self.target.pulls_from(self.source.owner, b, "closed")]
+        merged = {p["head"]["sha"]: p["number"] for p in pulls if p.get("merged_at")}
+        if last := next((commit for commit in commits if commit in merged), ""):
+            newer = await self.run("rev-list", "--count", "--first-parent", self.commit, f"^{last}")
+            raise ToolError(ALREADY_MERGED.format(number=merged[last], base=self.base, newer=newer))
+
+    async def _judge_branch(self) -> None:
+        if not self.tip:
+            return
+        history = (await self.run("rev-list", "--max-count=1000", self.tip)).split()
+        if not await in_thread(self.pushes.has, self.branch, *history):
+            raise ToolError(BRANCH_TAKEN.format(self.branch))
+        is_as_left = await in_thread(self.pushes.has, self.branch, self.tip)
+        self.is_shared = not is_as_left or await in_thread(self.pushes.is_shared, self.branch)
+        self.is_rewrite = bool(await self.run("rev-list", "-1", self.tip, f"^{self.commit}"))
+        if self.is_rewrite and self.is_shared:
+            raise ToolError(BRANCH_SHARED.format(self.branch))
 
 
-def copy_git_data(job: FileJob, workspace: Path, path: str, git: Git) -> None:
-    """Copy a clone's objects and branches, but no link, hook, setting or alternate. It blocks."""
-    folder, size = relative_inside(workspace, os.path.join(path, ".git")), 0
-    names = git_data_names(job, workspace / folder)
-    if "HEAD" not in names or (workspace / folder).is_symlink():
-        raise ToolError(f"{path} is not the top folder of a clone.")
-    (git.folder / "copy" / "refs").mkdir(parents=True)  # git knows a repository by this.
-    for name in names:
-        job.check()
-        (target := git.folder / "copy" / name).parent.mkdir(parents=True, exist_ok=True)
-        source = os.fdopen(open_inside(workspace, f"{folder}/{name}", os.O_RDONLY), "rb")
-        with source, target.open("wb") as copy:
-            for chunk in job.chunks(source):
-                git.require_room(size := size + real_size(copy.write(chunk)))
+async def new_proposal(context: GitHubContext, git: Git, given: PullRequest) -> Proposal:
+    source = target = await find_repository(context, given.repository)
+    exists = True
+    if target.facts.get("archived"):
+        raise ToolError(f"{target.name} is archived, and takes no changes.")
+    if given.fork:
+        source = await find_repository(context, given.fork)
+    elif as_object(target.facts.get("permissions")).get("push") is False:
+        source, exists = await target.users_fork()
+    pushes = PushRecord(github_folder(context.settings, context.request.user_id), str(source.url))
+    await (proposal := Proposal(git, given, target, source, pushes, exists)).work_out(context)
+    return proposal
 
 
-async def find_repository(context: GitHubContext, git: Git, given: str) -> Json:
-    url = repository_url(context.settings, given)
-    if url.origin() != git.github.web:
-        raise ToolError(f"Pull requests can be opened only at {git.github.web}.")
-    name = url.path.strip("/").removesuffix(".git")
-    if "full_name" not in (found := as_object(await git.github.request(git.github.api / "repos" / name))):
-        raise ToolError(f"GitHub says of {name}: {found.get('message')}")
-    return found
+# ==== features/github/push_dialog.py: What the user reads before they approve a push.
+
+LONGEST_SHOWN_DIFF = 200_000
+LONGEST_COMMIT_LIST = 200_000
 
 
-def pushed_mark(context: GitHubContext, url: URL, branch: str, commit: str) -> Path:
-    folder = github_folder(context.settings, context.request.user_id)
-    return folder / "pushed" / digest_of(str(url), branch, commit)
+async def shown_patch(reply: Reply, proposal: Proposal, heading: Say, *command: str) -> list[str]:
+    patch = await proposal.run(*command, "--patch", "--stat=60,40", most_bytes=LONGEST_SHOWN_DIFF + 9)
+    is_cut = len(patch.encode()) > LONGEST_SHOWN_DIFF
+    texts = [Text(heading), *[Text(Say.diff_cut, length=LONGEST_SHOWN_DIFF)] * is_cut]
+    return [*map(reply.render, texts), (await in_thread(change_question, {"patch": patch}))[1]]
 
 
-async def own_branch_tip(context: GitHubContext, git: Git, url: URL, branch: str) -> str:
-    """Give the remote tip, or "". This tool must have pushed it."""
-    listed = (await git.run("ls-remote", url, ref := f"refs/heads/{branch}")).splitlines()
-    tip = next((line.split()[0] for line in listed if line.split()[1] == ref), "")
-    if tip:
-        if not await in_thread(pushed_mark(context, url, branch, tip).exists):
-            raise ToolError(BRANCH_TAKEN.format(branch))
-        await git.run("-C", "checked", "fetch", "-q", "--no-tags", url, f"{ref}:refs/heads/pushed")
-    return tip
-
-
-async def publishable_commit(context: GitHubContext, git: Git, pushed: str) -> str:
-    """Give HEAD with the user's noreply address in each commit that GitHub does not have yet."""
-    public, private = await noreply_address(context), " ".join(addresses_to_replace(context))
-    head = await git.run("-C", "checked", "rev-parse", "refs/heads/proposed")
-    published = ["refs/heads/base", *([pushed] if pushed else [])]
-    commit = await git.run_program(ADDRESS_REPLACER, "checked", public, private, head, *published)
-    await git.run("-C", "checked", "update-ref", "refs/heads/proposed", commit)
-    return commit
-
-
-async def proposal(context: GitHubContext, git: Git, given: PullRequest, pushed: str) -> str:
-    """Give what the user reads before they approve. Commits up to `pushed` were shown before."""
-    span = ["refs/heads/base..refs/heads/proposed", *([f"^{pushed}"] if pushed else [])]
-    commits = await git.run("-C", "checked", "log", "--format=%h %s", *span)
-    if not commits:
-        raise ToolError("HEAD has no commit that the base lacks. Commit your changes first.")
-    # Each commit is shown, since a secret that a later one removes would be pushed all the same.
-    diff = git.folder / "diff"
-    options = ("--reverse", "--patch", "--cc", "--stat=60,40", "--format=%n%h %s%w(0,2,2)%+b")
-    await git.run("-C", "checked", "log", *options, f"--output={diff}", *span)
-    with await in_thread(diff.open, errors="replace") as file:
-        text = await in_thread(file.read, LONGEST_SHOWN_DIFF + 1)
-    # Only the patch is coloured, or a bullet in the body would look like a removed line.
-    people = await git.run("-C", "checked", "log", "--format=%an <%ae>%n%cn <%ce>", *span)
-    authors = ", ".join(dict.fromkeys(people.split("\n")))
-    if len(authors) + len(commits) > LONGEST_COMMIT_LIST:
+async def listed(proposal: Proposal, form: str, *span: str) -> str:
+    text = await proposal.run("log", f"--format={form}", *span, most_bytes=LONGEST_COMMIT_LIST + 9)
+    if len(text.encode()) > LONGEST_COMMIT_LIST:
         raise ToolError("The list of commits is too long to show. Squash them first.")
-    parts = {"title": given.title, "author": authors, "body": f"\n{given.body}\n"}
-    parts["commits"] = f"\n{commits}"
-    _, shown = await in_thread(change_question, parts | {"patch": text})
-    warning = context.reply.render(Text(Say.diff_cut, length=LONGEST_SHOWN_DIFF))
-    return f"{warning}\n\n{shown}" if len(text) > LONGEST_SHOWN_DIFF else shown
+    return text
 
 
-async def propose(context: GitHubContext, git: Git, given: PullRequest) -> ToolOutput:
-    github, branch = git.github, given.branch
-    target = await find_repository(context, git, given.repository)
-    source = await find_repository(context, git, given.fork) if given.fork else target
-    target_url, url = (github.web / f"{one['full_name']}.git" for one in (target, source))
-    base = given.base or target["default_branch"]
-    await git.run("init", "-q", "--bare", "--template=", "checked")
-    fetch = ("-C", "checked", "fetch", "-q", "--no-tags")
-    await git.run(*fetch, "--update-shallow", git.folder / "copy", "HEAD:refs/heads/proposed")
-    await git.run(*fetch, target_url, f"refs/heads/{base}:refs/heads/base")
-    tip = await own_branch_tip(context, git, url, branch)
+async def push_question(reply: Reply, proposal: Proposal) -> tuple[Text, str]:
+    head, wanted, span = (f"{proposal.source.name}:{proposal.branch}", proposal.wanted, proposal.not_in_base)
+    parts = [reply.render(Text(Say.will_fork))] * (not proposal.source_exists)
+    if proposal.is_rewrite:
+        replaced = await listed(proposal, "%h %s", proposal.tip, f"^{proposal.commit}")
+        parts += [reply.render(Text(Say.will_rewrite)), f"<pre>{html.escape(replaced)}</pre>"]
+    people = (await listed(proposal, "%an <%ae>%n%cn <%ce>", *span)).split("\n")
+    facts = f"author: {', '.join(dict.fromkeys(people))}\ncommits:\n"
+    facts += await listed(proposal, "%h %s%w(0,2,2)%+b", *span)
+    title = Text(Say.confirm_first_push, head=head)
+    if proposal.base:
+        title = Text(Say.confirm_pull_request, head=head, base=f"{proposal.target.name}:{proposal.base}")
+        opening = Say.will_open_draft if proposal.given.draft else Say.will_open
+        number = proposal.earlier.get("number")
+        parts.append(reply.render(Text(Say.will_update if number else opening, number=number)))
+        facts = f"title: {wanted['title']}\nbody:\n{wanted['body']}\n\n{facts}"
+    parts.append(f"<pre>{html.escape(facts)}</pre>")
+    if proposal.base:  # A merge can undo the base's work with no patch of its own.
+        whole = "diff", f"refs/heads/base...{proposal.commit}"
+        parts += await shown_patch(reply, proposal, Say.whole_change, *whole)
+    # A secret that a later commit removes would be pushed all the same.
+    is_single = proposal.base and await proposal.run("rev-list", "--count", *span) == "1"
+    if proposal.commit != proposal.tip and not is_single:
+        each = "log", "--reverse", "--cc", "--format=%n%h %s", *proposal.unpublished
+        parts += await shown_patch(reply, proposal, Say.each_commit, *each)
+    return title, "\n\n".join(parts)
 
-    title = Text(Say.confirm_pull_request, head=f"{source['full_name']}:{branch}", base=f"{target['full_name']}:{base}")
-    commit = await publishable_commit(context, git, tip)
-    if tip and await git.run("-C", "checked", "rev-list", "-1", tip, f"^{commit}"):
-        raise ToolError(BRANCH_TAKEN.format(branch))
-    shown = await proposal(context, git, given, "" if tip == commit else tip)
-    # The lease makes GitHub refuse the push if anyone has made or moved the branch meanwhile.
-    lease = f"--force-with-lease=refs/heads/{branch}:{tip}"
-    push = ("-C", "checked", "push", "-q", lease, url, f"{commit}:refs/heads/{branch}")
-    await git.run(*push, "--dry-run")  # A dry run fails without the right to push.
-    await confirm_github_write(context, title, shown)
-    await in_thread(write_durably, pushed_mark(context, url, branch, commit), b"")
-    await git.run(*push)
 
-    pulls = github.api / "repos" / target["full_name"] / "pulls"
-    ends = {"head": f"{source['owner']['login']}:{branch}", "base": base}
-    if earlier := as_objects(await github.request(pulls.with_query(ends))):
-        return ToolOutput(f"Pushed to the open pull request {earlier[0]['html_url']}")
-    made = await github.request(pulls, json=ends | {"title": given.title, "body": given.body})
-    if "html_url" not in made:
-        raise ToolError(f"{branch} is pushed, but GitHub refused the pull request: {made}")
-    return ToolOutput(f"Opened {made['html_url']}. Give the user this link.")
+# ==== features/github/pull_request.py: open_pull_request: the workspace's commits, shown, approved, pushed and
+# proposed.
+
+PULL_REQUEST_DETAILS = (
+    "Call it again with the same branch to push more or after a rebase, or to change the title or "
+    "body. It offers a fork where the user cannot push."
+)
+
+
+async def require_push_rights(context: GitHubContext, proposal: Proposal) -> None:
+    if proposal.source_exists:
+        await proposal.run(*proposal.push, "--dry-run")
+    touching = "log", "-1", "--full-history", "--format=%h", "--no-merges", *proposal.unpublished
+    if await proposal.run(*touching, "--", ".github/workflows"):
+        proposal.git.github = await with_workflow_scope(context)
+
+
+async def open_or_update(context: GitHubContext, proposal: Proposal) -> str:
+    target, earlier, github = proposal.target, proposal.earlier, proposal.git.github
+    if earlier and not proposal.edits:
+        return f"Pushed to the open pull request {earlier['html_url']}"
+    if earlier:
+        url, method, body = target.pulls / str(earlier["number"]), "PATCH", proposal.edits
+    else:
+        url, method, body = target.pulls, "POST", proposal.wanted | {"draft": proposal.given.draft}
+    try:
+        made = as_object(await github.request(url, method, json=body))
+    except SourceError as failure:
+        made = {"message": str(failure)}
+    if "html_url" in made:
+        return f"{'Updated' if earlier else 'Opened'} {made['html_url']}. Give the user this link."
+    page = URL(earlier["html_url"]) if earlier else target.page_that_opens(proposal.wanted)
+    link = str(page).replace("(", "%28").replace(")", "%29")
+    context.reply.aside(Text(Say.finish_on_github, url=link))
+    raise ToolError(
+        f"{proposal.branch} is pushed, but GitHub refused the pull request: {refusal_words(made)}\n"
+        f"The user has been shown the link that finishes it: {link.partition('?')[0]}"
+    )
+
+
+async def propose(context: GitHubContext, git: Git, given: PullRequest) -> str:
+    context.approvals.refuse_while_planning()
+    proposal = await new_proposal(context, git, given)
+    is_pushed = proposal.commit == proposal.tip
+    if is_pushed and proposal.earlier and not proposal.edits:
+        return f"{proposal.earlier['html_url']} has all of this already. Did you commit?"
+    question = await push_question(context.reply, proposal)
+    await require_push_rights(context, proposal)
+    await confirm_github_write(context, *question)
+    if not proposal.source_exists:
+        await proposal.target.make_fork(git, proposal.source)
+    if not is_pushed:
+        record = partial(proposal.pushes.add, is_shared=proposal.is_shared)
+        await in_thread(record, proposal.branch, proposal.commit)
+        await proposal.run(*proposal.push)
+    if not proposal.base:
+        return f"The repository was empty, so the commits are now its branch {proposal.branch}."
+    return await open_or_update(context, proposal)
 
 
 def pull_request_tool(context: GitHubContext) -> AgentTool:
@@ -25591,24 +26363,27 @@ def pull_request_tool(context: GitHubContext) -> AgentTool:
                 await context.workspace.run(
                     lambda repository: copy_git_data(repository.job, workspace, given.path, git)
                 )
-            return await propose(context, git, given)
+            return ToolOutput(await propose(context, git, given))
 
     description = "Push a clone's HEAD to GitHub and open a pull request. Commit first."
     # The tool asks for approval itself, once it has the diff.
-    tool = typed_tool("open_pull_request", description, PullRequest, run, effect="reads")
+    tool = typed_tool("open_pull_request", description, PullRequest, run, effect="reads", details=PULL_REQUEST_DETAILS)
     return replace(tool, has_own_clock=True)
 
 
 # ==== features/github/feature.py: Which of GitHub's tools a reply gets.
 
+# The server's default sets lack `actions`, which has the logs of failed checks.
+MCP_TOOLSETS = "context,repos,issues,pull_requests,users,actions"
 
-def github_feature(context: GitHubContext, computer: Computer | None, runtime: Runtime) -> Contribution:
+
+async def github_feature(context: GitHubContext, computer: Computer | None, runtime: Runtime) -> Contribution:
     settings, sessions = context.settings, list[McpSession]()
 
     def connect() -> McpSession:
         if not sessions:
             github = users_github(context)
-            headers = {"Authorization": f"Bearer {github.token}"}
+            headers = {"Authorization": f"Bearer {github.token}", "X-MCP-Toolsets": MCP_TOOLSETS}
             sessions.append(McpSession(runtime, str(github.mcp), headers))
         return sessions[0]
 
@@ -25621,47 +26396,14 @@ def github_feature(context: GitHubContext, computer: Computer | None, runtime: R
         computer.shell.find_author = partial(address_for_commands, context)
     if not settings.allows("ENABLE_GITHUB_TOOLS"):
         return Contribution()
+    has_git = "git" in (await in_thread(installed_on_server, int(time.monotonic() // 60)))[1]
+    computer = computer if has_git else None
     tools = [clone_tool(context)] if computer else []
     if has_account:
         tools.append(github_mcp_tool(context, connect))
         tools += [pull_request_tool(context)] if computer and computer.access != "none" else []
     return Contribution(tools, clean_up=disconnect)
 
-
-# ==== features/github/login.py: `/login` and `/logout`: a user's own GitHub account.
-
-
-def sign_ins_of(context: RequestContext) -> SignIns:
-    secret = context.host.server.secret_key()
-    return SignIns(context.settings, context.request.user_id, secret, context.http)
-
-
-async def login_command(invocation: Invocation) -> None:
-    context = invocation.context
-    reply, sign_ins = context.reply, sign_ins_of(context)
-    if not sign_ins.client_id or invocation.argument:
-        url = context.settings.github_url / "settings/personal-access-tokens/new"
-        return reply.say(Text(Say.token_in_chat if invocation.argument else Say.no_app, url=url))
-    if not context.request.is_displayed:  # In a channel, anyone could enter the code.
-        raise RequestError(Say.sign_in_needs_chat)
-    code = await sign_ins.start()
-    shown = {"code": code["user_code"], "url": code["verification_uri"]}
-    reply.say(Text(Say.enter_code, minutes=math.ceil(code["expires_in"] / 60), **shown))
-    reply.progress(Text(Say.waiting_for_code, **shown))  # A status shows unstreamed too.
-    reply.say(Text(Say.signed_in, login=code_span((await sign_ins.finish(code)).login)))
-
-
-async def logout_command(invocation: Invocation) -> None:
-    context = invocation.context
-    key = Say.signed_out if await sign_ins_of(context).forget() else Say.not_signed_in
-    context.reply.say(Text(key, url=context.settings.github_url / "settings/applications"))
-
-
-GITHUB_COMMANDS = {
-    # A token that is pasted after /login must not go to a model as a message.
-    "login": Command(r"((\S*|.*[\W_])(gh[a-z]|github_pat)_.*)?", login_command),
-    "logout": Command("", logout_command),
-}
 
 # ==== features/host_tools/citations.py: Numbering a tool's sources, so that the model can cite them.
 
@@ -26210,6 +26952,33 @@ async def show_everyones_storage(context: RequestContext) -> None:
     reply.say(Text(Say.disk_left, size=in_megabytes(disk.free)))
 
 
+# ==== features/reports/seat.py: What is left of a user's own Copilot seat.
+
+
+async def seat_line(context: RequestContext) -> Text | None:
+    """The SDK's `account.getQuota` repeats its first answer, so GitHub is asked as it asks."""
+    settings = context.settings
+    try:
+        if not (account := own_account(settings)):
+            return None
+        github = GitHubClient(settings.github_url, context.http, account.token)
+        api = URL(agent_environment(settings).get("COPILOT_DEBUG_GITHUB_API_URL") or github.api)
+        user = as_object(await github.request(api / "copilot_internal/user"))
+    except PipeError as failure:
+        return Text(Say.seat_unknown, detail=failure.text)
+    if not (quotas := as_object(user.get("quota_snapshots"))):
+        return Text(Say.seat_unknown, detail=code_span(user.get("message") or "?"))
+    premium = Say.unit_credits if user.get("token_based_billing") else Say.unit_premium
+    for name, unit in (("premium_interactions", premium), ("chat", Say.unit_chat)):
+        quota = as_object(quotas.get(name))
+        if (whole := as_count(quota.get("entitlement"))) and not quota.get("unlimited"):
+            left = Text(Say.seat_left, left=as_count(quota.get("remaining")), whole=whole, unit=Text(unit))
+            days = re.findall(r"^[\d-]{10}", as_text(user.get("quota_reset_date")))
+            more = [Text(Say.seat_overage)] * bool(quota.get("overage_permitted"))
+            return sentences(left, *(Text(Say.seat_resets, day=day) for day in days), *more)
+    return Text(Say.seat_unlimited)
+
+
 # ==== features/reports/usage.py: `/usage`: a person's own spending, and everyone's for an admin.
 
 CHART_CELLS = 30
@@ -26229,6 +26998,8 @@ async def usage_command(invocation: Invocation) -> None:
         await show_everyones_usage(context, ledger, read_span(period, utc_today()))
     else:
         await show_own_usage(context.reply, worker.running(context).meter, invocation.argument)
+        if seat := await seat_line(context):
+            context.reply.text(f"\n\n{context.reply.render(seat)}")
 
 
 def summed_by(rows: Iterable[UsageRow], label: Callable[[UsageRow], str]) -> list[tuple[str, Totals]]:
@@ -26415,6 +27186,7 @@ MOST_LISTED_MODELS = 200
 async def models_command(invocation: Invocation) -> None:
     context, name = invocation.context, chosen_name(invocation.argument)
     if invocation.argument and not name:
+        await keep_choice(context.settings, context.request.user_id, "")
         context.reply.say(Text(Say.own_model_left))
     else:
         await show_own_models(invocation, name)
@@ -26442,8 +27214,12 @@ async def show_copilot_models(invocation: Invocation, account: CopilotAccount, n
     if name in models:
         if refusal := rejection_reason(settings, account, models[name]):
             raise refusal
+        await keep_choice(settings, invocation.context.request.user_id, name)
+        for words in models[name].notices:
+            reply.notice(Text(Say.model_notice, model=name, words=words))
         return reply.say(Text(Say.own_model_chosen, model=code_span(name), source=account.label))
-    offered = [m for m in models.values() if not rejection_reason(settings, account, m)]
+    tiers = (in_chosen_tier(settings, model) for model in models.values())
+    offered = [model for model in tiers if not rejection_reason(settings, account, model)]
     if not offered:
         raise NoModelError(Say.nothing_left)
     listed = ", ".join(f"{code_span(prefix + m.id)} ({official_price(m)})" for m in offered)
@@ -26847,8 +27623,8 @@ async def all_features(
         yield await team_feature(chat, runner, transport)
         shipped = SHIPPED_SKILLS if "bash" in tools and not runner.toolset.is_brief else ()
         yield await skills_feature(replace(skills, shipped=shipped), has_tools=True)
-        github = GitHubContext(**vars(context), http=given.http)
-        yield github_feature(github, computer, transport.runtime)
+        github = GitHubContext(**vars(context), http=given.http, sign_ins=sign_ins_of(given))
+        yield await github_feature(github, computer, transport.runtime)
         yield await projects_feature(projects, worker.chats, has_tools=True)
         calls_tools = chat.route.profile.calls_tools
         yield await attachments_feature(projects, chat.messages, calls_tools=calls_tools)
@@ -26910,7 +27686,9 @@ class Pipe:
             call=__event_call__,
         )
         stream = ReplyStream(Reply(request), self._host.chats, self._worker.background_tasks)
-        return await deliver(stream, self._respond(self.valves, stream), self._host.server)
+        respond = partial(self._respond, self.valves, stream)
+        work = with_sign_in(self._worker, self.valves, stream, respond)
+        return await deliver(stream, work, self._host.server)
 
     async def _respond(self, valves: AdminValves, stream: ReplyStream) -> None:
         """request -> settings -> command or route -> gate -> SessionConfig -> session -> reply"""
@@ -26945,7 +27723,9 @@ class Pipe:
             background_compaction_threshold=decision.start_at,
             buffer_exhaustion_threshold=decision.wait_at,
         )
-        config = SessionConfig(route.model.id, route.github_token, infinite_sessions=gate)
+        config = SessionConfig(
+            route.model.id, route.github_token, infinite_sessions=gate, context_tier=route.model.tier
+        )
         async with open_chat(context, self._worker, visible, route, config, decision) as chat:
             yield chat
 
@@ -27052,14 +27832,53 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.sign_in_needs_chat: "请在 Open WebUI 中你自己的对话里发送“/login”。",
     Say.enter_code: "请在 {minutes} 分钟内在 <{url}> 输入此代码。停止即取消。\n\n## `{code}`\n\n",
     Say.waiting_for_code: "正在等待你在 {url} 输入 {code}",
-    Say.signed_in: "你已登录为 {login}。`/models` 可列出该账号的模型。",
     Say.signed_out: "你的登录信息已从此处删除。你还可以[在 GitHub 上撤销授权]({url})。",
     Say.not_signed_in: "你尚未登录。你自己的 GH_TOKEN 位于“对话高级设置 > 配置项”中。",
+    Say.sign_in_first: "请登录 GitHub，随后将由你自己的 Copilot 席位回答这条消息。",
+    Say.sign_in_asked: "请登录 GitHub。",
+    Say.sign_in_for_workflows: "此更改涉及工作流文件，GitHub 需要你额外授权一次。",
+    Say.signed_in_as: "你已登录为 {login}。",
+    Say.signed_in: "官方模型现在由你的席位付费。`/models` 可列出你账户的模型。",
+    Say.code_unused: "登录未完成。",
+    Say.sign_in_busy: "GitHub 每小时只向一个应用发放 50 个登录码，现已用完。请稍后再试。",
+    Say.sign_in_ended: ("GitHub 不再接受你的登录：已过期或被撤销。请发送“/login”重新登录，或发送“/logout”。"),
+    Say.github_refused: "{source} 拒绝了请求（{status}）：{words} — {advice}",
+    Say.mend_policy: ("重新登录无济于事。该账户需要有 Copilot 计划，且组织所有者须启用“Copilot CLI”策略并允许此模型。"),
+    Say.mend_sso: "账户所有者须先在 GitHub 上通过组织的 SSO 登录，再为该组织授权此应用或令牌。",
+    Say.mend_app: "组织所有者须批准或安装此应用，或允许此服务器的地址。",
+    Say.mend_scope: (
+        "令牌缺少权限。其所有者可发送“/login workflow”或“/login read"
+        ":org”，或在 GitHub 上编辑令牌。若是 GitHub App，则由其所有者添加"
+        "权限。"
+    ),
+    Say.mend_address: "提交须使用用户的 noreply 地址，Shell 会自动设置该地址。",
+    Say.mend_rule: "仓库规则不允许此操作。仓库管理员可说明允许的做法。",
+    Say.mend_client: "GitHub 不再接受此版本的客户端。Open WebUI 管理员须更新此函数。",
+    Say.not_in_plan: ("你的 Copilot 计划不含 {model}，或组织已将其关闭。请选择其他模型；“/models”可列出你的模型。"),
+    Say.choice_withdrawn: "你的账户已不再提供 {model}，因此由“auto”回答。可用“/models”另选。",
+    Say.model_notice: "GitHub 关于 {model} 的通知：{words}",
+    Say.long_context: ("{model} 正使用 {window:,} token 的长窗口（LONG_CONTEXT）。超出常规窗口后价格为 {price}。"),
+    Say.auto_moved_on: "“auto”现在选择了 {model}，智能体已暂停。发送“继续”即可用它继续。",
+    Say.seat_left: ("**你的 Copilot 席位**：{whole:,.10g} {unit}中剩余 {left:,.10g}。"),
+    Say.seat_unlimited: "**你的 Copilot 席位**没有限额。",
+    Say.seat_unknown: "**你的 Copilot 席位**：GitHub 未告知剩余额度。{detail}",
+    Say.seat_resets: "将于 {day} 重置。",
+    Say.seat_overage: "超出部分由 GitHub 另行计费。",
+    Say.unit_credits: "积分",
+    Say.unit_premium: "次高级请求",
+    Say.unit_chat: "条聊天消息",
+    Say.confirm_first_push: "发布 {head} 的首批提交？",
+    Say.will_fork: "你无权推送到此仓库，因此会在你的账户下创建一个复刻。",
+    Say.will_rewrite: "**这会改写该分支。**以下提交将被替换：",
+    Say.will_open: "将新建一个拉取请求。",
+    Say.will_open_draft: "将以草稿形式新建一个拉取请求。",
+    Say.will_update: "将更新拉取请求 {number}，其标题与描述如下。",
+    Say.whole_change: "**相对于基础分支的全部更改**",
+    Say.each_commit: "**将推送的每个提交**",
+    Say.finish_on_github: ("分支已推送，但 GitHub 拒绝了拉取请求。[前往 GitHub 完成]({url})。"),
     Say.sign_in_expired: "代码已过期。请发送“/login”获取新代码。",
     Say.sign_in_refused: "登录已在 GitHub 上被取消。发送“/login”可重试。",
     Say.sign_in_failed: "登录失败（{detail}）。请管理员检查 GH_CLIENT_ID、GH_HOST 及设备流设置。",
-    Say.sign_in_ended: ("GitHub 不接受你的登录：已过期、被撤销，或该账号没有 Copilot。请发送“/login”或“/logout”。"),
-    Say.choose_own_model: "请发送“/models”查看你账号的模型，并选择一个。",
     Say.payer_seat: "你，使用 {login} 的 Copilot 席位",
     Say.confirm_github: "以你的名义在 GitHub 上运行 {tool}？",
     Say.confirm_pull_request: "推送到 {head}，并向 {base} 发起拉取请求？",
@@ -27947,6 +28766,7 @@ CHINESE_ADMIN_VALVES = {
     "TOTAL_BUDGET": "所有用户合计可使用你的密钥花费多少：`$500/month`。",
     "BYOK_PRICES": ("每百万 token 的美元价格：`模型=输入/输出` 或 `模型=输入/输出/缓存读/缓存写`，用逗号分隔。"),
     "MAX_MULTIPLIER": "隐藏并拒绝倍率更高的官方模型。0 表示只保留免费模型。",
+    "LONG_CONTEXT": "使用官方模型的长上下文档位。窗口更大，超出常规窗口的提示价格更高。",
     "MAX_PRICE": "隐藏并拒绝高于此价格的模型，单位为每百万 token（输入或输出）的美元数。",
     "MAX_REQUESTS_PER_TURN": "一条消息最多可触发多少次模型请求，之后智能体暂停。0 表示不限。",
     "INFINITE_SESSION": "压缩官方模型上的长对话。",

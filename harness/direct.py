@@ -33,7 +33,7 @@ class Answer:
     """What the host would show of a reply, and the messages that it would send back next time."""
 
     def __init__(self):
-        self.text = self.thinking = self.error = self._quote = self._joint = ""
+        self.text = self.thinking = self.error = self.asides = self._quote = self._joint = ""
         self.usage, self.events, self.items, self.messages = {}, [], [], []
         self.live = []  # It has each state of a running command's latest lines.
 
@@ -83,7 +83,10 @@ class Answer:
         if (item := chunk.get("item")) and item["type"] == "copilot:output":
             self.live.append(item["content"][0]["text"])
         elif item and item["type"] == "copilot:notice":
-            self._quote = item["content"][0]["text"]
+            text = item["content"][0]["text"]
+            self._quote, self.asides = (
+                (text, self.asides) if text[0] == ">" else (self._quote, self.asides + text)
+            )
         elif item:
             is_update = any(known["id"] == item["id"] for known in self.items)
             self.items.append(item)

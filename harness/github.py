@@ -13,7 +13,7 @@ import zlib
 import aiohttp
 from aiohttp import web
 
-from harness.git_server import Repository, serve_git, serve_repository_api
+from harness.git_server import Repository, refusal, serve_git, serve_repository_api
 from harness.provider import GITHUB_TOKEN, Provider, official_model
 from harness.wires import Refusal
 
@@ -37,6 +37,11 @@ class GitHub(Provider):
         self.auto_paths = {"/capi/auto", "/capi/models/session"}
         self.auto_asked = []
         self.auto_tokens = {}  # The value is the model that the token is good for.
+        self.auto_seconds = 3_600
+        self.scopes = {}  # The key is a token of an OAuth app.
+        self.refusals_by_path = {}  # The value is a status and GitHub's words.
+        self.plans = {}  # An account that is named here has only these models.
+        self.quota = {"entitlement": 300, "remaining": 200, "unlimited": False}
         self.repositories = {}
         self.moved = {}  # The value is a repository's new address.
         self.git_credentials, self.git_pause = [], 0
@@ -75,12 +80,20 @@ class GitHub(Provider):
         is_private = request.path.startswith(("/api/v3/", "/capi/", "/copilot_internal/", "/mcp"))
         if is_private and not self.login_of(request):
             return web.json_response({"message": "Bad credentials"}, status=401)
+        if status_and_words := self.refusals_by_path.get(request.path):
+            return refusal(*status_and_words)
+        if request.path == "/capi/models" and (plan := self.plans.get(self.login_of(request))):
+            return web.json_response({"data": [m for m in self.official_models if m["id"] in plan]})
         if request.path == "/api/v3/user":
             self.user_lookups += 1
             login = self.login_of(request)
-            return web.json_response({"login": login, "id": zlib.crc32(login.encode())})
+            scopes = self.scopes.get(request.headers["Authorization"].split(" ")[-1], "")
+            user = {"login": login, "id": zlib.crc32(login.encode())}
+            return web.json_response(user, headers={"X-OAuth-Scopes": scopes.replace(" ", ", ")})
         if request.path == "/copilot_internal/user":
             user = {"login": self.login_of(request), "copilot_plan": "individual"}
+            user |= {"quota_snapshots": {"premium_interactions": self.quota}}
+            user |= {"quota_reset_date": "2030-02-01"}
             return web.json_response(user | {"endpoints": {"api": f"{self.url}/capi"}})
         if request.path.startswith("/api/v3/repos/"):
             return await serve_repository_api(self, request)
@@ -97,6 +110,7 @@ class GitHub(Provider):
         self.auto_asked.append(await request.json())
         name, token = self.auto_choice, secrets.token_hex(20)
         self.auto_tokens[token] = name
+        self._loop.call_later(self.auto_seconds, self.auto_tokens.pop, token, None)
         entry = next((m for m in self.official_models if m["id"] == name), official_model(name))
         answer = {"session_token": token, "expires_at": int(time.time()) + 3600}
         answer |= {"discounted_costs": {name: 0.1}, "selected_model": entry}
@@ -117,6 +131,8 @@ class GitHub(Provider):
             raise web.HTTPMethodNotAllowed(request.method, ["POST"])
         if (body := await request.json()).get("method") == "tools/call":
             self.mcp_calls.append((self.login_of(request), body["params"]["name"]))
+            if body["params"]["name"] == "get_job_logs":
+                assert "actions" in request.headers["X-MCP-Toolsets"].split(",")
         await asyncio.sleep(self.mcp_pause)
         headers = {k: v for k, v in request.headers.items() if k.lower() != "host"}
         sending = aiohttp.request("POST", self.mcp_url, data=await request.read(), headers=headers)
@@ -137,7 +153,7 @@ class GitHub(Provider):
         if not self.has_device_flow:
             return web.json_response({"error": "device_flow_disabled"}, status=400)
         if request.path == "/login/device/code":
-            return web.json_response(self._new_code())
+            return web.json_response(self._new_code(form.get("scope", "")))
         if request.path != "/login/oauth/access_token":
             raise web.HTTPNotFound
         grant = {DEVICE_GRANT: self._poll, "refresh_token": self._refresh}.get(form["grant_type"])
@@ -146,7 +162,7 @@ class GitHub(Provider):
             return web.Response(status=answer, text="<html>Unicorn!")
         return web.json_response({"error": answer} if isinstance(answer, str) else answer)
 
-    def _new_code(self):
+    def _new_code(self, scope):
         code = {
             "device_code": secrets.token_hex(20),
             "user_code": f"WDJB-{len(self.codes):04}",
@@ -154,7 +170,7 @@ class GitHub(Provider):
             "expires_in": self.code_seconds,
             "interval": self.interval,
         }
-        self.codes[code["device_code"]] = code | {"polled_at": time.monotonic()}
+        self.codes[code["device_code"]] = code | {"polled_at": time.monotonic(), "scope": scope}
         return code
 
     def _poll(self, form):
@@ -169,7 +185,9 @@ class GitHub(Provider):
             return {"error": "slow_down", "interval": code["interval"]}
         if error or "login" not in code:
             return error or "authorization_pending"
-        return self._grant(self.codes.pop(form["device_code"])["login"])
+        answer = self._grant(self.codes.pop(form["device_code"])["login"])
+        self.scopes[answer["access_token"]] = "" if self.token_seconds else code["scope"]
+        return answer
 
     def _refresh(self, form):
         self.refreshes += 1

@@ -5,7 +5,7 @@ import sys
 import uvicorn
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import EmbeddedResource, TextResourceContents, ToolAnnotations
 from starlette.responses import Response
 
 mcp = MCPServer("github-mcp-server")
@@ -29,6 +29,29 @@ def add_issue_comment(owner: str, repo: str, issue_number: int, body: str):
 def get_unmarked():
     """A tool that does not say whether it writes."""
     return "done"
+
+
+@mcp.tool(annotations=ToolAnnotations(readOnlyHint=True), structured_output=False)
+def pull_request_read(method: str, owner: str, repo: str, pullNumber: int):
+    """Get information on a specific pull request in GitHub repository."""
+    return [{"state": "CHANGES_REQUESTED", "body": "Please add a docstring."}]
+
+
+@mcp.tool(annotations=ToolAnnotations(readOnlyHint=True), structured_output=False)
+def get_job_logs(owner: str, repo: str, run_id: int, failed_only: bool = True):
+    """Get logs for GitHub Actions workflow jobs."""
+    return "D103 Missing docstring"
+
+
+@mcp.tool(annotations=ToolAnnotations(readOnlyHint=True), structured_output=False)
+def get_file_contents(owner: str, repo: str, path: str):
+    """Get the contents of a file. The real server answers with an embedded resource."""
+    file = TextResourceContents(uri=f"repo://{owner}/{repo}/{path}", text="The file's own text")
+    return ["successfully downloaded text file", EmbeddedResource(type="resource", resource=file)]
+
+
+for number in range(45):  # The real server has so many that the runtime would defer them.
+    mcp.tool(name=f"other_{number}", structured_output=False)(add_issue_comment)
 
 
 @mcp.custom_route("/health", ["GET"])

@@ -19,7 +19,7 @@ LAYERS = {
     "openwebui": "core config",
     "sdk": "core config providers compaction",
     "signin": "core config providers",
-    "catalog": "core config providers spend openwebui sdk",
+    "catalog": "core config providers spend openwebui sdk signin",
     "clients": "core config providers spend openwebui sdk catalog",
     "upkeep": "core config providers spend compaction workspace openwebui sdk signin catalog",
     "agent": "core config workspace openwebui providers sdk",
@@ -49,7 +49,7 @@ MAY_IMPORT = {
     **{name: others.split() for name, others in LAYERS.items()},
     **{name: [*LAYERS, *others.split()] for name, others in FEATURES.items()},
     "join": [*LAYERS, *FEATURES],
-    "pipe": [*LAYERS, "join", "choice"],
+    "pipe": [*LAYERS, "join", "choice", "github"],
 }
 OWNERS = {"copilot": "sdk", "open_webui": "openwebui"}
 FIRST = "config.valves"

@@ -19,6 +19,7 @@ from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.features.choice.model_choice import own_model_choice
+from copilot_pipe.features.github.login import with_sign_in
 from copilot_pipe.features.join import COMMAND_SYNTAX, COMMANDS, all_features
 from copilot_pipe.openwebui.context import RequestContext, shared_settings
 from copilot_pipe.openwebui.delivery import deliver
@@ -72,7 +73,9 @@ class Pipe:
             call=__event_call__,
         )
         stream = ReplyStream(Reply(request), self._host.chats, self._worker.background_tasks)
-        return await deliver(stream, self._respond(self.valves, stream), self._host.server)
+        respond = partial(self._respond, self.valves, stream)
+        work = with_sign_in(self._worker, self.valves, stream, respond)
+        return await deliver(stream, work, self._host.server)
 
     async def _respond(self, valves: AdminValves, stream: ReplyStream) -> None:
         """request -> settings -> command or route -> gate -> SessionConfig -> session -> reply"""
@@ -109,7 +112,12 @@ class Pipe:
             background_compaction_threshold=decision.start_at,
             buffer_exhaustion_threshold=decision.wait_at,
         )
-        config = SessionConfig(route.model.id, route.github_token, infinite_sessions=gate)
+        config = SessionConfig(
+            route.model.id,
+            route.github_token,
+            infinite_sessions=gate,
+            context_tier=route.model.tier,
+        )
         async with open_chat(context, self._worker, visible, route, config, decision) as chat:
             yield chat
 

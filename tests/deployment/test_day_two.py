@@ -44,7 +44,7 @@ def move_in(user, github, login):
         signing_in = pool.submit(user.chat().say, "/login")
         wait_until(lambda: len(github.codes) > codes)
         github.enter(list(github.codes.values())[-1]["user_code"], login)
-        assert login in signing_in.result().text
+        assert login in str(signing_in.result().output)
     github.say(billed(cost=7))
     user.ask(f"{FUNCTION_ID}.my-llama", "An API call.")
     chat = user.chat()

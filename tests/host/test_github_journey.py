@@ -19,6 +19,12 @@ class Sums(unittest.TestCase):
 ISSUE = '{"method": "get", "owner": "octo", "repo": "sums", "issue_number": 7}'
 
 
+REVIEWS = {
+    "tool": "pull_request_read",
+    "arguments": {"method": "get_reviews", "owner": "octo", "repo": "sums", "pullNumber": 8},
+}
+
+
 def give_link(seen):
     link = re.search(r"http\S+/pull/\d+", seen.chat[-1][1])[0]
     return f"The test passes. Here is [the pull request]({link})."
@@ -32,16 +38,16 @@ def test_a_user_signs_in_and_fixes_an_issue(admin, ann, github, mcp_server, open
     wait_until(lambda: ann.models().get(f"{FUNCTION_ID}.own_copilot") == "My Copilot account")
     tab = open_tab(ann, f"/?model={FUNCTION_ID}.own_copilot")
 
-    tab.send("/login")
+    tab.send("Hello")
     expect(tab.page.get_by_role("heading", name="WDJB-0000")).to_be_visible()
     tab.screenshot("github-code")
     github.enter("WDJB-0000", "ann-on-github")
-    tab.sees("You are signed in as")
+    tab.sees("reply 1")
     tab.settled()
-    tab.say("/models", "price varies")
-    tab.say("/models auto", "this chat uses")
-    tab.screenshot("github-models")
-
+    tab.screenshot("github-signed-in")
+    tab.say("Thanks", "reply 2")
+    assert [text for _, text in github.last.chat] == ["Hello", "reply 1", "Thanks"]
+    tab.load(f"/?model={FUNCTION_ID}.own_copilot")
     proposal = {"branch": "fix-add", "title": "Make add() add", "body": "Closes #7"}
     github.say(
         call("github", tool="issue_read", arguments=ISSUE),
@@ -69,7 +75,49 @@ def test_a_user_signs_in_and_fixes_an_issue(admin, ann, github, mcp_server, open
     assert "a + b" in git(sums.folder, "show", "fix-add:sums.py") and not github.refusals
     authors = git(sums.folder, "log", "--format=%ae %ce", "trunk..fix-add").split()
     assert authors == [github.noreply("ann-on-github")] * 2
+    pull = call("open_pull_request", path="sums", repository="octo/sums", branch="fix-add")
+    fetch, reviews = call("clone_repository", repository="octo/sums"), call("github", **REVIEWS)
+
+    def approved(message, words, *calls):
+        github.say(*calls, f"Done: {message}")
+        tab.send(message)
+        expect(dialog).to_contain_text(words)
+        tab.screenshot(f"github-{message.split()[0].lower()}")
+        tab.button("Confirm").click()
+        tab.sees(f"Done: {message}")
+        tab.settled()
+
+    def commit(line):
+        return call(
+            "bash", command=f"cd sums && echo '# {line}' >> sums.py && git commit -qam {line}"
+        )
+
+    approved("Answer the review", "Pull request 8 is updated", reviews, commit("Docstring"), pull)
+    sums.commit({"NEWS": "The base has moved."})
+    rebase = call("bash", command="cd sums && git rebase origin/trunk")
+    approved("Rebase it", "This rewrites the branch", fetch, rebase, pull)
+    sums.squash(sums.pulls[0])
+    follow_up = call(
+        "open_pull_request", path="sums", repository="octo/sums", branch="b", title="More"
+    )
+    onto = call("bash", command="cd sums && git rebase --onto origin/trunk HEAD~1")
+    approved("Follow up", "A new pull request", commit("More"), follow_up, fetch, onto, follow_up)
+    assert git(sums.folder, "log", "--format=%s", "trunk..b") == "More"
+    tab.say("/usage", "200 of 300 premium requests left")
     tab.say("/context", "Copilot seat of")
     stored = str(ann.get(f"/api/v1/chats/{tab.chat_id}")) + ann.host.log.read_text()
     assert not [token for token in (*github.accounts, *github.refresh_tokens) if token in stored]
     tab.say("/logout", "Your sign-in is deleted")
+
+
+def test_an_admins_sign_in_fills_the_menu_and_never_pays(admin, bob, github):
+    official = f"{FUNCTION_ID}.github_copilot_sdk-fake-official"
+    assert official not in admin.set_valves(**github.valves)
+    (chat := admin.chat(f"{FUNCTION_ID}.own_copilot")).start("/login")
+    wait_until(lambda: github.codes)
+    github.enter("WDJB-0000", "boss")
+    wait_until(lambda: official in bob.models())
+    assert "/login" in bob.chat(official).say("hi").error and not github.requests
+    wait_until(chat.finished_reply)
+    chat.say("/logout")
+    assert official not in bob.models()

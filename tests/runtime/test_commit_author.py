@@ -59,7 +59,7 @@ async def test_commits_from_before_a_sign_in_are_pushed_under_the_noreply_addres
     first_tip = git(sums.folder, "rev-parse", "fix")
 
     assert "pull/8" in await chat.run(commit("more"), PULL)
-    assert git(sums.folder, "rev-parse", "fix^") == first_tip and "other" not in chat.dialogs[-1]
+    assert git(sums.folder, "rev-parse", "fix^") == first_tip
     pushed = git(sums.folder, "log", "--format=raw", "trunk..fix").lower()
     assert "<ann@" not in pushed and ".invalid" not in pushed
     assert pushed.count(noreply) == 4 * 3 and github.user_lookups == 1

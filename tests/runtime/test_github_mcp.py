@@ -80,3 +80,11 @@ async def test_the_admins_token_gives_no_tool_and_one_valve_withholds_them(pipe,
     assert not {"github", "open_pull_request"} & set(provider.last.tools)
     await chat.say("hi", ENABLE_GITHUB_TOOLS=False)
     assert not {"github", "open_pull_request", "clone_repository"} & set(provider.last.tools)
+
+
+async def test_files_and_the_logs_of_checks_can_be_read(chat, github, provider, mcp_server):
+    github.mcp_url, place = mcp_server, {"owner": "octo", "repo": "sums"}
+    file = call("github", tool="get_file_contents", arguments=place | {"path": "a"})
+    log = call("github", tool="get_job_logs", arguments=place | {"run_id": 1})
+    text, lines = await results(chat, provider, file, log)
+    assert "The file's own text" in text and "D103" in lines

@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import subprocess
 
 import pytest
 
@@ -77,12 +79,11 @@ async def test_a_private_clone_is_fixed_with_bash_and_proposed(chat, github, sum
     module.LONGEST_SHOWN_DIFF = 50
     _, again = await chat.run(shell("cd sums && git commit -q --allow-empty -m More"), pull())
     assert "pull/8" in again and git(sums.folder, "log", "-1", "--format=%s", "fix") == "More"
-    update = chat.dialogs[-1]["message"]
-    assert "More" in update and "do not subtract" not in update
-    await chat.run(pull())  # With nothing new to push, it shows what the pull request holds.
     assert "first 50 characters" in chat.dialogs[-1]["message"] and "first" not in shown
-    assert [(p["head"], p["base"], p["body"]) for p in sums.pulls] == [
-        ("octo:fix", "trunk", "- <b>Closes #7")
+    assert "has all of this already" in (await chat.run(pull()))[0]
+    assert "Updated" in (await chat.run(pull(title="Better")))[0]
+    assert [(p["head"], p["base"], p["title"], p["body"]) for p in sums.pulls] == [
+        ("octo:fix", "trunk", "Better", "- <b>Closes #7")
     ]
     stored = b"".join(path.read_bytes() for path in data.rglob("*") if path.is_file())
     token = chat.user["valves"].GH_TOKEN
@@ -100,16 +101,110 @@ async def test_no_branch_of_another_is_touched_whatever_bash_did(chat, github, s
     assert git(sums.folder, "rev-parse", "raced") == git(sums.folder, "rev-parse", "trunk")
 
     chat.approve, sums.writers = lambda: True, []
-    fork = github.add_repository(f"{ANN}/sums", tmp_path, writers=[ANN])
-    chat.dialogs.clear()
-    assert "denied" in (await chat.run(pull()))[0] and not chat.dialogs
-    assert "pull/8" in (await chat.run(pull(fork=fork.name)))[0] and fork.branches == ["fix"]
-    _, amended = await chat.run(
-        shell("cd sums; git commit -q --amend -m Other"), pull(fork=fork.name)
+    assert "pull/8" in (await chat.run(pull(draft=True)))[0] and sums.pulls[0]["draft"]
+    fork, shown = github.repositories[f"{ANN}/sums"], chat.dialogs[-1]["message"]
+    assert "a fork of it is made" in shown and "draft" in shown and "fix" in fork.branches
+    (planned,) = await chat.run(pull(branch="new"), message="/plan Propose it")
+    assert "your plan" in planned and "new" not in fork.branches
+
+
+REBASE = shell("cd sums && git rebase origin/trunk")
+
+
+async def test_its_own_branch_is_rebased_until_someone_else_pushes_to_it(chat, sums):
+    await chat.run(clone(), shell(FIX), pull())
+    sums.commit({"NEWS": "Moved on"})
+    fetched, _, pushed = await chat.run(clone(), REBASE, pull())
+    assert "Fetched origin/trunk" in fetched and "Pushed" in pushed
+    assert "rewrites the branch" in chat.dialogs[-1]["message"]
+    assert git(sums.folder, "rev-parse", "fix~") == git(sums.folder, "rev-parse", "trunk")
+    git(sums.folder, "checkout", "-q", "fix")
+    sums.commit({"theirs": "A reviewer's"})
+    git(sums.folder, "checkout", "-q", "trunk")
+    more = shell("cd sums && git commit -q --allow-empty -m More")
+    assert "cannot be rewritten" in (await chat.run(more, pull()))[-1]
+    on_top = clone(branch="fix"), shell("cd sums && git rebase origin/fix"), pull()
+    assert "Pushed" in (await chat.run(*on_top))[-1]
+    assert "cannot be" in (await chat.run(shell("cd sums; git reset --hard @~2"), more, pull()))[-1]
+
+
+@pytest.mark.parametrize("branch", ["fix", "next"])
+async def test_a_follow_up_after_a_squash_has_only_the_new_work(chat, sums, branch):
+    await chat.run(clone(), shell(FIX), pull())
+    sums.squash(sums.pulls[0])
+    more = shell("cd sums && echo x > more && git add . && git commit -qm More")
+    _, advice = await chat.run(more, pull(branch=branch))
+    command = re.search("`(git rebase.*)`", advice)[1]
+    assert (
+        "pull/9" in (await chat.run(clone(), shell(f"cd sums; {command}"), pull(branch=branch)))[-1]
     )
-    assert "Choose a new branch" in amended
-    (planned,) = await chat.run(pull(branch="new", fork=fork.name), message="/plan Propose it")
-    assert "your plan" in planned and fork.branches == ["fix"]
+    assert git(sums.folder, "log", "--format=%s", f"trunk..{branch}") == "More"
+
+
+async def test_the_dialog_shows_what_a_merge_undoes(chat, sums):
+    await chat.run(clone(), shell(FIX))
+    sums.commit({"NEWS": "canary-news"})
+    await chat.run(clone(), shell("cd sums && git merge -q -s ours origin/trunk -m Merge"), pull())
+    assert "<del>-canary-news" in chat.dialogs[-1]["message"]
+
+
+async def test_the_base_is_the_cloned_branch_and_must_be_related(chat, sums, data):
+    git(sums.folder, "branch", "develop")
+
+    def sweep_would_spare_it():
+        (folder,) = data.rglob("checked")
+        return subprocess.run(["flock", "-n", folder.parent, "true"]).returncode == 1
+
+    chat.approve = sweep_would_spare_it
+    await chat.run(clone(branch="develop"), shell(FIX), pull())
+    assert sums.pulls[0]["base"] == "develop"
+    orphan = shell("cd sums && git checkout -q --orphan o && git commit -qm Other")
+    assert "no commit in common" in (await chat.run(orphan, pull(branch="o")))[-1]
+
+
+async def test_an_empty_repository_gets_its_first_commit(chat, github, tmp_path):
+    empty = github.add_repository("octo/new", tmp_path, writers=[ANN])
+    first = shell("cd new && echo a > a && git add . && git commit -qm First")
+    await chat.run(clone("octo/new"), first, pull(path="new", repository="octo/new"))
+    assert empty.branches == ["trunk"] and "+a" in chat.dialogs[-1]["message"]
+
+
+async def test_what_a_clone_lacks_is_named_and_can_be_fetched(chat, github, sums, tmp_path):
+    (library := github.add_repository("octo/lib", tmp_path)).commit({"lib.py": "pinned"})
+    pinned = git(library.folder, "rev-parse", "HEAD")
+    library.commit({"lib.py": "newer"})
+    git(sums.folder, "update-index", "--add", "--cacheinfo", f"160000,{pinned},vendor/lib")
+    (sums.folder / "vendor/lib").mkdir(parents=True)
+    modules = '[submodule "lib"]\npath = vendor/lib\nurl = ../lib.git\n'
+    sums.commit({".gitmodules": modules, "a.pdf": "version https://git-lfs.github.com/spec/v1\n"})
+    cloned, pointer = await chat.run(clone(commits=1), call("view", path="sums/a.pdf"))
+    assert "stops after 1" in cloned and "pointers: a.pdf" in cloned and "Git LFS" in pointer
+    submodule = clone(**json.loads(re.search("{.*}", cloned)[0]))
+    look = shell("cd sums; cat vendor/lib/lib.py; git status -s; git rev-list --count @; git fsck")
+    _, deeper, seen = await chat.run(submodule, clone(commits=9), look)
+    assert "whole history" in deeper and seen.startswith("pinned2\n") and "code 0" in seen
+
+
+async def test_a_stale_fork_gets_the_history_that_it_lacks(chat, github, sums, tmp_path):
+    fork = github.add_repository(f"{ANN}/sums", tmp_path, writers=[ANN], parent=sums.name)
+    git(fork.folder, "pull", "-q", sums.folder)
+    sums.writers = []
+    for number in range(3):
+        sums.commit({"NEWS": str(number)})
+    assert "pull/8" in (await chat.run(clone(commits=1), shell(FIX), pull()))[-1]
+
+
+async def test_refusals_say_who_can_mend_them_and_give_the_link(chat, github, sums):
+    sums.pull_refusal = "Resource not accessible by integration"
+    *_, refused = await chat.run(clone(), shell(FIX), pull())
+    assert "by integration" in refused and "approve or install the app" in refused
+    assert (
+        f"({github.url}/octo/sums/compare/trunk...octo:fix?quick_pull=1&title=Fix"
+        in chat.answer.asides
+    )
+    sums.refusal, chat.dialogs = "Resource protected by organization SAML enforcement", []
+    assert all("organisation's SSO" in one for one in await chat.run(clone(), pull()))
+    assert not chat.dialogs
 
 
 async def test_what_bash_wrote_into_dot_git_is_only_data(
@@ -148,7 +243,7 @@ async def test_a_token_goes_only_to_github_and_only_the_users(chat, github, sums
         chat.pipe.valves.GIT_HOSTS = other.url
         names = address, "octo/old", "octo/old", f"{other.url}/group/away", "octo/left"
         listed, renamed, twice, *failed = await chat.run(*map(clone, names))
-        assert "tool/" in listed and "old/" in renamed and "exists already" in twice
+        assert "tool/" in listed and "old/" in renamed and "Fetched origin" in twice
         assert all("git failed" in result for result in failed) and not any(other.git_credentials)
     finally:
         other.close()

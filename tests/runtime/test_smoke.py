@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from harness import install
+from harness.openwebui import wait_until
 from harness.provider import official_model
 from harness.wires import Reply, call
 
@@ -28,3 +29,16 @@ def test_the_smoke_test_passes_and_fails_for_the_right_reasons(github, mcp_serve
     github.auto_paths.clear()  # The model now also calls no tool.
     failed = smoke(github, token)
     assert failed.returncode == 1 and failed.stdout.count("FAILED") == 3, failed
+
+
+def test_with_a_repository_it_signs_in_proposes_and_cleans_up(github, mcp_server, tmp_path):
+    (scratch := github.add_repository("octo/scratch", tmp_path, writers=["ann"])).commit({"a": ""})
+    line = [sys.executable, "-m", "scripts.smoke", "--repository", scratch.name]
+    variables = os.environ | github.valves | {"GH_TOKEN": github.add_token("someone else")}
+    with subprocess.Popen(line, cwd=install.ROOT, env=variables, stdout=subprocess.PIPE) as smoke:
+        wait_until(lambda: github.codes)
+        github.enter("WDJB-0000", "ann")
+        printed = smoke.stdout.read().decode()
+    steps = ("sign-in", "clone", "push and pull request", "clean-up")
+    assert all(f"ok     {step}" in printed for step in steps), printed
+    assert scratch.branches == ["trunk"] and scratch.pulls[0]["state"] == "closed"

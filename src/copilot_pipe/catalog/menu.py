@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import asyncio
 import fnmatch
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import aiohttp
 
 from copilot_pipe.catalog.model_lists import BRIEF_WAIT, ModelLists
 from copilot_pipe.config.parsing import read_plain_list, tidy
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.concurrency import TaskSet, in_thread
+from copilot_pipe.core.concurrency import SharedTask, TaskSet, in_thread
 from copilot_pipe.core.errors import NoAnswerYetError, PipeError, ServerError, log
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.host import Host
-from copilot_pipe.providers.copilot_models import is_official_label, official_label
+from copilot_pipe.providers.copilot_models import in_chosen_tier, is_official_label, official_label
 from copilot_pipe.providers.credentials import copilot_account, find_endpoint, host_endpoints
 from copilot_pipe.providers.model_ids import (
     HOST_SOURCE,
@@ -25,7 +29,8 @@ from copilot_pipe.providers.model_ids import (
     problem_id,
 )
 from copilot_pipe.providers.routes import Model
-from copilot_pipe.providers.sources import CopilotAccount, Endpoint
+from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer
+from copilot_pipe.signin.sign_in import LATE_REFRESH_SECONDS, SignIns
 from copilot_pipe.spend.ceilings import permitted_ids, rejection_reason
 
 FIRST_OFFICIAL_WAIT = 10  # The runtime has to start before Copilot's first list.
@@ -63,9 +68,11 @@ def is_host_model_offered(settings: Settings, host_id: str) -> bool:
 
 
 class MenuBuilder:
-    def __init__(self, host: Host, lists: ModelLists) -> None:
-        self._host, self._lists = host, lists
-        self._renaming = TaskSet()
+    def __init__(
+        self, host: Host, lists: ModelLists, http: Callable[[], aiohttp.ClientSession]
+    ) -> None:
+        self._host, self._lists, self._http = host, lists, http
+        self._renaming, self._refreshing = TaskSet(), SharedTask[None]()
 
     async def build(self, settings: Settings) -> Menu:
         menu = Menu(language=await self._host.server.default_language())
@@ -97,12 +104,31 @@ class MenuBuilder:
         return menu
 
     async def _official_section(self, settings: Settings) -> dict[str, str] | None:
-        if not (account := copilot_account(settings)):
-            return {}
+        if account := copilot_account(settings):
+            return await self._models_of(settings, account)
+        server = self._host.server
+        for admin in await server.admin_ids() if tidy(settings.admin.GH_CLIENT_ID) else ():
+            sign_ins = SignIns(settings, admin, server.secret_key(), self._http())
+            if not (sign_in := await sign_ins.stored()):
+                continue
+            if sign_in.refresh_token and sign_in.expires_at < time.time() + LATE_REFRESH_SECONDS:
+                await asyncio.wait([self._refreshing.start(sign_ins.refresh)], timeout=BRIEF_WAIT)
+                sign_in = await sign_ins.stored() or sign_in
+            # The admin's seat only names the models. Each chat runs on that of its own user.
+            try:
+                account = CopilotAccount(sign_in.access_token, Payer.USER, sign_in.login)
+                return await self._models_of(settings, account)
+            except PipeError as failure:
+                log.info("An admin's seat lists no models for the menu: %s", failure)
+        return {}
+
+    async def _models_of(
+        self, settings: Settings, account: CopilotAccount
+    ) -> dict[str, str] | None:
         if (listed := await self._lists.read(settings, account, FIRST_OFFICIAL_WAIT)) is None:
             return None
         labels = {
-            m.id: official_label(m)
+            m.id: official_label(in_chosen_tier(settings, m))
             for m in listed.values()
             if not rejection_reason(settings, account, m)
         }

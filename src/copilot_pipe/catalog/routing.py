@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from copilot_pipe.catalog.last_choice import last_choice
 from copilot_pipe.catalog.menu import MenuBuilder, is_host_model_offered
 from copilot_pipe.catalog.model_lists import ModelLists
 from copilot_pipe.config.parsing import read_list, tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import in_thread
-from copilot_pipe.core.errors import AccessError, NoModelError, PipeError, log
+from copilot_pipe.core.errors import AccessError, NoModelError, PipeError, SignInNeededError, log
 from copilot_pipe.core.json_values import as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message
 from copilot_pipe.core.text import Text
 from copilot_pipe.openwebui.context import RequestContext
-from copilot_pipe.providers.copilot_models import AUTO_MODEL, official_price
+from copilot_pipe.providers.copilot_models import AUTO_MODEL, in_chosen_tier, official_price
 from copilot_pipe.providers.credentials import (
     copilot_account,
     find_endpoint,
@@ -36,7 +37,7 @@ from copilot_pipe.providers.model_ids import (
 from copilot_pipe.providers.payers import PayerCheck
 from copilot_pipe.providers.profiles import ProfileChanges
 from copilot_pipe.providers.routes import Model, Route
-from copilot_pipe.providers.sources import Endpoint, Payer, Source
+from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer, Source
 from copilot_pipe.sdk.auto import auto_route
 from copilot_pipe.sdk.copilot_api import is_known_to
 from copilot_pipe.sdk.manager import RuntimeManager
@@ -129,8 +130,11 @@ class Router:
         """The route, or for `auto` the one that GitHub chooses, if it is within the ceilings."""
         if refusal := await in_thread(rejection_reason, self.settings, route.source, route.model):
             raise refusal
-        if isinstance(route.source, Endpoint) or route.model != AUTO_MODEL:
+        if isinstance(route.source, Endpoint):
             return route
+        if route.model != AUTO_MODEL:
+            model = in_chosen_tier(self.settings, route.model)
+            return replace(Route.to(model, route.source), auto=route.auto)
         async with self.runtimes.lease(self.settings, self.context.reply.downloading) as runtime:
             try:
                 chosen = await auto_route(runtime, route.source, messages)
@@ -183,7 +187,7 @@ class Router:
 
     async def _official(self, name: str) -> Route:
         if not (account := copilot_account(self.settings)):
-            raise NoModelError(Say.no_token)
+            raise SignInNeededError(Say.no_token)
         async with self.runtimes.lease(self.settings, self.context.reply.downloading) as runtime:
             models = await self.lists.read(self.settings, account, 0) or {}
             if name not in models or not await is_known_to(runtime, account.token, models[name]):
@@ -191,7 +195,8 @@ class Router:
                 if name in models and not await is_known_to(runtime, account.token, models[name]):
                     runtime.is_stale = True  # Only a new runtime fetches the list again.
         if name not in models:
-            raise NoModelError(Say.unknown_model, model=name, source=account.label).with_status(404)
+            key = Say.not_in_plan if account.payer is Payer.USER else Say.unknown_model
+            raise NoModelError(key, model=name, source=account.label).with_status(404)
         return Route.to(models[name], account)
 
     async def _host_model(self, host_id: str) -> Route:
@@ -220,7 +225,21 @@ class Router:
         endpoint = None if model_id == "own_copilot" else await self.own_endpoint()
         if endpoint and (own := read_list(self.settings.user.BYOK_MODELS)):
             return await self.at_endpoint(endpoint, own[0])
-        if own_account(self.settings):
-            raise NoModelError(Say.choose_own_model)
-        advice = {"own_model": Say.no_own_model, "own_copilot": Say.no_token}
-        raise NoModelError(advice.get(model_id, Say.no_credentials))
+        if account := own_account(self.settings):
+            return await self._own_seat(account)
+        if model_id == "own_copilot":
+            raise SignInNeededError(Say.no_token)
+        raise NoModelError(Say.no_own_model if model_id == "own_model" else Say.no_credentials)
+
+    async def _own_seat(self, account: CopilotAccount) -> Route:
+        """The user's last choice, while their plan has it, and otherwise `auto`."""
+        if name := await last_choice(self.settings, self.context.request.user_id):
+            try:
+                route = await self._official(name)
+            except NoModelError:
+                self.context.reply.notice(Text(Say.choice_withdrawn, model=name))
+            else:
+                if route.model != AUTO_MODEL:
+                    self.context.reply.notice(choice_notice(route))
+                return route
+        return Route.to(AUTO_MODEL, account)

@@ -19,7 +19,9 @@ from copilot_pipe.core.concurrency import finish_despite_stop
 from copilot_pipe.core.errors import RequestError, SummaryError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Prompt
+from copilot_pipe.core.text import Text
 from copilot_pipe.providers.attempt import ModelRequest
+from copilot_pipe.providers.copilot_models import official_price
 from copilot_pipe.sdk.byok import ByokTransport
 from copilot_pipe.sdk.official import OfficialTransport
 from copilot_pipe.sdk.transport import Transport
@@ -35,11 +37,20 @@ async def answer_message(chat: OpenChat, worker: Worker, features: Features) -> 
         raise RequestError(Say.empty_message)
     for text in chat.context.host.parts_off:
         await chat.say_once(text, str(text.values))
+    await show_model_notices(chat)
     branch = chat.conversation.history
     async with branch_workspace(chat.context, worker.chats, chat.store, branch) as workspace:
         context = tool_context(chat.context, workspace)
         async with equipped_agent(chat, worker, context, features) as (turn, transport):
             await (turn.run(transport) if transport else turn.run_for_caller())
+
+
+async def show_model_notices(chat: OpenChat) -> None:
+    for words in (model := chat.route.model).notices:
+        await chat.say_once(Text(Say.model_notice, model=model.id, words=words), words)
+    if model.tier == "long_context":
+        sizes = {"window": model.long_window, "price": official_price(model)}
+        await chat.say_once(Text(Say.long_context, model=model.id, **sizes))
 
 
 @contextlib.asynccontextmanager

@@ -53,7 +53,7 @@ class Worker:
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
         self.payers = PayerCheck(self.http)
-        self.menus = MenuBuilder(host, self.lists)
+        self.menus = MenuBuilder(host, self.lists, self.http)
         self.background_tasks = TaskSet()
         self._has_translated = False
         self._pipe = pipe

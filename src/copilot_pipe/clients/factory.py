@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,6 +10,8 @@ from copilot_pipe.clients.api_callers import as_caller_asked
 from copilot_pipe.clients.filtering import body_for_filters, filtered_prompt
 from copilot_pipe.clients.inlets import Inlets, host_ids_of
 from copilot_pipe.core.concurrency import in_thread
+from copilot_pipe.core.errors import NoModelError
+from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Prompt
 from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.providers.attempt import Attempt, Destination, ModelRequest
@@ -17,7 +20,8 @@ from copilot_pipe.providers.dialects.table import dialect_of
 from copilot_pipe.providers.overrides import OverrideStore
 from copilot_pipe.providers.routes import Route
 from copilot_pipe.providers.shaping import trace_origin
-from copilot_pipe.providers.sources import Endpoint
+from copilot_pipe.providers.sources import CopilotAccount, Endpoint
+from copilot_pipe.sdk.auto import AUTO_RENEWAL_SECONDS, auto_route
 from copilot_pipe.sdk.copilot_api import copilot_destination, copilot_marks
 from copilot_pipe.sdk.manager import RuntimeManager
 from copilot_pipe.spend.meter import Meter
@@ -50,10 +54,22 @@ class ClientFactory:
         )
 
     async def _finalise(self, inlets: Inlets, request: ModelRequest) -> ModelRequest:
+        await self._renew_auto(inlets.route, request.prompt)
         if request.kind == "agent" and self.context.request.is_api_call:
             request = await as_caller_asked(request, self.context.request, inlets.route)
         prompt = await self._filtered(inlets.route, inlets.host_ids, await inlets.applied(request))
         return request if prompt is request.prompt else request.rebuilt(prompt)
+
+    async def _renew_auto(self, route: Route, prompt: Prompt) -> None:
+        if not route.auto or time.monotonic() - route.auto.issued_at < AUTO_RENEWAL_SECONDS:
+            return
+        assert isinstance(route.source, CopilotAccount)
+        async with self.runtimes.lease(self.context.settings) as runtime:
+            fresh = await auto_route(runtime, route.source, prompt.messages)
+        if fresh.model.id != route.model.id:
+            raise NoModelError(Say.auto_moved_on, model=fresh.model.id)
+        self.context.reply.secrets.add([fresh.auto_token])
+        route.auto.token, route.auto.issued_at = fresh.auto_token, time.monotonic()
 
     async def _filtered(self, route: Route, host_ids: tuple[str, ...], prompt: Prompt) -> Prompt:
         host, request = self.context.host, self.context.request

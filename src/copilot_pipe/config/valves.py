@@ -103,7 +103,7 @@ class ForgivingValves(BaseModel, json_schema_extra=add_valve_titles):
 class AdminValves(ForgivingValves):
     GH_CLIENT_ID: str = valve(
         "",
-        "Client ID of your GitHub app. Users then send `/login` and use their own Copilot seat.",
+        "Client ID of your GitHub app. Users then sign in, and chat on their own Copilot seat.",
         SERVER_WIDE,
         group="Start here",
     )
@@ -199,6 +199,12 @@ class AdminValves(ForgivingValves):
         1.0,
         "Hide and refuse official models with a higher multiplier. 0 leaves only free ones.",
         CEILING,
+    )
+    LONG_CONTEXT: bool = valve(
+        False,
+        "Use an official model's long-context tier, if it has one. The window is larger, and "
+        "GitHub charges more for a prompt that exceeds the usual one.",
+        PERMISSION,
     )
     MAX_PRICE: float | None = valve(
         None,

@@ -8,14 +8,14 @@ PipeError                   the user reads it
     AccessError             the user may not do this
         RightEndedError
     SignInError
-        TokenRefusedError
+        TokenRefusedError, SignInNeededError
     SpendError              the payer does not allow the cost
         BudgetError, RequestLimitError, LoopError
     TooLongError
     SummaryError
     SourceError             a provider or GitHub failed; `Refusal.error` maps their answers
         UnreachableError, NoAnswerYetError, KeyRefusedError, NoSuchRouteError, BrokenStreamError,
-        StaleReasoningError
+        StaleReasoningError, PolicyError
     ServerError             this server or its installation failed
         RuntimeCallError, RuntimeDiedError
 ToolError                   the model reads it
@@ -107,6 +107,16 @@ class TokenRefusedError(SignInError):
 
     def __init__(self) -> None:
         super().__init__(Say.bad_token)
+
+
+class SignInNeededError(SignInError):
+    """Signing in would let the message through."""
+
+    status = 401
+
+
+class PolicyError(SourceError):
+    """GitHub knows the account, and does not allow it this."""
 
 
 class NoSuchRouteError(SourceError):

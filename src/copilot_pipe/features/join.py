@@ -17,7 +17,7 @@ from copilot_pipe.features.downloads.feature import downloads_feature
 from copilot_pipe.features.files.feature import FILE_COMMANDS, files_feature, workspace_notes
 from copilot_pipe.features.github.account import GitHubContext
 from copilot_pipe.features.github.feature import github_feature
-from copilot_pipe.features.github.login import GITHUB_COMMANDS
+from copilot_pipe.features.github.login import GITHUB_COMMANDS, sign_ins_of
 from copilot_pipe.features.host_tools.tools import HostToolContext, host_tools_feature
 from copilot_pipe.features.planning.feature import PLANNING_COMMANDS, plan_mode, planning_feature
 from copilot_pipe.features.projects.borrowing import project_context
@@ -72,8 +72,8 @@ async def all_features(
         yield await team_feature(chat, runner, transport)
         shipped = SHIPPED_SKILLS if "bash" in tools and not runner.toolset.is_brief else ()
         yield await skills_feature(replace(skills, shipped=shipped), has_tools=True)
-        github = GitHubContext(**vars(context), http=given.http)
-        yield github_feature(github, computer, transport.runtime)
+        github = GitHubContext(**vars(context), http=given.http, sign_ins=sign_ins_of(given))
+        yield await github_feature(github, computer, transport.runtime)
         yield await projects_feature(projects, worker.chats, has_tools=True)
         calls_tools = chat.route.profile.calls_tools
         yield await attachments_feature(projects, chat.messages, calls_tools=calls_tools)

@@ -135,6 +135,18 @@ class Reply:
         if (words := with_quotes(self.render(text))) not in self._notices:
             self._notices.append(words)
 
+    def aside(self, text: Text, replacing: str = "") -> str:
+        """Show Markdown here and now, to the user alone. Give the id that replaces it later."""
+        item = text_item(NOTICE_ITEM, self.render(text))
+        self.put("item", item := item | {"id": replacing or item["id"]})
+        return str(item["id"])
+
+    def start_over(self) -> bool:
+        """Forget the notices so far, unless the reply has shown something already."""
+        if is_empty := not self._last_kind:
+            self._notices.clear()
+        return is_empty
+
     def open_card(self, call: Call) -> None:
         if not self.request.is_displayed:
             self._needs_break = self.first_text_at is not None

@@ -98,6 +98,10 @@ class HostServer:
         """Map each group's `group_key` to whether the user is a member."""
         return {}
 
+    async def admin_ids(self) -> list[str]:
+        """The oldest account comes first."""
+        return []
+
     async def user_names(self) -> dict[str, str]:
         """Map every user's id to their name. It is empty where nobody keeps a list of users."""
         return {}
@@ -223,6 +227,13 @@ class WebUIServer(WebUIPart, HostServer):
         theirs = await webui.Groups.get_groups_by_member_id(user_id, include_inherited=True)
         groups = {group_key(group.name): False for group in await webui.Groups.get_all_groups()}
         return groups | {group_key(group.name): True for group in theirs}
+
+    @host_query
+    async def admin_ids(self) -> list[str]:
+        from sqlalchemy import select
+
+        admins = select(webui.User.id).where(webui.User.role == "admin")
+        return list((await run_statement(admins.order_by(webui.User.created_at))).scalars())
 
     @host_query
     async def user_names(self) -> dict[str, str]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from copilot_pipe.config.amounts import Prices
-from copilot_pipe.core.json_values import Json, as_count, as_object
+from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.json_values import Json, as_count, as_object, as_objects, as_text
 from copilot_pipe.providers.listing import scaled_prices
 from copilot_pipe.providers.profiles import ProfileChanges
 from copilot_pipe.providers.routes import Model
@@ -38,7 +40,7 @@ def official_model(entry: Json) -> Model | None:
         return None
     prices = as_object(billing.get("token_prices"))
     routes = entry.get("supported_endpoints") or ()
-    default_tier = as_object(prices.get("default"))
+    default_tier, long_tier = (as_object(prices.get(tier)) for tier in ("default", "long_context"))
     # A longer prompt than the default tier's is billed at a dearer one.
     longest_prompt = default_tier.get("max_prompt_tokens") or limits.get("max_prompt_tokens")
     abilities = ProfileChanges(
@@ -57,6 +59,29 @@ def official_model(entry: Json) -> Model | None:
         multiplier=billing.get("multiplier"),
         token_prices=prices,
         prices=copilot_prices(prices, 0),
+        notices=tuple(filter(None, model_notices(entry))),
+        long_window=as_count(long_tier.get("max_prompt_tokens") or limits.get("max_prompt_tokens"))
+        * bool(long_tier),
+    )
+
+
+def model_notices(entry: Json) -> Iterator[str]:
+    yield as_text(as_object(entry.get("warning_text")).get("data_retention"))
+    for kind in ("warning_messages", "info_messages"):
+        yield from (as_text(one.get("message")) for one in as_objects(entry.get(kind)))
+    if (policy := as_object(entry.get("policy"))).get("state") == "unconfigured":
+        terms = as_text(policy.get("terms"))
+        yield f"Enable it in your Copilot settings on GitHub. {terms}".strip()
+
+
+def in_chosen_tier(settings: Settings, model: Model) -> Model:
+    """Give the model with the window and the highest price that LONG_CONTEXT allows."""
+    if not (settings.admin.LONG_CONTEXT and model.long_window):
+        return model
+    abilities = model.abilities.model_copy(update={"window": model.long_window})
+    prices = copilot_prices(model.token_prices, model.long_window)
+    return model.model_copy(
+        update={"abilities": abilities, "prices": prices, "tier": "long_context"}
     )
 
 
@@ -74,7 +99,7 @@ def official_price(model: Model) -> str:
         return "price varies"
     if model.multiplier is not None:
         return f"{model.multiplier or 0}x"
-    prices = model.token_prices.get("default") or {}
+    prices = model.token_prices.get(model.tier) or {}
     if not {"input_price", "output_price"} <= prices.keys():
         return "price not listed"
     batch = f"{model.token_prices.get('batch_size', 1):,}".replace(",000,000", "M")

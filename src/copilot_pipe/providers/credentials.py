@@ -17,7 +17,7 @@ from copilot_pipe.config.parsing import (
     tidy,
 )
 from copilot_pipe.config.settings import Settings
-from copilot_pipe.core.errors import NoModelError, PipeError, SignInError, log
+from copilot_pipe.core.errors import NoModelError, PipeError, SignInNeededError, log
 from copilot_pipe.core.json_values import as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.dialects.base import Dialect
@@ -29,7 +29,7 @@ def own_account(settings: Settings) -> CopilotAccount | None:
     """The user's sign-in, or else the token in their valves."""
     if sign_in := settings.sign_in:
         if not sign_in.access_token:
-            raise SignInError(Say.sign_in_ended).with_status(401)
+            raise SignInNeededError(Say.sign_in_ended)
         return CopilotAccount(sign_in.access_token, Payer.USER, sign_in.login)
     token = read_secret("GH_TOKEN", settings.user.GH_TOKEN)
     return CopilotAccount(token, Payer.USER) if token else None

@@ -28,7 +28,9 @@ from copilot_pipe.core.json_values import (
 )
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact, without_blocks
+from copilot_pipe.providers.github_refusals import OUTDATED_CLIENT, copilot_refusal
 from copilot_pipe.providers.routes import prompt_limit
+from copilot_pipe.providers.sources import CopilotAccount
 
 ERROR_BYTES = 65_536
 LONGEST_WORDS = 600
@@ -176,6 +178,9 @@ class Refusal(Exception):
             return TooLongError(
                 detail, *self.stated_sizes, "bytes" if self.status == 413 else "tokens"
             )
+        is_forbidden = self.status == 403 and self.kind is RefusalKind.KEY
+        if source == CopilotAccount.label and (is_forbidden or self.status == OUTDATED_CLIENT):
+            return copilot_refusal(self.status, words)
         error_class, key = self.kind.value
         failure: PipeError = error_class(key, source, status=self.status, words=words)
         labels = {key: redact(as_text(self._fields.get(key)), secrets) for key in ("type", "code")}

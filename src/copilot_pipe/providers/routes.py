@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -25,6 +27,17 @@ class Model(BaseModel, frozen=True):
     multiplier: float | None = None
     token_prices: Json = {}  # Copilot gives them in credits.
     prices: Prices | None = None
+    notices: tuple[str, ...] = ()  # GitHub wants these shown.
+    long_window: int = 0  # The window of the long-context tier, if there is one.
+    tier: Literal["default", "long_context"] = "default"
+
+
+@dataclass(repr=False)
+class AutoGrant:
+    """GitHub issues the token when `auto` chooses a model. A long reply renews it."""
+
+    token: str
+    issued_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass(frozen=True)
@@ -32,7 +45,7 @@ class Route:
     model: Model
     source: Source
     profile: Profile
-    auto_token: str = field(default="", repr=False)  # GitHub issues it when `auto` chooses a model.
+    auto: AutoGrant | None = field(default=None, compare=False)
 
     @classmethod
     def to(cls, model: Model, source: Source) -> Route:
@@ -56,6 +69,10 @@ class Route:
     @property
     def github_token(self) -> str:
         return self.source.token if isinstance(self.source, CopilotAccount) else ""
+
+    @property
+    def auto_token(self) -> str:
+        return self.auto.token if self.auto else ""
 
     @property
     def is_at_users_address(self) -> bool:

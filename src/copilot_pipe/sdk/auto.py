@@ -13,7 +13,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message
 from copilot_pipe.providers.attempt import AUTO_TOKEN_HEADER
 from copilot_pipe.providers.copilot_models import AUTO_MODEL, SELECTABLE, official_model
-from copilot_pipe.providers.routes import Route
+from copilot_pipe.providers.routes import AutoGrant, Route
 from copilot_pipe.providers.sources import CopilotAccount
 from copilot_pipe.sdk.agent_session import bare_session
 from copilot_pipe.sdk.events import MAIN_AGENT, ModelCall
@@ -21,6 +21,8 @@ from copilot_pipe.sdk.process import Runtime
 from copilot_pipe.sdk.session_config import MODEL_ALIAS
 
 OLD_LIST_SECONDS = 300
+# The token lasts about an hour: https://github.com/github/copilot-cli/issues/2818
+AUTO_RENEWAL_SECONDS = 2_400
 
 
 async def auto_route(
@@ -50,4 +52,4 @@ async def auto_route(
     if discount and model.multiplier:
         multiplier = round(model.multiplier * (1 - discount), 4)
         model = model.model_copy(update={"multiplier": multiplier})
-    return replace(Route.to(model, account), auto_token=token)
+    return replace(Route.to(model, account), auto=AutoGrant(token))

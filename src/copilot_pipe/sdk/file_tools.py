@@ -53,7 +53,8 @@ async def run_runtime_tool(session: Session, name: str, arguments: object) -> To
     request = ToolsExecuteRequest(arguments, name)
     result = await session.call(lambda handle: handle.rpc.tools.execute(request))
     fields = {"textResultForLlm": result} if isinstance(result, str) else as_object(result)
-    pictures = as_objects(fields.get("binaryResultsForLlm"))
+    binaries = as_objects(fields.get("binaryResultsForLlm"))
+    pictures = [one for one in binaries if as_text(one.get("mimeType")).startswith("image/")]
     images = tuple(f"data:{picture['mimeType']};base64,{picture['data']}" for picture in pictures)
     text = as_text(fields.get("textResultForLlm")) or as_text(fields.get("error"))
     return ToolOutput(text, images, failed=fields.get("resultType", "success") != "success")
@@ -86,7 +87,9 @@ async def describe_tools(handle: CopilotSession) -> list[ToolSpec]:
     await handle.rpc.tools.initialize_and_validate()
     tools = (await handle.rpc.tools.get_current_metadata()).tools or ()
     return [
-        ToolSpec(t.name, t.description, t.input_schema) if t.input_schema else PATCH_TOOL
+        PATCH_TOOL
+        if t.name == PATCH_TOOL.name
+        else ToolSpec(t.name, t.description, t.input_schema or {})
         for t in tools
     ]
 

@@ -36,6 +36,8 @@ from copilot_pipe.core.errors import (
 from copilot_pipe.core.json_values import Json, dump_json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import redact
+from copilot_pipe.providers.github_refusals import OUTDATED_CLIENT, copilot_refusal
+from copilot_pipe.providers.refusals import provider_words
 from copilot_pipe.providers.sources import CopilotAccount
 from copilot_pipe.sdk.events import set_if_pending
 from copilot_pipe.sdk.gateway import CopilotListing, Gateway
@@ -209,7 +211,10 @@ class Runtime:
             return RuntimeDiedError()
         # The runtime gives all its errors one code, so only the words show a refused token.
         # https://github.com/github/copilot-sdk/issues/1209
-        if token and re.search(r"(?i)\b(40[13]|token)\b|authenticat|credentials", error.message):
+        found = re.search(r"\b(401|403|404|466|5\d\d)\b[^:]*:?(.*)", error.message, re.S)
+        if token and found and int(found[1]) in (403, 404, OUTDATED_CLIENT):
+            return copilot_refusal(int(found[1]), redact(provider_words(found[2].strip()), [token]))
+        if token and found and found[1] == "401":
             return TokenRefusedError()
         return RuntimeCallError(redact(error.message, [token]))
 
@@ -232,7 +237,7 @@ class Runtime:
             if token in self.gateway.listings:
                 self._model_names[token] = {model.id for model in found.models}
         if not (listing := self.gateway.listings.get(token)):
-            raise TokenRefusedError
+            raise self.gateway.listing_failures.get(token, TokenRefusedError())
         return listing
 
     async def name_of(self, model: str, token: str) -> str:
@@ -241,12 +246,10 @@ class Runtime:
         return model if model in self._model_names[token] else MODEL_ALIAS + model
 
     def _explain_listing(self, error: Exception, token: str) -> PipeError:
-        if not isinstance(failure := self.explain(error, token), RuntimeCallError):
+        failure = self.gateway.listing_failures.pop(token, None) or self.explain(error, token)
+        if not isinstance(failure, RuntimeCallError):
             return failure
-        unexplained = UnreachableError(
-            Say.copilot_listing, CopilotAccount.label, detail=failure.detail
-        )
-        return self.gateway.listing_failures.get(token, unexplained)
+        return UnreachableError(Say.copilot_listing, CopilotAccount.label, detail=failure.detail)
 
     async def stop(self) -> None:
         """Stop the process by force. That loses nothing, because its sessions are deleted too."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 from copilot_pipe.compaction.gate import InfiniteSessionConfig
 from copilot_pipe.core.json_values import Json
@@ -41,6 +42,7 @@ class SessionConfig:
     model: str
     github_token: str  # A BYOK model has no token.
     infinite_sessions: InfiniteSessionConfig
+    context_tier: Literal["default", "long_context"] = "default"
     tools: tuple[ToolSpec, ...] = ()
     subagents: tuple[Subagent, ...] = ()
     asks_no_model: bool = False  # The session only lends the tools or the text of a family.
@@ -62,6 +64,7 @@ def model_options(config: SessionConfig) -> Json:
             "model": config.model,
             "github_token": config.github_token,
             "reasoning_effort": config.reasoning_effort,
+            "context_tier": None if config.context_tier == "default" else config.context_tier,
             "capi": {"enable_web_socket_responses": False},  # WebSockets would bypass the gateway.
             "hooks": {"on_user_prompt_transformed": keep_prompt},
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from copilot_pipe.config.settings import GITHUB_COM, Settings
 from copilot_pipe.core.disk import path_name
 from copilot_pipe.core.downloads import read_at_most
 from copilot_pipe.core.errors import TokenRefusedError, UnreachableError
-from copilot_pipe.core.json_values import parse_json
+from copilot_pipe.core.json_values import Json, parse_json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.providers.http import network_error
 
@@ -45,11 +46,18 @@ class GitHubClient:
             self.web.with_host(f"copilot-api.{self.web.host}") if is_hosted else self.web
         ) / "mcp"
 
-    async def request(self, url: URL, **body: Any) -> Any:
-        """Give the answer's JSON, also that of a refusal. A request with a body is a POST."""
+    async def request(self, url: URL, method: str = "", **body: Any) -> Any:
+        """Give the answer's JSON, also that of a refusal. A body makes it a POST by default."""
+        return (await self._send(url, method or ("POST" if body else "GET"), body))[0]
+
+    async def scopes(self) -> set[str]:
+        """Tokens of GitHub Apps and fine-grained ones have none."""
+        _, headers = await self._send(self.api / "user", "GET", {})
+        return set(headers.get("x-oauth-scopes", "").replace(",", " ").split())
+
+    async def _send(self, url: URL, method: str, body: Json) -> tuple[Any, Mapping[str, str]]:
         headers = {"accept": "application/json"}
         headers |= {"authorization": f"Bearer {self.token}"} if self.token else {}
-        method = "POST" if body else "GET"
         try:
             async with (
                 asyncio.timeout(GITHUB_SECONDS),
@@ -64,7 +72,7 @@ class GitHubClient:
             raise TokenRefusedError
         if response.status >= 500 or answer is None:
             raise UnreachableError(Say.unreachable, GITHUB, detail=f"HTTP {response.status}")
-        return answer
+        return answer, response.headers
 
 
 def github_folder(settings: Settings, user_id: str) -> Path:

@@ -25,6 +25,7 @@ from copilot_pipe.core.errors import (
     KeyRefusedError,
     PipeError,
     SignInError,
+    SignInNeededError,
     TokenRefusedError,
     UnreachableError,
     log,
@@ -52,12 +53,12 @@ class SignIns:
         self.client_id = read_value(settings.admin.GH_CLIENT_ID)
         self._file = github_folder(settings, user_id) / "sign-in-1"  # The number is the format's.
 
-    async def start(self) -> Json:
+    async def start(self, more_scope: str = "") -> Json:
         """Give the code for the user to enter, where to enter it, and how to wait for that."""
         if not self._secret:
             raise SignInError(Say.sign_in_failed, detail="no WEBUI_SECRET_KEY")
         # A GitHub App ignores the scope, and has the permissions that it was registered with.
-        code = await self._post("device/code", scope="repo")
+        code = await self._post("device/code", scope=f"repo {more_scope}".strip())
         if "device_code" not in code:
             raise sign_in_failure(code)
         return code
@@ -66,8 +67,12 @@ class SignIns:
         """Wait for the user, and store their token."""
         interval, deadline = code["interval"], time.monotonic() + code["expires_in"]
         asked = {"device_code": code["device_code"], "grant_type": DEVICE_GRANT}
+        was_signed_in = await self.login()
         while time.monotonic() < deadline:
             await asyncio.sleep(interval)
+            # Replies side by side each show a code, and one of them is enough.
+            if not was_signed_in and (other := await self.stored()):
+                return other
             try:
                 answer = await self._post("oauth/access_token", **asked)
             except UnreachableError as failure:
@@ -85,10 +90,18 @@ class SignIns:
                 raise sign_in_failure(answer)
         raise SignInError(Say.sign_in_expired)
 
+    async def stored(self) -> SignIn | None:
+        """Give the sign-in as it is, without refreshing it, unless it has ended."""
+        sign_in = await in_thread(self._read) if self.client_id else None
+        return sign_in if sign_in and sign_in.access_token else None
+
     async def login(self) -> str:
         """Name the account that the user is signed in to now, if there is one."""
-        sign_in = await in_thread(self._read) if self.client_id else None
-        return sign_in.login if sign_in and sign_in.access_token else ""
+        return sign_in.login if (sign_in := await self.stored()) else ""
+
+    async def refresh(self) -> None:
+        async with self.in_use():
+            pass
 
     async def forget(self) -> bool:
         """Delete the stored sign-in, and tell whether there was one."""
@@ -114,7 +127,7 @@ class SignIns:
             except (TokenRefusedError, KeyRefusedError) as error:
                 if isinstance(error, KeyRefusedError) and error.subject != CopilotAccount.label:
                     raise
-                raise SignInError(Say.sign_in_ended).with_status(401) from None
+                raise SignInNeededError(Say.sign_in_ended) from None
 
     async def _current(self, margin: int) -> SignIn | None:
         old = await in_thread(self._read)
@@ -166,6 +179,8 @@ def sign_in_failure(answer: Json) -> PipeError:
     # GitHub's documentation gives both names for an expired code.
     if (error := answer.get("error")) in ("expired_token", "token_expired"):
         return SignInError(Say.sign_in_expired)
+    if error in ("slow_down", "too_many_requests"):
+        return SignInError(Say.sign_in_busy)
     if error == "access_denied":
         return SignInError(Say.sign_in_refused)
     return SignInError(Say.sign_in_failed, detail=code_span(error or answer.get("message")))

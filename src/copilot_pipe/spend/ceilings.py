@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.errors import PipeError, SpendError
 from copilot_pipe.core.languages.english import Say
+from copilot_pipe.providers.copilot_models import in_chosen_tier
 from copilot_pipe.providers.routes import Model, Route
 from copilot_pipe.providers.sources import CopilotAccount, Endpoint, Payer, Source
 from copilot_pipe.spend.pricing import base_prices
@@ -19,6 +20,7 @@ def is_own_seat(source: Source) -> bool:
 
 def rejection_reason(settings: Settings, source: Source, model: Model) -> PipeError | None:
     """Why a model is neither listed nor run, if there is a reason. An endpoint's model blocks."""
+    model = in_chosen_tier(settings, model)
     ceiling = settings.ceiling("MAX_MULTIPLIER", own_seat=is_own_seat(source))
     if (cost := model.multiplier or 0) > ceiling:
         return SpendError(Say.too_costly, model=model.id, cost=cost, ceiling=ceiling)
@@ -37,6 +39,7 @@ def price_rejection(settings: Settings, route: Route) -> PipeError | None:
     must_be_free = not route.endpoint and model.multiplier is None and max_multiplier <= 0
     # Prices are read only where they matter, so that a typo in them does not empty the menu.
     prices = base_prices(settings, route) if must_be_free or max_price < math.inf else None
+    prices = model.prices if model.tier == "long_context" else prices
     price = max(prices.input, prices.output) if prices else None
     if must_be_free and price != 0:
         return SpendError(Say.not_free, model=model.id)

@@ -110,16 +110,62 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.sign_in_needs_chat: "请在 Open WebUI 中你自己的对话里发送“/login”。",
     Say.enter_code: "请在 {minutes} 分钟内在 <{url}> 输入此代码。停止即取消。\n\n## `{code}`\n\n",
     Say.waiting_for_code: "正在等待你在 {url} 输入 {code}",
-    Say.signed_in: "你已登录为 {login}。`/models` 可列出该账号的模型。",
     Say.signed_out: "你的登录信息已从此处删除。你还可以[在 GitHub 上撤销授权]({url})。",
     Say.not_signed_in: "你尚未登录。你自己的 GH_TOKEN 位于“对话高级设置 > 配置项”中。",
+    Say.sign_in_first: "请登录 GitHub，随后将由你自己的 Copilot 席位回答这条消息。",
+    Say.sign_in_asked: "请登录 GitHub。",
+    Say.sign_in_for_workflows: "此更改涉及工作流文件，GitHub 需要你额外授权一次。",
+    Say.signed_in_as: "你已登录为 {login}。",
+    Say.signed_in: "官方模型现在由你的席位付费。`/models` 可列出你账户的模型。",
+    Say.code_unused: "登录未完成。",
+    Say.sign_in_busy: "GitHub 每小时只向一个应用发放 50 个登录码，现已用完。请稍后再试。",
+    Say.sign_in_ended: (
+        "GitHub 不再接受你的登录：已过期或被撤销。请发送“/login”重新登录，或发送“/logout”。"
+    ),
+    Say.github_refused: "{source} 拒绝了请求（{status}）：{words} — {advice}",
+    Say.mend_policy: (
+        "重新登录无济于事。该账户需要有 Copilot 计划，且组织所有者须启用“Copilot"
+        " CLI”策略并允许此模型。"
+    ),
+    Say.mend_sso: "账户所有者须先在 GitHub 上通过组织的 SSO 登录，再为该组织授权此应用或令牌。",
+    Say.mend_app: "组织所有者须批准或安装此应用，或允许此服务器的地址。",
+    Say.mend_scope: (
+        "令牌缺少权限。其所有者可发送“/login workflow”或“/login read"
+        ":org”，或在 GitHub 上编辑令牌。若是 GitHub App，则由其所有者添加"
+        "权限。"
+    ),
+    Say.mend_address: "提交须使用用户的 noreply 地址，Shell 会自动设置该地址。",
+    Say.mend_rule: "仓库规则不允许此操作。仓库管理员可说明允许的做法。",
+    Say.mend_client: "GitHub 不再接受此版本的客户端。Open WebUI 管理员须更新此函数。",
+    Say.not_in_plan: (
+        "你的 Copilot 计划不含 {model}，或组织已将其关闭。请选择其他模型；“/models”可列出你的模型。"
+    ),
+    Say.choice_withdrawn: "你的账户已不再提供 {model}，因此由“auto”回答。可用“/models”另选。",
+    Say.model_notice: "GitHub 关于 {model} 的通知：{words}",
+    Say.long_context: (
+        "{model} 正使用 {window:,} token 的长窗口（LONG_CONTEXT）。超出常规窗口后价格为 {price}。"
+    ),
+    Say.auto_moved_on: "“auto”现在选择了 {model}，智能体已暂停。发送“继续”即可用它继续。",
+    Say.seat_left: ("**你的 Copilot 席位**：{whole:,.10g} {unit}中剩余 {left:,.10g}。"),
+    Say.seat_unlimited: "**你的 Copilot 席位**没有限额。",
+    Say.seat_unknown: "**你的 Copilot 席位**：GitHub 未告知剩余额度。{detail}",
+    Say.seat_resets: "将于 {day} 重置。",
+    Say.seat_overage: "超出部分由 GitHub 另行计费。",
+    Say.unit_credits: "积分",
+    Say.unit_premium: "次高级请求",
+    Say.unit_chat: "条聊天消息",
+    Say.confirm_first_push: "发布 {head} 的首批提交？",
+    Say.will_fork: "你无权推送到此仓库，因此会在你的账户下创建一个复刻。",
+    Say.will_rewrite: "**这会改写该分支。**以下提交将被替换：",
+    Say.will_open: "将新建一个拉取请求。",
+    Say.will_open_draft: "将以草稿形式新建一个拉取请求。",
+    Say.will_update: "将更新拉取请求 {number}，其标题与描述如下。",
+    Say.whole_change: "**相对于基础分支的全部更改**",
+    Say.each_commit: "**将推送的每个提交**",
+    Say.finish_on_github: ("分支已推送，但 GitHub 拒绝了拉取请求。[前往 GitHub 完成]({url})。"),
     Say.sign_in_expired: "代码已过期。请发送“/login”获取新代码。",
     Say.sign_in_refused: "登录已在 GitHub 上被取消。发送“/login”可重试。",
     Say.sign_in_failed: "登录失败（{detail}）。请管理员检查 GH_CLIENT_ID、GH_HOST 及设备流设置。",
-    Say.sign_in_ended: (
-        "GitHub 不接受你的登录：已过期、被撤销，或该账号没有 Copilot。请发送“/login”或“/logout”。"
-    ),
-    Say.choose_own_model: "请发送“/models”查看你账号的模型，并选择一个。",
     Say.payer_seat: "你，使用 {login} 的 Copilot 席位",
     Say.confirm_github: "以你的名义在 GitHub 上运行 {tool}？",
     Say.confirm_pull_request: "推送到 {head}，并向 {base} 发起拉取请求？",

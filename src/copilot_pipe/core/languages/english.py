@@ -204,20 +204,89 @@ class Say(Phrase):
         "## `{code}`\n\n"
     )
     waiting_for_code = "Waiting for you to enter {code} at {url}"
-    signed_in = "You are signed in as {login}. `/models` lists the models of this account."
     signed_out = "Your sign-in is deleted here. You can also [revoke it on GitHub]({url})."
     not_signed_in = "You are not signed in. A GH_TOKEN of your own is under Controls > Valves."
+    sign_in_first = "Sign in to GitHub, and your own Copilot seat will answer this message."
+    sign_in_asked = "Sign in to GitHub."
+    sign_in_for_workflows = (
+        "This change touches a workflow file, for which GitHub wants your permission once."
+    )
+    signed_in_as = "You are signed in as {login}."
+    signed_in = "Your seat now pays for official models. `/models` lists those of your account."
+    code_unused = "The sign-in was not completed."
+    sign_in_busy = (
+        "GitHub gives an app only 50 sign-in codes an hour, and they are used up. Try again later."
+    )
+    sign_in_ended = (
+        'GitHub does not accept your sign-in: it has expired or was revoked. Send "/login" to'
+        ' sign in again, or "/logout".'
+    )
+    github_refused = "{source} refused ({status}): {words} — {advice}"
+    mend_policy = (
+        "Signing in again will not help. The account needs a Copilot plan, and an owner of "
+        'its organisation must allow the "Copilot CLI" policy and this model.'
+    )
+    mend_sso = (
+        "The account's owner must sign in to the organisation's SSO on GitHub, and then "
+        "authorise this app or token for it."
+    )
+    mend_app = (
+        "An owner of the organisation must approve or install the app, or allow this server's"
+        " address."
+    )
+    mend_scope = (
+        'The token lacks a permission. Its owner can send "/login workflow" or "/login '
+        'read:org", or edit the token on GitHub. For a GitHub App, its owner adds the '
+        "permission."
+    )
+    mend_address = (
+        "The commits must use the user's noreply address, which the shell sets by itself."
+    )
+    mend_rule = "A rule of the repository forbids this. Its admin can say what it allows."
+    mend_client = (
+        "GitHub no longer accepts this version of its client. An admin of Open WebUI must "
+        "update the function."
+    )
+    not_in_plan = (
+        "Your Copilot plan lacks {model}, or your organisation has turned it off. Choose "
+        'another model; "/models" lists yours.'
+    )
+    choice_withdrawn = (
+        'Your account no longer has {model}, so "auto" answers. "/models" chooses another.'
+    )
+    model_notice = "GitHub on {model}: {words}"
+    long_context = (
+        "{model} has its long window of {window:,} tokens (LONG_CONTEXT). Beyond the usual "
+        "window it costs {price}."
+    )
+    auto_moved_on = (
+        '"auto" now chooses {model}, so the agent has paused. Send "continue" to go on with that.'
+    )
+    seat_left = "**Your Copilot seat**: {left:,.10g} of {whole:,.10g} {unit} left."
+    seat_unlimited = "**Your Copilot seat** has no limit."
+    seat_unknown = "**Your Copilot seat**: GitHub did not say what is left. {detail}"
+    seat_resets = "It resets on {day}."
+    seat_overage = "Beyond that, GitHub bills further use."
+    unit_credits = "credits"
+    unit_premium = "premium requests"
+    unit_chat = "chat messages"
+    confirm_first_push = "Publish the first commits of {head}?"
+    will_fork = "You cannot push to this repository, so a fork of it is made in your account."
+    will_rewrite = "**This rewrites the branch.** These commits are replaced:"
+    will_open = "A new pull request is opened."
+    will_open_draft = "A new pull request is opened as a draft."
+    will_update = "Pull request {number} is updated, and then has this title and description."
+    whole_change = "**The whole change against the base**"
+    each_commit = "**Each commit that is pushed**"
+    finish_on_github = (
+        "The branch is pushed, but GitHub refused the pull request. [Finish it on GitHub]({url})."
+    )
     sign_in_expired = 'The code has expired. Send "/login" for a new one.'
     sign_in_refused = 'The sign-in was cancelled on GitHub. Send "/login" to try again.'
     sign_in_failed = (
         "The sign-in failed ({detail}). An admin should check GH_CLIENT_ID and GH_HOST, and that "
         "the app has the device flow enabled."
     )
-    sign_in_ended = (
-        "GitHub does not accept your sign-in: it has expired or was revoked, or the account has no "
-        'Copilot. Send "/login" to sign in again, or "/logout".'
-    )
-    choose_own_model = 'Send "/models" to see the models of your account, and choose one.'
     payer_seat = "you, with the Copilot seat of {login}"
     confirm_github = "Run {tool} on GitHub, in your name?"
     confirm_pull_request = "Push to {head}, for a pull request into {base}?"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copilot_pipe.catalog.last_choice import keep_choice
 from copilot_pipe.chat.command import Command, Invocation
 from copilot_pipe.config.spelling import is_within_slips
 from copilot_pipe.core.errors import NoModelError, RequestError
@@ -9,7 +10,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.text import Text
 from copilot_pipe.features.choice.model_choice import chosen_name, record_choice
-from copilot_pipe.providers.copilot_models import official_price
+from copilot_pipe.providers.copilot_models import in_chosen_tier, official_price
 from copilot_pipe.providers.credentials import own_account
 from copilot_pipe.providers.model_ids import OFFICIAL_PREFIXES
 from copilot_pipe.providers.sources import CopilotAccount, Endpoint
@@ -21,6 +22,7 @@ MOST_LISTED_MODELS = 200
 async def models_command(invocation: Invocation) -> None:
     context, name = invocation.context, chosen_name(invocation.argument)
     if invocation.argument and not name:
+        await keep_choice(context.settings, context.request.user_id, "")
         context.reply.say(Text(Say.own_model_left))
     else:
         await show_own_models(invocation, name)
@@ -50,8 +52,12 @@ async def show_copilot_models(
     if name in models:
         if refusal := rejection_reason(settings, account, models[name]):
             raise refusal
+        await keep_choice(settings, invocation.context.request.user_id, name)
+        for words in models[name].notices:
+            reply.notice(Text(Say.model_notice, model=name, words=words))
         return reply.say(Text(Say.own_model_chosen, model=code_span(name), source=account.label))
-    offered = [m for m in models.values() if not rejection_reason(settings, account, m)]
+    tiers = (in_chosen_tier(settings, model) for model in models.values())
+    offered = [model for model in tiers if not rejection_reason(settings, account, model)]
     if not offered:
         raise NoModelError(Say.nothing_left)
     listed = ", ".join(f"{code_span(prefix + m.id)} ({official_price(m)})" for m in offered)

@@ -19,7 +19,7 @@ from copilot_pipe.config.parsing import QUOTE_MARKS, read_base_url, read_list, t
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.errors import ToolError
-from copilot_pipe.features.github.account import GitHubContext, users_github
+from copilot_pipe.features.github.account import GitHubContext, users_github, with_advice
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
 from copilot_pipe.features.sandbox.own_programs import OwnProgram, scratch_folder
 from copilot_pipe.signin.api import GitHubClient
@@ -29,6 +29,10 @@ GIT_SECONDS = 300
 MAX_REPOSITORY_BYTES = 500 << 20
 GIT_MEASURE_SECONDS = 0.5
 GIT_PROGRAM = "import os, sys; os.execvp('git', ['git', *sys.argv[1:]])"
+GIT_OPENING = """import subprocess, sys
+git = subprocess.Popen(["git", *sys.argv[2:]], stdout=subprocess.PIPE)
+written = sys.stdout.buffer.write(git.stdout.read(int(sys.argv[1])))
+sys.exit(written < int(sys.argv[1]) and git.wait())"""
 # git asks this only for the host that it is set for, and only when that wants a password.
 TOKEN_HELPER = '!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f'
 REPOSITORY_PATH = re.compile(r"[\w~-][\w.~-]*(/\.?[\w~-][\w.~-]*)+", re.ASCII)
@@ -53,6 +57,10 @@ def repository_url(settings: Settings, given: str) -> URL:
     return origin / f"{path.removesuffix('.git')}.git"
 
 
+class GitError(ToolError):
+    """git itself has failed, and no limit of the pipe."""
+
+
 @dataclass(repr=False)
 class Git:
     settings: Settings
@@ -65,7 +73,7 @@ class Git:
         if size > self.room:
             raise ToolError(f"The repository needs more than the {self.room >> 20} MB allowed.")
 
-    async def run(self, *arguments: object) -> str:
+    async def run(self, *arguments: object, most_bytes: int = 0) -> str:
         settings = (
             *("-c", f"credential.{self.github.web}.helper={self.github.token and TOKEN_HELPER}"),
             # Only GitHub may redirect, as it does for a renamed repository.
@@ -73,7 +81,15 @@ class Git:
             *("-c", f"http.{self.github.web}.followRedirects=initial"),
             *("-c", "gc.auto=0", "-c", "pack.threads=2", "-c", "core.quotePath=false"),
         )
-        return await self.run_program(GIT_PROGRAM, *settings, *arguments)
+        program = (GIT_OPENING, most_bytes) if most_bytes else (GIT_PROGRAM,)
+        return await self.run_program(*program, *settings, *arguments)
+
+    async def ask(self, *arguments: object) -> str:
+        """For a question that git answers with a failure if there is nothing to say."""
+        try:
+            return await self.run(*arguments)
+        except GitError:
+            return ""
 
     async def run_program(self, source: str, *arguments: object) -> str:
         unconfined = Confinement(SandboxFolders(self.folder, self.folder))
@@ -86,7 +102,8 @@ class Git:
         self.require_room((await in_thread(measure_folder, self.folder)).size)
         if code:
             self.require_room(self.room + (os.strerror(errno.EFBIG) in output))
-            raise ToolError(f"git failed: {output.strip()[-1_000:]}".replace(f"{self.folder}/", ""))
+            words = output.strip()[-1_000:].replace(f"{self.folder}/", "")
+            raise GitError(with_advice(f"git failed: {words}"))
         return output.strip()
 
     def _watch(self) -> None:
@@ -110,5 +127,6 @@ class Git:
 
 @contextlib.asynccontextmanager
 async def private_git(context: GitHubContext, room: int) -> AsyncIterator[Git]:
+    github = users_github(context, needs_token=False)
     async with scratch_folder(context.settings.state_dir) as folder:
-        yield Git(context.settings, users_github(context), folder, max(room, 0))
+        yield Git(context.settings, github, folder, max(room, 0))

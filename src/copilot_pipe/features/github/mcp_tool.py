@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from copilot_pipe.agent.on_demand import on_demand_tool
 from copilot_pipe.agent.questions import call_question
@@ -12,7 +13,12 @@ from copilot_pipe.core.json_values import Json
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Call, ToolOutput, ToolSpec
 from copilot_pipe.core.text import Text
-from copilot_pipe.features.github.account import GitHubContext, confirm_github_write, users_github
+from copilot_pipe.features.github.account import (
+    GitHubContext,
+    confirm_github_write,
+    users_github,
+    with_advice,
+)
 from copilot_pipe.sdk.mcp_session import McpSession
 
 
@@ -30,7 +36,9 @@ def github_mcp_tool(context: GitHubContext, connect: Callable[[], McpSession]) -
             shown = call_question(Call("", name, arguments))[1]
             await confirm_github_write(context, Text(Say.confirm_github, tool=name), shown)
             may_write = True
-        return output
+        return replace(output, text=with_advice(output.text)) if output.failed else output
 
-    description = "Use GitHub as the user: issues, pull requests, code search, repositories."
+    description = (
+        "Use GitHub as the user: issues, pull requests, reviews, checks' logs, code search."
+    )
     return on_demand_tool("github", description, load, run, "reads")

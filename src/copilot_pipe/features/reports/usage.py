@@ -20,6 +20,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import fenced
 from copilot_pipe.core.text import Text
 from copilot_pipe.core.usage import USAGE_FIELDS, Totals
+from copilot_pipe.features.reports.seat import seat_line
 from copilot_pipe.features.reports.spending_tables import (
     SPENT_LABELS,
     cell,
@@ -52,6 +53,8 @@ async def usage_command(invocation: Invocation) -> None:
         await show_everyones_usage(context, ledger, read_span(period, utc_today()))
     else:
         await show_own_usage(context.reply, worker.running(context).meter, invocation.argument)
+        if seat := await seat_line(context):
+            context.reply.text(f"\n\n{context.reply.render(seat)}")
 
 
 def summed_by(

@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from copilot_pipe.config.environment import SYSTEM_PATH
 from copilot_pipe.core.concurrency import SharedTask, finish_despite_stop, in_thread
-from copilot_pipe.core.disk import new_scratch_folder, remove_folder
+from copilot_pipe.core.disk import new_scratch_folder, remove_folder, try_lock
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.features.sandbox.disk_guard import DISK_SECONDS, NOTABLE_BYTES
 from copilot_pipe.features.sandbox.launcher import Confinement
@@ -33,7 +33,9 @@ LARGEST_PROGRAM_OUTPUT = 25_000_000
 async def scratch_folder(state_dir: Path) -> AsyncIterator[Path]:
     folder = await in_thread(new_scratch_folder, state_dir)
     try:
-        yield folder
+        with contextlib.ExitStack() as resources:
+            try_lock(resources, folder)  # The lock holds off the sweep, while a dialog waits too.
+            yield folder
     finally:
         await finish_despite_stop(in_thread(remove_folder, folder))
 

@@ -119,6 +119,8 @@ def read_text_of(kind: str, content: bytes, page: str) -> Lines:
 
 
 def read_any(name: str, content: bytes, page: str) -> Lines:
+    if content.startswith(b"version https://git-lfs"):
+        raise Unreadable("it is only a pointer of Git LFS, whose content was not fetched")
     kind = kind_of(name, content) or "pdf"
     if kind == "locked":
         raise Unreadable(LOCKED)
