@@ -2430,6 +2430,16 @@ REGIONAL_ENCODINGS = {
     **dict.fromkeys(("lt", "lv", "et"), "cp1257"),
 }
 
+# A few letters fit each of these, so a user who has one of them gets no other.
+ASIAN_ENCODINGS = {"ja": "cp932", "ko": "cp949", "zh": "gb18030 cp950"}
+
+
+def candidates(content: bytes, language: str) -> list[str]:
+    own = ASIAN_ENCODINGS.get(language[:2].lower(), "").split()
+    if fitting := [one for one in own if "\ufffd" not in content.decode(one, "replace")]:
+        return [*fitting, "utf-16"]
+    return f"{USUAL_ENCODINGS} {REGIONAL_ENCODINGS.get(language[:2].lower(), '')}".split()
+
 
 def encoding_of(content: bytes, language: str) -> str | None:
     """Any answer but UTF-8 is a guess. None stands for what is not text."""
@@ -2438,14 +2448,14 @@ def encoding_of(content: bytes, language: str) -> str | None:
         return "utf-8"
     from chardet import detect
 
-    likely = f"{USUAL_ENCODINGS} {REGIONAL_ENCODINGS.get(language[:2].lower(), '')}"
+    likely = candidates(content, language)
     encoding = detect(
         content,
         max_bytes=len(content),
         compat_names=False,
         prefer_superset=True,
-        include_encodings=likely.split(),
-        no_match_encoding="cp1252",
+        include_encodings=likely,
+        no_match_encoding=likely[0],
     )["encoding"]
     if encoding == "utf-16":  # Python would write it back in this machine's byte order.
         return "utf-16-be" if content.startswith(codecs.BOM_UTF16_BE) else "utf-16-le"
@@ -19725,7 +19735,7 @@ class SandboxProxy(ClosedProxy):
 
 NETWORK_ERROR = (
     "name resolution|Network is unreachable|resolve host|EAI_AGAIN|ENETUNREACH|getaddrinfo|"
-    r"Couldn't connect to server|Failed to connect to (?!localhost|127\.)"
+    r"Failed to connect to (?!localhost|127\.|0\.0\.0\.0|::1)"
 )
 INSTALL_ERROR = r"No matching distrib|npm (error|ERR!) (code EPERM|syscall connect)"
 SOCKET_ERROR = r"(socket|listen|connect|urlopen)(?s:.){0,400}not permitted"
@@ -20216,6 +20226,7 @@ import csv
 import io
 import posixpath
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -20310,6 +20321,10 @@ def unread(graphic: Any) -> str:
     return f"[{GRAPHICS.get(kind, 'Picture')}, not read{words and ': '}{words}]"
 
 
+def is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in ("W", "F")
+
+
 def roman(number: int) -> str:
     text = ""
     for digits, value in ROMAN_DIGITS.items():
@@ -20383,11 +20398,15 @@ import re
 from functools import cache
 from typing import Any
 
+from .common import is_wide
+
 # A format consists of quoted text, escapes, padding, brackets and single characters.
 FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|General|[eE][+-]|.', re.I)
 DIGIT_MARKS = ("0", "#", "?", "General")
 ELAPSED_TIME = re.compile(r"\[(h+|m+|s+)\]", re.I)
-NARROW, NARROW_WIDTH = ",.:-/ ()", 0.55  # A digit has the width 1.
+DATE_NAMES = {"dddd": "%A", "ddd": "%a", "mmmm": "%B", "mmm": "%b"}
+DATE_PARTS = {"d": "day", "m": "month", "h": "hour"}
+NARROW, NARROW_WIDTH = ",.:-/ ()", 0.6  # A digit has the width 1.
 
 
 def literal(token: str) -> str:
@@ -20403,6 +20422,9 @@ def number_layout(number_format: str) -> tuple[str, list[str], str, float]:
     """Give what stands before the digits, their tokens, what follows, and the value's factor."""
     tokens = FORMAT_TOKEN.findall(number_format)
     tokens = tokens[: tokens.index(";")] if ";" in tokens else tokens
+    # The scale depends on a condition, or the decimal point is only drawn.
+    if re.search(r'\[[<>=]|!\.|0(\\\.|"\.")0', number_format):
+        return "", [], "", 1
     if not (places := [place for place, token in enumerate(tokens) if token in DIGIT_MARKS]):
         return "", [], "", 1
     before, after = tokens[: places[0]], tokens[places[-1] + 1 :]
@@ -20437,17 +20459,42 @@ def cell_text(value: Any, number_format: str) -> str:
     return "" if value is None else re.sub(r"\r?\n", r"\\n", str(value))  # A row is one line.
 
 
+def date_sample(value: Any, number_format: str) -> str:
+    """Give a text as wide as the date, the time or the duration is shown."""
+
+    def sample(token: str) -> str:
+        if ELAPSED_TIME.match(token) and isinstance(value, datetime.timedelta):
+            return str(value // datetime.timedelta(hours=1))
+        if token in DATE_NAMES and isinstance(value, datetime.date):
+            return value.strftime(DATE_NAMES[token])
+        part = getattr(value, DATE_PARTS.get(token, ""), 0)
+        return (
+            str(part)
+            if part
+            else "AM"
+            if token == "am/pm"
+            else token
+            if token.isalpha()
+            else literal(token) or "," * (token in ",.")
+        )
+
+    pattern = rf"am/pm|d+|m+|y+|h+|s+|{FORMAT_TOKEN.pattern}"
+    return "".join(map(sample, re.findall(pattern, number_format.lower().partition(";")[0])))
+
+
 def shown_width(value: Any, number_format: str) -> float:
     """Give 0 for what never shows as ###: text spills over, and a General number is rounded."""
     before, digits, after, factor = number_layout(number_format)
-    if isinstance(value, datetime.date | datetime.time):
-        shown = re.sub(r'\[\$[^\]]*\]|[\\"\[\]]|;.*', "", number_format)
-    elif type(value) in (int, float) and digits and not {"General", "E+", "/"} & set(digits):
-        decimals = "".join(digits).partition(".")[2].count("0")
-        shown = f"{before}{value * factor:{',' * (',' in digits)}.{decimals}f}{after}"
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        shown = date_sample(value, number_format)
+    elif type(value) in (int, float) and digits and not {"General", "/"} & set(digits):
+        decimals = "".join(digits).upper().partition(".")[2].partition("E")[0].count("0")
+        style = f"{',' * (',' in digits)}.{decimals}{'e' if 'E+' in digits else 'f'}"
+        padding = " " * number_format.partition(";")[0].count("_")
+        shown = f"{before}{value * factor:{style}}{after}{padding}"
     else:
         return 0
-    return sum(NARROW_WIDTH if character in NARROW else 1 for character in shown)
+    return sum(NARROW_WIDTH if one in NARROW else 1 + is_wide(one) for one in shown)
 ''',
     "word": r'''"""Reading Word files."""
 
@@ -21008,7 +21055,7 @@ GIVEN = "It is given as an image."
 APPROXIMATE = {
     "pptx": "All text is drawn in Carlito, which lacks Chinese; charts and their labels are rough.",
     "docx": "Fonts are substituted, and text that no font of the server has is missing.",
-    "xlsx": "Conditional formats are not drawn, nor are most charts that a script has made.",
+    "xlsx": "It lacks Chinese, conditional formats, scaled numbers and most scripted charts.",
 }
 Draw = Callable[[int, int], Any]  # A page's index and a size in pixels give a PIL image.
 
@@ -21153,7 +21200,7 @@ def office_drawing(content: bytes, kind: str, number: int) -> tuple[str, list[st
     else:
         raise Unreadable(f"only LibreOffice draws .{kind}, and it is missing or has failed")
     words, images = drawn(draw, count, number)
-    size = "A large sheet shows only its first corner. " * is_sheet
+    size = "A large sheet shows only its first corner, and rows may be too low. " * is_sheet
     size += f"Pages: {count}. " * bool(number and not (is_sheet or is_deck))
     return f"{words} {size}{remark}", images
 ''',
@@ -21167,7 +21214,7 @@ import unicodedata
 from functools import partial
 from typing import Any
 
-from .common import LOCKED, OVERVIEW, Drawing, Lines, Unreadable, chosen
+from .common import LOCKED, OVERVIEW, Drawing, Lines, Unreadable, chosen, is_wide
 from .images import pdf_drawing
 
 SCAN_CHARACTERS, SHORTEST_PROSE = 100, 24
@@ -21176,7 +21223,7 @@ JOINED_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]+")  # Ligatures, and Ara
 
 
 def is_prose(text: str) -> bool:
-    letters = (1 + (unicodedata.east_asian_width(one) == "W") for one in text if one.isalpha())
+    letters = (1 + is_wide(one) for one in text if one.isalpha())
     return sum(letters) >= SHORTEST_PROSE
 
 
@@ -21588,12 +21635,14 @@ from __future__ import annotations
 
 import io
 import itertools
+import re
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .cells import shown_width
-from .common import Unreadable, xml
+from .common import Unreadable, is_wide, with_members, xml
 from .images import laid_out_deck
 from .sheets import Book
 
@@ -21676,13 +21725,27 @@ def slide_faults(slide: Any, page: Box, primitives: list[dict[str, Any]]) -> Ite
             yield f"{one.name} overlaps {other.name}"
 
 
+def with_measurable_text(content: bytes) -> bytes:
+    """The renderer's font lacks Chinese. A dash is about as wide, and a line can break after it."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    slides = {
+        n: archive.read(n).decode() for n in archive.namelist() if re.search(r"slides/\w+\.xml$", n)
+    }
+    dashed = {
+        name: re.sub(r"[^\0-\u10ff]", lambda m: "—" if is_wide(m[0]) else m[0], text)
+        for name, text in slides.items()
+    }
+    changed = {name: text.encode() for name, text in dashed.items() if text != slides[name]}
+    return with_members(content, changed) if changed else content
+
+
 def deck_faults(content: bytes) -> Iterator[str]:
     import pptx
 
     deck: Any = pptx.Presentation(io.BytesIO(content))
     page = 0, 0, deck.slide_width / EMU_PER_PIXEL, deck.slide_height / EMU_PER_PIXEL
     try:
-        renderer = laid_out_deck(content)
+        renderer = laid_out_deck(with_measurable_text(content))
     except Unreadable as reason:
         renderer = None
         yield f"Only boxes were checked, not where their text lies, because {reason}."
@@ -22321,8 +22384,11 @@ LOADED_SUFFIX = (
     r"\.(?:(?:geo|topo|nd)?json|jsonl|[ct]sv|txt|md|xml|ya?ml|xlsx|html|css|m?js|wasm|glb|gltf|obj"
     r"|png|jpe?g|gif|webp|avif|svg|pdf|mp[34]|wav|ogg|webm|woff2?|ttf)"
 )
-# A name that is given to a download is no file to load.
-NAMED_FILE = re.compile(rf"""(download['"]?\s?[=,:(]\s?)?["'`]([\w./][\w ./%@()-]{{0,200}}{LOADED_SUFFIX})[?#"'`]""")
+# Neither a download's name nor another page is a file to load.
+NAMED_FILE = re.compile(
+    r"""(download['"]?\s?[=,:(]\s?|href=(?=.[^"']{0,200}\.html))?"""
+    rf"""["'`]([\w./][\w ./%@()-]{{0,200}}{LOADED_SUFFIX})[?#"'`]"""
+)
 # As in `data/${year}.json` and "data/" + year + ".json".
 BUILT_NAME = re.compile(
     rf"""["'`]([\w./-]{{0,100}})(?:\$\{{[^`\n]{{1,99}}\}}|["'] ?\+[^;\n]{{1,99}}?["'])"""
@@ -22362,14 +22428,23 @@ LOADER_SCRIPT = r"""
       const given = one.getAttribute("src"), found = local(given);
       if (found !== given) one.setAttribute("src", found);
     }
-  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src"] });
+    for (const { style } of document.querySelectorAll('[style*="url("]:not([style*="data:"])')) {
+      const given = style.cssText, found = given.replace(/(?<=url\(")[^"]+/g, local);
+      if (found !== given) style.cssText = found;
+    }
+  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src", "style"] });
   addEventListener("click", ({ target }) => {
     const link = target.closest?.("a[href]"), given = link?.getAttribute("href");
-    if (!link || local(given) === given) return;
+    if (!link || /\.html?\b/.test(given) || local(given) === given) return;
     Object.assign(link, { href: local(given), download: link.download || given.split("/").pop() });
   }, true);
 })();
 """
+
+
+def with_hash_changes(script: str) -> str:
+    """In the host's frame, an address that is only an anchor would load the host's own page."""
+    return re.sub(r"""\blocation(\.href)?(?=\s?=\s?["'`]#)""", "location.hash", script)
 
 
 def page_address(path: str) -> str:
@@ -22458,12 +22533,14 @@ def page_as_utf8(page: str) -> bytes:
 MAX_EMBED_BYTES = 5_000_000
 MOST_PAGE_ASSETS = 100
 LOCAL_ASSET = re.compile(
-    r"""(<(?:img|script|link|source|audio|video)\b[^<>]{0,300}?\s(?:src|href)="""
+    r"""(<(?:img|image|script|link|source|audio|video)\b[^<>]{0,300}?[\s:](?:src|href)="""
+    r"""|\sposter="""
     r"""|(?-i:(?<![\w.])url)\(|@import )"""
     r"""(["']?)(?![a-z]{1,10}:|//|/api/|#|url\()"""
     r"""((?<=["'])[^"'<>\n]{1,500}|[^"'<>()\s]{1,500})""",
     re.I,
 )
+SOURCE_SET = re.compile(r"""(\ssrcset=["'])([^"':$]{1,2000})(?=["'])""", re.I)
 ASSET_TYPES = ("image/", "font/", "audio/", "video/", "text/css", "text/javascript")
 LOCAL_MODULE = re.compile(r"\.{0,2}/(?!/)")
 
@@ -22504,6 +22581,7 @@ class PageAssets:
             else:
                 pieces[place] = await self._with_modules(pieces[place], self.folder)
         page = await self._put_into("".join(pieces), self.folder, encoding)
+        page = with_hash_changes(await self._with_source_sets(page))
         await self._take_named_files(page, self.folder)
         modules = {page_address(p): url for p in self._modules if (url := self._spend(p))}
         imports = as_object(self._import_map.get("imports")) | modules
@@ -22517,6 +22595,16 @@ class PageAssets:
                 if media_type(path).startswith(ASSET_TYPES):
                     await self._read(path, encoding)
                 pieces[place] = self._spend(path) or pieces[place]
+        return "".join(pieces)
+
+    async def _with_source_sets(self, page: str) -> str:
+        pieces = await in_thread(SOURCE_SET.split, page)
+        for place in range(2, len(pieces), 3):
+            candidates = []
+            for address, _, size in (one.strip().partition(" ") for one in pieces[place].split(",")):
+                await self._read(path := self._place(self.folder, address), "")
+                candidates.append(f"{self._spend(path) or address} {size}")
+            pieces[place] = ", ".join(candidates)
         return "".join(pieces)
 
     async def _with_modules(self, script: str, folder: PurePosixPath) -> str:
@@ -22595,7 +22683,7 @@ class PageAssets:
         text, encoding = await in_thread(decode_web_text, content, self.language, inherited)
         self.sources += [text] * (kind in ("text/javascript", "text/css"))
         if kind == "text/javascript":
-            script = await self._with_modules(text, folder)
+            script = with_hash_changes(await self._with_modules(text, folder))
             await self._take_named_files(script, folder)
             script = script.replace("import.meta.url", json.dumps(page_address(path)))
             # An error's message can then name the file.
@@ -22841,6 +22929,9 @@ BRIDGE_SCRIPT = r"""
   });
   root.toggleAttribute("data-fills", !!fills);
   if (fills) bridge.reportHeight();
+  // A script may measure its window only once, while the frame still has its first 150 pixels.
+  if (fills === "measures" && innerHeight <= 150)
+    addEventListener("resize", () => innerHeight > 150 && location.reload());
   systemDark.addEventListener("change", bridge.syncTheme);
   if (host) new MutationObserver(bridge.syncTheme).observe(host, { attributeFilter: ["class"] });
   bridge.syncTheme();
@@ -22862,7 +22953,9 @@ def rich_page(html: str, theme: object, sources: str) -> str:
         return html
     chosen = {"light": "light", "dark": "dark", "oled-dark": "dark"}.get(str(theme), "")
     settings = f'data-theme="{chosen if follows_theme(sources) else "own"}"'
-    settings += ' data-fills="1"' * bool(FILLS_WINDOW.search(sources))
+    if FILLS_WINDOW.search(sources):
+        measures = re.search("(inner|client|offset)Height", sources)
+        settings += f' data-fills="{"measures" if measures else "yes"}"'
     bridge = f"<style>{BRIDGE_STYLE}</style><script {BRIDGE_MARKER} {settings}>{BRIDGE_SCRIPT}</script>"
     body = re.sub(r"\A\s*<!doctype[^>]*>", "", html, flags=re.I)
     own_lines = bridge.count("\n")
@@ -22871,7 +22964,10 @@ def rich_page(html: str, theme: object, sources: str) -> str:
 
 # ==== features/publishing/publish.py: Handing a workspace file to the user through the host's storage.
 
-BLOCKED_IN_FRAME = re.compile(r"(?<![\w.])(?:window\.)?(alert|confirm|prompt)\(|\b(indexedDB)\b")
+BLOCKED_IN_FRAME = re.compile(
+    r"(?<![\w.])(?:window\.)?(alert|confirm|prompt)\(|\b(indexedDB)\b"
+    r"""|<a [^<>]{0,200}(href=["'][\w./-]{1,99}\.html)"""
+)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 PUBLISH_TOOL = "publish_file_from_workspace"
 PUBLISH_DESCRIPTION = (

@@ -1,6 +1,7 @@
 """Published pages work in the host's frame as they do in a tab."""
 
 import json
+import re
 
 from playwright.sync_api import expect
 
@@ -79,3 +80,15 @@ def test_a_link_to_a_missing_file_is_no_link(ann, provider, open_tab):
     provider.say("See [the plan](plan.pdf).")
     (tab := open_tab(ann)).say("Where?", "[the plan] (plan.pdf)")
     expect(tab.page.get_by_role("link", name="the plan")).to_have_count(0)
+
+
+def test_a_canvas_source_sets_and_a_hash_router(ann, provider, open_tab):
+    page = """<img srcset="d.svg 1x"><button onclick="location.href='#/b'">Go</button>
+<canvas></canvas><script>document.querySelector("canvas").height = innerHeight;
+onhashchange = () => document.body.append(location.hash)</script>"""
+    published(tab := open_tab(ann), provider, {"a.html": page, "d.svg": APP["app/dot.svg"]})
+    frame = tab.page.frame_locator("iframe")
+    expect(frame.locator("canvas")).to_have_attribute("height", re.compile("^[4-7]..$"))
+    expect(frame.locator("img")).to_have_js_property("naturalWidth", 9)
+    frame.get_by_text("Go").click()
+    expect(frame.get_by_text("#/b")).to_be_visible()

@@ -12,6 +12,7 @@ import zipfile
 import openpyxl
 import pytest
 
+from copilot_pipe.core.encodings import decode_text
 from copilot_pipe.features.documents.libraries import DOCUMENT_PINS
 from copilot_pipe.programs.documents.common import LIBRARIES, Unreadable
 from copilot_pipe.programs.documents.delivery import Inspection
@@ -119,6 +120,7 @@ def test_a_missing_library_costs_only_its_format(read, monkeypatch):
         (12, '0" kg"', "12 kg"),
         (12, '0"%"', "12%"),
         (1250, '#,##0,"k"', "1.25k"),
+        (2500, '[>=1000000]0.0,,"M";[>=1000]0.0,"K";0', "2500"),
         (123, "00000", "00123"),
         (5551234, "000\\-0000", "555-1234"),
         (1234567890123456, "General", "1234567890123456"),
@@ -204,6 +206,9 @@ def test_libreoffice_shows_pages(read, libreoffice):
     shows_pages(read, ["soffice"], "LibreOffice drew it")
 
 
+CHINESE, DAY = "本季度收入同比增长" * 3 + "\n", datetime.date(2026, 9, 30)
+
+
 def delivered(content, *originals):
     inspection = Inspection([hashlib.sha256(one).hexdigest() for one in originals])
     return inspection.prepared(content), " ".join(inspection.notes)
@@ -243,6 +248,9 @@ def test_what_cannot_be_computed_goes_as_it_is_and_is_named(read):
         ),
         (lambda: documents.deck_of("A", chart_top=None, layout=1, points="b\nc"), ""),
         (lambda: documents.deck_of("A", chart_top=None, layout=1, points="b\n" * 11), "overflows"),
+        (lambda: documents.deck_of("A", chart_top=None, layout=1, points=CHINESE * 7), "overflows"),
+        (lambda: documents.sheet_of([DAY], formats=["dddd, mmmm d, yyyy"], A=20), "###"),
+        (lambda: documents.sheet_of([DAY], formats=["d mmm"]), ""),
         (lambda: documents.sheet_of([1234567.5], formats=["#,##0.00"]), "column A shows ###"),
         (lambda: documents.sheet_of([datetime.date(2026, 1, 8)]), "column A shows ###"),
         (lambda: documents.sheet_of([1234567.5, 1e20, "a" * 99], formats=["#,##0.00"], A=14), ""),
@@ -252,3 +260,8 @@ def test_plain_faults_are_named_and_good_files_pass(read, make, fault):
     content = make()
     prepared, notes = delivered(content)
     assert prepared == content and fault in notes and bool(notes) == bool(fault), notes
+
+
+@pytest.mark.parametrize("text", ["ｺｰﾄﾞ,ﾅﾏｴ\r\n1,ﾔﾏﾀﾞ ﾀﾛｳ\r\n", "name\r\n山田\r\n"])
+def test_the_users_language_decides_a_short_files_encoding(text):
+    assert decode_text(text.encode("cp932"), "ja-JP") == text

@@ -18,6 +18,16 @@ REGIONAL_ENCODINGS = {
     **dict.fromkeys(("lt", "lv", "et"), "cp1257"),
 }
 
+# A few letters fit each of these, so a user who has one of them gets no other.
+ASIAN_ENCODINGS = {"ja": "cp932", "ko": "cp949", "zh": "gb18030 cp950"}
+
+
+def candidates(content: bytes, language: str) -> list[str]:
+    own = ASIAN_ENCODINGS.get(language[:2].lower(), "").split()
+    if fitting := [one for one in own if "\ufffd" not in content.decode(one, "replace")]:
+        return [*fitting, "utf-16"]
+    return f"{USUAL_ENCODINGS} {REGIONAL_ENCODINGS.get(language[:2].lower(), '')}".split()
+
 
 def encoding_of(content: bytes, language: str) -> str | None:
     """Any answer but UTF-8 is a guess. None stands for what is not text."""
@@ -26,14 +36,14 @@ def encoding_of(content: bytes, language: str) -> str | None:
         return "utf-8"
     from chardet import detect
 
-    likely = f"{USUAL_ENCODINGS} {REGIONAL_ENCODINGS.get(language[:2].lower(), '')}"
+    likely = candidates(content, language)
     encoding = detect(
         content,
         max_bytes=len(content),
         compat_names=False,
         prefer_superset=True,
-        include_encodings=likely.split(),
-        no_match_encoding="cp1252",
+        include_encodings=likely,
+        no_match_encoding=likely[0],
     )["encoding"]
     if encoding == "utf-16":  # Python would write it back in this machine's byte order.
         return "utf-16-be" if content.startswith(codecs.BOM_UTF16_BE) else "utf-16-le"

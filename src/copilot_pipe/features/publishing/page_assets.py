@@ -24,6 +24,7 @@ from copilot_pipe.features.publishing.page_scripts import (
     MODULE_NAME,
     NAMED_FILE,
     page_address,
+    with_hash_changes,
     with_loader,
 )
 from copilot_pipe.features.publishing.page_text import decode_web_text, page_as_utf8
@@ -31,12 +32,14 @@ from copilot_pipe.features.publishing.page_text import decode_web_text, page_as_
 MAX_EMBED_BYTES = 5_000_000
 MOST_PAGE_ASSETS = 100
 LOCAL_ASSET = re.compile(
-    r"""(<(?:img|script|link|source|audio|video)\b[^<>]{0,300}?\s(?:src|href)="""
+    r"""(<(?:img|image|script|link|source|audio|video)\b[^<>]{0,300}?[\s:](?:src|href)="""
+    r"""|\sposter="""
     r"""|(?-i:(?<![\w.])url)\(|@import )"""
     r"""(["']?)(?![a-z]{1,10}:|//|/api/|#|url\()"""
     r"""((?<=["'])[^"'<>\n]{1,500}|[^"'<>()\s]{1,500})""",
     re.I,
 )
+SOURCE_SET = re.compile(r"""(\ssrcset=["'])([^"':$]{1,2000})(?=["'])""", re.I)
 ASSET_TYPES = ("image/", "font/", "audio/", "video/", "text/css", "text/javascript")
 LOCAL_MODULE = re.compile(r"\.{0,2}/(?!/)")
 
@@ -77,6 +80,7 @@ class PageAssets:
             else:
                 pieces[place] = await self._with_modules(pieces[place], self.folder)
         page = await self._put_into("".join(pieces), self.folder, encoding)
+        page = with_hash_changes(await self._with_source_sets(page))
         await self._take_named_files(page, self.folder)
         modules = {page_address(p): url for p in self._modules if (url := self._spend(p))}
         imports = as_object(self._import_map.get("imports")) | modules
@@ -90,6 +94,18 @@ class PageAssets:
                 if media_type(path).startswith(ASSET_TYPES):
                     await self._read(path, encoding)
                 pieces[place] = self._spend(path) or pieces[place]
+        return "".join(pieces)
+
+    async def _with_source_sets(self, page: str) -> str:
+        pieces = await in_thread(SOURCE_SET.split, page)
+        for place in range(2, len(pieces), 3):
+            candidates = []
+            for address, _, size in (
+                one.strip().partition(" ") for one in pieces[place].split(",")
+            ):
+                await self._read(path := self._place(self.folder, address), "")
+                candidates.append(f"{self._spend(path) or address} {size}")
+            pieces[place] = ", ".join(candidates)
         return "".join(pieces)
 
     async def _with_modules(self, script: str, folder: PurePosixPath) -> str:
@@ -170,7 +186,7 @@ class PageAssets:
         text, encoding = await in_thread(decode_web_text, content, self.language, inherited)
         self.sources += [text] * (kind in ("text/javascript", "text/css"))
         if kind == "text/javascript":
-            script = await self._with_modules(text, folder)
+            script = with_hash_changes(await self._with_modules(text, folder))
             await self._take_named_files(script, folder)
             script = script.replace("import.meta.url", json.dumps(page_address(path)))
             # An error's message can then name the file.

@@ -14,9 +14,10 @@ LOADED_SUFFIX = (
     r"\.(?:(?:geo|topo|nd)?json|jsonl|[ct]sv|txt|md|xml|ya?ml|xlsx|html|css|m?js|wasm|glb|gltf|obj"
     r"|png|jpe?g|gif|webp|avif|svg|pdf|mp[34]|wav|ogg|webm|woff2?|ttf)"
 )
-# A name that is given to a download is no file to load.
+# Neither a download's name nor another page is a file to load.
 NAMED_FILE = re.compile(
-    rf"""(download['"]?\s?[=,:(]\s?)?["'`]([\w./][\w ./%@()-]{{0,200}}{LOADED_SUFFIX})[?#"'`]"""
+    r"""(download['"]?\s?[=,:(]\s?|href=(?=.[^"']{0,200}\.html))?"""
+    rf"""["'`]([\w./][\w ./%@()-]{{0,200}}{LOADED_SUFFIX})[?#"'`]"""
 )
 # As in `data/${year}.json` and "data/" + year + ".json".
 BUILT_NAME = re.compile(
@@ -59,14 +60,23 @@ LOADER_SCRIPT = r"""
       const given = one.getAttribute("src"), found = local(given);
       if (found !== given) one.setAttribute("src", found);
     }
-  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src"] });
+    for (const { style } of document.querySelectorAll('[style*="url("]:not([style*="data:"])')) {
+      const given = style.cssText, found = given.replace(/(?<=url\(")[^"]+/g, local);
+      if (found !== given) style.cssText = found;
+    }
+  }).observe(document, { subtree: true, childList: true, attributeFilter: ["src", "style"] });
   addEventListener("click", ({ target }) => {
     const link = target.closest?.("a[href]"), given = link?.getAttribute("href");
-    if (!link || local(given) === given) return;
+    if (!link || /\.html?\b/.test(given) || local(given) === given) return;
     Object.assign(link, { href: local(given), download: link.download || given.split("/").pop() });
   }, true);
 })();
 """
+
+
+def with_hash_changes(script: str) -> str:
+    """In the host's frame, an address that is only an anchor would load the host's own page."""
+    return re.sub(r"""\blocation(\.href)?(?=\s?=\s?["'`]#)""", "location.hash", script)
 
 
 def page_address(path: str) -> str:

@@ -48,7 +48,10 @@ from copilot_pipe.workspace.repository import VersionRepository
 from copilot_pipe.workspace.scanning import list_folder
 from copilot_pipe.workspace.versions import MOST_NAMED_FILES, first_names
 
-BLOCKED_IN_FRAME = re.compile(r"(?<![\w.])(?:window\.)?(alert|confirm|prompt)\(|\b(indexedDB)\b")
+BLOCKED_IN_FRAME = re.compile(
+    r"(?<![\w.])(?:window\.)?(alert|confirm|prompt)\(|\b(indexedDB)\b"
+    r"""|<a [^<>]{0,200}(href=["'][\w./-]{1,99}\.html)"""
+)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 PUBLISH_TOOL = "publish_file_from_workspace"
 PUBLISH_DESCRIPTION = (

@@ -129,6 +129,9 @@ BRIDGE_SCRIPT = r"""
   });
   root.toggleAttribute("data-fills", !!fills);
   if (fills) bridge.reportHeight();
+  // A script may measure its window only once, while the frame still has its first 150 pixels.
+  if (fills === "measures" && innerHeight <= 150)
+    addEventListener("resize", () => innerHeight > 150 && location.reload());
   systemDark.addEventListener("change", bridge.syncTheme);
   if (host) new MutationObserver(bridge.syncTheme).observe(host, { attributeFilter: ["class"] });
   bridge.syncTheme();
@@ -150,7 +153,9 @@ def rich_page(html: str, theme: object, sources: str) -> str:
         return html
     chosen = {"light": "light", "dark": "dark", "oled-dark": "dark"}.get(str(theme), "")
     settings = f'data-theme="{chosen if follows_theme(sources) else "own"}"'
-    settings += ' data-fills="1"' * bool(FILLS_WINDOW.search(sources))
+    if FILLS_WINDOW.search(sources):
+        measures = re.search("(inner|client|offset)Height", sources)
+        settings += f' data-fills="{"measures" if measures else "yes"}"'
     bridge = (
         f"<style>{BRIDGE_STYLE}</style><script {BRIDGE_MARKER} {settings}>{BRIDGE_SCRIPT}</script>"
     )

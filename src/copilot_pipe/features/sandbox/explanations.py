@@ -12,7 +12,7 @@ from copilot_pipe.features.sandbox.network.proxy import SandboxProxy
 
 NETWORK_ERROR = (
     "name resolution|Network is unreachable|resolve host|EAI_AGAIN|ENETUNREACH|getaddrinfo|"
-    r"Couldn't connect to server|Failed to connect to (?!localhost|127\.)"
+    r"Failed to connect to (?!localhost|127\.|0\.0\.0\.0|::1)"
 )
 INSTALL_ERROR = r"No matching distrib|npm (error|ERR!) (code EPERM|syscall connect)"
 SOCKET_ERROR = r"(socket|listen|connect|urlopen)(?s:.){0,400}not permitted"

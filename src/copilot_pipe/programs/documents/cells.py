@@ -7,11 +7,15 @@ import re
 from functools import cache
 from typing import Any
 
+from .common import is_wide
+
 # A format consists of quoted text, escapes, padding, brackets and single characters.
 FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|General|[eE][+-]|.', re.I)
 DIGIT_MARKS = ("0", "#", "?", "General")
 ELAPSED_TIME = re.compile(r"\[(h+|m+|s+)\]", re.I)
-NARROW, NARROW_WIDTH = ",.:-/ ()", 0.55  # A digit has the width 1.
+DATE_NAMES = {"dddd": "%A", "ddd": "%a", "mmmm": "%B", "mmm": "%b"}
+DATE_PARTS = {"d": "day", "m": "month", "h": "hour"}
+NARROW, NARROW_WIDTH = ",.:-/ ()", 0.6  # A digit has the width 1.
 
 
 def literal(token: str) -> str:
@@ -27,6 +31,9 @@ def number_layout(number_format: str) -> tuple[str, list[str], str, float]:
     """Give what stands before the digits, their tokens, what follows, and the value's factor."""
     tokens = FORMAT_TOKEN.findall(number_format)
     tokens = tokens[: tokens.index(";")] if ";" in tokens else tokens
+    # The scale depends on a condition, or the decimal point is only drawn.
+    if re.search(r'\[[<>=]|!\.|0(\\\.|"\.")0', number_format):
+        return "", [], "", 1
     if not (places := [place for place, token in enumerate(tokens) if token in DIGIT_MARKS]):
         return "", [], "", 1
     before, after = tokens[: places[0]], tokens[places[-1] + 1 :]
@@ -61,14 +68,39 @@ def cell_text(value: Any, number_format: str) -> str:
     return "" if value is None else re.sub(r"\r?\n", r"\\n", str(value))  # A row is one line.
 
 
+def date_sample(value: Any, number_format: str) -> str:
+    """Give a text as wide as the date, the time or the duration is shown."""
+
+    def sample(token: str) -> str:
+        if ELAPSED_TIME.match(token) and isinstance(value, datetime.timedelta):
+            return str(value // datetime.timedelta(hours=1))
+        if token in DATE_NAMES and isinstance(value, datetime.date):
+            return value.strftime(DATE_NAMES[token])
+        part = getattr(value, DATE_PARTS.get(token, ""), 0)
+        return (
+            str(part)
+            if part
+            else "AM"
+            if token == "am/pm"
+            else token
+            if token.isalpha()
+            else literal(token) or "," * (token in ",.")
+        )
+
+    pattern = rf"am/pm|d+|m+|y+|h+|s+|{FORMAT_TOKEN.pattern}"
+    return "".join(map(sample, re.findall(pattern, number_format.lower().partition(";")[0])))
+
+
 def shown_width(value: Any, number_format: str) -> float:
     """Give 0 for what never shows as ###: text spills over, and a General number is rounded."""
     before, digits, after, factor = number_layout(number_format)
-    if isinstance(value, datetime.date | datetime.time):
-        shown = re.sub(r'\[\$[^\]]*\]|[\\"\[\]]|;.*', "", number_format)
-    elif type(value) in (int, float) and digits and not {"General", "E+", "/"} & set(digits):
-        decimals = "".join(digits).partition(".")[2].count("0")
-        shown = f"{before}{value * factor:{',' * (',' in digits)}.{decimals}f}{after}"
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        shown = date_sample(value, number_format)
+    elif type(value) in (int, float) and digits and not {"General", "/"} & set(digits):
+        decimals = "".join(digits).upper().partition(".")[2].partition("E")[0].count("0")
+        style = f"{',' * (',' in digits)}.{decimals}{'e' if 'E+' in digits else 'f'}"
+        padding = " " * number_format.partition(";")[0].count("_")
+        shown = f"{before}{value * factor:{style}}{after}{padding}"
     else:
         return 0
-    return sum(NARROW_WIDTH if character in NARROW else 1 for character in shown)
+    return sum(NARROW_WIDTH if one in NARROW else 1 + is_wide(one) for one in shown)

@@ -6,6 +6,7 @@ import csv
 import io
 import posixpath
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -98,6 +99,10 @@ def unread(graphic: Any) -> str:
     kind = "" if data is None else data.get("uri", "").rpartition("/")[2]
     words = " ".join(graphic.xpath(".//@descr")[:1])
     return f"[{GRAPHICS.get(kind, 'Picture')}, not read{words and ': '}{words}]"
+
+
+def is_wide(character: str) -> bool:
+    return unicodedata.east_asian_width(character) in ("W", "F")
 
 
 def roman(number: int) -> str:

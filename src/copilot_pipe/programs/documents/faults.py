@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import itertools
+import re
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from .cells import shown_width
-from .common import Unreadable, xml
+from .common import Unreadable, is_wide, with_members, xml
 from .images import laid_out_deck
 from .sheets import Book
 
@@ -92,13 +94,27 @@ def slide_faults(slide: Any, page: Box, primitives: list[dict[str, Any]]) -> Ite
             yield f"{one.name} overlaps {other.name}"
 
 
+def with_measurable_text(content: bytes) -> bytes:
+    """The renderer's font lacks Chinese. A dash is about as wide, and a line can break after it."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    slides = {
+        n: archive.read(n).decode() for n in archive.namelist() if re.search(r"slides/\w+\.xml$", n)
+    }
+    dashed = {
+        name: re.sub(r"[^\0-\u10ff]", lambda m: "—" if is_wide(m[0]) else m[0], text)
+        for name, text in slides.items()
+    }
+    changed = {name: text.encode() for name, text in dashed.items() if text != slides[name]}
+    return with_members(content, changed) if changed else content
+
+
 def deck_faults(content: bytes) -> Iterator[str]:
     import pptx
 
     deck: Any = pptx.Presentation(io.BytesIO(content))
     page = 0, 0, deck.slide_width / EMU_PER_PIXEL, deck.slide_height / EMU_PER_PIXEL
     try:
-        renderer = laid_out_deck(content)
+        renderer = laid_out_deck(with_measurable_text(content))
     except Unreadable as reason:
         renderer = None
         yield f"Only boxes were checked, not where their text lies, because {reason}."

@@ -27,7 +27,7 @@ GIVEN = "It is given as an image."
 APPROXIMATE = {
     "pptx": "All text is drawn in Carlito, which lacks Chinese; charts and their labels are rough.",
     "docx": "Fonts are substituted, and text that no font of the server has is missing.",
-    "xlsx": "Conditional formats are not drawn, nor are most charts that a script has made.",
+    "xlsx": "It lacks Chinese, conditional formats, scaled numbers and most scripted charts.",
 }
 Draw = Callable[[int, int], Any]  # A page's index and a size in pixels give a PIL image.
 
@@ -172,6 +172,6 @@ def office_drawing(content: bytes, kind: str, number: int) -> tuple[str, list[st
     else:
         raise Unreadable(f"only LibreOffice draws .{kind}, and it is missing or has failed")
     words, images = drawn(draw, count, number)
-    size = "A large sheet shows only its first corner. " * is_sheet
+    size = "A large sheet shows only its first corner, and rows may be too low. " * is_sheet
     size += f"Pages: {count}. " * bool(number and not (is_sheet or is_deck))
     return f"{words} {size}{remark}", images

@@ -8,7 +8,7 @@ import unicodedata
 from functools import partial
 from typing import Any
 
-from .common import LOCKED, OVERVIEW, Drawing, Lines, Unreadable, chosen
+from .common import LOCKED, OVERVIEW, Drawing, Lines, Unreadable, chosen, is_wide
 from .images import pdf_drawing
 
 SCAN_CHARACTERS, SHORTEST_PROSE = 100, 24
@@ -17,7 +17,7 @@ JOINED_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]+")  # Ligatures, and Ara
 
 
 def is_prose(text: str) -> bool:
-    letters = (1 + (unicodedata.east_asian_width(one) == "W") for one in text if one.isalpha())
+    letters = (1 + is_wide(one) for one in text if one.isalpha())
     return sum(letters) >= SHORTEST_PROSE
 
 
