@@ -68,6 +68,7 @@ It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 #   agent: what a tool is, how a call is approved and run, and what a feature adds to a reply.
 #   chat: one reply, from its admission to its last turn of the loop.
 #   features/sandbox: the agent's shell, what confines it, and its packages.
+#   features/jobs: commands that outlive their reply, and those that a correction takes over.
 #   features/documents: reading PDF, Office and zip files.
 #   features/downloads: bringing a public address into the workspace.
 #   features/attachments: the user's uploads on the agent's computer.
@@ -458,6 +459,13 @@ class AdminValves(ForgivingValves):
     ENABLE_DOWNLOADS: bool = valve(
         True,
         "Offer `download`. The user confirms each address that they did not write. OFFLINE_MODE turns it off too.",
+        PERMISSION,
+    )
+    ENABLE_JOBS: bool = valve(True, "Let a command go on after its reply as a job, within the same limits.", PERMISSION)
+    ENABLE_JOB_WAKING: bool = valve(
+        True,
+        "Let a job's end wake the model, if it asked for that. Those requests count as part of "
+        "the message that started the job.",
         PERMISSION,
     )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.", LIMIT)
@@ -986,6 +994,22 @@ class Say(Phrase):
     click_to_download = "Click the name above to download this file."
 
     # A chat's files
+    interrupted = "This reply was interrupted, because the server stopped. Continue goes on from here."
+    commands_ended = "Still running, and so ended with this reply: {commands}."
+    chat_deleted = "The chat was deleted."
+    job_line = "**Job** {id}, {command}, {state}."
+    job_running = "is running"
+    job_finished = "has finished"
+    job_failed = "has failed with exit code {code}"
+    job_stopped = "was stopped"
+    job_lost = "was ended, because the server stopped. What it had written is kept"
+    job_ended = "has ended: it {detail}"
+    job_wakes = "The job {id} has ended."
+    job_here = "It began here {minutes:,} min ago."
+    job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
+    jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
+    no_jobs = "You have no jobs. Ask the agent to run a long command as one."
+    which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
     files_recovered = 'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
     recovered_advice = "\n\n`/files recovered <path>` or `/files recovered all` gives a download."
     version_removed = (
@@ -1013,6 +1037,7 @@ class Say(Phrase):
         "month`.\n"
         "- `/files`: list the workspace. `/files <path>` or `/files all` gives a download.\n"
         "- `/diff`: show the latest change to the files. `/diff <path>` shows one file.\n"
+        "- `/jobs`: your jobs and their latest output. `/jobs stop <id>` stops one.\n"
         "- `/storage`: your chats by the size of their files. Admins: `/storage all`.\n"
         "- `/plan <task>`: the agent plans, and changes nothing until you approve or send "
         "`/plan off`. This is a "
@@ -2326,6 +2351,12 @@ def try_lock(resources: contextlib.ExitStack, path: Path, kind: int = fcntl.LOCK
     """Lock a file or a folder until the resources close or the process dies, if it is free."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT, 0o644)
     resources.callback(os.close, descriptor)
+    return try_flock(descriptor, kind)
+
+
+def try_lock_folder(resources: contextlib.ExitStack, folder: Path, kind: int = fcntl.LOCK_EX) -> bool:
+    """Unlike `try_lock`, it raises if the folder has just been removed."""
+    resources.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
     return try_flock(descriptor, kind)
 
 
@@ -7122,15 +7153,15 @@ class Meter:
     user_name: str
     routes: dict[str, Route] = field(default_factory=dict)  # The reply has asked these, by identity.
     _groups: Mapping[str, bool] | None = None
-    _admitted: int = 0
+    admitted: int = 0  # The message has caused this many requests.
     _in_flight: dict[int, LedgerRow] = field(default_factory=dict)  # The key is an attempt's id.
 
     async def admit(self, attempt: Attempt) -> None:
         """Enter a request in the ledger, by the cost of its prompt, if the budgets have room."""
         route, limit = attempt.route, self.settings.admin.MAX_REQUESTS_PER_TURN
-        if 0 < limit <= self._admitted:
+        if 0 < limit <= self.admitted:
             raise RequestLimitError(limit)
-        self._admitted += 1
+        self.admitted += 1
         self.routes[route.identity] = route
         estimate = await in_thread(self._estimate, route, attempt.expected)
         row = LedgerRow(
@@ -8473,7 +8504,7 @@ def place_file(workspace: Path, relative: str, chunks: Iterable[bytes]) -> None:
 # ==== workspace/trees.py: Versions of a folder, with each content stored once. Links and `.git` are data like any
 # other.
 #
-# Every function blocks, and expects that no command is running in the folder.
+# Every function blocks. No command may be running in a folder that is restored.
 
 SYNCS_AT_ONCE = 16  # The file system then commits them together.
 STORED_DIGEST = re.compile(r"\0file \d+ -?\d+ (\w{64})")
@@ -8542,7 +8573,8 @@ class TreeStore:
         drafts.mkdir(parents=True, exist_ok=True)
         try:
             for name, path in sources.items():
-                with open(root / path, "rb") as file, open(drafts / name, "wb") as copy:
+                source = open_inside(root, path, os.O_RDONLY)
+                with open(source, "rb") as file, open(drafts / name, "wb") as copy:
                     copy.writelines(job.chunks(file))
             if not self.has(digest):
                 # Level 0 adds only a checksum. Compressing would take 20 ms for 10,000 files.
@@ -8625,7 +8657,8 @@ def read_instructions(trees: TreeStore, tree: Tree, language: str) -> str:
             return "[It cannot be read as text.]"
 
 
-# ==== workspace/scanning.py: Reading a folder as a tree. Every function blocks, and expects that no command is running.
+# ==== workspace/scanning.py: Reading a folder as a tree. Every function blocks, and follows no link that a job swaps
+# in.
 
 MAX_VERSIONED_FILES = 50_000
 LONGEST_VERSIONED_PATH = 1_000
@@ -8681,11 +8714,19 @@ class Scan:
             self.fit(self.unstored, room)
 
 
-def read_folder(folder: Path, prefix: str, most: int | None) -> FileStats:
+def open_for_scan(root: Path, path: str, flags: int, needs: int) -> int:
+    """An agent can lock the server out, so the owner first gets the rights that it `needs`."""
+    with parent_inside(root, path, create=False) as (folder, name):
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        if mode & needs != needs:
+            os.chmod(name, mode | needs, dir_fd=folder, follow_symlinks=False)
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+
+def read_folder(root: Path, folder: str, most: int | None) -> FileStats:
     """A descriptor spares the kernel from following the whole path for each entry."""
-    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):  # An agent can lock the server out.
-        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    start, prefix = ((root, folder), f"{folder}/") if folder else ((root.parent, root.name), "")
+    descriptor = open_for_scan(*start, os.O_RDONLY | os.O_DIRECTORY, stat.S_IRWXU)
     try:
         with os.scandir(descriptor) as entries:
             chosen = itertools.islice(entries, most)
@@ -8705,7 +8746,7 @@ def list_folder(job: FileJob, root: Path, skipped: Container[str]) -> Scan:
     def read(folder: str, pending: int = 0) -> FileStats | None:
         job.check()
         room = max(MAX_VERSIONED_FILES - len(scan.facts) - pending, 0)
-        entries = read_folder(root / folder, f"{folder}/", room + 1)
+        entries = read_folder(root, folder, room + 1)
         return entries if len(entries) <= room and len(folder) <= LONGEST_VERSIONED_PATH else None
 
     waiting = folders_among(scan.facts)
@@ -8732,13 +8773,22 @@ def list_folder(job: FileJob, root: Path, skipped: Container[str]) -> Scan:
     return scan
 
 
-def scan_folder(job: FileJob, root: Path, trees: TreeStore, known: Scan, touched: Container[str] | None) -> Scan:
+def scan_folder(
+    job: FileJob,
+    root: Path,
+    trees: TreeStore,
+    known: Scan,
+    touched: Container[str] | None,
+    borrowed: Iterable[str] = (),
+) -> Scan:
     """Read what has changed since the known scan. Nothing is stored.
 
     Only the inode's time shows that a file was overwritten by one of the same size and date. A
     sandbox that changes owners moves that time for every file, and names the `touched` instead.
     """
     scan, changed = list_folder(job, root, (HOME_FOLDER, DRAFT_FILE)), []
+    for path in borrowed:
+        scan.facts.pop(path, None)
     # A sparse file can be far too long to read.
     room = min(limit_bytes(job.storage.workspace_mb) * LARGEST_VERSION_SHARE, shutil.disk_usage(root).total)
     for path, facts in scan.facts.items():
@@ -8755,16 +8805,15 @@ def scan_folder(job: FileJob, root: Path, trees: TreeStore, known: Scan, touched
         elif stat.S_ISDIR(facts.st_mode):
             scan.tree[path] = "folder"
         elif stat.S_ISLNK(facts.st_mode):
-            scan.tree[path] = LinkEntry(os.readlink(root / path))
+            with parent_inside(root, path, create=False) as (folder, name):
+                scan.tree[path] = LinkEntry(os.readlink(name, dir_fd=folder))
         else:
             scan.rebuildable.add(path)
             scan.left_out.append(path)
     scan.fit(changed, int(room))
     for path in filter(scan.facts.__contains__, changed):
         facts, digest = scan.facts[path], hashlib.sha256()
-        if not facts.st_mode & stat.S_IRUSR:
-            os.chmod(root / path, facts.st_mode | stat.S_IRUSR)
-        with open(f"{root}/{path}", "rb") as file:
+        with open(open_for_scan(root, path, os.O_RDONLY, stat.S_IRUSR), "rb") as file:
             for chunk in job.chunks(file):
                 digest.update(chunk)
         scan.tree[path] = FileEntry(facts.st_mode & 0o777, facts.st_mtime_ns, digest.hexdigest())
@@ -8873,6 +8922,7 @@ class Originals:
 
 ORIGIN = "origin"  # This version holds the files that were there before any other.
 RECOVERED = "recovered"  # This version holds what the latest interrupted reply left.
+JOB_MARK = "job-"  # A job's id is also the key of the version that holds its changes.
 MOST_NOTED_CHANGES = 50
 MOST_NOTED_UNVERSIONED = 1_000
 MOST_NAMED_FILES = 5
@@ -8890,6 +8940,7 @@ class Version(BaseModel):
     unversioned: list[str] = []
     lacks_own_files: bool = False  # Not everything that is unversioned can be rebuilt.
     instructions: str = ""
+    awaits: list[str] = []  # These jobs began on this branch, and their changes are still to come.
     saved_at: float = 0
     is_removed: bool = False  # Its files made room for newer ones, and only this record is left.
 
@@ -8976,6 +9027,7 @@ class CheckedOut(BaseModel):
     status: FolderStatus = "saved"
     keys: list[str] = []  # The folder's files are saved under these version keys.
     uploads: dict[str, str] = {}
+    awaits: list[str] = []
 
 
 class Stamps(BaseModel):
@@ -9083,14 +9135,20 @@ def copy_in(job: FileJob, source: BinaryIO, root: Path, path: str) -> None:
         os.utime(copy.fileno(), (int(os.fstat(source.fileno()).st_mtime) - 1,) * 2)
 
 
+def unchanged_copies(checkout: Checkout) -> Iterator[str]:
+    for path, stamp in (checkout.own.read("borrowed", Borrowed) or Borrowed()).stamps.items():
+        with contextlib.suppress(OSError):
+            if (found := stamp_of(checkout.path, path)) and stamp in (found, BEING_COPIED):
+                yield path
+
+
 def remove_borrowed(checkout: Checkout) -> None:
     """Remove the unchanged copies, and the folders that held nothing else."""
-    for path, stamp in (checkout.own.read("borrowed", Borrowed) or Borrowed()).stamps.items():
+    for path in unchanged_copies(checkout):
         with contextlib.suppress(OSError):  # A folder that is not empty stays.
-            if (found := stamp_of(checkout.path, path)) and stamp in (found, BEING_COPIED):
-                (checkout.path / path).unlink()
-                for folder in PurePosixPath(path).parents[:-1]:
-                    (checkout.path / folder).rmdir()
+            (checkout.path / path).unlink()
+            for folder in PurePosixPath(path).parents[:-1]:
+                (checkout.path / folder).rmdir()
     (checkout.own.folder / "borrowed.json").unlink(missing_ok=True)
 
 
@@ -9184,6 +9242,14 @@ def likeliest_source(store: ChatStore, wanted: set[str]) -> list[ChatStore]:
     return [ChatStore(folder, folder) for folder in best]
 
 
+def share_version(job: FileJob, source: ChatStore, target: ChatStore, key: str) -> Version:
+    if (version := read_version(source, key)) and source.folder != target.folder:
+        for tree in (version.tree, version.before):
+            trees_of(target).take_over(job, trees_of(source), tree)
+        target.write(f"version-{key}", version)
+    return version or Version()
+
+
 def inherit_versions(job: FileJob, store: ChatStore, original: ChatStore | None, keys: Iterable[str]) -> None:
     """Take the versions that this chat's branches name from the same user's other chats."""
     wanted = set(keys).union(*map(Branch.version_keys, job.ask(job.chats.branches(store.chat_id)).values()))
@@ -9192,10 +9258,8 @@ def inherit_versions(job: FileJob, store: ChatStore, original: ChatStore | None,
     sources += [(source, wanted) for source in likeliest_source(store, wanted)]
     for source, names in sources:
         for key in (names & source.names("version-")) - store.names("version-"):
-            if version := read_version(source, key):
-                for tree in (version.tree, version.before):
-                    trees_of(store).take_over(job, trees_of(source), tree)
-                store.write(f"version-{key}", version)
+            for job_id in share_version(job, source, store, key).awaits:
+                share_version(job, source, store, job_id)
     job.storage.measure(trees_of(store).objects)
     (store.folder / INHERITED_MARK).touch()
 
@@ -9251,6 +9315,79 @@ def open_unsaved_store(storage: UserStorage, opening: str, previous_reply: str =
     return ChatStore(folder, (folder / "workspace").resolve())
 
 
+# ==== workspace/merging.py: Adding a job's changes to a branch that has moved on meanwhile. Every function blocks.
+
+
+def merged_tree(tree: Tree, before: Tree, after: Tree, job_id: str) -> Tree:
+    """Where both have changed a path, the job's file goes into a folder that is named after it."""
+    tree = dict(tree)
+    changed = [p for p in before.keys() | after.keys() if before.get(p) != after.get(p)]
+    contested = {
+        path
+        for path in changed
+        if without_date(tree.get(path)) not in map(without_date, (before.get(path), after.get(path)))
+    }
+    for path in set(changed) - contested:
+        tree.pop(path, None)
+    for path in list(tree):  # A folder stays while the branch has something in it.
+        tree |= dict.fromkeys(folders_above(path), "folder")
+    for path in sorted(filter(after.__contains__, changed)):
+        is_free = tree.get(path, after[path]) == after[path] and path not in contested
+        is_reachable = all(tree.get(one, "folder") == "folder" for one in folders_above(path))
+        place = path if is_free and is_reachable else f"{job_id}/{path}"
+        tree |= {**dict.fromkeys(folders_above(place), "folder"), place: after[path]}
+    return tree
+
+
+def folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def ended_jobs(store: ChatStore, version: Version) -> dict[str, Version]:
+    """Give the changes that the version awaits and that are there, in the order of their making."""
+    found = {key: changes for key in version.awaits if (changes := read_version(store, key))}
+    return dict(sorted(found.items(), key=lambda pair: pair[1].saved_at))
+
+
+def with_jobs(store: ChatStore, tree: Tree, jobs: dict[str, Version]) -> Tree:
+    for job_id, changes in jobs.items():
+        before, after = map(trees_of(store).load, (changes.before, changes.tree))
+        tree = merged_tree(tree, before, after, job_id)
+    return tree
+
+
+def receive_jobs(job: FileJob, store: ChatStore, key: str) -> None:
+    """Store the version again, with the changes of those of its jobs that have ended."""
+    if not ((version := read_version(store, key)) and (jobs := ended_jobs(store, version))):
+        return
+    trees, left_out = trees_of(store), [p for one in jobs.values() for p in one.unversioned]
+    tree = with_jobs(store, earlier := trees.load(version.tree), jobs)
+    changes = version.changes | changes_between(earlier, tree, ())
+    update = {
+        "tree": trees.save(job, store.folder, tree, {})[0],
+        "awaits": [job_id for job_id in version.awaits if job_id not in jobs],
+        "changes": first_changes(changes),
+        "changed": version.changed + len(changes) - len(version.changes),
+        "unversioned": list(dict.fromkeys([*version.unversioned, *left_out])),
+        "lacks_own_files": any(one.lacks_own_files for one in (version, *jobs.values())),
+    }
+    store.write(f"version-{key}", version.model_copy(update=update))
+
+
+def deliver_job(job: FileJob, store: ChatStore, job_id: str) -> None:
+    """Give a job's changes to each branch that began it, in this chat and in its copies."""
+    stores, originals = [store], job.ask(job.chats.originals(job.storage.user))
+    for source in stores:  # The list grows during the loop.
+        copies = (copy for copy, original in originals.items() if original == source.chat_id)
+        stores += [saved_store(job.storage, copy) for copy in copies if copy != store.chat_id]
+    for target in (one for one in stores if one is store or has_inherited(one)):
+        keys = {key: read_version(target, key) or Version() for key in target.names("version-")}
+        for key in (key for key, version in keys.items() if job_id in version.awaits):
+            share_version(job, store, target, job_id)
+            receive_jobs(job, target, key)
+
+
 # ==== workspace/repository.py: Saving a chat's versions within their limits, and turning a folder into one of them.
 
 HOST_DELAY_SECONDS = 60  # The host may take this long to store a reply whose version is saved.
@@ -9270,12 +9407,15 @@ class VersionRepository:
     def trees(self) -> TreeStore:
         return trees_of(self.store)
 
-    def save(self, checkout: Checkout, state: CheckedOut, touched: Container[str] | None = None) -> Version:
+    def save(
+        self, checkout: Checkout, state: CheckedOut, touched: Container[str] | None = None, *, is_in_use: bool = False
+    ) -> Version:
         """Make the folder's files the version under the state's keys, as far as they fit."""
         digest = began = state.tree or ""
-        remove_borrowed(checkout)
-        known = checkout.last_scan(digest)
-        scan = scan_folder(self.job, checkout.path, self.trees, known, touched)
+        if not is_in_use:  # A job may still be reading them.
+            remove_borrowed(checkout)
+        known, borrowed = checkout.last_scan(digest), unchanged_copies(checkout)
+        scan = scan_folder(self.job, checkout.path, self.trees, known, touched, borrowed)
         self._note_size(checkout, scan)
         if scan.tree != known.tree or scan.unstored or not known.tree:
             if ORIGIN not in state.keys:  # An upgrade removes nothing.
@@ -9300,6 +9440,7 @@ class VersionRepository:
             unversioned=list(map(well_formed, left_out[:MOST_NOTED_UNVERSIONED])),
             lacks_own_files=bool(own),
             instructions=read_instructions(self.trees, scan.tree, self.language),
+            awaits=state.awaits,
             saved_at=time.time(),
         )
         for key in state.keys:
@@ -9359,6 +9500,11 @@ class VersionRepository:
         checkout.note_scan(version.tree, wanted, stamps)
         self.job.storage.measure(checkout.path)
         return True
+
+    def add_to_folder(self, checkout: Checkout, jobs: dict[str, Version]) -> None:
+        """Put the changes of ended jobs among the files of a running reply."""
+        present = scan_folder(self.job, checkout.path, self.trees, Scan(), None).tree
+        self.trees.restore(self.job, checkout.path, present, with_jobs(self.store, present, jobs))
 
     def bring_back(self, root: Path, version: Version) -> None:
         """Restore each missing unversioned file from the first later version that holds it."""
@@ -9478,6 +9624,43 @@ class VersionRepository:
         return outdated
 
 
+# ==== workspace/held_folder.py: A reply's folder that its jobs keep after the reply. Later replies work in another
+# beside it.
+
+
+class Holder(Protocol):
+    @property
+    def job_ids(self) -> list[str]: ...
+
+    async def take(self, folder: HeldFolder | None) -> None:
+        """Without a folder, the reply's files were not saved, and the jobs must end at once."""
+
+
+def held_state(tree: str, job_ids: list[str]) -> CheckedOut:
+    """If the server dies, what the jobs have changed is saved under their ids."""
+    return CheckedOut(tree=tree, status="unsaved", keys=job_ids)
+
+
+@dataclass(repr=False)
+class HeldFolder:
+    checkout: Checkout
+    tree: str  # The jobs' changes are counted from here.
+    touched: Container[str] | None
+    resources: contextlib.ExitStack  # These hold the folder's lock and the chat's lease.
+
+    def hand_in(self, repository: VersionRepository, ended: list[str], running: list[str]) -> None:
+        """Save what has changed as the work of the ended jobs. It blocks."""
+        checkout, state = self.checkout, held_state(self.tree, ended)
+        version = repository.save(checkout, state, self.touched, is_in_use=bool(running))
+        self.tree = version.tree
+        if running:
+            checkout.record(held_state(self.tree, running))
+        else:
+            repository.release(checkout, state, version)
+        for job_id in ended:
+            deliver_job(repository.job, repository.store, job_id)
+
+
 # ==== workspace/sweep.py: Removing the files of deleted and expired chats. The sweep logs a failure, and goes on.
 
 HOUR_SECONDS = 3_600
@@ -9566,6 +9749,7 @@ async def remove_deleted_chats(storage: UserStorage, chats: SavedChats, grace: f
 # ==== workspace/branch.py: A workspace as part of the branch: each message starts from the files as they stood there.
 
 SAVE_AFTER_STOP_SECONDS = 1  # The next message finishes a save that takes longer.
+SAVE_FOR_HOLDER_SECONDS = 5
 
 
 class BranchWorkspace:
@@ -9589,6 +9773,7 @@ class BranchWorkspace:
         self.limit_reached: StorageLimit | None = None
         # A sandbox that changes the files' owners collects here what its commands have touched.
         self.touched: set[str] | None = None
+        self.holder: Holder | None = None  # It gets the folder when the reply ends.
 
     @property
     def is_checked_out(self) -> bool:
@@ -9613,7 +9798,29 @@ class BranchWorkspace:
             self.attached = attached
             self._keys = await in_thread(own_keys, store, self.asked, attached)
             await in_thread(self._find_version)
+        await self.receive_jobs()
         await in_thread(self._note_recovery)
+
+    async def receive_jobs(self) -> bool:
+        """Add the files of jobs that have ended, and tell if any did. No command may be running."""
+        if not self.version.awaits:
+            return False
+
+        def receive(repository: VersionRepository) -> None:
+            if self._checkout:
+                repository.add_to_folder(self._checkout, jobs)
+                awaits = [job_id for job_id in self.version.awaits if job_id not in jobs]
+                self.version = self.version.model_copy(update={"awaits": awaits})
+                self._checkout.record(self._working_state())
+            else:
+                receive_jobs(repository.job, self.store, self.key)
+                self.version = read_version(self.store, self.key) or self.version
+
+        async with self._lock:
+            if jobs := await in_thread(ended_jobs, self.store, self.version):
+                with despite_full_disk():
+                    await self.run(receive)
+        return bool(jobs)
 
     async def run(self, work: Callable[[VersionRepository], Result]) -> Result:
         """Run blocking work as one of the user's file jobs. Stop ends it at its next `check`."""
@@ -9698,19 +9905,37 @@ class BranchWorkspace:
             # A shutdown looks like Stop, but the host then keeps nothing of the reply.
             state.keys += [self._unanswered_key()] if keys and is_stopped else []
 
+            job_ids = self.holder.job_ids if self.holder and keys else []
+            state.awaits += job_ids
+
             def save(repository: VersionRepository) -> None:
                 if keys:
-                    self.version = repository.save(checkout, state, self.touched)
+                    self.version = repository.save(checkout, state, self.touched, is_in_use=bool(job_ids))
                     self._forget_question()
-                repository.release(checkout, state, self.version)
+                if job_ids:
+                    checkout.originals.remove()
+                    checkout.record(held_state(self.version.tree, job_ids))
+                else:
+                    repository.release(checkout, state, self.version)
                 state.status = "saved"
 
+            patience = SAVE_FOR_HOLDER_SECONDS if job_ids else SAVE_AFTER_STOP_SECONDS
             try:
                 with contextlib.suppress(TimeoutError), despite_full_disk():
-                    async with asyncio.timeout(SAVE_AFTER_STOP_SECONDS if is_stopped else None):
+                    async with asyncio.timeout(patience if is_stopped else None):
                         await self.run(save)
             finally:
-                await finish_despite_stop(in_thread(self._finish, checkout, state))
+                await finish_despite_stop(self._let_go(checkout, state, is_held=bool(job_ids)))
+
+    async def _let_go(self, checkout: Checkout, state: CheckedOut, *, is_held: bool) -> None:
+        try:
+            await in_thread(self._finish, checkout, state)
+        finally:
+            if self.holder and is_held and state.status == "saved":
+                locks = self._resources.pop_all()
+                await self.holder.take(HeldFolder(checkout, self.version.tree, self.touched, locks))
+            elif self.holder:
+                await self.holder.take(None)
 
     def _finish(self, checkout: Checkout, state: CheckedOut) -> None:
         if state.status != "saved":
@@ -9720,7 +9945,7 @@ class BranchWorkspace:
 
     def _state(self, status: FolderStatus, keys: list[str]) -> CheckedOut:
         version = self.version
-        return CheckedOut(tree=version.tree, status=status, keys=keys, uploads=version.uploads)
+        return CheckedOut(tree=version.tree, status=status, keys=keys, uploads=version.uploads, awaits=version.awaits)
 
     def _working_state(self) -> CheckedOut:
         """If the server dies, the host may keep this reply's calls, only its text, or nothing."""
@@ -9814,7 +10039,7 @@ HOST_NAMES = {
         "models.model_history.ModelHistories": "get_history_by_id",
         "models.models.Model": "id",
         "models.models.Models": "get_all_models get_model_by_id",
-        "models.users.User": "id name role settings",
+        "models.users.User": "created_at id name role settings",
         "models.users.UserModel": "",
         "models.users.Users": "get_user_by_id",
         "routers.tasks.generate_title": "",
@@ -9851,6 +10076,12 @@ HOST_NAMES = {
             "CITATION_TOOL_NAMES get_citation_source_from_tool_result process_tool_result terminal_event_handler"
         ),
         "utils.access_control.files.has_access_to_file": "",
+    },
+    "notifications": {
+        "events.EVENTS": "CHAT_FINISHED",
+        "events.publish_event": "",
+        "tasks.has_active_tasks": "",
+        "tasks.redis_cleanup_task": "",
     },
     "projects": {
         "models.chats.Chats": "get_chat_folder_id",
@@ -9898,6 +10129,7 @@ HostCallback = Callable[[Json], Awaitable[Any]]
 MAX_MESSAGES = 20_000
 MAX_MESSAGE_CHARACTERS = 8_000_000
 HOST_SUMMARY_TASK = "context_compaction"
+WAKING_JOB = "copilot_job"  # Only the pipe's own request has this in its state.
 
 
 def attachment_names(entries: Iterable[Json]) -> dict[str, str]:
@@ -10003,6 +10235,11 @@ class ChatRequest:
     @property
     def is_continuation(self) -> bool:
         return self.is_displayed and bool(self.metadata.get("assistant_message_id"))
+
+    @property
+    def waking_job(self) -> str:
+        """The job whose end has sent this message. It is blank if the user has."""
+        return as_text(getattr(getattr(self.http, "state", None), WAKING_JOB, ""))
 
     @property
     def task_branch(self) -> list[Json]:
@@ -10331,9 +10568,7 @@ class WebUIConnections(WebUIPart, HostConnections):
 
 # ==== openwebui/output_items.py: A reply's parts, and the items in which the host stores and shows them.
 
-PartKind = Literal[
-    "content", "reasoning_content", "tool_calls", "item", "event", "attachments", "checkpoint", "usage", "error"
-]
+PartKind = Literal["content", "reasoning_content", "tool_calls", "item", "event", "attachments", "usage", "error"]
 Part = tuple[PartKind, Any]
 # The page shows the text of an item whose type it does not know, and no model is sent it.
 LIVE_OUTPUT = "copilot:output"
@@ -10410,7 +10645,8 @@ class Reply:
     def __init__(self, request: ChatRequest) -> None:
         self.request = request
         self.pending: deque[Part] = deque()
-        self.has_news = asyncio.Event()
+        self.has_news, self.count = asyncio.Event(), 0  # The count is that of all parts so far.
+        self.write_journal: Callable[[], Awaitable[None]] | None = None
         self.show_thinking = True
         # The host takes thinking out of the text only if the reply's first thinking came in tags.
         self.first_thinking: Literal["", "field", "tags"] = ""
@@ -10438,6 +10674,7 @@ class Reply:
 
     def put(self, kind: PartKind, value: object) -> None:
         self.pending.append((kind, value))
+        self.count += 1
         self._last_kind = self._last_kind if kind == "event" else kind
         self.has_news.set()
 
@@ -11332,6 +11569,149 @@ class WebUIFilters(WebUIPart, HostFilters):
         return as_object(result)
 
 
+# ==== openwebui/later.py: Reaching a saved chat after a reply has ended: amending it, notifying its user, waking it.
+
+# A message that wakes the model has the settings of the one that asked for that.
+REPEATED_SETTINGS = (*("tool_ids", "skill_ids", "filter_ids", "features", "files", "variables", "terminal_id"),)
+
+
+class ReplyPlace(BaseModel):
+    user_id: str
+    chat_id: str
+    message_id: str
+    task_id: str = ""
+    language: str = "en"
+
+
+def place_of_reply(request: ChatRequest) -> ReplyPlace:
+    ids = {key: as_text(request.metadata.get(key)) for key in ("message_id", "task_id")}
+    return ReplyPlace(user_id=request.user_id, chat_id=request.chat_id, language=request.language, **ids)
+
+
+def last_on_branch(history: Json, start: str) -> Json:
+    """Follow the branch on screen if the message is on it, and otherwise the newest below it."""
+    messages = as_object(history.get("messages"))
+    shown = {one.get("id") for one in webui.get_message_list(messages, history.get("currentId"))}
+    last = as_object(messages.get(start))
+    for _ in messages:
+        if not (children := [one for one in last.get("childrenIds") or () if one in messages]):
+            break
+        last = messages[next((one for one in children if one in shown), children[-1])]
+    return last
+
+
+class HostLater:
+    async def is_busy(self, place: ReplyPlace) -> bool:
+        """Tell whether a reply is being written in the chat."""
+        return False
+
+    async def tell(self, place: ReplyPlace, words: str, markdown: str) -> None:
+        """Add a note to the end of the reply's branch, and notify the user as a reply would."""
+
+    async def wake(self, request: ChatRequest, text: str, job_id: str) -> bool:
+        """Send a message at the end of the reply's branch. Tell whether that was possible."""
+        return False
+
+    async def restore_reply(self, place: ReplyPlace, output: list[Json], words: str) -> None:
+        """Store what a reply had shown, unless the host has done so."""
+
+
+class WebUILater(WebUIPart, HostLater):
+    @property
+    def _app(self) -> Any:
+        return sys.modules["open_webui.main"].app
+
+    @host_query
+    async def is_busy(self, place: ReplyPlace) -> bool:
+        if await webui.has_active_tasks(self._app.state.redis, place.chat_id):
+            return True
+        _, last = await self._last_message(place)
+        return last.get("done") is False
+
+    @host_query
+    async def tell(self, place: ReplyPlace, words: str, markdown: str) -> None:
+        chat, last = await self._last_message(place)
+        if last.get("role") != "assistant":  # The reply itself may have been deleted.
+            last = as_object(chat_messages(chat).get(place.message_id))
+        if last:
+            earlier = as_objects(last.get("output")) or [text_item("message", as_text(last.get("content")))]
+            fields = {"output": [*earlier, text_item(NOTICE_ITEM, markdown)]}
+            await self._amend(place, last["id"], fields, "chat:completion")
+        if chat:
+            await self._notify(place, chat.title, words)
+
+    @uninterrupted
+    async def wake(self, request: ChatRequest, text: str, job_id: str) -> bool:
+        from starlette.requests import Request
+
+        _, last = await self._last_message(place_of_reply(request))
+        user, given = await webui.Users.get_user_by_id(request.user_id), request.metadata
+        if not (last.get("role") == "assistant" and user and user.role in webui.VERIFIED_USER_ROLES):
+            return False
+        question = {"id": str(uuid.uuid4()), "parentId": last["id"], "childrenIds": []}
+        question |= {"role": "user", "content": text, "timestamp": int(time.time())}
+        question["meta"] = {"internal": True, "type": "timer"}  # The page shows it as the host's own.
+        context = as_object(given.get("chat_context"))
+        form = {name: given[name] for name in REPEATED_SETTINGS if given.get(name)} | {
+            "model": request.entry,
+            "params": context.get("params") or {},
+            "messages": [*as_objects(context.get("messages")), {"role": "user", "content": text}],
+            "chat_variables": context.get("chat_variables"),
+            "stream": True,
+            "chat_id": request.chat_id,
+            "id": str(uuid.uuid4()),
+            "parent_id": last["id"],
+            "user_message": question,
+            "session_id": given.get("session_id") or f"automation:{job_id}",
+            "background_tasks": {},
+        }
+        state = {"token": None, "enable_api_keys": False, "chat_context": context, WAKING_JOB: job_id}
+        scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": []}
+        http = Request(scope | {"app": self._app, "state": state, "server": ("127.0.0.1", 80)})
+        await self._app.state.CHAT_COMPLETION_HANDLER(http, copy.deepcopy(form), user=user)
+        return True
+
+    @host_query
+    async def restore_reply(self, place: ReplyPlace, output: list[Json], words: str) -> None:
+        chat = await webui.Chats.get_chat_by_id(place.chat_id)
+        stored = as_object(chat_messages(chat).get(place.message_id))
+        if not stored or stored.get("done"):
+            return
+        statuses = [*as_objects(stored.get("statusHistory")), HIDDEN_STATUS]
+        fields = {"output": output, "done": True, "error": {"content": words}}
+        if place.task_id and self._app.state.redis:  # Redis would go on showing it as running.
+            await webui.redis_cleanup_task(self._app.state.redis, place.task_id, place.chat_id)
+        await self._amend(place, place.message_id, fields | {"statusHistory": statuses}, "chat:reload")
+
+    async def _last_message(self, place: ReplyPlace) -> tuple[Any, Json]:
+        chat = await webui.Chats.get_chat_by_id(place.chat_id)
+        return chat, last_on_branch(as_object(chat and chat.chat.get("history")), place.message_id)
+
+    async def _amend(self, place: ReplyPlace, message_id: str, fields: Json, event: str) -> None:
+        await webui.Chats.upsert_message_to_chat_by_id_and_message_id(place.chat_id, message_id, dict(fields))
+        await self._emit(place, message_id, event, fields)
+
+    async def _emit(self, place: ReplyPlace, message_id: str, kind: str, data: Json) -> None:
+        ids = {"user_id": place.user_id, "chat_id": place.chat_id, "message_id": message_id}
+        if emit := await webui.get_event_emitter(ids, update_db=False):
+            await emit({"type": kind, "data": data})
+
+    async def _notify(self, place: ReplyPlace, title: str, words: str) -> None:
+        """The first event gives a toast, and the second reaches the user's webhooks."""
+        await self._emit(place, "", "chat:completion", {"done": True, "title": title, "content": words})
+        url = f"{await webui.Config.get('webui.url') or ''}/c/{place.chat_id}"
+        await webui.publish_event(
+            self._app,
+            webui.EVENTS.CHAT_FINISHED,
+            actor=await webui.Users.get_user_by_id(place.user_id),
+            subject_id=place.chat_id,
+            subject_type="chat",
+            data=place.model_dump(include={"user_id", "chat_id", "message_id"})
+            | {"title": title, "url": url, "message": words},
+            message=title,
+        )
+
+
 # ==== openwebui/projects.py: The files that a chat can borrow: those of its folder, and those of its knowledge bases.
 
 
@@ -11748,6 +12128,7 @@ class Host:
         self.files = WebUIFiles(*shared) if "files" in has else HostFiles()
         self.projects = WebUIProjects(*shared) if "projects" in has else HostProjects()
         self.skills = WebUISkills(*shared) if "skills" in has else HostSkills()
+        self.later = WebUILater(*shared) if "notifications" in has else HostLater()
         self.dialogs = WebUIDialogs() if "dialogs" in has else HostDialogs()
 
     def require_fit(self) -> None:
@@ -11927,9 +12308,81 @@ def read_entries(entries: Sequence[object], syntax: CommandSyntax) -> VisibleCha
     return read_visible_chat(ChatRequest({"messages": entries}), syntax)
 
 
+# ==== openwebui/journal.py: What a running reply has shown, on disk. The host keeps that only in its memory until the
+# end.
+
+JOURNAL_SECONDS = 0.3
+JOURNAL_BYTES_PER_SECOND = 1_000_000  # A long reply is written less often.
+HOST_STORING_SECONDS = 5  # By then the host has stored a reply that was stopped.
+
+
+class ShownReply(BaseModel):
+    place: ReplyPlace
+    output: list[Json]
+
+
+def journals_folder(state_dir: Path) -> Path:
+    return state_dir / "replies"
+
+
+class Journal:
+    """Its folder is locked while the reply's worker lives."""
+
+    def __init__(self, state_dir: Path, place: ReplyPlace, shown: Callable[[], Callable[[], list[Json]]]) -> None:
+        self._folder, self._place, self._shown = (journals_folder(state_dir) / uuid.uuid4().hex, place, shown)
+        self._resources, self._lock = contextlib.ExitStack(), asyncio.Lock()
+        self._size = 0
+
+    async def follow(self, progress: Callable[[], int]) -> None:
+        written = -1
+        while True:
+            await asyncio.sleep(max(JOURNAL_SECONDS, self._size / JOURNAL_BYTES_PER_SECOND))
+            if progress() != written:
+                written = progress()
+                await self.write()
+
+    async def write(self) -> None:
+        async with self._lock:
+            await finish_despite_stop(in_thread(self._write, self._shown()))
+
+    async def close(self, later: HostLater, *, is_cut: bool) -> None:
+        """A shutdown looks like Stop. It ends this wait too, and so leaves the journal behind."""
+        with self._resources:
+            if self._size and is_cut:
+                await asyncio.sleep(HOST_STORING_SECONDS)
+                await restore_from(self._folder, later)
+            elif self._size:
+                await in_thread(shutil.rmtree, self._folder)
+
+    def _write(self, output: Callable[[], list[Json]]) -> None:
+        content = dump_json({"place": self._place.model_dump(), "output": output()})
+        with despite_full_disk():
+            if not self._size:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._resources.callback(os.close, folder := os.open(self._folder, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            self._size = len(content)
+            replace_file(self._folder / "reply.json", content, is_durable=False)
+
+
+async def restore_from(folder: Path, later: HostLater) -> None:
+    if shown := await in_thread(read_record, folder / "reply.json", ShownReply):
+        words = Text(Say.interrupted).render(shown.place.language)
+        await later.restore_reply(shown.place, shown.output, words)
+    await in_thread(remove_folder, folder)
+
+
+async def restore_replies(state_dir: Path, later: HostLater) -> None:
+    """Give the host the replies of workers that have died."""
+    for record in await in_thread(lambda: list(journals_folder(state_dir).glob("*/reply.json"))):
+        with contextlib.ExitStack() as resources, contextlib.suppress(FileNotFoundError):
+            if await in_thread(try_lock_folder, resources, record.parent):
+                await restore_from(record.parent, later)
+
+
 # ==== openwebui/stream.py: Running a reply's work, and giving what it writes to the host however it ends.
 
-EVENT_KINDS = ("event", "attachments", "checkpoint")  # These parts go beside the reply.
+EVENT_KINDS = ("event", "attachments")  # These parts go beside the reply.
 Work = Coroutine[Any, Any, None]
 STORING_POLLS = 50
 UNSAVED_STOP_SECONDS = 0.5  # By then the host has told the page its own view of a stopped reply.
@@ -11956,7 +12409,7 @@ class ReplyStream:
         reply.embeds = {embed: embed for embed in earlier.get("embeds") or ()}
         self._shown, self.usage.earlier = self._attachments(), as_object(earlier.get("usage"))
         # https://github.com/open-webui/open-webui/issues/26892
-        await self._chats.update_reply(self.request, {"error": None})
+        await self._chats.update_reply(self.request, {"error": None, "done": False})
         reply.event("status", HIDDEN_STATUS)
         if earlier.get("error") or not self.request.is_saved:
             # Only this event makes the page clear an error.
@@ -11968,6 +12421,19 @@ class ReplyStream:
         reply.show_thinking = False  # A block of it would split the text that is carried on.
         if any(as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]):
             reply.text("\n\n")  # The host has trimmed the command's answer, and would glue ours on.
+
+    @contextlib.asynccontextmanager
+    async def journaled(self, state_dir: Path, later: HostLater) -> AsyncIterator[None]:
+        if not (self.request.is_saved and self.request.is_displayed):
+            yield
+            return
+        journal, reply = (Journal(state_dir, place_of_reply(self.request), self._shown_so_far), self.reply)
+        following, reply.write_journal = (asyncio.create_task(journal.follow(lambda: reply.count)), journal.write)
+        try:
+            yield
+        finally:
+            await finish_despite_stop(cancel_all([following]))
+            self._background.add(journal.close(later, is_cut=reply.is_over))
 
     async def parts(self, work: Work) -> AsyncGenerator[Part, None]:
         """Run the work, and give what it writes. Closing this stops the work."""
@@ -12048,15 +12514,17 @@ class ReplyStream:
             self._sent.pop()
         self._sent.append((kind, value))
 
-    def _output_if_interrupted(self) -> list[Json]:
-        items = [*as_objects(self._earlier.get("output")), *joined(self._sent)[2]]
-        return as_interrupted(items, self.reply.printed)
+    def _shown_so_far(self) -> Callable[[], list[Json]]:
+        """Give a function that joins the reply as it is now, as if it were cut off here."""
+        parts = [*self._sent, *(part for part in self.reply.pending if part[0] not in EVENT_KINDS)]
+        earlier, printed = as_objects(self._earlier.get("output")), dict(self.reply.printed)
+        return lambda: as_interrupted([*earlier, *joined(parts)[2]], printed)
 
     async def _mark_interrupted(self) -> None:
         """After Stop the host shows a running call as a success, and drops it from the history."""
         if not self.request.is_saved and not self.request.is_continuation:
             await asyncio.sleep(UNSAVED_STOP_SECONDS)
-            return await self._show_output(self._output_if_interrupted())
+            return await self._show_output(self._shown_so_far()())
         for _ in range(STORING_POLLS):
             await asyncio.sleep(0.1)
             if (stored := await self._chats.stored_reply(self.request)).get("done"):
@@ -12072,9 +12540,6 @@ class ReplyStream:
             await self._show_attachments()
         elif kind == "event" and self.request.emit:
             await self.request.emit(value)
-        elif kind == "checkpoint" and not self.reply.is_over:
-            # The host keeps a running reply only in its memory.
-            await self._chats.update_reply(self.request, {"output": self._output_if_interrupted()})
 
     async def _show_attachments(self) -> None:
         """The page replaces a reply's list with each event, while the host would store them all."""
@@ -13195,7 +13660,7 @@ class Transport(ABC):
         self._pool, self._route = pool, route
         self._subagent_slots = asyncio.Semaphore(MOST_SUBAGENTS)
         self._subagent, self._agent_id = "", MAIN_AGENT
-        self._has_answered = False
+        self.has_answered = False
         self._has_all_results = True
 
     @abstractmethod
@@ -13239,7 +13704,7 @@ class Transport(ABC):
 
     async def send_answer(self, completion: Completion) -> None:
         """Give the runtime an answer with calls, and wait until it has read them."""
-        self._has_answered = True
+        self.has_answered = True
         set_if_pending(self._model_call.response, self._response(completion))
         self._pending = await self._session.receive(self._agent_id)
 
@@ -13268,7 +13733,7 @@ class Transport(ABC):
 
     @contextlib.asynccontextmanager
     async def _start_session(self, prompt: Prompt) -> AsyncIterator[str]:
-        config, message = await self._opening(prompt, by_user=not self._has_answered)
+        config, message = await self._opening(prompt, by_user=not self.has_answered)
         self._session = self._pool.take(self.runtime, config, self.session_id)
         if config.github_token:
             self.session_id = self.session_id or self._session.id
@@ -14703,7 +15168,7 @@ async def summary_client(router: Router, clients: ClientFactory, own: ModelClien
 # them.
 
 # Each of these state folders has one folder for each user.
-USER_FOLDERS = ("github", "packages", "unsaved", "sizes", "chats", "migrated")
+USER_FOLDERS = ("github", "jobs", "packages", "unsaved", "sizes", "chats", "migrated")
 
 
 def user_roots(settings: Settings) -> list[Path]:
@@ -14843,7 +15308,7 @@ def name_ledger_users(tables: LedgerTables, names: Mapping[str, str]) -> None:
 # The next valves bind a request to a model, so each is judged for the reply's models.
 REQUEST_VALVES = (
     *("MAX_MULTIPLIER", "MAX_PRICE", "MAX_REQUESTS_PER_TURN", "EXCLUDE_KEYWORDS", "TIMEOUT"),
-    *("INFINITE_SESSION", "INFINITE_SESSION_BYOK"),
+    *("INFINITE_SESSION", "INFINITE_SESSION_BYOK", "ENABLE_JOB_WAKING"),
 )
 # What the next valves give has no narrower value, so any change may take it away.
 GRANTING_VALVES = ("CUSTOM_ENV_VARS", "GIT_HOSTS", "GH_HOST")
@@ -14898,6 +15363,7 @@ class RunningReply:
     deadline: asyncio.Timeout
     reason: PipeError | None = None  # The reply was ended for this.
     decide_gate: Callable[[Settings], CompactionDecision] | None = None  # Set with the route.
+    is_job: bool = False  # It holds the commands that a reply has left running.
     models_read_at: float = field(default_factory=time.monotonic)
     _layers: Sequence[ParameterLayer] | None = None
     _usable: set[str] = field(default_factory=set)
@@ -14926,7 +15392,8 @@ class RunningReply:
             if await sign_ins.login() != before.sign_in.login:
                 raise RightEndedError(Say.signed_out_meanwhile)
         self.meter.settings = now = replace(now, sign_in=before.sign_in)
-        if self.meter.routes and (names := ", ".join(dict.fromkeys(narrowed_valves(before, now)))):
+        has_tools = self.meter.routes or self.is_job
+        if has_tools and (names := ", ".join(dict.fromkeys(narrowed_valves(before, now)))):
             raise RightEndedError(Say.right_narrowed, valves=names)
         if self.decide_gate and (gate := self.decide_gate(before)).enabled and not self.decide_gate(now).enabled:
             raise RightEndedError(Say.right_narrowed, valves=gate.valve)
@@ -14952,6 +15419,7 @@ class RunningReply:
 
 # ==== upkeep/sweep.py: Removing what is no longer needed from the state folder.
 
+JOB_LIFETIME = 7 * 24 * HOUR_SECONDS  # An ended job's output can be read this long.
 CACHE_LIFETIME = 30 * 24 * HOUR_SECONDS
 
 
@@ -14969,6 +15437,8 @@ async def sweep_state(settings: Settings, chats: SavedChats) -> None:
         ("unsaved/*/*", remove_if_expired),
         ("runtimes/*", remove_dead_runtime),
         ("scratch/*", partial(remove_if_unused, lifetime=HOUR_SECONDS)),
+        ("jobs/*/*", partial(remove_if_unused, lifetime=JOB_LIFETIME)),
+        ("replies/*", partial(remove_if_unused, lifetime=JOB_LIFETIME)),
         ("locks/*", partial(remove_if_unused, lifetime=24 * HOUR_SECONDS)),
         (f"{OVERRIDES_FOLDER}/*", partial(remove_if_unused, lifetime=CACHE_LIFETIME)),
         ("lists/*", partial(remove_if_unused, lifetime=CACHE_LIFETIME)),
@@ -15476,8 +15946,6 @@ async def repository_instructions(context: ToolContext, call: Call) -> dict[str,
 # Each call runs in a task of its own. A sub-agent's calls inherit the card of their `task` call.
 RUNNING_CARD = ContextVar("running_card", default="")
 LIVE_SECONDS = 0.5
-FIRST_CHECKPOINT_SECONDS = 2
-CHECKPOINT_SECONDS = 10  # Open WebUI rewrites the whole chat for each checkpoint.
 
 
 @contextlib.contextmanager
@@ -15486,13 +15954,9 @@ def showing_output(reply: Reply, read: Callable[[], str]) -> Iterator[None]:
     card = RUNNING_CARD.get()
 
     async def watch() -> None:
-        stored, due = "", time.monotonic() + FIRST_CHECKPOINT_SECONDS
         while card:
             await asyncio.sleep(LIVE_SECONDS)
-            reply.show_printed(card, printed := read())
-            if printed != stored and time.monotonic() > due:
-                stored, due = printed, time.monotonic() + CHECKPOINT_SECONDS
-                reply.put("checkpoint", None)
+            reply.show_printed(card, read())
 
     watching = asyncio.create_task(watch())
     try:
@@ -15977,14 +16441,23 @@ async def branch_workspace(
 
 TICK_SECONDS = 1.0
 MODEL_READINGS_PER_TICK = 8  # Each takes several queries, so many replies take turns.
+JOB_READING_SECONDS = 10  # A job asks no model, so its models are read less often.
+RECOVERY_SECONDS = 5
 SWEEP_SECONDS = 600
 MAX_REPLIES = 256  # Each running reply holds a connection, and perhaps a session.
 MAX_REPLIES_PER_USER = 64
 
 
 class Worker:
-    def __init__(self, host: Host, pipe: object, commands: CommandSyntax) -> None:
-        self.host = host
+    def __init__(
+        self,
+        host: Host,
+        pipe: object,
+        commands: CommandSyntax,
+        recover_features: Callable[[Worker, Settings], Awaitable[None]],
+    ) -> None:
+        self.host, self._recover_features = host, recover_features
+        self.long_work = TaskSet()  # This outlives its reply, and ends with the worker.
         self.chats = StoredChats(host.chats, commands)
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
@@ -15998,6 +16471,7 @@ class Worker:
         self._upkeep: dict[str, SharedTask[None]] = defaultdict(SharedTask)
         self._replies: dict[Reply, RunningReply] = {}
         self._settings: Settings | None = None  # The sweep uses the latest reply's settings.
+        self._recovery_settings: Settings | None = None
         self._ledgers: dict[Path, Ledger] = {}
         self._shared: dict[type[Any], Any] = {}
 
@@ -16005,6 +16479,11 @@ class Worker:
         """Give the one instance in which a feature keeps its state between messages."""
         state: Result = self._shared.get(kind) or self._shared.setdefault(kind, kind())
         return state
+
+    async def recover(self, settings: Settings) -> None:
+        """Put into their chats what dead workers have left. A page's load waits briefly for it."""
+        self._recovery_settings = settings
+        await asyncio.wait([self._start_upkeep(self._recover)], timeout=BRIEF_WAIT)
 
     def translate_valves_once(self) -> None:
         if not self._has_translated:
@@ -16040,7 +16519,7 @@ class Worker:
         own = sum(reply.request.user_id == request.user_id for reply in self._replies)
         if len(self._replies) >= MAX_REPLIES or own >= MAX_REPLIES_PER_USER:
             raise ServerError(Say.too_many_replies).with_status(429)
-        self._settings = settings.shared
+        self._settings = self._recovery_settings = settings.shared
         groups = partial(self.host.server.groups, request.user_id)
         who = request.is_admin, as_text(request.user.get("name"))
         meter = Meter(settings, request.user_id, context.usage, self.ledger(settings), groups, *who)
@@ -16057,6 +16536,7 @@ class Worker:
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # A task that is cancelled before it starts skips its `finally`.
+        await self.long_work.cancel()
         await self._janitor.cancel()
 
     async def _look_after(self) -> None:
@@ -16069,6 +16549,8 @@ class Worker:
                 self.runtimes.tick()
                 if self._replies or self.runtimes.folders:
                     self._start_upkeep(self._enforce_rights)
+                if time.monotonic() - self._upkeep[self._recover.__name__].started_at > RECOVERY_SECONDS:
+                    self._start_upkeep(self._recover)
                 swept_at = self._upkeep[self._sweep.__name__].started_at
                 if self._settings and time.monotonic() - swept_at > SWEEP_SECONDS:
                     self._start_upkeep(self._sweep)
@@ -16083,14 +16565,19 @@ class Worker:
             if http:
                 await http.close()
 
-    def _start_upkeep(self, job: Callable[[], Awaitable[None]]) -> None:
+    def _start_upkeep(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         async def logged() -> None:
             try:
                 await job()
             except Exception:
                 log.exception("The upkeep of the Copilot pipe failed; it will be tried again")
 
-        self._upkeep[job.__name__].start(logged)
+        return self._upkeep[job.__name__].start(logged)
+
+    async def _recover(self) -> None:
+        if settings := self._recovery_settings:
+            await restore_replies(settings.state_dir, self.host.later)
+            await self._recover_features(self, settings)
 
     async def _enforce_rights(self) -> None:
         """Every worker reads the same database and disk, so a right ends on all of them."""
@@ -16107,7 +16594,8 @@ class Worker:
         replies.sort(key=lambda running: running.models_read_at)
         for place, running in enumerate(replies):
             try:
-                if place < MODEL_READINGS_PER_TICK:
+                is_fresh = time.monotonic() - running.models_read_at < JOB_READING_SECONDS
+                if place < MODEL_READINGS_PER_TICK and not (running.is_job and is_fresh):
                     await running.read_models()
                 await running.review(valves, accounts.get(running.context.request.user_id), connections)
             except PipeError as loss:
@@ -16153,7 +16641,7 @@ async def admitted(
     sign_ins = SignIns(settings, request.user_id, host.server.secret_key(), http)
     async with sign_ins.in_use() as settings:
         context = RequestContext(request, settings, host, http, reply, stream.usage)
-        async with worker.serving(context):
+        async with worker.serving(context), stream.journaled(settings.state_dir, host.later):
             await migrate(user_storage(settings, path_name(request.user_id)), worker.chats)
             if visible.commands_not_run:
                 reply.notice(Text(Say.commands_not_run, names=", ".join(visible.commands_not_run)))
@@ -16538,7 +17026,7 @@ class ChatTurn(Turn):
     def __init__(self, chat: OpenChat, system: str, runner: ToolRunner) -> None:
         super().__init__(chat, chat.conversation, system, runner)
         self._caller_tools = list(map(read_tool, chat.context.request.caller_tools))
-        self._has_answered = False
+        self._has_answered = bool(chat.context.request.waking_job)  # GitHub bills a user's first.
         self._rewriter: AnswerRewriter | None = None
 
     async def run(self, transport: Transport) -> None:
@@ -16578,6 +17066,8 @@ class ChatTurn(Turn):
     async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message]:
         for call in calls:
             self._reply.open_card(call)
+        if self._reply.write_journal and any(map(self._runner.toolset.may_change, calls)):
+            await self._reply.write_journal()  # A call that a crash hid would be made again.
         results = await super().run_calls(calls)
         self._reply.settle()
         return results
@@ -16713,6 +17203,7 @@ async def equipped_agent(
             runtime, pool = await resources.enter_async_context(lease), worker.runtimes.sessions
             kind = ByokTransport if chat.route.is_byok_model else OfficialTransport
             transport = kind(pool, runtime, chat.config, lambda: chat.route, chat.session_id)
+            transport.has_answered = bool(context.request.waking_job)
         async for part in features(chat, worker, runner, transport):
             toolset.add(part)
             if part.clean_up:
@@ -18140,6 +18631,7 @@ class ProcessFacts(NamedTuple):
     threads: int
     memory: int
     uid: int
+    ticks: int  # It and its ended children have had this much processor time.
 
 
 def running_processes() -> Iterator[ProcessFacts]:
@@ -18150,14 +18642,21 @@ def running_processes() -> Iterator[ProcessFacts]:
             parent, session, threads, pages = (int(fields[place]) for place in (1, 3, 17, 21))
             if fields[0] != b"Z" or threads > 1:
                 uid = os.fstat(file.fileno()).st_uid
-                yield ProcessFacts(int(name), parent, session, threads, pages * PAGE_BYTES, uid)
+                memory, ticks = pages * PAGE_BYTES, sum(map(int, fields[11:15]))
+                yield ProcessFacts(int(name), parent, session, threads, memory, uid, ticks)
 
 
-def family_of(root: int) -> list[ProcessFacts]:
+@lru_cache(maxsize=4)
+def processes_at(moment: int) -> list[ProcessFacts]:
+    """All commands that are watched at one moment share one reading."""
+    return list(running_processes())
+
+
+def family_of(root: int, processes: Iterable[ProcessFacts] | None = None) -> list[ProcessFacts]:
     """List the processes of the root's session, and all that descend from them."""
     children: defaultdict[int, list[ProcessFacts]] = defaultdict(list)
     family: list[ProcessFacts] = []
-    for process in running_processes():
+    for process in processes or running_processes():
         (family if process.session == root else children[process.parent]).append(process)
     for member in family:  # The list grows during the loop.
         family += children.pop(member.pid, [])
@@ -18178,15 +18677,19 @@ def memory_of(family: list[ProcessFacts], limit: int) -> int:
     return total
 
 
+def signal_family(root: int, number: int) -> list[ProcessFacts]:
+    family = family_of(root)
+    # The group is always signalled, since a listing can miss a process that has just forked.
+    for target in (-root, *(member.pid for member in family)):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(target, number)
+    return family
+
+
 def end_family(root: int) -> None:
     """Return when none is left, so that the workspace is then safe to touch."""
     for _ in range(500):
-        family = family_of(root)
-        # The group is always signalled, since a listing can miss a process that has just forked.
-        for target in (-root, *(member.pid for member in family)):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(target, signal.SIGKILL)
-        if not family:
+        if not signal_family(root, signal.SIGKILL):
             return
         time.sleep(0.01)
     raise OSError("a command could not be ended")
@@ -18379,6 +18882,7 @@ class DiskGuard:
         self._folders, self._plan, self._storage = confinement.folders, confinement.plan, storage
         self.at_start = self._latest = self._measure()
         self.stop = threading.Event()
+        self.is_idle = False  # An idle command is measured only when the disk has lost its room.
 
     def watch(self, root: int) -> StorageLimit | None:
         """Return when told to stop, or with the limit at which the command was killed."""
@@ -18412,7 +18916,7 @@ class DiskGuard:
         began = time.monotonic()
         while self._room() > 0 and not self.stop.wait(self._glance_seconds()):
             due = DISK_SECONDS if abs(self._fall()) > TIDYING_BYTES else IDLE_DISK_SECONDS
-            if time.monotonic() - began > due:
+            if time.monotonic() - began > due and not self.is_idle:
                 break
         return not self.stop.is_set()
 
@@ -18730,6 +19234,7 @@ MAX_OUTPUT_BYTES = 50_000_000
 KEPT_OUTPUT_BYTES = 4_000_000
 LATEST_OUTPUT_BYTES = 16_000
 WATCH_SECONDS = 0.1
+IDLE_WATCH_SECONDS = 1.0  # A command that has not used the processor for this long is idle.
 AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
 MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
 PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
@@ -18751,6 +19256,8 @@ class ShellCommand:
         self._ending.enter_context(ending_with_server(self._process, env[COMMAND_MARK]))
         self._output, self._received = bytearray(), 0
         self._output_closed = asyncio.Event()
+        self.line, self.is_paused = command, False
+        self._ticks, self._active_at = 0, time.monotonic()
         self.verdict = ""  # The verdict names the limit that the command ran into.
 
     @property
@@ -18766,6 +19273,12 @@ class ShellCommand:
     def latest_output(self) -> str:
         remark = "[…]\n" if self._received > LATEST_OUTPUT_BYTES else ""
         return remark + self._output[-LATEST_OUTPUT_BYTES:].decode(errors="replace")
+
+    def set_paused(self, is_paused: bool) -> None:
+        """It blocks."""
+        self.is_paused = is_paused
+        if self.exit_code is None:
+            signal_family(self._process.pid, signal.SIGSTOP if is_paused else signal.SIGCONT)
 
     async def watch(self) -> None:
         """Return when the command and all that it started have ended."""
@@ -18809,8 +19322,9 @@ class ShellCommand:
             if self._output_closed.is_set():  # The command is probably just ending.
                 await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
             else:
+                pause = IDLE_WATCH_SECONDS if self._disk.is_idle else WATCH_SECONDS
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._output_closed.wait(), WATCH_SECONDS)
+                    await asyncio.wait_for(self._output_closed.wait(), pause)
             if time.monotonic() - started < WATCH_SECONDS:
                 continue
             self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
@@ -18828,7 +19342,14 @@ class ShellCommand:
         return f"reached {self._storage.describe(limit)}" if limit else ""
 
     def _process_verdict(self, seconds: float) -> str:
-        memory, family = self._memory_mb << 20, family_of(self._process.pid)
+        pause, now = IDLE_WATCH_SECONDS if self._disk.is_idle else WATCH_SECONDS, time.monotonic()
+        memory = self._memory_mb << 20
+        family = family_of(self._process.pid, processes_at(int(now / pause)))
+        if (ticks := sum(process.ticks + process.pid for process in family)) != self._ticks:
+            self._ticks, self._active_at = ticks, now
+            if self.is_paused:  # Something has let it go on.
+                self.set_paused(True)
+        self._disk.is_idle = now - self._active_at > IDLE_WATCH_SECONDS
         if sum(process.threads for process in family) > MAX_PROCESSES:
             return PROCESSES_REACHED
         if 0 < memory < memory_of(family, memory):
@@ -19315,7 +19836,25 @@ class ReplyShell:
 
     @property
     def is_running(self) -> bool:
-        return any(not watching.done() for _, watching in self._commands.values())
+        return bool(self.running)
+
+    @property
+    def running(self) -> dict[str, ShellCommand]:
+        return {key: one for key, (one, watching) in self._commands.items() if not watching.done()}
+
+    async def set_paused(self, is_paused: bool, shell_ids: Iterable[str]) -> None:
+        for shell_id in shell_ids:
+            await in_thread(self._find(shell_id)[0].set_paused, is_paused)
+        if is_paused and self._confinement:  # This notes which files the commands have changed.
+            await in_thread(self._confinement.take_in_new_files)
+
+    def ending(self, shell_id: str) -> str:
+        """Say how the command has ended, or give ""."""
+        command, watching = self._find(shell_id)
+        if not watching.done():
+            return ""
+        ended = "is stopped" if watching.cancelled() else f"completed with exit code {command.exit_code}"
+        return command.verdict or ended
 
     async def start(self, workspace: Path, command: str) -> str:
         """Give the command's id."""
@@ -19327,7 +19866,7 @@ class ReplyShell:
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
             raise ToolError(
                 f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
-                f"user, {MAX_COMMANDS} for the server). Wait for one, or stop one."
+                f"user, {MAX_COMMANDS} for the server), jobs included. Wait for one, or stop one."
             )
 
         async def launch() -> str:
@@ -19356,7 +19895,7 @@ class ReplyShell:
         elif not watching.cancelled() and (error := watching.exception()):
             raise error
         else:
-            state = command.verdict or f"completed with exit code {command.exit_code}"
+            state = self.ending(shell_id)
         failed = watching.done() and bool(command.exit_code or command.verdict)
         text = f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n")
         return ToolOutput(text, failed=failed, is_waiting=not watching.done())
@@ -20121,6 +20660,618 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
         lines += [f"It {verb} {', '.join(names)}."] if names else []
     lines += limits.facts(has_npm="npm" in programs) if access == "sandboxed" else []
     return Contribution(tools, "\n".join(lines), clean_up=shell.aclose)
+
+
+# ==== features/jobs/records.py: A job on disk, where every worker can read it and signal to it. All of it blocks.
+#
+# The worker that runs a job locks its folder, and writes its record and its latest output there. Others leave an empty
+# file as a signal, or lock `taken` for as long as their reply lasts.
+
+JOB_ID = re.compile(rf"{JOB_MARK}[0-9a-f]{{6}}")
+JOB_STOPPED = "is stopped"
+SERVER_DIED = "was ended, because the server stopped"
+JobSignal = Literal["stop", "seen"]  # "seen" means that the model has read the job's end.
+
+
+class JobRecord(BaseModel):
+    command: str
+    place: ReplyPlace
+    owner: str  # The `path_name` of the user who has the chat's files.
+    origin: str  # Its waking counts against the requests of the message with this digest.
+    is_detached: bool
+    wakes: bool
+    started_at: float
+    ending: str = ""  # It is set once the job's files have arrived.
+
+
+class RequestCount(BaseModel):
+    requests: int
+
+
+def jobs_folder(state_dir: Path, user_id: str) -> Path:
+    return state_dir / "jobs" / path_name(user_id)
+
+
+@dataclass(frozen=True)
+class JobFolder:
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @classmethod
+    def new(cls, parent: Path, record: JobRecord, resources: contextlib.ExitStack) -> JobFolder:
+        (path := parent / f"{JOB_MARK}{secrets.token_hex(3)}").mkdir(parents=True)
+        try_lock(resources, path)
+        (job := cls(path)).write(record)
+        (path / "open").touch()  # The mark goes when the user has been told of its end.
+        return job
+
+    def record(self) -> JobRecord | None:
+        return read_record(self.path / "job.json", JobRecord)
+
+    def write(self, record: JobRecord) -> None:
+        with despite_full_disk():
+            write_record(self.path / "job.json", record)
+
+    def output(self) -> str:
+        file = self.path / "output"
+        return file.read_bytes().decode() if file.exists() else ""
+
+    def write_output(self, text: str) -> None:
+        write_cache(self.path / "output", text)
+
+    def signal(self, signal: JobSignal) -> None:
+        (self.path / signal).touch()
+
+    def has(self, signal: JobSignal) -> bool:
+        return (self.path / signal).exists()
+
+    def close(self) -> None:
+        (self.path / "open").unlink(missing_ok=True)
+
+    def take(self, resources: contextlib.ExitStack) -> None:
+        file = resources.enter_context((self.path / "taken").open("ab"))
+        fcntl.flock(file, fcntl.LOCK_SH)
+
+    def is_taken(self) -> bool:
+        with contextlib.ExitStack() as resources:
+            return not try_lock(resources, self.path / "taken")
+
+    def ending(self) -> str:
+        """Say how it has ended, or give ""."""
+        with contextlib.ExitStack() as resources:
+            is_orphan, record = try_lock(resources, self.path, fcntl.LOCK_SH), self.record()
+        return (record.ending if record else "") or SERVER_DIED * is_orphan
+
+
+def find_job(parent: Path, job_id: str) -> tuple[JobFolder, JobRecord] | None:
+    record = JobFolder(parent / job_id).record() if JOB_ID.fullmatch(job_id) else None
+    return (JobFolder(parent / job_id), record) if record else None
+
+
+def requests_so_far(parent: Path, origin: str) -> int:
+    return found.requests if (found := read_record(parent / origin, RequestCount)) else 0
+
+
+# ==== features/jobs/endings.py: Telling the user of a job's end, which is free, or waking the model if it asked for
+# that.
+
+BUSY_POLL_SECONDS, LONGEST_BUSY_WAIT = 1, 3_600
+LONGEST_SHOWN_COMMAND = 80
+
+
+@dataclass(frozen=True, repr=False)
+class EndedJob:
+    folder: JobFolder
+    record: JobRecord
+    lock: contextlib.ExitStack
+
+
+def short_command(command: str) -> str:
+    line = " ".join(command.split())
+    return code_span(line[:LONGEST_SHOWN_COMMAND] + "…" * (len(line) > LONGEST_SHOWN_COMMAND))
+
+
+def ending_text(ending: str) -> Text:
+    """An ending is worded for the model. The usual ones are put into the user's language."""
+    if code := re.fullmatch(r"completed with exit code (-?\d+)", ending):
+        return Text(Say.job_failed, code=code[1]) if int(code[1]) else Text(Say.job_finished)
+    known = {"": Say.job_running, JOB_STOPPED: Say.job_stopped, SERVER_DIED: Say.job_lost}
+    return Text(known.get(ending, Say.job_ended), detail=as_markdown(ending))
+
+
+def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) -> tuple[str, str]:
+    """Give one line for the user, and that line with the latest output. It blocks."""
+    names = {"id": code_span(job.id), "command": short_command(record.command)}
+    line = Text(Say.job_line, **names, state=ending_text(ending)).render(language)
+    lines = latest_lines(job.output())
+    return line, f"{line}\n\n{fenced(lines, 'text')}" if lines else line
+
+
+def may_wake(job: EndedJob, settings: Settings) -> bool:
+    limit = settings.admin.MAX_REQUESTS_PER_TURN
+    is_spent = 0 < limit <= requests_so_far(job.folder.path.parent, job.record.origin)
+    return job.record.wakes and settings.admin.ENABLE_JOB_WAKING and not is_spent
+
+
+async def tell_user(job: JobFolder, record: JobRecord, later: HostLater) -> None:
+    ending = record.ending or SERVER_DIED
+    line, report = await in_thread(job_report, job, record, ending, record.place.language)
+    await later.tell(record.place, line.replace("`", ""), report)
+
+
+async def announce_end(job: EndedJob, worker: Worker, request: ChatRequest, settings: Settings | None) -> None:
+    """It waits until nobody writes in the chat. Whoever stopped or read the job knows already."""
+    folder, record, later = job.folder, job.record, worker.host.later
+    is_news = record.is_detached and record.ending != JOB_STOPPED
+    with job.lock:
+        # Jobs of one chat take turns, so that each sees the reply that the other has started.
+        async with file_lock(folder.path.parent / f"turn-{short_digest(record.place.chat_id)}"):
+            for _ in range(LONGEST_BUSY_WAIT // BUSY_POLL_SECONDS * is_news):
+                if not await later.is_busy(record.place):
+                    break
+                await asyncio.sleep(BUSY_POLL_SECONDS)
+            await in_thread(folder.close)  # Not even a crash wakes the model twice.
+            if not is_news or await in_thread(folder.has, "seen"):
+                return
+            if not (settings and await woken(job, worker, request, settings)):
+                await tell_user(folder, record, later)
+
+
+async def woken(job: EndedJob, worker: Worker, request: ChatRequest, settings: Settings) -> bool:
+    if not await in_thread(may_wake, job, settings):
+        return False
+    # Nothing that the job wrote may pass for the user's words, so the model gets that apart.
+    text = Text(Say.job_wakes, id=job.folder.id).render(job.record.place.language)
+    try:
+        return await worker.host.later.wake(request, text, job.folder.id)
+    except Exception as error:  # The host refuses, as when the user has lost the model.
+        log.warning("A job could not wake its chat: %r", error)
+        return False
+
+
+async def recover_jobs(worker: Worker, settings: Settings) -> None:
+    """Save the files of jobs whose worker has died, and tell their users. Nothing is spent."""
+
+    def save_files(job: FileJob, record: JobRecord, job_id: str) -> None:
+        if (store := saved_store(job.storage, record.place.chat_id)).folder.exists():
+            VersionRepository(job, store).settle()
+            deliver_job(job, store, job_id)
+
+    for mark in await in_thread(lambda: list((settings.state_dir / "jobs").glob("*/*/open"))):
+        job = JobFolder(mark.parent)
+        with contextlib.ExitStack() as resources:
+            is_orphan = await in_thread(lambda: try_lock(resources, job.path) and mark.exists())  # noqa: B023
+            if not (is_orphan and (record := await in_thread(job.record))):
+                continue
+            if await worker.host.later.is_busy(record.place):
+                continue
+            storage = user_storage(settings, record.owner)
+            await run_job(storage, worker.chats, partial(save_files, record=record, job_id=job.id))
+            await in_thread(job.close)
+            if record.is_detached and record.ending != JOB_STOPPED:
+                await tell_user(job, record, worker.host.later)
+
+
+# ==== features/jobs/command.py: `/jobs`: a user's jobs with their latest output, and stopping one. It asks no model.
+
+MOST_LISTED_JOBS, STOPPING_SECONDS = 10, 10
+POLL_SECONDS_FOR_JOBS = 0.2
+
+
+async def wait_for_end(job: JobFolder, seconds: float) -> str:
+    deadline = time.monotonic() + seconds
+    while not (ending := await in_thread(job.ending)) and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(POLL_SECONDS_FOR_JOBS)
+    return ending
+
+
+async def stop_job(job: JobFolder) -> str:
+    await in_thread(job.signal, "stop")
+    return await wait_for_end(job, STOPPING_SECONDS)
+
+
+def listed_jobs(parent: Path) -> list[tuple[JobFolder, JobRecord, str]]:
+    """The running ones come first, and then the newest. It blocks."""
+    found = filter(None, (find_job(parent, path.name) for path in parent.glob(f"{JOB_MARK}*")))
+    jobs = [(job, record, job.ending()) for job, record in found if record.is_detached]
+    return sorted(jobs, key=lambda one: (bool(one[2]), -one[1].started_at))
+
+
+async def jobs_command(invocation: Invocation) -> None:
+    context = invocation.context
+    reply, request = context.reply, context.request
+    jobs = await in_thread(listed_jobs, jobs_folder(context.settings.state_dir, request.user_id))
+    if invocation.argument:
+        name, running = (unquoted(invocation.argument[len("stop") :]).lower(), [j for j in jobs if not j[2]])
+        is_all = name == "all" or (not name and len(running) == 1)
+        chosen = running if is_all else [j for j in jobs if j[0].id in (name, JOB_MARK + name)]
+        if not chosen:
+            raise RequestError(Say.which_job)
+        endings = await asyncio.gather(*(stop_job(job) for job, *_ in chosen))
+        jobs = [(job, record, ending) for (job, record, _), ending in zip(chosen, endings, strict=True)]
+    running_count = sum(not ending for *_, ending in jobs)
+    for job, record, ending in jobs[: max(MOST_LISTED_JOBS, running_count)]:
+        line, report = await in_thread(job_report, job, record, ending, request.language)
+        minutes, chat = int(time.time() - record.started_at) // 60, quote(record.place.chat_id)
+        key = Say.job_here if record.place.chat_id == request.chat_id else Say.job_elsewhere
+        origin = reply.render(Text(key, minutes=minutes, url=f"/c/{chat}"))
+        reply.text(f"{line} {origin}{report.removeprefix(line)}\n\n")
+    if running_count or not jobs:
+        reply.say(Text(Say.jobs_advice if jobs else Say.no_jobs))
+
+
+JOB_COMMANDS = {"jobs": Command(r"(stop(\s+\S+)?)?", jobs_command)}
+
+# ==== features/jobs/keeper.py: Keeping a reply's shell and folder for as long as any of its jobs runs.
+#
+# After Stop, all running commands become jobs and are paused. A reply that follows at once takes them over, on
+# whichever worker it runs. Otherwise they are ended.
+
+JOB_TICK_SECONDS, STEERING_TICK_SECONDS = 1.0, 0.1
+STEERING_SECONDS = 2  # The page's "Send now" sends its message within this time after Stop.
+ARRIVAL_SECONDS = 60  # The host may take this long to pass that message on.
+CHAT_CHECK_SECONDS = 5
+NOT_SAVED = "was ended, because the files of its reply could not be saved"
+
+
+@dataclass(repr=False, eq=False)
+class LiveJob:
+    folder: JobFolder
+    record: JobRecord
+    shell_id: str
+    lock: contextlib.ExitStack
+    needs_reply: bool = False  # It runs only while a reply has taken it over.
+    paused_at: float = 0
+    written: str = ""
+
+
+class JobKeeper:
+    def __init__(self, given: RequestContext, worker: Worker, shell: ReplyShell, workspace: BranchWorkspace) -> None:
+        self._worker, self._shell, self._workspace = worker, shell, workspace
+        # A job uses no token, and shows nothing through its reply.
+        settings = replace(given.settings, sign_in=None)
+        self._given = replace(given, settings=settings, reply=Reply(given.request), usage=Usage())
+        self._place, self._jobs = place_of_reply(given.request), list[LiveJob]()
+        self._folder: HeldFolder | None = None
+        self._is_handing_over = self._is_released = False
+        self._changing, self._has_news = asyncio.Lock(), asyncio.Event()
+        self._keeping: asyncio.Task[None] | None = None
+        self._ended: list[LiveJob] = []
+        self._loss = ""  # The jobs had to end for this reason.
+        self.origin = short_digest(self._place.message_id)
+
+    @property
+    def job_ids(self) -> list[str]:
+        return [job.folder.id for job in self._jobs]
+
+    @property
+    def is_used(self) -> bool:
+        return self._keeping is not None
+
+    async def add(self, shell_id: str, command: str, *, is_detached: bool, wakes: bool = False) -> str:
+        record = JobRecord(
+            command=well_formed(command),
+            place=self._place,
+            owner=self._workspace.storage.user,
+            origin=self.origin,
+            is_detached=is_detached,
+            wakes=wakes,
+            started_at=time.time(),
+        )
+        parent, lock = (jobs_folder(self._given.settings.state_dir, self._place.user_id), contextlib.ExitStack())
+        self._jobs.append(LiveJob(await in_thread(JobFolder.new, parent, record, lock), record, shell_id, lock))
+        if not self._keeping or self._keeping.done():
+            self._keeping = self._worker.long_work.add(self._keep())
+        return self._jobs[-1].folder.id
+
+    async def end_reply(self, *, is_stopped: bool) -> list[str]:
+        """Give the commands that were ended with it. Those that go on are paused for its save."""
+        async with self._changing:
+            own = {job.shell_id for job in self._jobs}
+            others = {key: one.line for key, one in self._shell.running.items() if key not in own}
+            may_steer = is_stopped and self._given.request.is_displayed
+            if may_steer:
+                await self._shell.set_paused(True, self._shell.running)
+            for shell_id, line in others.items():
+                await (self.add(shell_id, line, is_detached=False) if may_steer else self._shell.stop(shell_id))
+            if not self._jobs:
+                self._is_released = True
+                await self._shell.aclose()
+            else:
+                await self._shell.set_paused(True, self._shell.running)
+                self._workspace.holder, self._is_handing_over = self, True
+            for job in self._jobs if is_stopped else ():
+                job.needs_reply, job.paused_at = True, time.monotonic()
+        self._has_news.set()
+        return [] if may_steer else list(others.values())
+
+    async def take(self, folder: HeldFolder | None) -> None:
+        async with self._changing:
+            self._folder, self._is_handing_over, self._is_released = folder, False, True
+            if folder and not self._loss:
+                await self._shell.set_paused(False, (j.shell_id for j in self._jobs if not j.paused_at))
+            else:
+                await self._end(self._jobs[:], self._loss or NOT_SAVED)
+                self._announce(None)
+        self._has_news.set()
+
+    async def _keep(self) -> None:
+        ending, self._loss = SERVER_DIED, ""
+        try:
+            async with self._worker.serving(self._given):
+                (running := self._worker.running(self._given)).is_job = True
+                checked_at = time.monotonic()
+                while self._jobs or not self._is_released:
+                    await finish_despite_stop(self._tick())
+                    self._announce(running.meter.settings)
+                    if time.monotonic() - checked_at > CHAT_CHECK_SECONDS:
+                        checked_at = time.monotonic()
+                        await self._require_chat()
+                    await self._wait()
+        except PipeError as loss:
+            ending = f"was ended ({loss})"
+        finally:
+            await finish_despite_stop(self._end_all(ending))
+        self._announce(None)
+
+    async def _wait(self) -> None:
+        is_steered = any(job.needs_reply for job in self._jobs)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(STEERING_TICK_SECONDS if is_steered else JOB_TICK_SECONDS):
+                await self._has_news.wait()
+        self._has_news.clear()
+
+    async def _require_chat(self) -> None:
+        try:
+            is_gone = self._given.request.is_saved and await self._worker.chats.is_deleted(self._place.chat_id)
+        except Exception as error:  # A database that is busy must not cost anyone their job.
+            return log.warning("A job's chat could not be looked up: %r", error)
+        if is_gone:
+            raise RightEndedError(Say.chat_deleted)
+
+    async def _tick(self) -> None:
+        async with self._changing:
+            if self._is_handing_over:
+                return
+            for job in self._jobs:
+                output = self._shell.latest_output(job.shell_id)()
+                if await in_thread(self._exchange, job, output) or not await self._steer(job):
+                    await self._shell.stop(job.shell_id)
+            await self._end([job for job in self._jobs if self._shell.ending(job.shell_id)])
+
+    @staticmethod
+    def _exchange(job: LiveJob, output: str) -> bool:
+        """Write its output, and tell whether it is to stop. It blocks."""
+        if output != job.written:
+            job.folder.write_output(output)
+            job.written = output
+        return job.folder.has("stop")
+
+    async def _steer(self, job: LiveJob) -> bool:
+        """Let it run while a reply has taken it over. Tell whether it may stay."""
+        if not job.needs_reply:
+            return True
+        is_taken = await in_thread(job.folder.is_taken)
+        if is_taken == bool(job.paused_at):
+            job.paused_at = 0 if is_taken else time.monotonic()
+            await self._shell.set_paused(not is_taken, [job.shell_id])
+        job.needs_reply = not (is_taken and job.record.is_detached)
+        if is_taken or (waited := time.monotonic() - job.paused_at) < STEERING_SECONDS:
+            return True
+        return waited < ARRIVAL_SECONDS and await self._worker.host.later.is_busy(self._place)
+
+    async def _end_all(self, ending: str) -> None:
+        async with self._changing:
+            self._loss = ending
+            if not self._is_handing_over:  # Else `take` ends them, once the files are saved.
+                await self._end(self._jobs[:], ending)
+
+    async def _end(self, jobs: list[LiveJob], ending: str = "") -> None:
+        """Their files arrive before their end shows, so that whoever reads the end finds them."""
+        if not jobs:
+            return
+        for job in jobs:
+            job.record.ending = self._shell.ending(job.shell_id) or ending
+            await self._shell.stop(job.shell_id)
+            self._jobs.remove(job)
+        try:
+            if self._is_released:
+                await self._hand_in([job.folder.id for job in jobs])
+        finally:
+            for job in jobs:
+                await in_thread(self._exchange, job, self._shell.latest_output(job.shell_id)())
+                await in_thread(job.folder.write, job.record)
+            self._ended += jobs
+
+    async def _hand_in(self, ended: list[str]) -> None:
+        running = [job.shell_id for job in self._jobs if not job.paused_at]
+        await (self._shell.set_paused(True, running) if self._jobs else self._shell.aclose())
+        try:
+            if folder := self._folder:
+                with despite_full_disk():
+                    await self._workspace.run(lambda kept: folder.hand_in(kept, ended, self.job_ids))
+        finally:
+            await self._shell.set_paused(False, running)
+            if self._folder and not self._jobs:
+                self._folder.resources.close()
+
+    def _announce(self, settings: Settings | None) -> None:
+        """Without settings, a right has ended, and nothing may be spent."""
+        if self._is_released or not settings:
+            for job in self._ended:
+                ended = EndedJob(job.folder, job.record, job.lock)
+                self._worker.long_work.add(announce_end(ended, self._worker, self._given.request, settings))
+            self._ended.clear()
+
+
+# ==== features/jobs/feature.py: What jobs add to the shell's tools, and what the model is told of them.
+
+QUICK_END_SECONDS = 0.5  # A command that ends this soon needs no job.
+LONGEST_TOLD_OUTPUT = 4_000
+JOB_STARTED = (
+    "is a job now, and goes on after your reply. The user is told when it ends{}. Until then it "
+    "keeps this folder, and its files then arrive in the chat"
+)
+WORKS_IN_COPY = (
+    "\n[{} still has this chat's folder. You work in a copy, without its newer files, localhost, "
+    "virtual environments or what pip installed. Its files arrive when it ends; read_bash waits.]"
+)
+FILES_ARRIVED = "\n[The files of an ended job have arrived. Conflicting ones are under job-*/.]"
+FILES_WAIT = "\n[Its files arrive once your own commands have ended.]"
+
+
+class DetachableBash(Bash):
+    detach: bool = Field(False, description="Go on as a job after your reply")
+    wake: bool = Field(False, description="With detach: be called again when it ends")
+
+
+def job_result(job: JobFolder, ending: str, most: int) -> str:
+    """It blocks."""
+    if ending:
+        job.signal("seen")
+    state = ending or "is still running. Use read_bash for more, or stop_bash"
+    return f"{job.output()[-most:]}\n<shellId: {job.id} {state}>".lstrip("\n")
+
+
+class ReplyJobs:
+    def __init__(self, context: ToolContext, given: RequestContext, worker: Worker, shell: ReplyShell) -> None:
+        self._context, self._shell, self._meter = context, shell, worker.running(given).meter
+        self._keeper = JobKeeper(given, worker, shell, context.workspace)
+        self._parent = jobs_folder(context.settings.state_dir, context.request.user_id)
+        self._taken, self._locks = list[tuple[JobFolder, JobRecord]](), contextlib.ExitStack()
+        self._note, self._has_warned = "", False
+
+    async def begin(self, messages: list[Message]) -> None:
+        """The notes follow the user's message, so that the start of the prompt stays as it is."""
+        if not (self._context.request.waking_job or self._context.workspace.version.awaits):
+            return
+        if notes := await in_thread(lambda: [*self._woken(), *self._take_over()]):
+            question = messages[place := last_question(messages)]
+            messages[place] = replace(question, text="\n\n".join([question.text, *notes]))
+
+    def _woken(self) -> Iterator[str]:
+        if found := find_job(self._parent, self._context.request.waking_job):
+            job, record = found
+            if not self._context.settings.admin.ENABLE_JOB_WAKING:
+                raise RightEndedError(Say.right_narrowed, valves="ENABLE_JOB_WAKING")
+            self._keeper.origin = record.origin
+            self._meter.admitted += requests_so_far(self._parent, record.origin)
+            result = job_result(job, record.ending, LONGEST_TOLD_OUTPUT)
+            yield f"[The user has not written. The job's latest output:\n{result}]"
+
+    def _take_over(self) -> Iterator[str]:
+        awaited = (find_job(self._parent, job_id) for job_id in self._context.workspace.version.awaits)
+        for job, record in filter(None, awaited):
+            if record.place.chat_id != self._context.request.chat_id or job.ending():
+                continue
+            job.take(self._locks)
+            self._taken.append((job, record))
+            if not record.is_detached:
+                yield (
+                    f"[This message corrects your interrupted reply, whose command goes on until "
+                    f"your reply ends. Do not run it again:\n{shorten(record.command, 500)}\n"
+                    f"It has printed:\n{job_result(job, '', LONGEST_TOLD_OUTPUT)}]"
+                )
+
+    def tools(self, plain: Sequence[AgentTool]) -> list[AgentTool]:
+        """A job's id goes where a command's does."""
+        tools, request = {tool.spec.name: tool for tool in plain}, self._context.request
+        for name, run in (("bash", self._bash), ("read_bash", self._read), ("stop_bash", self._stop)):
+            tools[name] = replace(tools[name], run=partial(run, tools[name]))
+        if self._context.settings.admin.ENABLE_JOBS and request.is_saved and request.is_displayed:
+            spec = replace(tools["bash"].spec, parameters=plain_schema(DetachableBash))
+            tools["bash"] = replace(tools["bash"], spec=spec)
+        return list(tools.values())
+
+    async def _bash(self, plain: AgentTool, arguments: Json) -> ToolOutput:
+        context, given = self._context, checked_arguments(DetachableBash, arguments)
+        if not given.detach:
+            return await plain.run(arguments)
+        if not context.settings.admin.ENABLE_JOBS:
+            raise ToolError("Jobs are turned off (ENABLE_JOBS). Run it without detach, and wait.")
+        if not (context.request.is_saved and context.request.is_displayed):
+            raise ToolError("Only a saved chat can have jobs. Run it without detach, and wait.")
+        async with context.workspace.exclusive() as workspace:
+            shell_id = await self._shell.start(workspace, given.command)
+            await self._shell.read(shell_id, QUICK_END_SECONDS)
+            if self._shell.ending(shell_id):
+                return await self._shell.read(shell_id, 0)
+            wakes = given.wake and context.settings.admin.ENABLE_JOB_WAKING
+            adding = self._keeper.add(shell_id, given.command, is_detached=True, wakes=wakes)
+            job_id = await finish_despite_stop(adding)
+        state = JOB_STARTED.format(", and you are called" if wakes else ", but you are not called")
+        printed = self._shell.latest_output(shell_id)()
+        return ToolOutput(f"{printed}\n<shellId: {job_id} {state}>".lstrip("\n"))
+
+    async def _find(self, shell_id: str) -> JobFolder | None:
+        found = await in_thread(find_job, self._parent, shell_id.strip())
+        return found[0] if found else None
+
+    async def _read(self, plain: AgentTool, arguments: Json) -> ToolOutput:
+        if not (job := await self._find((given := checked_arguments(ReadBash, arguments)).shellId)):
+            return await plain.run(arguments)
+        latest = [""]
+
+        async def wait() -> str:
+            deadline = time.monotonic() + min(given.delay, LONGEST_READ)
+            while True:
+                ending = await wait_for_end(job, min(LIVE_SECONDS, deadline - time.monotonic()))
+                latest[0] = await in_thread(job.output)
+                if ending or time.monotonic() >= deadline:
+                    return ending
+
+        with showing_output(self._context.reply, lambda: latest[0]):
+            return await self._result(job, await wait())
+
+    async def _stop(self, plain: AgentTool, arguments: Json) -> ToolOutput:
+        if not (job := await self._find(checked_arguments(StopBash, arguments).shellId)):
+            return await plain.run(arguments)
+        return await self._result(job, await stop_job(job))
+
+    async def _result(self, job: JobFolder, ending: str) -> ToolOutput:
+        text = await in_thread(job_result, job, ending, LATEST_OUTPUT_BYTES)
+        await self.fetch("")
+        is_pending = ending and job.id in self._context.workspace.version.awaits
+        note, self._note = self._note + FILES_WAIT * bool(is_pending), ""
+        return ToolOutput(text + note, is_waiting=not ending)
+
+    async def fetch(self, mention: str) -> None:
+        if not self._shell.is_running and await self._context.workspace.receive_jobs():
+            self._note = FILES_ARRIVED
+
+    async def notes(self) -> str:
+        note, self._note, awaits = self._note, "", self._context.workspace.version.awaits
+        if awaits and not self._has_warned:
+            self._has_warned, note = True, note + WORKS_IN_COPY.format(awaits[0])
+        return note
+
+    async def aclose(self) -> None:
+        reply = self._context.reply
+        with self._locks:
+            ended = await self._keeper.end_reply(is_stopped=reply.is_over)
+            for job, record in () if reply.is_over else self._taken:
+                ending = await in_thread(job.ending)
+                if not (record.is_detached or ending):
+                    ended.append(record.command)
+                    await stop_job(job)
+        if ended and not reply.is_over:
+            reply.notice(Text(Say.commands_ended, commands=", ".join(map(short_command, ended))))
+        if self._keeper.is_used or self._context.request.waking_job:
+            count = RequestCount(requests=self._meter.admitted)
+            with despite_full_disk():
+                await in_thread(write_record, self._parent / self._keeper.origin, count)
+
+
+async def with_jobs_feature(
+    shell_part: Contribution, chat: OpenChat, context: ToolContext, worker: Worker, shell: ReplyShell
+) -> Contribution:
+    if not shell_part.tools:
+        return shell_part
+    await (jobs := ReplyJobs(context, chat.context, worker, shell)).begin(chat.messages)
+    return replace(shell_part, tools=jobs.tools(shell_part.tools), clean_up=jobs.aclose, file_hook=jobs)
 
 
 # ==== features/documents/libraries.py: The document program's pinned libraries, which are fetched when a file first
@@ -27692,8 +28843,14 @@ COMMANDS = (
     | FILE_COMMANDS
     | CHOICE_COMMANDS
     | GITHUB_COMMANDS
+    | JOB_COMMANDS
 )
 COMMAND_SYNTAX = {name: command.pattern for name, command in COMMANDS.items()}
+
+
+async def recover_features(worker: Worker, settings: Settings) -> None:
+    """Finish what a dead worker has left."""
+    await recover_jobs(worker, settings)
 
 
 async def all_features(
@@ -27711,7 +28868,8 @@ async def all_features(
         tools += ["bash"] if computer and computer.access != "none" else []
         yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
-            yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
+            shell = await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
+            yield await with_jobs_feature(shell, chat, context, worker, computer.shell)
             yield files_feature(context, computer, projects.documents, transport, family.file_tools)
             yield downloads_feature(context, given, sandboxes)
         yield await planning_feature(context, host.chats)
@@ -27747,7 +28905,7 @@ class Pipe:
     def __init__(self) -> None:
         self.valves = self.Valves()
         self._host = find_host()
-        self._worker = Worker(self._host, self, COMMAND_SYNTAX)
+        self._worker = Worker(self._host, self, COMMAND_SYNTAX, recover_features)
 
     async def pipes(self) -> list[Json]:
         try:
@@ -27755,8 +28913,8 @@ class Pipe:
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
         self._worker.translate_valves_once()
-        menu = await self._worker.menus.build(shared_settings(self.valves, self._host.server))
-        return menu.entries()
+        await self._worker.recover(settings := shared_settings(self.valves, self._host.server))
+        return (await self._worker.menus.build(settings)).entries()
 
     async def pipe(
         self,
@@ -28160,6 +29318,22 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.plan_stays: "由于 SESSION_MODE 为 `plan`，智能体仍须先制定计划。",
     Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
     Say.upload_not_on_terminal: "无法将 {name} 传到终端（{detail}）。",
+    Say.interrupted: "服务器停止，此回复被中断。点击“继续”可从此处接着进行。",
+    Say.commands_ended: "以下命令仍在运行，已随本回复结束：{commands}。",
+    Say.chat_deleted: "对话已被删除。",
+    Say.job_line: "**任务** {id}（{command}）{state}。",
+    Say.job_running: "正在运行",
+    Say.job_finished: "已完成",
+    Say.job_failed: "失败，退出码 {code}",
+    Say.job_stopped: "已被停止",
+    Say.job_lost: "因服务器停止而结束，已写入的内容已保留",
+    Say.job_ended: "已结束：{detail}",
+    Say.job_wakes: "任务 {id} 已结束。",
+    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
+    Say.job_elsewhere: "{minutes:,} 分钟前在[另一个对话]({url})中开始。",
+    Say.jobs_advice: ("`/jobs stop <id>` 停止一个任务，`/jobs stop all` 停止全部。"),
+    Say.no_jobs: "你没有任务。可以让智能体把耗时的命令作为任务运行。",
+    Say.which_job: "这不是你正在运行的任务。“/jobs”可列出任务及其 ID。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",
     Say.recovered_advice: "\n\n用 `/files recovered <路径>` 或 `/files recovered all` 下载。",
     Say.version_removed: "为腾出空间，这条消息的文件已被移除。工作区现为更早的文件，或为空。",
@@ -28182,6 +29356,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- `/usage`：你的用量和剩余预算。管理员：`/usage all`、`/usage all last month`。\n"
         "- `/files`：列出工作区文件。`/files <路径>` 或 `/files all` 可下载。\n"
         "- `/diff`：显示文件最近一次的改动。`/diff <路径>` 只显示一个文件。\n"
+        "- `/jobs`：你的任务及其最新输出。`/jobs stop <id>` 可停止任务。\n"
         "- `/storage`：按文件大小列出你的对话。管理员：`/storage all`。\n"
         "- `/plan <任务>`：智能体先制定计划，经你批准或发送 `/plan off` 后才做更改。"
         "这是一条正常计费的消息。\n"
@@ -28897,6 +30072,8 @@ CHINESE_ADMIN_VALVES = {
         "或填写包名（用逗号分隔）。OFFLINE_MODE 下不会安装。"
     ),
     "ENABLE_DOWNLOADS": "提供 `download`。非用户写出的地址需经其确认。OFFLINE_MODE 下关闭。",
+    "ENABLE_JOBS": "允许命令在回复结束后作为后台任务继续运行，限制不变。",
+    "ENABLE_JOB_WAKING": "若模型事先要求，任务结束时唤醒模型。这些请求计入启动任务的那条消息。",
     "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
     "WORKSPACE_MB": "一个对话的文件可占用的大小。其版本最多再占用两倍。0：不限制。",
     "USER_STORAGE_MB": "一个用户的全部文件、版本和软件包合计可占用的大小。0：不限制。",

@@ -29,6 +29,7 @@ LAYERS = {
 # A feature may import every layer, and these other features.
 FEATURES = {
     "sandbox": "",
+    "jobs": "sandbox",
     "documents": "sandbox",
     "downloads": "sandbox",
     "attachments": "documents",

@@ -20,7 +20,7 @@ from copilot_pipe.core.errors import PipeError
 from copilot_pipe.core.json_values import Json
 from copilot_pipe.features.choice.model_choice import own_model_choice
 from copilot_pipe.features.github.login import with_sign_in
-from copilot_pipe.features.join import COMMAND_SYNTAX, COMMANDS, all_features
+from copilot_pipe.features.join import COMMAND_SYNTAX, COMMANDS, all_features, recover_features
 from copilot_pipe.openwebui.context import RequestContext, shared_settings
 from copilot_pipe.openwebui.delivery import deliver
 from copilot_pipe.openwebui.history import VisibleChat, read_visible_chat
@@ -38,7 +38,7 @@ class Pipe:
     def __init__(self) -> None:
         self.valves = self.Valves()
         self._host = find_host()
-        self._worker = Worker(self._host, self, COMMAND_SYNTAX)
+        self._worker = Worker(self._host, self, COMMAND_SYNTAX, recover_features)
 
     async def pipes(self) -> list[Json]:
         try:
@@ -46,8 +46,8 @@ class Pipe:
         except PipeError as failure:
             return [{"id": "none", "name": f"⚠ {failure}"}]
         self._worker.translate_valves_once()
-        menu = await self._worker.menus.build(shared_settings(self.valves, self._host.server))
-        return menu.entries()
+        await self._worker.recover(settings := shared_settings(self.valves, self._host.server))
+        return (await self._worker.menus.build(settings)).entries()
 
     async def pipe(
         self,

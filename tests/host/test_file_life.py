@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from functools import partial
 
 import pytest
 
@@ -156,8 +157,8 @@ def test_a_restart_keeps_what_a_reply_had_written(tmp_path, provider, browser):
         wait_until(lambda: len(provider.requests) == 4)
         running = Folder(admin, {"t.csv": b"4711"}).chat()
         running.start("cat project/t.csv; sleep 600")
-        database = list(host.data.glob("webui.db*"))  # The API would show the running reply.
-        wait_until(lambda: any(rb"printed:\n4711" in part.read_bytes() for part in database), 60)
+        journals = partial(host.data.rglob, "reply.json")
+        wait_until(lambda: any(rb"printed:\n4711" in one.read_bytes() for one in journals()), 60)
         host.process.kill()
         host.process.wait()
         host = Host(tmp_path, **quiet)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
@@ -13,8 +12,6 @@ from copilot_pipe.openwebui.reply import Reply
 # Each call runs in a task of its own. A sub-agent's calls inherit the card of their `task` call.
 RUNNING_CARD = ContextVar("running_card", default="")
 LIVE_SECONDS = 0.5
-FIRST_CHECKPOINT_SECONDS = 2
-CHECKPOINT_SECONDS = 10  # Open WebUI rewrites the whole chat for each checkpoint.
 
 
 @contextlib.contextmanager
@@ -23,13 +20,9 @@ def showing_output(reply: Reply, read: Callable[[], str]) -> Iterator[None]:
     card = RUNNING_CARD.get()
 
     async def watch() -> None:
-        stored, due = "", time.monotonic() + FIRST_CHECKPOINT_SECONDS
         while card:
             await asyncio.sleep(LIVE_SECONDS)
-            reply.show_printed(card, printed := read())
-            if printed != stored and time.monotonic() > due:
-                stored, due = printed, time.monotonic() + CHECKPOINT_SECONDS
-                reply.put("checkpoint", None)
+            reply.show_printed(card, read())
 
     watching = asyncio.create_task(watch())
     try:

@@ -36,7 +36,7 @@ async def admitted(
     sign_ins = SignIns(settings, request.user_id, host.server.secret_key(), http)
     async with sign_ins.in_use() as settings:
         context = RequestContext(request, settings, host, http, reply, stream.usage)
-        async with worker.serving(context):
+        async with worker.serving(context), stream.journaled(settings.state_dir, host.later):
             await migrate(user_storage(settings, path_name(request.user_id)), worker.chats)
             if visible.commands_not_run:
                 reply.notice(Text(Say.commands_not_run, names=", ".join(visible.commands_not_run)))

@@ -69,6 +69,7 @@ async def equipped_agent(
             runtime, pool = await resources.enter_async_context(lease), worker.runtimes.sessions
             kind = ByokTransport if chat.route.is_byok_model else OfficialTransport
             transport = kind(pool, runtime, chat.config, lambda: chat.route, chat.session_id)
+            transport.has_answered = bool(context.request.waking_job)
         async for part in features(chat, worker, runner, transport):
             toolset.add(part)
             if part.clean_up:

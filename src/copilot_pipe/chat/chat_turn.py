@@ -32,7 +32,7 @@ class ChatTurn(Turn):
     def __init__(self, chat: OpenChat, system: str, runner: ToolRunner) -> None:
         super().__init__(chat, chat.conversation, system, runner)
         self._caller_tools = list(map(read_tool, chat.context.request.caller_tools))
-        self._has_answered = False
+        self._has_answered = bool(chat.context.request.waking_job)  # GitHub bills a user's first.
         self._rewriter: AnswerRewriter | None = None
 
     async def run(self, transport: Transport) -> None:
@@ -72,6 +72,8 @@ class ChatTurn(Turn):
     async def run_calls(self, calls: Sequence[Call]) -> dict[str, Message]:
         for call in calls:
             self._reply.open_card(call)
+        if self._reply.write_journal and any(map(self._runner.toolset.may_change, calls)):
+            await self._reply.write_journal()  # A call that a crash hid would be made again.
         results = await super().run_calls(calls)
         self._reply.settle()
         return results

@@ -14,7 +14,7 @@ from typing import Any
 import aiohttp
 
 from copilot_pipe.catalog.menu import MenuBuilder
-from copilot_pipe.catalog.model_lists import ModelLists
+from copilot_pipe.catalog.model_lists import BRIEF_WAIT, ModelLists
 from copilot_pipe.catalog.routing import Router
 from copilot_pipe.chat.branch_files import StoredChats
 from copilot_pipe.clients.factory import ClientFactory
@@ -27,6 +27,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.openwebui.history import CommandSyntax
 from copilot_pipe.openwebui.host import Host
+from copilot_pipe.openwebui.journal import restore_replies
 from copilot_pipe.openwebui.reply import Reply
 from copilot_pipe.providers.http import new_http_session
 from copilot_pipe.providers.payers import PayerCheck
@@ -41,14 +42,23 @@ from copilot_pipe.upkeep.sweep import sweep_state
 
 TICK_SECONDS = 1.0
 MODEL_READINGS_PER_TICK = 8  # Each takes several queries, so many replies take turns.
+JOB_READING_SECONDS = 10  # A job asks no model, so its models are read less often.
+RECOVERY_SECONDS = 5
 SWEEP_SECONDS = 600
 MAX_REPLIES = 256  # Each running reply holds a connection, and perhaps a session.
 MAX_REPLIES_PER_USER = 64
 
 
 class Worker:
-    def __init__(self, host: Host, pipe: object, commands: CommandSyntax) -> None:
-        self.host = host
+    def __init__(
+        self,
+        host: Host,
+        pipe: object,
+        commands: CommandSyntax,
+        recover_features: Callable[[Worker, Settings], Awaitable[None]],
+    ) -> None:
+        self.host, self._recover_features = host, recover_features
+        self.long_work = TaskSet()  # This outlives its reply, and ends with the worker.
         self.chats = StoredChats(host.chats, commands)
         self.runtimes = RuntimeManager(self.http)
         self.lists = ModelLists(self.runtimes, self.http)
@@ -62,6 +72,7 @@ class Worker:
         self._upkeep: dict[str, SharedTask[None]] = defaultdict(SharedTask)
         self._replies: dict[Reply, RunningReply] = {}
         self._settings: Settings | None = None  # The sweep uses the latest reply's settings.
+        self._recovery_settings: Settings | None = None
         self._ledgers: dict[Path, Ledger] = {}
         self._shared: dict[type[Any], Any] = {}
 
@@ -69,6 +80,11 @@ class Worker:
         """Give the one instance in which a feature keeps its state between messages."""
         state: Result = self._shared.get(kind) or self._shared.setdefault(kind, kind())
         return state
+
+    async def recover(self, settings: Settings) -> None:
+        """Put into their chats what dead workers have left. A page's load waits briefly for it."""
+        self._recovery_settings = settings
+        await asyncio.wait([self._start_upkeep(self._recover)], timeout=BRIEF_WAIT)
 
     def translate_valves_once(self) -> None:
         if not self._has_translated:
@@ -104,7 +120,7 @@ class Worker:
         own = sum(reply.request.user_id == request.user_id for reply in self._replies)
         if len(self._replies) >= MAX_REPLIES or own >= MAX_REPLIES_PER_USER:
             raise ServerError(Say.too_many_replies).with_status(429)
-        self._settings = settings.shared
+        self._settings = self._recovery_settings = settings.shared
         groups = partial(self.host.server.groups, request.user_id)
         who = request.is_admin, as_text(request.user.get("name"))
         meter = Meter(settings, request.user_id, context.usage, self.ledger(settings), groups, *who)
@@ -121,6 +137,7 @@ class Worker:
 
     async def close(self) -> None:
         await asyncio.sleep(0)  # A task that is cancelled before it starts skips its `finally`.
+        await self.long_work.cancel()
         await self._janitor.cancel()
 
     async def _look_after(self) -> None:
@@ -137,6 +154,11 @@ class Worker:
                 self.runtimes.tick()
                 if self._replies or self.runtimes.folders:
                     self._start_upkeep(self._enforce_rights)
+                if (
+                    time.monotonic() - self._upkeep[self._recover.__name__].started_at
+                    > RECOVERY_SECONDS
+                ):
+                    self._start_upkeep(self._recover)
                 swept_at = self._upkeep[self._sweep.__name__].started_at
                 if self._settings and time.monotonic() - swept_at > SWEEP_SECONDS:
                     self._start_upkeep(self._sweep)
@@ -151,14 +173,19 @@ class Worker:
             if http:
                 await http.close()
 
-    def _start_upkeep(self, job: Callable[[], Awaitable[None]]) -> None:
+    def _start_upkeep(self, job: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
         async def logged() -> None:
             try:
                 await job()
             except Exception:
                 log.exception("The upkeep of the Copilot pipe failed; it will be tried again")
 
-        self._upkeep[job.__name__].start(logged)
+        return self._upkeep[job.__name__].start(logged)
+
+    async def _recover(self) -> None:
+        if settings := self._recovery_settings:
+            await restore_replies(settings.state_dir, self.host.later)
+            await self._recover_features(self, settings)
 
     async def _enforce_rights(self) -> None:
         """Every worker reads the same database and disk, so a right ends on all of them."""
@@ -175,7 +202,8 @@ class Worker:
         replies.sort(key=lambda running: running.models_read_at)
         for place, running in enumerate(replies):
             try:
-                if place < MODEL_READINGS_PER_TICK:
+                is_fresh = time.monotonic() - running.models_read_at < JOB_READING_SECONDS
+                if place < MODEL_READINGS_PER_TICK and not (running.is_job and is_fresh):
                     await running.read_models()
                 await running.review(
                     valves, accounts.get(running.context.request.user_id), connections

@@ -308,6 +308,15 @@ class AdminValves(ForgivingValves):
         "OFFLINE_MODE turns it off too.",
         PERMISSION,
     )
+    ENABLE_JOBS: bool = valve(
+        True, "Let a command go on after its reply as a job, within the same limits.", PERMISSION
+    )
+    ENABLE_JOB_WAKING: bool = valve(
+        True,
+        "Let a job's end wake the model, if it asked for that. Those requests count as part of "
+        "the message that started the job.",
+        PERMISSION,
+    )
     COMMAND_MEMORY_MB: int = valve(2048, "Memory that one command may use. 0: no limit.", LIMIT)
     WORKSPACE_MB: int = valve(
         2048,

@@ -166,6 +166,14 @@ def try_lock(resources: contextlib.ExitStack, path: Path, kind: int = fcntl.LOCK
     return try_flock(descriptor, kind)
 
 
+def try_lock_folder(
+    resources: contextlib.ExitStack, folder: Path, kind: int = fcntl.LOCK_EX
+) -> bool:
+    """Unlike `try_lock`, it raises if the folder has just been removed."""
+    resources.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+    return try_flock(descriptor, kind)
+
+
 def new_scratch_folder(state_dir: Path) -> Path:
     """The folder is for one reply. The sweep removes it after an hour, unless it is locked."""
     folder = state_dir / "scratch" / uuid.uuid4().hex

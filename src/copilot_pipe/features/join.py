@@ -10,6 +10,7 @@ from copilot_pipe.agent.runner import ToolRunner
 from copilot_pipe.agent.toolset import Contribution
 from copilot_pipe.chat.open_chat import OpenChat
 from copilot_pipe.chat.worker import Worker
+from copilot_pipe.config.settings import Settings
 from copilot_pipe.features.attachments.feature import attachments_feature
 from copilot_pipe.features.choice.command import CHOICE_COMMANDS
 from copilot_pipe.features.doctor.checks import DOCTOR_COMMANDS
@@ -19,6 +20,9 @@ from copilot_pipe.features.github.account import GitHubContext
 from copilot_pipe.features.github.feature import github_feature
 from copilot_pipe.features.github.login import GITHUB_COMMANDS, sign_ins_of
 from copilot_pipe.features.host_tools.tools import HostToolContext, host_tools_feature
+from copilot_pipe.features.jobs.command import JOB_COMMANDS
+from copilot_pipe.features.jobs.endings import recover_jobs
+from copilot_pipe.features.jobs.feature import with_jobs_feature
 from copilot_pipe.features.planning.feature import PLANNING_COMMANDS, plan_mode, planning_feature
 from copilot_pipe.features.projects.borrowing import project_context
 from copilot_pipe.features.projects.feature import projects_feature
@@ -43,8 +47,14 @@ COMMANDS = (
     | FILE_COMMANDS
     | CHOICE_COMMANDS
     | GITHUB_COMMANDS
+    | JOB_COMMANDS
 )
 COMMAND_SYNTAX = {name: command.pattern for name, command in COMMANDS.items()}
+
+
+async def recover_features(worker: Worker, settings: Settings) -> None:
+    """Finish what a dead worker has left."""
+    await recover_jobs(worker, settings)
 
 
 async def all_features(
@@ -64,7 +74,8 @@ async def all_features(
         tools += ["bash"] if computer and computer.access != "none" else []
         yield base_prompt(context, "" if runner.toolset.is_brief else family.instructions, tools)
         if computer:
-            yield await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
+            shell = await sandbox_feature(context, computer, host.server, runner.toolset.is_brief)
+            yield await with_jobs_feature(shell, chat, context, worker, computer.shell)
             yield files_feature(context, computer, projects.documents, transport, family.file_tools)
             yield downloads_feature(context, given, sandboxes)
         yield await planning_feature(context, host.chats)

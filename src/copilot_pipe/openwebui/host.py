@@ -18,6 +18,7 @@ from copilot_pipe.openwebui.connections import HostConnections, WebUIConnections
 from copilot_pipe.openwebui.dialogs import HostDialogs, WebUIDialogs
 from copilot_pipe.openwebui.files import HostFiles, WebUIFiles
 from copilot_pipe.openwebui.filters import HostFilters, WebUIFilters
+from copilot_pipe.openwebui.later import HostLater, WebUILater
 from copilot_pipe.openwebui.model_rows import HostModels, WebUIModels
 from copilot_pipe.openwebui.names import HOST_NAMES, missing_name
 from copilot_pipe.openwebui.projects import HostProjects, WebUIProjects
@@ -43,6 +44,7 @@ class Host:
         self.files = WebUIFiles(*shared) if "files" in has else HostFiles()
         self.projects = WebUIProjects(*shared) if "projects" in has else HostProjects()
         self.skills = WebUISkills(*shared) if "skills" in has else HostSkills()
+        self.later = WebUILater(*shared) if "notifications" in has else HostLater()
         self.dialogs = WebUIDialogs() if "dialogs" in has else HostDialogs()
 
     def require_fit(self) -> None:

@@ -26,7 +26,7 @@ HOST_NAMES = {
         "models.model_history.ModelHistories": "get_history_by_id",
         "models.models.Model": "id",
         "models.models.Models": "get_all_models get_model_by_id",
-        "models.users.User": "id name role settings",
+        "models.users.User": "created_at id name role settings",
         "models.users.UserModel": "",
         "models.users.Users": "get_user_by_id",
         "routers.tasks.generate_title": "",
@@ -69,6 +69,12 @@ HOST_NAMES = {
             "terminal_event_handler"
         ),
         "utils.access_control.files.has_access_to_file": "",
+    },
+    "notifications": {
+        "events.EVENTS": "CHAT_FINISHED",
+        "events.publish_event": "",
+        "tasks.has_active_tasks": "",
+        "tasks.redis_cleanup_task": "",
     },
     "projects": {
         "models.chats.Chats": "get_chat_folder_id",

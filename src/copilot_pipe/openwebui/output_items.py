@@ -18,7 +18,6 @@ PartKind = Literal[
     "item",
     "event",
     "attachments",
-    "checkpoint",
     "usage",
     "error",
 ]

@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
 from copilot_pipe.core.advice import beyond_reach
@@ -39,7 +39,8 @@ class Reply:
     def __init__(self, request: ChatRequest) -> None:
         self.request = request
         self.pending: deque[Part] = deque()
-        self.has_news = asyncio.Event()
+        self.has_news, self.count = asyncio.Event(), 0  # The count is that of all parts so far.
+        self.write_journal: Callable[[], Awaitable[None]] | None = None
         self.show_thinking = True
         # The host takes thinking out of the text only if the reply's first thinking came in tags.
         self.first_thinking: Literal["", "field", "tags"] = ""
@@ -67,6 +68,7 @@ class Reply:
 
     def put(self, kind: PartKind, value: object) -> None:
         self.pending.append((kind, value))
+        self.count += 1
         self._last_kind = self._last_kind if kind == "event" else kind
         self.has_news.set()
 

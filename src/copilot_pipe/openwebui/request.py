@@ -17,6 +17,7 @@ HostCallback = Callable[[Json], Awaitable[Any]]
 MAX_MESSAGES = 20_000
 MAX_MESSAGE_CHARACTERS = 8_000_000
 HOST_SUMMARY_TASK = "context_compaction"
+WAKING_JOB = "copilot_job"  # Only the pipe's own request has this in its state.
 
 
 def attachment_names(entries: Iterable[Json]) -> dict[str, str]:
@@ -128,6 +129,11 @@ class ChatRequest:
     @property
     def is_continuation(self) -> bool:
         return self.is_displayed and bool(self.metadata.get("assistant_message_id"))
+
+    @property
+    def waking_job(self) -> str:
+        """The job whose end has sent this message. It is blank if the user has."""
+        return as_text(getattr(getattr(self.http, "state", None), WAKING_JOB, ""))
 
     @property
     def task_branch(self) -> list[Json]:

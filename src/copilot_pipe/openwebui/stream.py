@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import traceback
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from pathlib import Path
 from typing import Any
 
-from copilot_pipe.core.concurrency import TaskSet
+from copilot_pipe.core.concurrency import TaskSet, cancel_all, finish_despite_stop
 from copilot_pipe.core.errors import PipeError, ServerError, log
 from copilot_pipe.core.json_values import Json, as_object, as_objects, as_text
 from copilot_pipe.core.languages.english import Say
@@ -15,10 +17,12 @@ from copilot_pipe.core.plain_text import with_quotes
 from copilot_pipe.core.usage import Usage
 from copilot_pipe.openwebui.chat_rows import HostChats
 from copilot_pipe.openwebui.history import ANSWER_FOLLOWS
+from copilot_pipe.openwebui.journal import Journal
+from copilot_pipe.openwebui.later import HostLater, place_of_reply
 from copilot_pipe.openwebui.output_items import Part, PartKind, as_interrupted, joined
 from copilot_pipe.openwebui.reply import HIDDEN_STATUS, Reply
 
-EVENT_KINDS = ("event", "attachments", "checkpoint")  # These parts go beside the reply.
+EVENT_KINDS = ("event", "attachments")  # These parts go beside the reply.
 Work = Coroutine[Any, Any, None]
 STORING_POLLS = 50
 UNSAVED_STOP_SECONDS = 0.5  # By then the host has told the page its own view of a stopped reply.
@@ -45,7 +49,7 @@ class ReplyStream:
         reply.embeds = {embed: embed for embed in earlier.get("embeds") or ()}
         self._shown, self.usage.earlier = self._attachments(), as_object(earlier.get("usage"))
         # https://github.com/open-webui/open-webui/issues/26892
-        await self._chats.update_reply(self.request, {"error": None})
+        await self._chats.update_reply(self.request, {"error": None, "done": False})
         reply.event("status", HIDDEN_STATUS)
         if earlier.get("error") or not self.request.is_saved:
             # Only this event makes the page clear an error.
@@ -61,6 +65,25 @@ class ReplyStream:
             as_text(m.get("content")).endswith(ANSWER_FOLLOWS) for m in self.request.messages[-1:]
         ):
             reply.text("\n\n")  # The host has trimmed the command's answer, and would glue ours on.
+
+    @contextlib.asynccontextmanager
+    async def journaled(self, state_dir: Path, later: HostLater) -> AsyncIterator[None]:
+        if not (self.request.is_saved and self.request.is_displayed):
+            yield
+            return
+        journal, reply = (
+            Journal(state_dir, place_of_reply(self.request), self._shown_so_far),
+            self.reply,
+        )
+        following, reply.write_journal = (
+            asyncio.create_task(journal.follow(lambda: reply.count)),
+            journal.write,
+        )
+        try:
+            yield
+        finally:
+            await finish_despite_stop(cancel_all([following]))
+            self._background.add(journal.close(later, is_cut=reply.is_over))
 
     async def parts(self, work: Work) -> AsyncGenerator[Part, None]:
         """Run the work, and give what it writes. Closing this stops the work."""
@@ -143,15 +166,17 @@ class ReplyStream:
             self._sent.pop()
         self._sent.append((kind, value))
 
-    def _output_if_interrupted(self) -> list[Json]:
-        items = [*as_objects(self._earlier.get("output")), *joined(self._sent)[2]]
-        return as_interrupted(items, self.reply.printed)
+    def _shown_so_far(self) -> Callable[[], list[Json]]:
+        """Give a function that joins the reply as it is now, as if it were cut off here."""
+        parts = [*self._sent, *(part for part in self.reply.pending if part[0] not in EVENT_KINDS)]
+        earlier, printed = as_objects(self._earlier.get("output")), dict(self.reply.printed)
+        return lambda: as_interrupted([*earlier, *joined(parts)[2]], printed)
 
     async def _mark_interrupted(self) -> None:
         """After Stop the host shows a running call as a success, and drops it from the history."""
         if not self.request.is_saved and not self.request.is_continuation:
             await asyncio.sleep(UNSAVED_STOP_SECONDS)
-            return await self._show_output(self._output_if_interrupted())
+            return await self._show_output(self._shown_so_far()())
         for _ in range(STORING_POLLS):
             await asyncio.sleep(0.1)
             if (stored := await self._chats.stored_reply(self.request)).get("done"):
@@ -167,9 +192,6 @@ class ReplyStream:
             await self._show_attachments()
         elif kind == "event" and self.request.emit:
             await self.request.emit(value)
-        elif kind == "checkpoint" and not self.reply.is_over:
-            # The host keeps a running reply only in its memory.
-            await self._chats.update_reply(self.request, {"output": self._output_if_interrupted()})
 
     async def _show_attachments(self) -> None:
         """The page replaces a reply's list with each event, while the host would store them all."""

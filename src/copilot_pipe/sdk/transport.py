@@ -44,7 +44,7 @@ class Transport(ABC):
         self._pool, self._route = pool, route
         self._subagent_slots = asyncio.Semaphore(MOST_SUBAGENTS)
         self._subagent, self._agent_id = "", MAIN_AGENT
-        self._has_answered = False
+        self.has_answered = False
         self._has_all_results = True
 
     @abstractmethod
@@ -90,7 +90,7 @@ class Transport(ABC):
 
     async def send_answer(self, completion: Completion) -> None:
         """Give the runtime an answer with calls, and wait until it has read them."""
-        self._has_answered = True
+        self.has_answered = True
         set_if_pending(self._model_call.response, self._response(completion))
         self._pending = await self._session.receive(self._agent_id)
 
@@ -119,7 +119,7 @@ class Transport(ABC):
 
     @contextlib.asynccontextmanager
     async def _start_session(self, prompt: Prompt) -> AsyncIterator[str]:
-        config, message = await self._opening(prompt, by_user=not self._has_answered)
+        config, message = await self._opening(prompt, by_user=not self.has_answered)
         self._session = self._pool.take(self.runtime, config, self.session_id)
         if config.github_token:
             self.session_id = self.session_id or self._session.id

@@ -51,15 +51,15 @@ class Meter:
         default_factory=dict
     )  # The reply has asked these, by identity.
     _groups: Mapping[str, bool] | None = None
-    _admitted: int = 0
+    admitted: int = 0  # The message has caused this many requests.
     _in_flight: dict[int, LedgerRow] = field(default_factory=dict)  # The key is an attempt's id.
 
     async def admit(self, attempt: Attempt) -> None:
         """Enter a request in the ledger, by the cost of its prompt, if the budgets have room."""
         route, limit = attempt.route, self.settings.admin.MAX_REQUESTS_PER_TURN
-        if 0 < limit <= self._admitted:
+        if 0 < limit <= self.admitted:
             raise RequestLimitError(limit)
-        self._admitted += 1
+        self.admitted += 1
         self.routes[route.identity] = route
         estimate = await in_thread(self._estimate, route, attempt.expected)
         row = LedgerRow(

@@ -15,7 +15,7 @@ from copilot_pipe.workspace.quota import UserStorage
 from copilot_pipe.workspace.sweep import DELETED_LIFETIME, has_waited, stores_of
 
 # Each of these state folders has one folder for each user.
-USER_FOLDERS = ("github", "packages", "unsaved", "sizes", "chats", "migrated")
+USER_FOLDERS = ("github", "jobs", "packages", "unsaved", "sizes", "chats", "migrated")
 
 
 def user_roots(settings: Settings) -> list[Path]:

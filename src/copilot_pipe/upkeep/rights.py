@@ -34,7 +34,7 @@ from copilot_pipe.workspace.quota import limit_bytes
 # The next valves bind a request to a model, so each is judged for the reply's models.
 REQUEST_VALVES = (
     *("MAX_MULTIPLIER", "MAX_PRICE", "MAX_REQUESTS_PER_TURN", "EXCLUDE_KEYWORDS", "TIMEOUT"),
-    *("INFINITE_SESSION", "INFINITE_SESSION_BYOK"),
+    *("INFINITE_SESSION", "INFINITE_SESSION_BYOK", "ENABLE_JOB_WAKING"),
 )
 # What the next valves give has no narrower value, so any change may take it away.
 GRANTING_VALVES = ("CUSTOM_ENV_VARS", "GIT_HOSTS", "GH_HOST")
@@ -91,6 +91,7 @@ class RunningReply:
     deadline: asyncio.Timeout
     reason: PipeError | None = None  # The reply was ended for this.
     decide_gate: Callable[[Settings], CompactionDecision] | None = None  # Set with the route.
+    is_job: bool = False  # It holds the commands that a reply has left running.
     models_read_at: float = field(default_factory=time.monotonic)
     _layers: Sequence[ParameterLayer] | None = None
     _usable: set[str] = field(default_factory=set)
@@ -123,7 +124,8 @@ class RunningReply:
             if await sign_ins.login() != before.sign_in.login:
                 raise RightEndedError(Say.signed_out_meanwhile)
         self.meter.settings = now = replace(now, sign_in=before.sign_in)
-        if self.meter.routes and (names := ", ".join(dict.fromkeys(narrowed_valves(before, now)))):
+        has_tools = self.meter.routes or self.is_job
+        if has_tools and (names := ", ".join(dict.fromkeys(narrowed_valves(before, now)))):
             raise RightEndedError(Say.right_narrowed, valves=names)
         if (
             self.decide_gate

@@ -25,6 +25,7 @@ from copilot_pipe.workspace.sweep import (
     users_with_files,
 )
 
+JOB_LIFETIME = 7 * 24 * HOUR_SECONDS  # An ended job's output can be read this long.
 CACHE_LIFETIME = 30 * 24 * HOUR_SECONDS
 
 
@@ -42,6 +43,8 @@ async def sweep_state(settings: Settings, chats: SavedChats) -> None:
         ("unsaved/*/*", remove_if_expired),
         ("runtimes/*", remove_dead_runtime),
         ("scratch/*", partial(remove_if_unused, lifetime=HOUR_SECONDS)),
+        ("jobs/*/*", partial(remove_if_unused, lifetime=JOB_LIFETIME)),
+        ("replies/*", partial(remove_if_unused, lifetime=JOB_LIFETIME)),
         ("locks/*", partial(remove_if_unused, lifetime=24 * HOUR_SECONDS)),
         (f"{OVERRIDES_FOLDER}/*", partial(remove_if_unused, lifetime=CACHE_LIFETIME)),
         ("lists/*", partial(remove_if_unused, lifetime=CACHE_LIFETIME)),

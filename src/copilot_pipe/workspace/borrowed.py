@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -42,12 +43,18 @@ def copy_in(job: FileJob, source: BinaryIO, root: Path, path: str) -> None:
         os.utime(copy.fileno(), (int(os.fstat(source.fileno()).st_mtime) - 1,) * 2)
 
 
+def unchanged_copies(checkout: Checkout) -> Iterator[str]:
+    for path, stamp in (checkout.own.read("borrowed", Borrowed) or Borrowed()).stamps.items():
+        with contextlib.suppress(OSError):
+            if (found := stamp_of(checkout.path, path)) and stamp in (found, BEING_COPIED):
+                yield path
+
+
 def remove_borrowed(checkout: Checkout) -> None:
     """Remove the unchanged copies, and the folders that held nothing else."""
-    for path, stamp in (checkout.own.read("borrowed", Borrowed) or Borrowed()).stamps.items():
+    for path in unchanged_copies(checkout):
         with contextlib.suppress(OSError):  # A folder that is not empty stays.
-            if (found := stamp_of(checkout.path, path)) and stamp in (found, BEING_COPIED):
-                (checkout.path / path).unlink()
-                for folder in PurePosixPath(path).parents[:-1]:
-                    (checkout.path / folder).rmdir()
+            (checkout.path / path).unlink()
+            for folder in PurePosixPath(path).parents[:-1]:
+                (checkout.path / folder).rmdir()
     (checkout.own.folder / "borrowed.json").unlink(missing_ok=True)

@@ -20,7 +20,9 @@ from copilot_pipe.workspace.borrowed import Borrowed, Stamp, remove_borrowed
 from copilot_pipe.workspace.changes import find_change
 from copilot_pipe.workspace.checkouts import CheckedOut, Checkout, FolderStatus
 from copilot_pipe.workspace.copies import INHERITED_MARK, has_inherited
+from copilot_pipe.workspace.held_folder import HeldFolder, Holder, held_state
 from copilot_pipe.workspace.jobs import SavedChats, run_job
+from copilot_pipe.workspace.merging import ended_jobs, receive_jobs
 from copilot_pipe.workspace.places import LEASE_FILE
 from copilot_pipe.workspace.quota import NoSpaceError, StorageLimit, UserStorage
 from copilot_pipe.workspace.repository import VersionRepository
@@ -37,6 +39,7 @@ from copilot_pipe.workspace.versions import (
 )
 
 SAVE_AFTER_STOP_SECONDS = 1  # The next message finishes a save that takes longer.
+SAVE_FOR_HOLDER_SECONDS = 5
 
 
 class BranchWorkspace:
@@ -68,6 +71,7 @@ class BranchWorkspace:
         self.limit_reached: StorageLimit | None = None
         # A sandbox that changes the files' owners collects here what its commands have touched.
         self.touched: set[str] | None = None
+        self.holder: Holder | None = None  # It gets the folder when the reply ends.
 
     @property
     def is_checked_out(self) -> bool:
@@ -96,7 +100,29 @@ class BranchWorkspace:
             self.attached = attached
             self._keys = await in_thread(own_keys, store, self.asked, attached)
             await in_thread(self._find_version)
+        await self.receive_jobs()
         await in_thread(self._note_recovery)
+
+    async def receive_jobs(self) -> bool:
+        """Add the files of jobs that have ended, and tell if any did. No command may be running."""
+        if not self.version.awaits:
+            return False
+
+        def receive(repository: VersionRepository) -> None:
+            if self._checkout:
+                repository.add_to_folder(self._checkout, jobs)
+                awaits = [job_id for job_id in self.version.awaits if job_id not in jobs]
+                self.version = self.version.model_copy(update={"awaits": awaits})
+                self._checkout.record(self._working_state())
+            else:
+                receive_jobs(repository.job, self.store, self.key)
+                self.version = read_version(self.store, self.key) or self.version
+
+        async with self._lock:
+            if jobs := await in_thread(ended_jobs, self.store, self.version):
+                with despite_full_disk():
+                    await self.run(receive)
+        return bool(jobs)
 
     async def run(self, work: Callable[[VersionRepository], Result]) -> Result:
         """Run blocking work as one of the user's file jobs. Stop ends it at its next `check`."""
@@ -185,19 +211,39 @@ class BranchWorkspace:
             # A shutdown looks like Stop, but the host then keeps nothing of the reply.
             state.keys += [self._unanswered_key()] if keys and is_stopped else []
 
+            job_ids = self.holder.job_ids if self.holder and keys else []
+            state.awaits += job_ids
+
             def save(repository: VersionRepository) -> None:
                 if keys:
-                    self.version = repository.save(checkout, state, self.touched)
+                    self.version = repository.save(
+                        checkout, state, self.touched, is_in_use=bool(job_ids)
+                    )
                     self._forget_question()
-                repository.release(checkout, state, self.version)
+                if job_ids:
+                    checkout.originals.remove()
+                    checkout.record(held_state(self.version.tree, job_ids))
+                else:
+                    repository.release(checkout, state, self.version)
                 state.status = "saved"
 
+            patience = SAVE_FOR_HOLDER_SECONDS if job_ids else SAVE_AFTER_STOP_SECONDS
             try:
                 with contextlib.suppress(TimeoutError), despite_full_disk():
-                    async with asyncio.timeout(SAVE_AFTER_STOP_SECONDS if is_stopped else None):
+                    async with asyncio.timeout(patience if is_stopped else None):
                         await self.run(save)
             finally:
-                await finish_despite_stop(in_thread(self._finish, checkout, state))
+                await finish_despite_stop(self._let_go(checkout, state, is_held=bool(job_ids)))
+
+    async def _let_go(self, checkout: Checkout, state: CheckedOut, *, is_held: bool) -> None:
+        try:
+            await in_thread(self._finish, checkout, state)
+        finally:
+            if self.holder and is_held and state.status == "saved":
+                locks = self._resources.pop_all()
+                await self.holder.take(HeldFolder(checkout, self.version.tree, self.touched, locks))
+            elif self.holder:
+                await self.holder.take(None)
 
     def _finish(self, checkout: Checkout, state: CheckedOut) -> None:
         if state.status != "saved":
@@ -207,7 +253,13 @@ class BranchWorkspace:
 
     def _state(self, status: FolderStatus, keys: list[str]) -> CheckedOut:
         version = self.version
-        return CheckedOut(tree=version.tree, status=status, keys=keys, uploads=version.uploads)
+        return CheckedOut(
+            tree=version.tree,
+            status=status,
+            keys=keys,
+            uploads=version.uploads,
+            awaits=version.awaits,
+        )
 
     def _working_state(self) -> CheckedOut:
         """If the server dies, the host may keep this reply's calls, only its text, or nothing."""

@@ -32,6 +32,7 @@ class CheckedOut(BaseModel):
     status: FolderStatus = "saved"
     keys: list[str] = []  # The folder's files are saved under these version keys.
     uploads: dict[str, str] = {}
+    awaits: list[str] = []
 
 
 class Stamps(BaseModel):

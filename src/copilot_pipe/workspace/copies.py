@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from copilot_pipe.core.branch import QUESTION_MARK, UNANSWERED_MARK, Branch
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.workspace.jobs import FileJob
-from copilot_pipe.workspace.versions import ORIGIN, read_version, trees_of
+from copilot_pipe.workspace.versions import ORIGIN, Version, read_version, trees_of
 
 INHERITED_MARK = "inherited"
 
@@ -32,6 +32,14 @@ def likeliest_source(store: ChatStore, wanted: set[str]) -> list[ChatStore]:
     return [ChatStore(folder, folder) for folder in best]
 
 
+def share_version(job: FileJob, source: ChatStore, target: ChatStore, key: str) -> Version:
+    if (version := read_version(source, key)) and source.folder != target.folder:
+        for tree in (version.tree, version.before):
+            trees_of(target).take_over(job, trees_of(source), tree)
+        target.write(f"version-{key}", version)
+    return version or Version()
+
+
 def inherit_versions(
     job: FileJob, store: ChatStore, original: ChatStore | None, keys: Iterable[str]
 ) -> None:
@@ -44,9 +52,7 @@ def inherit_versions(
     sources += [(source, wanted) for source in likeliest_source(store, wanted)]
     for source, names in sources:
         for key in (names & source.names("version-")) - store.names("version-"):
-            if version := read_version(source, key):
-                for tree in (version.tree, version.before):
-                    trees_of(store).take_over(job, trees_of(source), tree)
-                store.write(f"version-{key}", version)
+            for job_id in share_version(job, source, store, key).awaits:
+                share_version(job, source, store, job_id)
     job.storage.measure(trees_of(store).objects)
     (store.folder / INHERITED_MARK).touch()

@@ -13,10 +13,11 @@ from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.disk import remove_folder
 from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.workspace.agents_file import read_instructions
-from copilot_pipe.workspace.borrowed import remove_borrowed
+from copilot_pipe.workspace.borrowed import remove_borrowed, unchanged_copies
 from copilot_pipe.workspace.checkouts import CheckedOut, Checkout
 from copilot_pipe.workspace.copies import has_inherited, inherit_versions
 from copilot_pipe.workspace.jobs import FileJob
+from copilot_pipe.workspace.merging import with_jobs
 from copilot_pipe.workspace.paths import HOME_FOLDER, is_vacant
 from copilot_pipe.workspace.places import saved_store
 from copilot_pipe.workspace.quota import FolderSize, NoSpaceError, measure_folder, real_size
@@ -51,13 +52,19 @@ class VersionRepository:
         return trees_of(self.store)
 
     def save(
-        self, checkout: Checkout, state: CheckedOut, touched: Container[str] | None = None
+        self,
+        checkout: Checkout,
+        state: CheckedOut,
+        touched: Container[str] | None = None,
+        *,
+        is_in_use: bool = False,
     ) -> Version:
         """Make the folder's files the version under the state's keys, as far as they fit."""
         digest = began = state.tree or ""
-        remove_borrowed(checkout)
-        known = checkout.last_scan(digest)
-        scan = scan_folder(self.job, checkout.path, self.trees, known, touched)
+        if not is_in_use:  # A job may still be reading them.
+            remove_borrowed(checkout)
+        known, borrowed = checkout.last_scan(digest), unchanged_copies(checkout)
+        scan = scan_folder(self.job, checkout.path, self.trees, known, touched, borrowed)
         self._note_size(checkout, scan)
         if scan.tree != known.tree or scan.unstored or not known.tree:
             if ORIGIN not in state.keys:  # An upgrade removes nothing.
@@ -82,6 +89,7 @@ class VersionRepository:
             unversioned=list(map(well_formed, left_out[:MOST_NOTED_UNVERSIONED])),
             lacks_own_files=bool(own),
             instructions=read_instructions(self.trees, scan.tree, self.language),
+            awaits=state.awaits,
             saved_at=time.time(),
         )
         for key in state.keys:
@@ -143,6 +151,11 @@ class VersionRepository:
         checkout.note_scan(version.tree, wanted, stamps)
         self.job.storage.measure(checkout.path)
         return True
+
+    def add_to_folder(self, checkout: Checkout, jobs: dict[str, Version]) -> None:
+        """Put the changes of ended jobs among the files of a running reply."""
+        present = scan_folder(self.job, checkout.path, self.trees, Scan(), None).tree
+        self.trees.restore(self.job, checkout.path, present, with_jobs(self.store, present, jobs))
 
     def bring_back(self, root: Path, version: Version) -> None:
         """Restore each missing unversioned file from the first later version that holds it."""

@@ -1,4 +1,4 @@
-"""Reading a folder as a tree. Every function blocks, and expects that no command is running."""
+"""Reading a folder as a tree. Every function blocks, and follows no link that a job swaps in."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from copilot_pipe.workspace.jobs import FileJob
-from copilot_pipe.workspace.paths import DRAFT_FILE, HOME_FOLDER
+from copilot_pipe.workspace.paths import DRAFT_FILE, HOME_FOLDER, parent_inside
 from copilot_pipe.workspace.quota import limit_bytes, real_size
 from copilot_pipe.workspace.trees import FileEntry, LinkEntry, Tree, TreeStore
 
@@ -71,11 +71,19 @@ class Scan:
             self.fit(self.unstored, room)
 
 
-def read_folder(folder: Path, prefix: str, most: int | None) -> FileStats:
+def open_for_scan(root: Path, path: str, flags: int, needs: int) -> int:
+    """An agent can lock the server out, so the owner first gets the rights that it `needs`."""
+    with parent_inside(root, path, create=False) as (folder, name):
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        if mode & needs != needs:
+            os.chmod(name, mode | needs, dir_fd=folder, follow_symlinks=False)
+        return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+
+
+def read_folder(root: Path, folder: str, most: int | None) -> FileStats:
     """A descriptor spares the kernel from following the whole path for each entry."""
-    if not os.access(folder, os.R_OK | os.W_OK | os.X_OK):  # An agent can lock the server out.
-        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    start, prefix = ((root, folder), f"{folder}/") if folder else ((root.parent, root.name), "")
+    descriptor = open_for_scan(*start, os.O_RDONLY | os.O_DIRECTORY, stat.S_IRWXU)
     try:
         with os.scandir(descriptor) as entries:
             chosen = itertools.islice(entries, most)
@@ -95,7 +103,7 @@ def list_folder(job: FileJob, root: Path, skipped: Container[str]) -> Scan:
     def read(folder: str, pending: int = 0) -> FileStats | None:
         job.check()
         room = max(MAX_VERSIONED_FILES - len(scan.facts) - pending, 0)
-        entries = read_folder(root / folder, f"{folder}/", room + 1)
+        entries = read_folder(root, folder, room + 1)
         return entries if len(entries) <= room and len(folder) <= LONGEST_VERSIONED_PATH else None
 
     waiting = folders_among(scan.facts)
@@ -123,7 +131,12 @@ def list_folder(job: FileJob, root: Path, skipped: Container[str]) -> Scan:
 
 
 def scan_folder(
-    job: FileJob, root: Path, trees: TreeStore, known: Scan, touched: Container[str] | None
+    job: FileJob,
+    root: Path,
+    trees: TreeStore,
+    known: Scan,
+    touched: Container[str] | None,
+    borrowed: Iterable[str] = (),
 ) -> Scan:
     """Read what has changed since the known scan. Nothing is stored.
 
@@ -131,6 +144,8 @@ def scan_folder(
     sandbox that changes owners moves that time for every file, and names the `touched` instead.
     """
     scan, changed = list_folder(job, root, (HOME_FOLDER, DRAFT_FILE)), []
+    for path in borrowed:
+        scan.facts.pop(path, None)
     # A sparse file can be far too long to read.
     room = min(
         limit_bytes(job.storage.workspace_mb) * LARGEST_VERSION_SHARE, shutil.disk_usage(root).total
@@ -149,16 +164,15 @@ def scan_folder(
         elif stat.S_ISDIR(facts.st_mode):
             scan.tree[path] = "folder"
         elif stat.S_ISLNK(facts.st_mode):
-            scan.tree[path] = LinkEntry(os.readlink(root / path))
+            with parent_inside(root, path, create=False) as (folder, name):
+                scan.tree[path] = LinkEntry(os.readlink(name, dir_fd=folder))
         else:
             scan.rebuildable.add(path)
             scan.left_out.append(path)
     scan.fit(changed, int(room))
     for path in filter(scan.facts.__contains__, changed):
         facts, digest = scan.facts[path], hashlib.sha256()
-        if not facts.st_mode & stat.S_IRUSR:
-            os.chmod(root / path, facts.st_mode | stat.S_IRUSR)
-        with open(f"{root}/{path}", "rb") as file:
+        with open(open_for_scan(root, path, os.O_RDONLY, stat.S_IRUSR), "rb") as file:
             for chunk in job.chunks(file):
                 digest.update(chunk)
         scan.tree[path] = FileEntry(facts.st_mode & 0o777, facts.st_mtime_ns, digest.hexdigest())

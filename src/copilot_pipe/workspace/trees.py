@@ -1,6 +1,6 @@
 """Versions of a folder, with each content stored once. Links and `.git` are data like any other.
 
-Every function blocks, and expects that no command is running in the folder.
+Every function blocks. No command may be running in a folder that is restored.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple
 from copilot_pipe.core.disk import flush_to_disk
 from copilot_pipe.core.errors import log
 from copilot_pipe.workspace.jobs import FileJob
-from copilot_pipe.workspace.paths import place_file
+from copilot_pipe.workspace.paths import open_inside, place_file
 from copilot_pipe.workspace.quota import real_size
 
 SYNCS_AT_ONCE = 16  # The file system then commits them together.
@@ -92,7 +92,8 @@ class TreeStore:
         drafts.mkdir(parents=True, exist_ok=True)
         try:
             for name, path in sources.items():
-                with open(root / path, "rb") as file, open(drafts / name, "wb") as copy:
+                source = open_inside(root, path, os.O_RDONLY)
+                with open(source, "rb") as file, open(drafts / name, "wb") as copy:
                     copy.writelines(job.chunks(file))
             if not self.has(digest):
                 # Level 0 adds only a checksum. Compressing would take 20 ms for 10,000 files.

@@ -22,6 +22,7 @@ from copilot_pipe.workspace.trees import Entry, FileEntry, Tree, TreeStore
 
 ORIGIN = "origin"  # This version holds the files that were there before any other.
 RECOVERED = "recovered"  # This version holds what the latest interrupted reply left.
+JOB_MARK = "job-"  # A job's id is also the key of the version that holds its changes.
 MOST_NOTED_CHANGES = 50
 MOST_NOTED_UNVERSIONED = 1_000
 MOST_NAMED_FILES = 5
@@ -39,6 +40,7 @@ class Version(BaseModel):
     unversioned: list[str] = []
     lacks_own_files: bool = False  # Not everything that is unversioned can be rebuilt.
     instructions: str = ""
+    awaits: list[str] = []  # These jobs began on this branch, and their changes are still to come.
     saved_at: float = 0
     is_removed: bool = False  # Its files made room for newer ones, and only this record is left.
 

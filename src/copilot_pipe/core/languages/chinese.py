@@ -389,6 +389,22 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.plan_stays: "由于 SESSION_MODE 为 `plan`，智能体仍须先制定计划。",
     Say.awaiting_user: "智能体正在等待你的答复。发送消息即可继续。",
     Say.upload_not_on_terminal: "无法将 {name} 传到终端（{detail}）。",
+    Say.interrupted: "服务器停止，此回复被中断。点击“继续”可从此处接着进行。",
+    Say.commands_ended: "以下命令仍在运行，已随本回复结束：{commands}。",
+    Say.chat_deleted: "对话已被删除。",
+    Say.job_line: "**任务** {id}（{command}）{state}。",
+    Say.job_running: "正在运行",
+    Say.job_finished: "已完成",
+    Say.job_failed: "失败，退出码 {code}",
+    Say.job_stopped: "已被停止",
+    Say.job_lost: "因服务器停止而结束，已写入的内容已保留",
+    Say.job_ended: "已结束：{detail}",
+    Say.job_wakes: "任务 {id} 已结束。",
+    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
+    Say.job_elsewhere: "{minutes:,} 分钟前在[另一个对话]({url})中开始。",
+    Say.jobs_advice: ("`/jobs stop <id>` 停止一个任务，`/jobs stop all` 停止全部。"),
+    Say.no_jobs: "你没有任务。可以让智能体把耗时的命令作为任务运行。",
+    Say.which_job: "这不是你正在运行的任务。“/jobs”可列出任务及其 ID。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",
     Say.recovered_advice: "\n\n用 `/files recovered <路径>` 或 `/files recovered all` 下载。",
     Say.version_removed: "为腾出空间，这条消息的文件已被移除。工作区现为更早的文件，或为空。",
@@ -412,6 +428,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "- `/usage`：你的用量和剩余预算。管理员：`/usage all`、`/usage all last month`。\n"
         "- `/files`：列出工作区文件。`/files <路径>` 或 `/files all` 可下载。\n"
         "- `/diff`：显示文件最近一次的改动。`/diff <路径>` 只显示一个文件。\n"
+        "- `/jobs`：你的任务及其最新输出。`/jobs stop <id>` 可停止任务。\n"
         "- `/storage`：按文件大小列出你的对话。管理员：`/storage all`。\n"
         "- `/plan <任务>`：智能体先制定计划，经你批准或发送 `/plan off` 后才做更改。"
         "这是一条正常计费的消息。\n"

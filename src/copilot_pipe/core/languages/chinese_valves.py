@@ -83,6 +83,8 @@ CHINESE_ADMIN_VALVES = {
         "或填写包名（用逗号分隔）。OFFLINE_MODE 下不会安装。"
     ),
     "ENABLE_DOWNLOADS": "提供 `download`。非用户写出的地址需经其确认。OFFLINE_MODE 下关闭。",
+    "ENABLE_JOBS": "允许命令在回复结束后作为后台任务继续运行，限制不变。",
+    "ENABLE_JOB_WAKING": "若模型事先要求，任务结束时唤醒模型。这些请求计入启动任务的那条消息。",
     "COMMAND_MEMORY_MB": "单条命令可使用的内存。0 表示不限。",
     "WORKSPACE_MB": "一个对话的文件可占用的大小。其版本最多再占用两倍。0：不限制。",
     "USER_STORAGE_MB": "一个用户的全部文件、版本和软件包合计可占用的大小。0：不限制。",

@@ -536,6 +536,24 @@ class Say(Phrase):
     click_to_download = "Click the name above to download this file."
 
     # A chat's files
+    interrupted = (
+        "This reply was interrupted, because the server stopped. Continue goes on from here."
+    )
+    commands_ended = "Still running, and so ended with this reply: {commands}."
+    chat_deleted = "The chat was deleted."
+    job_line = "**Job** {id}, {command}, {state}."
+    job_running = "is running"
+    job_finished = "has finished"
+    job_failed = "has failed with exit code {code}"
+    job_stopped = "was stopped"
+    job_lost = "was ended, because the server stopped. What it had written is kept"
+    job_ended = "has ended: it {detail}"
+    job_wakes = "The job {id} has ended."
+    job_here = "It began here {minutes:,} min ago."
+    job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
+    jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
+    no_jobs = "You have no jobs. Ask the agent to run a long command as one."
+    which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
     files_recovered = (
         'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
     )
@@ -567,6 +585,7 @@ class Say(Phrase):
         "month`.\n"
         "- `/files`: list the workspace. `/files <path>` or `/files all` gives a download.\n"
         "- `/diff`: show the latest change to the files. `/diff <path>` shows one file.\n"
+        "- `/jobs`: your jobs and their latest output. `/jobs stop <id>` stops one.\n"
         "- `/storage`: your chats by the size of their files. Admins: `/storage all`.\n"
         "- `/plan <task>`: the agent plans, and changes nothing until you approve or send "
         "`/plan off`. This is a "

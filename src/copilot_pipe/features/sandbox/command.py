@@ -19,7 +19,9 @@ from copilot_pipe.features.sandbox.processes import (
     ending_with_server,
     family_of,
     memory_of,
+    processes_at,
     running_processes,
+    signal_family,
 )
 from copilot_pipe.workspace.quota import StorageLimit, UserStorage
 
@@ -28,6 +30,7 @@ MAX_OUTPUT_BYTES = 50_000_000
 KEPT_OUTPUT_BYTES = 4_000_000
 LATEST_OUTPUT_BYTES = 16_000
 WATCH_SECONDS = 0.1
+IDLE_WATCH_SECONDS = 1.0  # A command that has not used the processor for this long is idle.
 AMPLE_FREE_BYTES = 1 << 30  # No command writes this much within WATCH_SECONDS.
 MEMORY_REACHED = "reached the memory limit of {} MB (COMMAND_MEMORY_MB)"
 PROCESSES_REACHED = f"reached the limit of {MAX_PROCESSES} processes and threads"
@@ -58,6 +61,8 @@ class ShellCommand:
         self._ending.enter_context(ending_with_server(self._process, env[COMMAND_MARK]))
         self._output, self._received = bytearray(), 0
         self._output_closed = asyncio.Event()
+        self.line, self.is_paused = command, False
+        self._ticks, self._active_at = 0, time.monotonic()
         self.verdict = ""  # The verdict names the limit that the command ran into.
 
     @property
@@ -73,6 +78,12 @@ class ShellCommand:
     def latest_output(self) -> str:
         remark = "[…]\n" if self._received > LATEST_OUTPUT_BYTES else ""
         return remark + self._output[-LATEST_OUTPUT_BYTES:].decode(errors="replace")
+
+    def set_paused(self, is_paused: bool) -> None:
+        """It blocks."""
+        self.is_paused = is_paused
+        if self.exit_code is None:
+            signal_family(self._process.pid, signal.SIGSTOP if is_paused else signal.SIGCONT)
 
     async def watch(self) -> None:
         """Return when the command and all that it started have ended."""
@@ -119,8 +130,9 @@ class ShellCommand:
             if self._output_closed.is_set():  # The command is probably just ending.
                 await asyncio.sleep(min(WATCH_SECONDS, (time.monotonic() - started) / 20))
             else:
+                pause = IDLE_WATCH_SECONDS if self._disk.is_idle else WATCH_SECONDS
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._output_closed.wait(), WATCH_SECONDS)
+                    await asyncio.wait_for(self._output_closed.wait(), pause)
             if time.monotonic() - started < WATCH_SECONDS:
                 continue
             self.verdict = await in_thread(self._process_verdict, time.monotonic() - started)
@@ -138,7 +150,14 @@ class ShellCommand:
         return f"reached {self._storage.describe(limit)}" if limit else ""
 
     def _process_verdict(self, seconds: float) -> str:
-        memory, family = self._memory_mb << 20, family_of(self._process.pid)
+        pause, now = IDLE_WATCH_SECONDS if self._disk.is_idle else WATCH_SECONDS, time.monotonic()
+        memory = self._memory_mb << 20
+        family = family_of(self._process.pid, processes_at(int(now / pause)))
+        if (ticks := sum(process.ticks + process.pid for process in family)) != self._ticks:
+            self._ticks, self._active_at = ticks, now
+            if self.is_paused:  # Something has let it go on.
+                self.set_paused(True)
+        self._disk.is_idle = now - self._active_at > IDLE_WATCH_SECONDS
         if sum(process.threads for process in family) > MAX_PROCESSES:
             return PROCESSES_REACHED
         if 0 < memory < memory_of(family, memory):

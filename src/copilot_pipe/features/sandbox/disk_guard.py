@@ -92,6 +92,7 @@ class DiskGuard:
         self._folders, self._plan, self._storage = confinement.folders, confinement.plan, storage
         self.at_start = self._latest = self._measure()
         self.stop = threading.Event()
+        self.is_idle = False  # An idle command is measured only when the disk has lost its room.
 
     def watch(self, root: int) -> StorageLimit | None:
         """Return when told to stop, or with the limit at which the command was killed."""
@@ -125,7 +126,7 @@ class DiskGuard:
         began = time.monotonic()
         while self._room() > 0 and not self.stop.wait(self._glance_seconds()):
             due = DISK_SECONDS if abs(self._fall()) > TIDYING_BYTES else IDLE_DISK_SECONDS
-            if time.monotonic() - began > due:
+            if time.monotonic() - began > due and not self.is_idle:
                 break
         return not self.stop.is_set()
 

@@ -9,7 +9,8 @@ import signal
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class ProcessFacts(NamedTuple):
     threads: int
     memory: int
     uid: int
+    ticks: int  # It and its ended children have had this much processor time.
 
 
 def running_processes() -> Iterator[ProcessFacts]:
@@ -39,14 +41,21 @@ def running_processes() -> Iterator[ProcessFacts]:
             parent, session, threads, pages = (int(fields[place]) for place in (1, 3, 17, 21))
             if fields[0] != b"Z" or threads > 1:
                 uid = os.fstat(file.fileno()).st_uid
-                yield ProcessFacts(int(name), parent, session, threads, pages * PAGE_BYTES, uid)
+                memory, ticks = pages * PAGE_BYTES, sum(map(int, fields[11:15]))
+                yield ProcessFacts(int(name), parent, session, threads, memory, uid, ticks)
 
 
-def family_of(root: int) -> list[ProcessFacts]:
+@lru_cache(maxsize=4)
+def processes_at(moment: int) -> list[ProcessFacts]:
+    """All commands that are watched at one moment share one reading."""
+    return list(running_processes())
+
+
+def family_of(root: int, processes: Iterable[ProcessFacts] | None = None) -> list[ProcessFacts]:
     """List the processes of the root's session, and all that descend from them."""
     children: defaultdict[int, list[ProcessFacts]] = defaultdict(list)
     family: list[ProcessFacts] = []
-    for process in running_processes():
+    for process in processes or running_processes():
         (family if process.session == root else children[process.parent]).append(process)
     for member in family:  # The list grows during the loop.
         family += children.pop(member.pid, [])
@@ -67,15 +76,19 @@ def memory_of(family: list[ProcessFacts], limit: int) -> int:
     return total
 
 
+def signal_family(root: int, number: int) -> list[ProcessFacts]:
+    family = family_of(root)
+    # The group is always signalled, since a listing can miss a process that has just forked.
+    for target in (-root, *(member.pid for member in family)):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(target, number)
+    return family
+
+
 def end_family(root: int) -> None:
     """Return when none is left, so that the workspace is then safe to touch."""
     for _ in range(500):
-        family = family_of(root)
-        # The group is always signalled, since a listing can miss a process that has just forked.
-        for target in (-root, *(member.pid for member in family)):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(target, signal.SIGKILL)
-        if not family:
+        if not signal_family(root, signal.SIGKILL):
             return
         time.sleep(0.01)
     raise OSError("a command could not be ended")

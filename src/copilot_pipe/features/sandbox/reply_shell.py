@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import uuid
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
 from copilot_pipe.config.environment import agent_environment
@@ -56,7 +56,29 @@ class ReplyShell:
 
     @property
     def is_running(self) -> bool:
-        return any(not watching.done() for _, watching in self._commands.values())
+        return bool(self.running)
+
+    @property
+    def running(self) -> dict[str, ShellCommand]:
+        return {key: one for key, (one, watching) in self._commands.items() if not watching.done()}
+
+    async def set_paused(self, is_paused: bool, shell_ids: Iterable[str]) -> None:
+        for shell_id in shell_ids:
+            await in_thread(self._find(shell_id)[0].set_paused, is_paused)
+        if is_paused and self._confinement:  # This notes which files the commands have changed.
+            await in_thread(self._confinement.take_in_new_files)
+
+    def ending(self, shell_id: str) -> str:
+        """Say how the command has ended, or give ""."""
+        command, watching = self._find(shell_id)
+        if not watching.done():
+            return ""
+        ended = (
+            "is stopped"
+            if watching.cancelled()
+            else f"completed with exit code {command.exit_code}"
+        )
+        return command.verdict or ended
 
     async def start(self, workspace: Path, command: str) -> str:
         """Give the command's id."""
@@ -70,7 +92,7 @@ class ReplyShell:
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
             raise ToolError(
                 f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
-                f"user, {MAX_COMMANDS} for the server). Wait for one, or stop one."
+                f"user, {MAX_COMMANDS} for the server), jobs included. Wait for one, or stop one."
             )
 
         async def launch() -> str:
@@ -99,7 +121,7 @@ class ReplyShell:
         elif not watching.cancelled() and (error := watching.exception()):
             raise error
         else:
-            state = command.verdict or f"completed with exit code {command.exit_code}"
+            state = self.ending(shell_id)
         failed = watching.done() and bool(command.exit_code or command.verdict)
         text = f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n")
         return ToolOutput(text, failed=failed, is_waiting=not watching.done())

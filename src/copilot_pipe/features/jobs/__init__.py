@@ -1,0 +1,1 @@
+"""Jobs: commands that outlive their reply, and those that a correction takes over."""
