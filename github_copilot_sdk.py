@@ -1,7 +1,7 @@
 """
 title: GitHub Copilot SDK Pipe
 description: The GitHub Copilot agent for every user, on Copilot models or your own key.
-version: 2.0.0
+version: 3.0.0
 license: MIT
 required_open_webui_version: 0.12.0
 requirements: github-copilot-sdk==1.0.25, genai-prices~=0.4, matplotlib~=3.9, mammoth~=1.11, pypdfium2~=5.0, openpyxl, xlrd, pypdf, python-docx, python-pptx, chardet>=7.4
@@ -10,40 +10,45 @@ What it executes. Each worker runs one Copilot runtime, which is downloaded once
 releases unless COPILOT_CLI_PATH names one. The agent's commands run with bash, as SHELL_ACCESS
 allows. The launcher below starts them, and confines them with Landlock and the broker below, or
 with bwrap, unshare and mount; a trial command finds out which works. The document program below
-runs in the sandbox where there is one, and may start LibreOffice and pandoc. Outside the sandbox, pip
-and npm are asked for their indexes, and pip fetches wheels, whose code runs only inside it.
-git clones and pushes outside the sandbox, and never runs there on a workspace's .git.
-The system's sh, grep and cut end a command if the server dies, its chown, chmod, diff, find and rm
-work on the pipe's own files, and fc-list finds fonts. Two programs below add up a command's unnamed
-files and give commits their public address. The pipe also runs a chat's Open WebUI tools
-and the admin's request filters. Scripts in the user's tab style dialogs, tell whether the chat is
-open and what its theme is, and show the pages that the agent publishes and report their errors.
+runs in the sandbox where there is one, and may start LibreOffice and pandoc. A worker that lacks
+the requirements above has Open WebUI install them. Outside the sandbox, pip and npm are asked for
+their indexes, and pip fetches wheels, whose code runs only inside it. git clones and pushes outside
+the sandbox, and never runs there on a workspace's .git. The system's sh, grep and cut end a command
+if the server dies, its chown, chmod, diff, find and rm work on the pipe's own files, and fc-list
+finds fonts. Two programs below add up a command's unnamed files and give commits their public
+address. The pipe also runs a chat's Open WebUI tools and the admin's request filters. Scripts in
+the user's tab style dialogs, tell whether the chat is open and what its theme is, and show the
+pages that the agent publishes and report their errors.
 
 What it contacts. It contacts GitHub and GitHub's MCP server if a GH_TOKEN is set or a user signs
 in, and GitHub or GIT_HOSTS to clone. It calls the endpoints in the admin's and the users' valves,
 and with HOST_MODELS those of Open WebUI's own connections. A user's address must be public or in
 USER_ENDPOINT_HOSTS. It asks the admin's endpoints whether they refuse a made-up key. It reaches a
-chat's terminal, an address from which an admin installs a skill, and the indexes of the server's pip
-and npm as PACKAGE_INSTALLS allows. It downloads public addresses that a user wrote or confirmed, and
-lets commands through to SANDBOX_HOSTS or, with SANDBOX_NETWORK, to any public host. It contacts
-nothing else, but a chat's tools can, and so can unconfined commands.
+chat's terminal, an address from which an admin installs a skill, and the indexes of the server's
+pip and npm as PACKAGE_INSTALLS allows. It downloads public addresses that a user wrote or
+confirmed, and lets commands through to SANDBOX_HOSTS or, with SANDBOX_NETWORK, to any public host.
+It contacts nothing else, but a chat's tools can, and so can unconfined commands.
+
+A job is a command that goes on after its reply. If the model has asked for that, its end sends one
+message in its chat, and otherwise it notifies the user through Open WebUI.
 
 What it stores. Each chat's workspace lies under DATA_DIR/copilot_workspace. The runtime, versions,
 summaries, models' reasoning, tools' images, usage, what is known of models, records of pushes and
-of saves to folders, document libraries and each user's packages lie under DATA_DIR/.copilot/pipe. Some short-lived
-files lie in the system's temporary folder.
-Open WebUI gets replies, titles, published files, files saved to a folder, task
-lists, skills and the price in a shared model's name. Three tables in its database, copilot_pipe_*,
-hold spending and the spenders' names. With AUDIT_LOG, its log gets each tool call. A terminal gets
-attachments, and for one reply the files of a folder, a knowledge base or a referenced chat. No key
-is stored, except the GitHub token of a user who sends /login, encrypted with the server's secret.
+of saves to folders, jobs' output, running replies, document libraries and each user's packages lie
+under DATA_DIR/.copilot/pipe. Some short-lived files lie in the system's temporary folder. Open
+WebUI gets replies, titles, published files, files saved to a folder, task lists, skills and the
+price in a shared model's name. Three tables in its database, copilot_pipe_*, hold spending and the
+spenders' names. With AUDIT_LOG, its log gets each tool call. A terminal gets attachments, and for
+one reply the files of a folder, a knowledge base or a referenced chat. No key is stored, except the
+GitHub token of a user who sends /login, encrypted with the server's secret.
 
 What it deletes. A chat's state and workspace go a day after the chat was deleted or, if it is
 unsaved, at most a day after its last use. Old versions of files go at a storage limit. A deleted
 user's sign-in, packages and published files go, and /logout removes a sign-in. The agent can delete
 its workspace's files, its user's packages, and skills that its user may delete. When it replaces a
-folder's file, the old entry goes and the file itself stays. The pipe clears its own caches and
-temporary copies, and deletes nothing else that was there before it.
+folder's file, the old entry goes and the file itself stays. Packages of an earlier Python go once
+they are installed again. The pipe clears its own caches and temporary copies, and deletes nothing
+else that was there before it.
 
 It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 """
@@ -997,19 +1002,19 @@ class Say(Phrase):
     interrupted = "This reply was interrupted, because the server stopped. Continue goes on from here."
     commands_ended = "Still running, and so ended with this reply: {commands}."
     chat_deleted = "The chat was deleted."
-    job_line = "**Job** {id}, {command}, {state}."
     job_running = "is running"
     job_finished = "has finished"
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
-    job_lost = "was ended, because the server stopped. What it had written is kept"
-    job_ended = "has ended: it {detail}"
     job_wakes = "The job {id} has ended."
-    job_here = "It began here {minutes:,} min ago."
     job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
     jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
     which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
+    job_line = "**Job** {id} {state}: {command}"
+    job_lost = "has ended, because the server stopped, and its files are kept"
+    job_ended = "has ended (it {detail})"
+    job_here = "It began here {minutes:,} min ago."
     files_recovered = 'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
     recovered_advice = "\n\n`/files recovered <path>` or `/files recovered all` gives a download."
     version_removed = (
@@ -1108,9 +1113,21 @@ class Say(Phrase):
     drawn_by_renderers = "the pinned renderers draw them approximately; LibreOffice would be exact."
     renderers_present = "All the document libraries are there."
     renderers_fetched = "Libraries are fetched on first use. To have them beforehand, run {command}"
+    check_programs = "Programs"
+    programs_present = "git, pandoc, node and pip are there."
+    for_git = "Without git, the agent cannot clone or open pull requests."
+    for_pandoc = "Without pandoc, it cannot read e-books."
+    for_node = "JavaScript projects need node and npm."
+    add_as_root = "Run this as root, or add it to the image: {command}"
+    no_pip = "Python has no pip, so nothing can be installed. Run {command}"
+    uploads_indexed = (
+        "It also indexes each upload before the message can go, which takes minutes for a "
+        "large table. If you use no knowledge bases, turn on Bypass Embedding and Retrieval "
+        "under Admin Panel > Settings > Documents."
+    )
     renderers_missing = (
-        "Some libraries are missing, and OFFLINE_MODE or PACKAGE_INSTALLS forbids fetching "
-        "them. Add this to the image: {command}"
+        "Some libraries are missing, and OFFLINE_MODE, PACKAGE_INSTALLS or the lack of pip "
+        "forbids fetching them. Run this, or add it to the image: {command}"
     )
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
@@ -1205,7 +1222,6 @@ class Say(Phrase):
     reaches_nothing = "Commands have a private localhost, and reach no other host."
     reaches_listed = "Commands have a private localhost, and reach {hosts}."
     reaches_public = "Commands have a private localhost, and reach every public host."
-    no_node = "JavaScript projects need node and npm, which this adds as root: {command}"
     no_localhost = (
         "Commands have no localhost, so they reach no package index and no host, whatever "
         "SANDBOX_HOSTS and SANDBOX_NETWORK say. It takes Linux 5.14, and `kernel.yama.ptrace_scope`"
@@ -10056,6 +10072,7 @@ HOST_NAMES = {
         "utils.middleware.process_messages_with_output": "",
         "utils.payload.apply_model_params_to_body_openai": "",
         "utils.payload.resolve_system_prompt": "",
+        "utils.plugin.install_frontmatter_requirements": "",
         "utils.valves.decrypt_valves": "",
     },
     "connections": {
@@ -11834,6 +11851,12 @@ class HostServer:
     def pip_options(self) -> list[str]:
         return []
 
+    def install(self, requirements: list[str]) -> None:
+        """Install them as the host does on Save, unless that is turned off. It blocks."""
+
+    async def indexes_uploads(self) -> bool:
+        return False
+
     def data_dir(self) -> Path:
         return Path(os.environ.get("DATA_DIR") or Path.home() / ".copilot-sdk-pipe").absolute()
 
@@ -11916,6 +11939,13 @@ class WebUIServer(WebUIPart, HostServer):
 
     def pip_options(self) -> list[str]:
         return [*self.env.PIP_OPTIONS, *self.env.PIP_PACKAGE_INDEX_OPTIONS]
+
+    def install(self, requirements: list[str]) -> None:
+        webui.install_frontmatter_requirements(", ".join(requirements))
+
+    @host_query
+    async def indexes_uploads(self) -> bool:
+        return not await webui.Config.get("rag.bypass_embedding_and_retrieval")
 
     def data_dir(self) -> Path:
         return Path(self.env.DATA_DIR)
@@ -14029,8 +14059,8 @@ LONGEST_FREEZE = 10
 
 
 class RuntimeManager:
-    def __init__(self, http: Callable[[], aiohttp.ClientSession]) -> None:
-        self._http = http
+    def __init__(self, http: Callable[[], aiohttp.ClientSession], prepare: Callable[[Path], Awaitable[None]]) -> None:
+        self._http, self._prepare = http, prepare
         self._runtimes: list[Runtime] = []  # One is current. Stale ones finish their replies.
         self._starting: SharedTask[None] = SharedTask()
         self._downloading = asyncio.Event()
@@ -14097,6 +14127,7 @@ class RuntimeManager:
         await asyncio.shield(starting)
 
     async def _start(self, spec: RuntimeSpec) -> None:
+        await self._prepare(spec.state_dir)
         await in_thread(load_sdk)
         try:
             executable = await find_runtime(spec.executable, spec.pipe_dir, self._downloading.set)
@@ -15300,6 +15331,55 @@ def name_ledger_users(tables: LedgerTables, names: Mapping[str, str]) -> None:
         tables.name_user(user_id, names[user_id])
 
 
+# ==== upkeep/requirements.py: Installing the function's requirements on a worker that lacks them.
+#
+# Open WebUI runs pip only in the process that received Save, and at a start only for functions that are on. Other
+# replicas, and a container that was made again, are left without.
+
+REQUIREMENTS = (
+    *(f"github-copilot-sdk=={SDK_VERSION}", "genai-prices~=0.4", "matplotlib~=3.9"),
+    *("mammoth~=1.11", "pypdfium2~=5.0", "openpyxl", "xlrd", "pypdf", "python-docx"),
+    *("python-pptx", "chardet>=7.4"),
+)
+MENDING_PAUSE_SECONDS = 300
+
+
+def missing_requirements() -> list[str]:
+    """It blocks."""
+    # pip may have made the user's folder of libraries since Python started.
+    if site.ENABLE_USER_SITE and os.path.isdir(own := site.getusersitepackages()):
+        site.addsitedir(own)
+    importlib.invalidate_caches()
+    missing = []
+    for requirement in REQUIREMENTS:
+        name, pin = re.split("[=~>]", requirement)[0], requirement.partition("==")[2]
+        versions = [found.version for found in importlib.metadata.distributions(name=name)]
+        missing += [requirement] * (not versions or pin not in ("", versions[0]))
+    return missing
+
+
+class Requirements:
+    def __init__(self, server: HostServer) -> None:
+        self._server, self._mending, self._are_met = server, SharedTask[None](), False
+
+    async def mend(self, state_dir: Path) -> None:
+        is_due = time.monotonic() - self._mending.started_at > MENDING_PAUSE_SECONDS
+        if not self._are_met and (is_due or self._mending.is_running):
+            await self._mending.join(partial(self._install, state_dir))
+
+    async def _install(self, state_dir: Path) -> None:
+        if await in_thread(missing_requirements):
+            async with file_lock(state_dir / "locks" / "requirements"):
+                missing = await in_thread(missing_requirements)
+                # The SDK comes alone, so that chatting does not depend on the others.
+                for batch in filter(None, (missing[:1], missing[1:])):
+                    try:
+                        await in_thread(self._server.install, batch)
+                    except subprocess.CalledProcessError:
+                        log.warning("pip could not install %s", ", ".join(batch))
+        self._are_met = not await in_thread(missing_requirements)
+
+
 # ==== upkeep/rights.py: What a running reply was allowed when it began, and whether that still holds.
 #
 # A lower budget reaches the reply's meter, which pauses it at its next request. Any other loss ends the reply, because
@@ -16459,7 +16539,8 @@ class Worker:
         self.host, self._recover_features = host, recover_features
         self.long_work = TaskSet()  # This outlives its reply, and ends with the worker.
         self.chats = StoredChats(host.chats, commands)
-        self.runtimes = RuntimeManager(self.http)
+        self.requirements = Requirements(host.server)
+        self.runtimes = RuntimeManager(self.http, self.requirements.mend)
         self.lists = ModelLists(self.runtimes, self.http)
         self.payers = PayerCheck(self.http)
         self.menus = MenuBuilder(host, self.lists, self.http)
@@ -17778,6 +17859,30 @@ def call_filter(role: Role, *ignored: str, guards_truncation: bool = False) -> b
         library.seccomp_release(rules)
 
 
+# ==== features/sandbox/libraries.py: Which libraries and programs this server has. Looking for them blocks.
+
+USEFUL_LIBRARIES = "pandas scipy sklearn matplotlib PIL openpyxl docx pptx pypdf fpdf bs4 pytest"
+USEFUL_PROGRAMS = ("git", "node", "npm", "curl", "gcc", "make", "jq", "sqlite3", "ffmpeg", "pandoc", "soffice")
+SHOWN_PATH = "/usr/local/bin:/usr/bin:/bin"  # Every sandbox shows these folders.
+
+
+@lru_cache(maxsize=1)
+def installed_on_server(minute: int) -> tuple[list[str], list[str]]:
+    """Give the useful libraries and programs. They are looked for once in that `minute`."""
+    programs = [name for name in USEFUL_PROGRAMS if shutil.which(name, path=SHOWN_PATH)]
+    return list(filter(find_spec, USEFUL_LIBRARIES.split())), programs
+
+
+def server_libraries() -> list[str]:
+    """Give the folders of the server's packages. uv and pip's user site put some outside Python."""
+    return [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")]
+
+
+def has_pip() -> bool:
+    """An installation by uv has none: https://github.com/open-webui/open-webui/issues/12858"""
+    return bool(find_spec("pip"))
+
+
 # ==== features/sandbox/visible_paths.py: What a confined command may read outside its workspace.
 
 SYSTEM_FOLDERS = (
@@ -17829,7 +17934,7 @@ def visible_paths(settings: Settings) -> VisiblePaths:
     links = {path: os.readlink(path) for path in system if path.is_symlink()}
     roots = [path for path in system if path not in links]
     python = {prefix / part for prefix in prefixes for part in ("bin", "lib", "pyvenv.cfg")}
-    python |= {Path(site.getusersitepackages())} if site.ENABLE_USER_SITE else set()
+    python |= {Path(p) for p in server_libraries() if not any(map(Path(p).is_relative_to, python))}
     roots += [path for path in sorted(python) if not any(map(path.is_relative_to, system))]
     roots = [root for root in (*roots, *(Path("/etc", name) for name in PUBLIC_ETC)) if root.exists()]
     paths = [part for root in roots for part in public_parts(root, private) if part.exists()]
@@ -19039,6 +19144,7 @@ class OwnProgram:
         resources, scratch = self.confinement.resources, str(self.confinement.folders.scratch)
         output, errors = (resources.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         plain = {"PATH": SYSTEM_PATH, "HOME": scratch, "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
+        plain["PYTHONUSERBASE"] = site.getuserbase()  # A server that is not root has libraries there.
         env = {**(self.variables or plain), "TMPDIR": scratch}
         limits = {"CORE": 0, "DATA": PROGRAM_MEMORY, "FSIZE": self.largest_file}
         streams = (stdin or subprocess.DEVNULL, output, errors)
@@ -19449,6 +19555,13 @@ def libraries_in(prefix: Path) -> str:
     return sysconfig.get_path("purelib", "venv", {"base": str(prefix)})
 
 
+def outdated_libraries(prefix: Path) -> list[Path]:
+    """Give the folders that another version of Python has left. None is reached by a link."""
+    current = Path(libraries_in(prefix)).parent
+    found = (one for one in prefix.glob("lib/python3.*") if one != current)
+    return [one for one in found if os.path.realpath(one) == str(one)]
+
+
 @cache
 def plot_settings() -> str:
     """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
@@ -19461,7 +19574,7 @@ def plot_settings() -> str:
 
 
 def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str, str]:
-    servers = [p for p in sys.path if p in (*site.getsitepackages(), site.getusersitepackages())]
+    servers = server_libraries()
     own, users = libraries_in(workspace / OWN_PREFIX), libraries_in(packages) if packages else ""
     return {
         f"{HOME_FOLDER}/.config/matplotlib/matplotlibrc": plot_settings(),
@@ -19481,6 +19594,8 @@ def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str
 def furnish_home(workspace: Path, packages: Path | None) -> None:
     """It blocks. Where the agent has put a link or a folder in a file's place, that stays."""
     python = Path(sys.executable).resolve()
+    for outdated in outdated_libraries(workspace / OWN_PREFIX):
+        remove_folder(outdated)
     for path, text in home_files(workspace, packages, python).items():
         with contextlib.suppress(OSError, ToolError):
             descriptor = open_inside(workspace, path, os.O_RDWR | os.O_CREAT, 0o755)
@@ -19833,6 +19948,8 @@ class ReplyShell:
         self._mark = uuid.uuid4().hex
         self.find_author: Callable[[], Awaitable[str]] | None = None  # Commits get this address.
         self._author = NOBODYS_ADDRESS
+        self.prepare: Callable[[], Awaitable[str]] | None = None  # It runs before the first command.
+        self._note = ""
 
     @property
     def is_running(self) -> bool:
@@ -19861,6 +19978,8 @@ class ReplyShell:
         user = self._request.user_id
         if len(command.encode(errors="replace")) > LONGEST_COMMAND_LINE:
             raise ToolError(f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file.")
+        if self.prepare:
+            self._note, self.prepare = await self.prepare(), None
         if self.find_author and "git" in command:
             self._author, self.find_author = await self.find_author(), None
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
@@ -19897,7 +20016,7 @@ class ReplyShell:
         else:
             state = self.ending(shell_id)
         failed = watching.done() and bool(command.exit_code or command.verdict)
-        text = f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n")
+        text, self._note = (f"{command.output}\n<shellId: {shell_id} {state}>{self._note}".lstrip("\n"), "")
         return ToolOutput(text, failed=failed, is_waiting=not watching.done())
 
     def latest_output(self, shell_id: str) -> Callable[[], str]:
@@ -20314,7 +20433,9 @@ class SandboxLimits:
             no_modes = ["chmod has no effect."] * (self.sandbox.kind == "landlock without a uid")
             return [*facts, f"The shell has no network{lacks}.", *no_modes]
         facts += ["A reply's commands share a private localhost."]
-        if allowed := self.proxy.mirror.allowed:
+        if not has_pip():
+            facts += ["Python has no pip, except in a new venv."]
+        elif allowed := self.proxy.mirror.allowed:
             only = "" if EVERY_PACKAGE in allowed else f" {only_allowed(allowed)}"
             facts += [f"pip install{' and npm install work' if has_npm else ' works'}.{only}"]
         return [*facts, self._reach]
@@ -20359,26 +20480,6 @@ class SandboxLimits:
             advice[SOCKET_ERROR] = "It allows no socket, even on localhost. Call the code in-process."
             advice[POOL_ERROR] = "It allows no process pool or shared memory. Use threads."
         return advice
-
-
-# ==== features/sandbox/libraries.py: Which libraries and programs this server has. Looking for them blocks.
-
-# The file's requirements include these libraries.
-NEEDED_LIBRARIES = "matplotlib mammoth pypdfium2 openpyxl xlrd pypdf python-docx python-pptx chardet"
-USEFUL_LIBRARIES = "pandas scipy sklearn matplotlib PIL openpyxl docx pptx pypdf fpdf bs4 pytest"
-USEFUL_PROGRAMS = ("git", "node", "npm", "curl", "gcc", "make", "jq", "sqlite3", "ffmpeg", "pandoc", "soffice")
-SHOWN_PATH = "/usr/local/bin:/usr/bin:/bin"  # Every sandbox shows these folders.
-
-
-@lru_cache(maxsize=1)
-def installed_on_server(minute: int) -> tuple[list[str], list[str]]:
-    """Give the useful libraries and programs. They are looked for once in that `minute`."""
-    programs = [name for name in USEFUL_PROGRAMS if shutil.which(name, path=SHOWN_PATH)]
-    return list(filter(find_spec, USEFUL_LIBRARIES.split())), programs
-
-
-def missing_libraries() -> list[str]:
-    return [n for n in NEEDED_LIBRARIES.split() if not find_spec(n.removeprefix("python-"))]
 
 
 # ==== features/sandbox/packages.py: install_packages: the pipe fetches wheels, and pip installs them offline in the
@@ -20571,39 +20672,79 @@ class Installation:
             raise pip_failure(errors)
 
 
-def install_packages_tool(context: ToolContext, server: HostServer, sandbox: Sandbox, prefix: Path) -> AgentTool:
-    state_dir, allowed = context.settings.state_dir, installable_names(context, server)
-    storage = replace(context.workspace.storage, user=prefix.name)  # The chat may be another's.
-    options = download_options(server)
+class UserPackages:
+    """The packages that all of one user's chats import."""
 
-    async def install(given: InstallPackages) -> ToolOutput:
+    def __init__(self, context: ToolContext, server: HostServer, sandbox: Sandbox, prefix: Path) -> None:
+        self._context, self._sandbox, self._prefix = context, sandbox, prefix
+        self._state_dir, self._options = context.settings.state_dir, download_options(server)
+        self._storage = replace(context.workspace.storage, user=prefix.name)  # The chat may be another's.
+        self._allowed = installable_names(context, server)
+        self._lock_file = self._state_dir / "locks" / f"packages-{prefix.name}"
+
+    def tool(self) -> AgentTool:
+        description = "Install Python packages for all of the user's chats."
+        if EVERY_PACKAGE not in self._allowed:
+            description += f" Allowed: {', '.join(sorted(self._allowed))}."
+        details = "" if self._sandbox.has_localhost else "Use it instead of pip."
+        return typed_tool("install_packages", description, InstallPackages, self._run, details=details)
+
+    async def restore(self) -> str:
+        """Install again what an earlier Python had, and free its room. Name what is lost."""
+        if not await in_thread(lambda: outdated_libraries(self._prefix.resolve())):
+            return ""
+        async with file_lock(self._lock_file):
+            for folder in await in_thread(outdated_libraries, prefix := self._prefix.resolve()):
+                had = await in_thread(whole_packages, prefix, str(folder / "site-packages"))
+                if lost := await self._reinstall(had):
+                    return f"\n[The server's Python has changed, and these did not come back: {lost}]"
+                await in_thread(remove_folder, folder)
+                await in_thread(self._storage.measure, self._prefix)
+        return ""
+
+    async def _reinstall(self, had: dict[str, str]) -> str:
+        """The same versions are tried first. An old one may have no wheel for this Python."""
+        names = [name for name in had if {EVERY_PACKAGE, name} & self._allowed and REQUIREMENT.fullmatch(name)]
+        versions = {name: re.findall(r"(?m)^Version: ([\w.+!]+)", had[name]) for name in names}
+        pins, failure = ["==".join([name, *versions[name][:1]]) for name in names], ""
+        for requirements in (pins, names) if names else ():
+            try:
+                await self._install(requirements)
+            except ToolError as error:
+                failure = f"{', '.join(names)}. {error}"
+            else:
+                return ""
+        return failure
+
+    async def _run(self, given: InstallPackages) -> ToolOutput:
         requirements = [part for text in given.packages for part in NEXT_NAME.split(text.strip())]
         for requirement in requirements:
-            check_requirement(requirement, allowed)
-        lock = file_lock(state_dir / "locks" / f"packages-{prefix.name}")
-        async with lock, scratch_folder(state_dir) as folder:
+            check_requirement(requirement, self._allowed)
+        async with file_lock(self._lock_file):
             if given.reset:  # The folder itself stays, because running sandboxes hold it.
-                await in_thread(lambda: list(map(remove_folder, prefix.glob("*"))))
-                await in_thread(storage.measure, prefix)
+                await in_thread(lambda: list(map(remove_folder, self._prefix.glob("*"))))
+                await in_thread(self._storage.measure, self._prefix)
             if not requirements:
                 return ToolOutput("They are removed." if given.reset else "No package was named.")
-            context.reply.progress(Text(Say.fetching_packages, names=", ".join(requirements)))
-            job = Installation(folder, (await in_thread(storage.free_space)).size, options)
-            job.require_room(BLOCK_BYTES)
-            await in_thread(write_records, prefix, folder)
-            await job.fetch("install", "--dry-run", "--report", folder / "report", *requirements)
-            note = await in_thread(shadow_note, await context.workspace.path(), requirements)
-            if not (pins := await in_thread(needed_pins, folder / "report")):
-                return ToolOutput(f"They are installed already.{note}")
-            await job.fetch("download", "--no-deps", "--dest", folder, *pins)
-            context.reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
-            await job.install(sandbox, prefix, storage)
-        return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.{note}")
+            pins = await self._install(requirements)
+        note = await in_thread(shadow_note, await self._context.workspace.path(), requirements)
+        done = f"Installed {', '.join(pins)}, for all of this user's chats."
+        return ToolOutput((done if pins else "They are installed already.") + note)
 
-    description = "Install Python packages for all of the user's chats."
-    description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
-    details = "" if sandbox.has_localhost else "Use it instead of pip."
-    return typed_tool("install_packages", description, InstallPackages, install, details=details)
+    async def _install(self, requirements: list[str]) -> list[str]:
+        """Give the pins of what had to be installed."""
+        reply = self._context.reply
+        async with scratch_folder(self._state_dir) as folder:
+            reply.progress(Text(Say.fetching_packages, names=", ".join(requirements)))
+            job = Installation(folder, (await in_thread(self._storage.free_space)).size, self._options)
+            job.require_room(BLOCK_BYTES)
+            await in_thread(write_records, self._prefix, folder)
+            await job.fetch("install", "--dry-run", "--report", folder / "report", *requirements)
+            if pins := await in_thread(needed_pins, folder / "report"):
+                await job.fetch("download", "--no-deps", "--dest", folder, *pins)
+                reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
+                await job.install(self._sandbox, self._prefix, self._storage)
+        return pins
 
 
 # ==== features/sandbox/feature.py: What the sandbox adds to a reply: the shell's tools, and what the model must know of
@@ -20648,11 +20789,12 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
     shell, sandbox, access = computer.shell, computer.sandbox, computer.access
     if access == "none":
         return Contribution(facts="" if is_brief else "You have no shell.", clean_up=shell.aclose)
-    can_install = access == "sandboxed" and bool(installable_names(context, server))
+    can_install = access == "sandboxed" and bool(installable_names(context, server)) and has_pip()
     limits = SandboxLimits(sandbox, computer.proxy, can_install, may_download(context, server))
     tools = bash_tools(context, shell, access, limits.explain)
     if can_install:
-        tools.append(install_packages_tool(context, server, sandbox, computer.packages))
+        tools.append((packages := UserPackages(context, server, sandbox, computer.packages)).tool())
+        shell.prepare = packages.restore
     libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
     lines = [f"The shell has Python{' with ' * bool(libraries)}{', '.join(libraries)}."]
     absent = [name for name in ("pytest", *USEFUL_PROGRAMS) if name not in programs + libraries]
@@ -20898,7 +21040,7 @@ async def jobs_command(invocation: Invocation) -> None:
         minutes, chat = int(time.time() - record.started_at) // 60, quote(record.place.chat_id)
         key = Say.job_here if record.place.chat_id == request.chat_id else Say.job_elsewhere
         origin = reply.render(Text(key, minutes=minutes, url=f"/c/{chat}"))
-        reply.text(f"{line} {origin}{report.removeprefix(line)}\n\n")
+        reply.text(f"{line}  \n{origin}{report.removeprefix(line)}\n\n")
     if running_count or not jobs:
         reply.say(Text(Say.jobs_advice if jobs else Say.no_jobs))
 
@@ -28491,6 +28633,45 @@ async def show_endpoint_models(invocation: Invocation, endpoint: Endpoint, name:
 
 CHOICE_COMMANDS = {"models": Command(r"\S*|[\w.-]+( [\w.-]+){1,3}", models_command)}
 
+# ==== features/doctor/installation.py: What commands and the document program really find, inside their sandbox.
+
+TRIED_MODULES = {"python-docx": "docx", "python-pptx": "pptx"}
+NOT_FOR_COMMANDS = ("github-copilot-sdk", "genai-prices")
+SYSTEM_PACKAGES = {"git": "git", "pandoc": "pandoc", "npm": "nodejs npm"}
+TRIAL = """import json, shutil, sys
+def fails(name):
+    try:
+        __import__(name)
+    except Exception:
+        return True
+modules, programs = json.loads(sys.argv[1])
+print(json.dumps([*filter(fails, modules), *(p for p in programs if not shutil.which(p))]))"""
+
+
+def pip_command(*arguments: str) -> str:
+    python, names = shlex.quote(sys.executable), shlex.join(arguments)
+    line = f"{python} -m pip install" if has_pip() else f"uv pip install --python {python}"
+    return code_span(f"{line} {names}")
+
+
+def apt_command(packages: Iterable[str]) -> str:
+    return code_span(f"apt-get update && apt-get install -y --no-install-recommends {' '.join(packages)}")
+
+
+async def lacking_in(sandbox: Sandbox, state_dir: Path) -> tuple[list[str], list[str]]:
+    """Give the requirements that cannot be imported there, and the programs that are missing."""
+    names = {re.split("[=~>]", requirement)[0]: requirement for requirement in REQUIREMENTS}
+    modules = {TRIED_MODULES.get(n, n): one for n, one in names.items() if n not in NOT_FOR_COMMANDS}
+    async with scratch_folder(state_dir) as folder:
+        trial = OwnProgram(TRIAL, sandbox.confine(SandboxFolders(folder, folder)), 1 << 24)
+        code, output = await trial.run(json.dumps([[*modules], [*SYSTEM_PACKAGES]]))
+    if code:
+        raise ServerError(Say.unexpected, detail=output.strip()[-300:])
+    lacking = json.loads(output)
+    libraries = [*await in_thread(missing_requirements), *(modules[n] for n in lacking if n in modules)]
+    return list(dict.fromkeys(libraries)), [name for name in lacking if name in SYSTEM_PACKAGES]
+
+
 # ==== features/doctor/model_settings.py: The part of `/doctor` that knows which of the host's models set valves of
 # their own.
 
@@ -28549,7 +28730,6 @@ def compaction_aspect(settings: Settings) -> tuple[object, ...]:
 
 PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "properties": {}})
 PROOF_PROMPT = Prompt("", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200})
-ADDING_NODE = "apt-get update && apt-get install -y --no-install-recommends nodejs npm"
 SANDBOX_KINDS = {
     "bubblewrap": Say.sandbox_bubblewrap,
     "landlock": Say.sandbox_landlock,
@@ -28578,6 +28758,7 @@ class Doctor:
         self._context = replace(context, settings=self._settings)
         self._worker, self._is_deep = worker, is_deep
         self._reads_files = context.settings.allows("ENABLE_AGENT_TOOLS")  # In this chat.
+        self._missing_programs: list[str] = []
         self._offered: list[Route] = []  # The checks of the sources fill this in.
 
     async def examine(self) -> None:
@@ -28600,6 +28781,7 @@ class Doctor:
         await self._check(Say.check_budgets, self._budgets())
         await self._check_each(Say.check_shell, self._shell, models, shell_aspect)
         await self._check(Say.check_libraries, self._libraries())
+        await self._check(Say.check_programs, self._programs())
         await self._check(Say.check_renderers, self._renderers())
         if self._context.host.files.can_store and self._reads_files:
             await self._check(Say.check_retrieval, self._retrieval())
@@ -28772,10 +28954,21 @@ class Doctor:
         return Finding("✅", Text(Say.budgets_read)) if is_set else Finding("⚪", Text(Say.budgets_unset))
 
     async def _libraries(self) -> Finding:
-        if not (missing := await in_thread(missing_libraries)):
+        sandbox = await self._worker.shared(Sandboxes).find(self._settings)
+        missing, self._missing_programs = await lacking_in(sandbox, self._settings.state_dir)
+        if not missing:
             return Finding("✅", Text(Say.libraries_present))
-        command = code_span(f"{sys.executable} -m pip install {' '.join(missing)}")
-        return Finding("❌", Text(Say.libraries_missing, command=command))
+        return Finding("❌", Text(Say.libraries_missing, command=pip_command(*missing)))
+
+    async def _programs(self) -> Finding:
+        uses = {"git": Say.for_git, "pandoc": Say.for_pandoc, "npm": Say.for_node}
+        found = [Text(uses[name]) for name in self._missing_programs]
+        if found:
+            command = apt_command(map(SYSTEM_PACKAGES.__getitem__, self._missing_programs))
+            found.append(Text(Say.add_as_root, command=command))
+        if not has_pip():
+            found.append(Text(Say.no_pip, command=pip_command("pip")))
+        return Finding("❔", sentences(*found)) if found else Finding("✅", Text(Say.programs_present))
 
     async def _renderers(self) -> Finding:
         has_office = await in_thread(has_libreoffice)
@@ -28785,17 +28978,17 @@ class Doctor:
             return Finding("✅", sentences(drawer, Text(Say.renderers_present)))
         allowed = read_packages(self._settings.admin.PACKAGE_INSTALLS)
         is_allowed = all(may_fetch_library(allowed, name) for name in missing)
-        pins = " ".join(map(pin_of, missing))
-        command = code_span(f"{sys.executable} -m pip install --no-deps {pins}")
-        if is_allowed and not self._context.host.server.is_offline():
+        command = pip_command("--no-deps", *map(pin_of, missing))
+        if is_allowed and has_pip() and not self._context.host.server.is_offline():
             return Finding("✅", sentences(drawer, Text(Say.renderers_fetched, command=command)))
         return Finding("❌", sentences(drawer, Text(Say.renderers_missing, command=command)))
 
     async def _retrieval(self) -> Finding:
         capabilities = as_object(self._context.request.model_metadata.get("capabilities"))
-        if capabilities.get("file_context", True):
-            return Finding("❔", Text(Say.retrieval_on))
-        return Finding("✅", Text(Say.retrieval_off))
+        is_searched = capabilities.get("file_context", True)
+        found = [Text(Say.retrieval_on if is_searched else Say.retrieval_off)]
+        found += [Text(Say.uploads_indexed)] * await self._context.host.server.indexes_uploads()
+        return Finding("❔" if is_searched else "✅", sentences(*found))
 
     async def _shell(self, settings: Settings, has_exceptions: bool) -> Finding:
         (access, *_), others = shell_aspect(settings), exceptions_remark(has_exceptions)
@@ -28817,8 +29010,6 @@ class Doctor:
             return Finding("❌", sentences(*found, why))
         reach = Say.reaches_listed if hosts else Say.reaches_nothing
         found.append(Text(Say.reaches_public if settings.admin.SANDBOX_NETWORK else reach, hosts=hosts))
-        if not await in_thread(shutil.which, "npm", path=SHOWN_PATH):
-            found.append(Text(Say.no_node, command=code_span(ADDING_NODE)))
         return Finding("✅", sentences(*found))
 
 
@@ -29321,19 +29512,19 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.interrupted: "服务器停止，此回复被中断。点击“继续”可从此处接着进行。",
     Say.commands_ended: "以下命令仍在运行，已随本回复结束：{commands}。",
     Say.chat_deleted: "对话已被删除。",
-    Say.job_line: "**任务** {id}（{command}）{state}。",
     Say.job_running: "正在运行",
     Say.job_finished: "已完成",
     Say.job_failed: "失败，退出码 {code}",
     Say.job_stopped: "已被停止",
-    Say.job_lost: "因服务器停止而结束，已写入的内容已保留",
-    Say.job_ended: "已结束：{detail}",
     Say.job_wakes: "任务 {id} 已结束。",
-    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
     Say.job_elsewhere: "{minutes:,} 分钟前在[另一个对话]({url})中开始。",
     Say.jobs_advice: ("`/jobs stop <id>` 停止一个任务，`/jobs stop all` 停止全部。"),
     Say.no_jobs: "你没有任务。可以让智能体把耗时的命令作为任务运行。",
     Say.which_job: "这不是你正在运行的任务。“/jobs”可列出任务及其 ID。",
+    Say.job_line: "**任务** {id} {state}：{command}",
+    Say.job_lost: "因服务器停止而结束，其文件已保留",
+    Say.job_ended: "已结束（{detail}）",
+    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",
     Say.recovered_advice: "\n\n用 `/files recovered <路径>` 或 `/files recovered all` 下载。",
     Say.version_removed: "为腾出空间，这条消息的文件已被移除。工作区现为更早的文件，或为空。",
@@ -29423,8 +29614,19 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.drawn_by_renderers: "由固定版本的渲染器近似绘制；LibreOffice 会更准确。",
     Say.renderers_present: "所有文档库均已就绪。",
     Say.renderers_fetched: "所需的库会在首次使用时获取。如需预先安装，请运行 {command}",
+    Say.check_programs: "程序",
+    Say.programs_present: "git、pandoc、node 和 pip 均已就绪。",
+    Say.for_git: "缺少 git，智能体无法克隆仓库或创建拉取请求。",
+    Say.for_pandoc: "缺少 pandoc，无法读取电子书。",
+    Say.for_node: "JavaScript 项目需要 node 和 npm。",
+    Say.add_as_root: "请以 root 身份运行，或加入镜像：{command}",
+    Say.no_pip: "Python 没有 pip，无法安装任何内容。请运行 {command}",
+    Say.uploads_indexed: (
+        "它还会在消息发送前为每个上传文件建立索引，大型表格需要数分钟。若不使用知识库，请在“管理"
+        "员面板 > 设置 > 文档”中开启“绕过嵌入和检索”。"
+    ),
     Say.renderers_missing: (
-        "缺少部分库，而 OFFLINE_MODE 或 PACKAGE_INSTALLS 不允许获取。请将此命令加入镜像：{command}"
+        "缺少部分库，而 OFFLINE_MODE、PACKAGE_INSTALLS 或缺少 pip 导致无法获取。请运行此命令，或将其加入镜像：{command}"
     ),
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
@@ -29508,7 +29710,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.reaches_nothing: "命令拥有独立的 localhost，无法访问其他主机。",
     Say.reaches_listed: "命令拥有独立的 localhost，并可访问 {hosts}。",
     Say.reaches_public: "命令拥有独立的 localhost，并可访问所有公网主机。",
-    Say.no_node: "JavaScript 项目需要 node 和 npm，可用 root 身份运行以下命令安装：{command}",
     Say.bad_hosts: "{name} 无法使用“{value}”。请填写不带路径的主机名，用逗号分隔。",
     Say.hosts_are_closed: "智能体无法访问所列的任何主机。{cause}",
     Say.host_not_listed: "一条命令访问 {host} 时被拒绝。管理员可将其加入 SANDBOX_HOSTS。",

@@ -14,6 +14,7 @@ from bench.caches import caches
 from bench.commands import commands
 from bench.crowd import crowd_rows
 from bench.documents import formats
+from bench.features import features, neighbours
 from bench.files import workspaces
 from bench.growth import SIZE, growth_rows
 from bench.jobs import jobs
@@ -225,6 +226,8 @@ def main():
         commands,
         projects,
         formats,
+        features,
+        neighbours,
         ledger,
     )
     rigged = {part.__name__: part for part in parts}

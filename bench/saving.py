@@ -29,9 +29,11 @@ def compare_saves(admin, host):
         admin.post("/api/v1/utils/code/format", {"code": code})
         return sum(host.cpu_times()[:2]) - before
 
-    files = (install.PIPE_FILE.read_text(), released_file(RELEASES[0]))
+    files = (install.PIPE_FILE.read_text(), released_file(RELEASES[1]))
     rounds = [[cpu_seconds(code) for code in files] for _ in range(ROUNDS)]
     ours, released = map(statistics.mean, zip(*rounds, strict=True))
     table("Saving the function", "This file", "Release 1.1", "Ratio", "Target")
-    row("Lines", *(f"{len(code.splitlines()):,}" for code in files), "", "17,000")
-    row("CPU-seconds in black", f"{ours:.1f}", f"{released:.1f}", f"{ours / released:.2f}x", "0.5x")
+    row("Lines", *(f"{len(code.splitlines()):,}" for code in files), "", "")
+    row(
+        "CPU-seconds in black", f"{ours:.1f}", f"{released:.1f}", f"{ours / released:.2f}x", "0.45x"
+    )

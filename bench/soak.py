@@ -37,6 +37,10 @@ SCRIPTS = {
         Reply("helped"),
         Reply("done"),
     ],
+    "job": [
+        call("bash", command="echo a > MARK; sleep 2; echo b >> MARK", detach=True),
+        Reply("on it"),
+    ],
     "busy": [Reply("busy", status=503, headers={"Retry-After": "1"}), Reply("at last")],
     "cut": [Reply("half of it", end="cut")],
     "hung": [Reply(end="silent")],
@@ -80,7 +84,7 @@ class Soak:
     def __init__(self, folder, stack, database):
         install.sandbox_programs()
         self.questions, self.numbers, self.unasked = {}, itertools.count(), []
-        self.host_failures = []
+        self.host_failures, self.jobs = [], {}
         self.faults, self.waits, self.over = Counter(), {}, threading.Event()
         self.provider = stack.enter_context(contextlib.closing(Provider()))
         self.provider.answer = self.answer
@@ -122,6 +126,10 @@ class Soak:
         reply = script[question.requests - 1]
         if question.kind == "sub-agent" and reply.calls:
             return call("task", **reply.calls[0][1] | {"prompt": marks[-1]})
+        if question.kind == "job" and reply.calls:
+            return call(
+                "bash", command=reply.calls[0][1]["command"].replace("MARK", marks[-1]), detach=True
+            )
         return reply
 
     def ask(self, chat, kind, stop_after=None):
@@ -142,6 +150,8 @@ class Soak:
                 if question.outcome != "never ended":
                     break
             time.sleep(0.3)
+        if kind == "job" and question.outcome == "answered" and "is a job" in reply.results[0]:
+            self.jobs[chat.id, mark] = chat
         question.ended_at = question.ended_at or time.monotonic()
         question.seconds = time.monotonic() - started
         return question.outcome
@@ -189,6 +199,27 @@ class Soak:
                 seen = self.provider.requests.pop(0)
                 if seen.is_summary and seen.model == "my-llama":
                     self.unasked.append("summary")
+
+    def kill_worker_with_jobs(self):
+        """One worker dies in mid-reply. Give how many of its jobs and replies the other names."""
+        chats = [self.users[1].chat() for _ in range(3)]
+        for chat in chats[1:]:
+            self.ask(chat, "job")
+        self.questions[mark := f"question-{next(self.numbers)}"] = Question("hung")
+        chats[0].start(mark)
+        time.sleep(0.8)
+        self.hosts[1].process.kill()
+        time.sleep(8)
+        for chat in chats:
+            chat.user = self.users[0]
+        ends = ("server stopped", "has finished")
+        return sum(any(end in str(chat.stored()) for end in ends) for chat in chats), len(chats)
+
+    def lost_files(self):
+        for (_, mark), chat in self.jobs.items():
+            chat.user = self.users[0]
+            if "Download" not in chat.say(f"/files {mark}").text:
+                yield mark
 
     def still_frozen(self):
         return [runtime for runtime in self.frozen if runtime.is_running()]
@@ -246,7 +277,6 @@ def soak_rows(folder, minutes, database):
         yield "How", counted(question.outcome for question in questions), ""
         longest = max(question.seconds for question in questions)
         yield "Longest reply", f"{longest:.1f} s", f"TIMEOUT ({TIMEOUT} s) after its last progress"
-        yield "Unasked requests", counted(soak.unasked), "0"
         for path, seconds in soak.waits.items():
             yield f"Longest wait for `{path}`", f"{1000 * seconds:.0f} ms", ""
         yield "Queries cut off, by who asked", counted(soak.cut_queries()), "none of the pipe's"
@@ -254,3 +284,18 @@ def soak_rows(folder, minutes, database):
         yield "Frozen runtimes left", len(soak.still_frozen()), "0"
         for name in before:
             yield f"{name}, before and after", f"{before[name]}, {after[name]}", "about the same"
+        yield (
+            "Named after a worker was killed",
+            "{} of {}".format(*soak.kill_worker_with_jobs()),
+            "all",
+        )
+        yield (
+            "Jobs, and those whose file is lost",
+            f"{len(soak.jobs)}, {len([*soak.lost_files()])}",
+            "none lost",
+        )
+        marked = (
+            p for p in psutil.process_iter(["cmdline"]) if "> question-" in str(p.info["cmdline"])
+        )
+        yield "Jobs' processes left", len([*marked]), "0"
+        yield "Unasked requests", counted(soak.unasked), "0"

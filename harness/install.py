@@ -19,6 +19,7 @@ CACHE = ROOT / ".cache"
 PIPE_FILE = ROOT / "github_copilot_sdk.py"
 RUNTIME_VERSION = "1.0.102"
 HOST_VERSION = "0.12.4"
+HOST_PYTHON = "3.12"  # Open WebUI's image has it.
 OLLAMA_VERSION = "0.24.0"
 LLAMA_CPP_VERSION = "9222"
 LITELLM_VERSION = "1.108.22"
@@ -149,10 +150,17 @@ def runtime():
     return next(folder.glob(f"**/prebuilds/{target}/copilot-runtime"))
 
 
-def environment(name, description, *requirements, python=sys.executable):
+def python_of(version):
+    def install(folder):
+        conda_install(folder / "env", f"python {version}.*")
+
+    return once(f"python-{version}", f"Python {version}", install) / f"env/bin/python{version}"
+
+
+def environment(name, description, *requirements, python=sys.executable, has_pip=True):
     def install(folder):
         (folder / "excludes").write_text("\n".join(HOST_EXCLUDES))
-        uv("venv", "--seed", "--python", python, folder / "venv")
+        uv("venv", *["--seed"] * has_pip, "--python", python, folder / "venv")
         options = ("--compile-bytecode", "--excludes", folder / "excludes")
         uv("pip", "install", "--python", folder / "venv", *options, *requirements)
 
@@ -171,14 +179,17 @@ def with_requirements(python):
     return python
 
 
+def host_environment(name, description, **options):
+    name, requirement = f"{name}-{HOST_VERSION}-{HOST_PYTHON}", f"open-webui=={HOST_VERSION}"
+    return environment(name, description, requirement, python=python_of(HOST_PYTHON), **options)
+
+
 def open_webui():
-    requirement = f"open-webui=={HOST_VERSION}"
-    return with_requirements(environment(f"host-{HOST_VERSION}", "Open WebUI (1 GB)", requirement))
+    return with_requirements(host_environment("host", "Open WebUI (1 GB)"))
 
 
 def bare_open_webui():
-    requirement = f"open-webui=={HOST_VERSION}"
-    return environment("host-bare", "Open WebUI without the SDK (1 GB)", requirement)
+    return host_environment("bare", "Open WebUI without the SDK (1 GB)", has_pip=False)
 
 
 def open_terminal():
@@ -204,9 +215,10 @@ def wheelhouse():
     requirements += itertools.chain(*package["optional-dependencies"].values())
 
     def install(folder):
-        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder, *requirements)
+        for python in (sys.executable, open_webui()):
+            run(python, "-m", "pip", "wheel", "--quiet", "--wheel-dir", folder, *requirements)
 
-    digest = hashlib.sha256(str(requirements).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(str([HOST_PYTHON, requirements]).encode()).hexdigest()[:8]
     return once(f"wheels-{digest}", "wheels of the project's requirements", install)
 
 

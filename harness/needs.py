@@ -12,6 +12,7 @@ import subprocess
 
 from harness import install, network
 from harness.install import Unavailable
+from harness.installations import full_image
 from harness.postgres import postgres_programs
 
 RELEASES = ("c303dc2", "298472a", "dcb7b7f")  # The newest comes first.
@@ -81,6 +82,12 @@ BY_ID = {
     "tests/host/test_upgrade.py": (install.upstream_sdk,),
     "tests/deployment/test_container.py": (install.chinese_font,),
     "tests/deployment/test_deployments.py::test_two_workers": (install.redis,),
+    "tests/deployment/test_installations.py": (
+        install.bare_open_webui,
+        install.wheelhouse,
+        install.pandoc,
+    ),
+    "tests/deployment/test_installations.py::test_the_full_image": (root, full_image),
     "tests/deployment/test_library.py": (install.wheelhouse,),
     "tests/deployment/test_library.py::test_it_answers_as_an_installed_library[git]": (git_clone,),
     "tests/deployment/test_postgres.py": (install.redis, postgres_programs),

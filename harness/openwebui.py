@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -69,8 +70,8 @@ class Server:
 
 
 class Host(Server):
-    def __init__(self, folder, port=None, python=None, limits=None, **env):
-        """`limits` is a kind of container."""
+    def __init__(self, folder, port=None, python=None, limits=None, hides=(), **env):
+        """`limits` is a kind of container. `hides` names programs that it lacks."""
         self.data = folder / "data"
         self.python = python or install.open_webui()
         port = port or free_port()
@@ -90,7 +91,9 @@ class Host(Server):
             "ENABLE_EVALUATION_ARENA_MODELS": "false",
             "ANONYMIZED_TELEMETRY": "false",
         }
+        hiding = "".join(f"mount --bind /dev/null {shutil.which(name)}; " for name in hides)
         command = [
+            *(("unshare", "--mount", "sh", "-ec", f'{hiding}exec "$@"', "sh") if hides else ()),
             *(container.prefix(limits) if limits else ()),
             self.python.with_name("open-webui"),
             "serve",

@@ -6,14 +6,14 @@ from playwright.sync_api import sync_playwright
 from harness import install
 from harness.browser import Tab, launch
 from harness.direct import DirectChat, load_pipe_module
+from harness.installations import layer
 from harness.local_model import LOCAL_MODEL, LOCAL_VALVES, LOCAL_WINDOW, start_local_model
 from harness.openwebui import Host, wait_until
 
 
 @pytest.fixture
 def host_without_sdk(tmp_path):
-    python = install.bare_open_webui()
-    install.uv("pip", "uninstall", "--python", python, "github-copilot-sdk")
+    python = layer(tmp_path / "venv")
     wheels = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(install.wheelhouse())}
     host = Host(tmp_path, python=python, OFFLINE_MODE="false", **wheels)
     yield host

@@ -75,3 +75,13 @@ async def test_it_is_a_change_and_can_be_turned_off(make_pipe, provider):
         pipe.valves.PACKAGE_INSTALLS = value
         await DirectChat(pipe).say("hi")
         assert "install_packages" not in provider.last.tools
+
+
+async def test_packages_come_back_after_a_change_of_python(pipe, provider, data):
+    provider.say(installing("shout", "greet==1.0"), "ok")
+    await DirectChat(pipe).say("hi")
+    (current,) = data.glob(".copilot/pipe/v1/packages/ann/lib/*")
+    old = current.rename(current.with_name("python3.9"))
+    provider.say(call("bash", command="python -c 'import shout, greet'"), "ok")
+    (result,) = (await DirectChat(pipe).say("hi")).results
+    assert result.startswith("shout 1.0\ngreet 1.0\n") and not old.exists()

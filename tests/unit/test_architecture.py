@@ -8,7 +8,10 @@ import sys
 import pytest
 
 from bench import growth
+from copilot_pipe.features.documents.libraries import DOCUMENT_PINS, pin_of
+from copilot_pipe.upkeep.requirements import REQUIREMENTS
 from harness import install
+from harness.installations import recipe
 from scripts.joining import BuildError, join
 
 SOURCE = install.ROOT / "src/copilot_pipe"
@@ -79,3 +82,9 @@ def test_the_growth_benchmark_fits_the_source(monkeypatch):
     monkeypatch.setattr(growth, "SIZE", 100)
     names = [name for name, *_ in growth.growth_rows()]
     assert len(set(names)) == len(names) > 30
+
+
+def test_a_worker_mends_the_requirements_that_the_file_names():
+    assert f"requirements: {', '.join(REQUIREMENTS)}\n" in install.PIPE_FILE.read_text()
+    assert all(pin_of(name) in recipe() for name in DOCUMENT_PINS)
+    assert all(requirement in recipe() for requirement in REQUIREMENTS)

@@ -37,6 +37,7 @@ from copilot_pipe.spend.ledger_tables import LedgerTables
 from copilot_pipe.spend.meter import Meter
 from copilot_pipe.upkeep.deleted_users import sweep_users, users_on_disk
 from copilot_pipe.upkeep.migrations import name_ledger_users
+from copilot_pipe.upkeep.requirements import Requirements
 from copilot_pipe.upkeep.rights import RunningReply
 from copilot_pipe.upkeep.sweep import sweep_state
 
@@ -60,7 +61,8 @@ class Worker:
         self.host, self._recover_features = host, recover_features
         self.long_work = TaskSet()  # This outlives its reply, and ends with the worker.
         self.chats = StoredChats(host.chats, commands)
-        self.runtimes = RuntimeManager(self.http)
+        self.requirements = Requirements(host.server)
+        self.runtimes = RuntimeManager(self.http, self.requirements.mend)
         self.lists = ModelLists(self.runtimes, self.http)
         self.payers = PayerCheck(self.http)
         self.menus = MenuBuilder(host, self.lists, self.http)

@@ -43,6 +43,7 @@ HOST_NAMES = {
         "utils.middleware.process_messages_with_output": "",
         "utils.payload.apply_model_params_to_body_openai": "",
         "utils.payload.resolve_system_prompt": "",
+        "utils.plugin.install_frontmatter_requirements": "",
         "utils.valves.decrypt_valves": "",
     },
     "connections": {

@@ -50,6 +50,12 @@ class HostServer:
     def pip_options(self) -> list[str]:
         return []
 
+    def install(self, requirements: list[str]) -> None:
+        """Install them as the host does on Save, unless that is turned off. It blocks."""
+
+    async def indexes_uploads(self) -> bool:
+        return False
+
     def data_dir(self) -> Path:
         return Path(os.environ.get("DATA_DIR") or Path.home() / ".copilot-sdk-pipe").absolute()
 
@@ -135,6 +141,13 @@ class WebUIServer(WebUIPart, HostServer):
 
     def pip_options(self) -> list[str]:
         return [*self.env.PIP_OPTIONS, *self.env.PIP_PACKAGE_INDEX_OPTIONS]
+
+    def install(self, requirements: list[str]) -> None:
+        webui.install_frontmatter_requirements(", ".join(requirements))
+
+    @host_query
+    async def indexes_uploads(self) -> bool:
+        return not await webui.Config.get("rag.bypass_embedding_and_retrieval")
 
     def data_dir(self) -> Path:
         return Path(self.env.DATA_DIR)

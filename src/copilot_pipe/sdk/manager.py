@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 import aiohttp
@@ -22,8 +22,10 @@ LONGEST_FREEZE = 10
 
 
 class RuntimeManager:
-    def __init__(self, http: Callable[[], aiohttp.ClientSession]) -> None:
-        self._http = http
+    def __init__(
+        self, http: Callable[[], aiohttp.ClientSession], prepare: Callable[[Path], Awaitable[None]]
+    ) -> None:
+        self._http, self._prepare = http, prepare
         self._runtimes: list[Runtime] = []  # One is current. Stale ones finish their replies.
         self._starting: SharedTask[None] = SharedTask()
         self._downloading = asyncio.Event()
@@ -92,6 +94,7 @@ class RuntimeManager:
         await asyncio.shield(starting)
 
     async def _start(self, spec: RuntimeSpec) -> None:
+        await self._prepare(spec.state_dir)
         await in_thread(load_sdk)
         try:
             executable = await find_runtime(spec.executable, spec.pipe_dir, self._downloading.set)

@@ -392,19 +392,19 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.interrupted: "服务器停止，此回复被中断。点击“继续”可从此处接着进行。",
     Say.commands_ended: "以下命令仍在运行，已随本回复结束：{commands}。",
     Say.chat_deleted: "对话已被删除。",
-    Say.job_line: "**任务** {id}（{command}）{state}。",
     Say.job_running: "正在运行",
     Say.job_finished: "已完成",
     Say.job_failed: "失败，退出码 {code}",
     Say.job_stopped: "已被停止",
-    Say.job_lost: "因服务器停止而结束，已写入的内容已保留",
-    Say.job_ended: "已结束：{detail}",
     Say.job_wakes: "任务 {id} 已结束。",
-    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
     Say.job_elsewhere: "{minutes:,} 分钟前在[另一个对话]({url})中开始。",
     Say.jobs_advice: ("`/jobs stop <id>` 停止一个任务，`/jobs stop all` 停止全部。"),
     Say.no_jobs: "你没有任务。可以让智能体把耗时的命令作为任务运行。",
     Say.which_job: "这不是你正在运行的任务。“/jobs”可列出任务及其 ID。",
+    Say.job_line: "**任务** {id} {state}：{command}",
+    Say.job_lost: "因服务器停止而结束，其文件已保留",
+    Say.job_ended: "已结束（{detail}）",
+    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",
     Say.recovered_advice: "\n\n用 `/files recovered <路径>` 或 `/files recovered all` 下载。",
     Say.version_removed: "为腾出空间，这条消息的文件已被移除。工作区现为更早的文件，或为空。",
@@ -496,8 +496,20 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.drawn_by_renderers: "由固定版本的渲染器近似绘制；LibreOffice 会更准确。",
     Say.renderers_present: "所有文档库均已就绪。",
     Say.renderers_fetched: "所需的库会在首次使用时获取。如需预先安装，请运行 {command}",
+    Say.check_programs: "程序",
+    Say.programs_present: "git、pandoc、node 和 pip 均已就绪。",
+    Say.for_git: "缺少 git，智能体无法克隆仓库或创建拉取请求。",
+    Say.for_pandoc: "缺少 pandoc，无法读取电子书。",
+    Say.for_node: "JavaScript 项目需要 node 和 npm。",
+    Say.add_as_root: "请以 root 身份运行，或加入镜像：{command}",
+    Say.no_pip: "Python 没有 pip，无法安装任何内容。请运行 {command}",
+    Say.uploads_indexed: (
+        "它还会在消息发送前为每个上传文件建立索引，大型表格需要数分钟。若不使用知识库，请在“管理"
+        "员面板 > 设置 > 文档”中开启“绕过嵌入和检索”。"
+    ),
     Say.renderers_missing: (
-        "缺少部分库，而 OFFLINE_MODE 或 PACKAGE_INSTALLS 不允许获取。请将此命令加入镜像：{command}"
+        "缺少部分库，而 OFFLINE_MODE、PACKAGE_INSTALLS 或缺少 pi"
+        "p 导致无法获取。请运行此命令，或将其加入镜像：{command}"
     ),
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
@@ -587,7 +599,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.reaches_nothing: "命令拥有独立的 localhost，无法访问其他主机。",
     Say.reaches_listed: "命令拥有独立的 localhost，并可访问 {hosts}。",
     Say.reaches_public: "命令拥有独立的 localhost，并可访问所有公网主机。",
-    Say.no_node: "JavaScript 项目需要 node 和 npm，可用 root 身份运行以下命令安装：{command}",
     Say.bad_hosts: "{name} 无法使用“{value}”。请填写不带路径的主机名，用逗号分隔。",
     Say.hosts_are_closed: "智能体无法访问所列的任何主机。{cause}",
     Say.host_not_listed: "一条命令访问 {host} 时被拒绝。管理员可将其加入 SANDBOX_HOSTS。",

@@ -541,19 +541,19 @@ class Say(Phrase):
     )
     commands_ended = "Still running, and so ended with this reply: {commands}."
     chat_deleted = "The chat was deleted."
-    job_line = "**Job** {id}, {command}, {state}."
     job_running = "is running"
     job_finished = "has finished"
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
-    job_lost = "was ended, because the server stopped. What it had written is kept"
-    job_ended = "has ended: it {detail}"
     job_wakes = "The job {id} has ended."
-    job_here = "It began here {minutes:,} min ago."
     job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
     jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
     which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
+    job_line = "**Job** {id} {state}: {command}"
+    job_lost = "has ended, because the server stopped, and its files are kept"
+    job_ended = "has ended (it {detail})"
+    job_here = "It began here {minutes:,} min ago."
     files_recovered = (
         'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
     )
@@ -656,9 +656,21 @@ class Say(Phrase):
     drawn_by_renderers = "the pinned renderers draw them approximately; LibreOffice would be exact."
     renderers_present = "All the document libraries are there."
     renderers_fetched = "Libraries are fetched on first use. To have them beforehand, run {command}"
+    check_programs = "Programs"
+    programs_present = "git, pandoc, node and pip are there."
+    for_git = "Without git, the agent cannot clone or open pull requests."
+    for_pandoc = "Without pandoc, it cannot read e-books."
+    for_node = "JavaScript projects need node and npm."
+    add_as_root = "Run this as root, or add it to the image: {command}"
+    no_pip = "Python has no pip, so nothing can be installed. Run {command}"
+    uploads_indexed = (
+        "It also indexes each upload before the message can go, which takes minutes for a "
+        "large table. If you use no knowledge bases, turn on Bypass Embedding and Retrieval "
+        "under Admin Panel > Settings > Documents."
+    )
     renderers_missing = (
-        "Some libraries are missing, and OFFLINE_MODE or PACKAGE_INSTALLS forbids fetching "
-        "them. Add this to the image: {command}"
+        "Some libraries are missing, and OFFLINE_MODE, PACKAGE_INSTALLS or the lack of pip "
+        "forbids fetching them. Run this, or add it to the image: {command}"
     )
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
@@ -772,7 +784,6 @@ class Say(Phrase):
     reaches_nothing = "Commands have a private localhost, and reach no other host."
     reaches_listed = "Commands have a private localhost, and reach {hosts}."
     reaches_public = "Commands have a private localhost, and reach every public host."
-    no_node = "JavaScript projects need node and npm, which this adds as root: {command}"
     no_localhost = (
         "Commands have no localhost, so they reach no package index and no host, whatever "
         "SANDBOX_HOSTS and SANDBOX_NETWORK say. It takes Linux 5.14, and `kernel.yama.ptrace_scope`"

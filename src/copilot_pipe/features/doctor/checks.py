@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import sys
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -31,6 +29,12 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import code_span
 from copilot_pipe.core.messages import Message, Prompt, ToolSpec
 from copilot_pipe.core.text import Text, on_or_off, sentences
+from copilot_pipe.features.doctor.installation import (
+    SYSTEM_PACKAGES,
+    apt_command,
+    lacking_in,
+    pip_command,
+)
 from copilot_pipe.features.doctor.model_settings import (
     ModelSettings,
     compaction_aspect,
@@ -45,7 +49,7 @@ from copilot_pipe.features.documents.libraries import (
     usable_libraries,
 )
 from copilot_pipe.features.sandbox.access import Sandboxes, wants_sandbox
-from copilot_pipe.features.sandbox.libraries import SHOWN_PATH, missing_libraries
+from copilot_pipe.features.sandbox.libraries import has_pip
 from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.providers.addresses import sandbox_hosts
 from copilot_pipe.providers.attempt import ModelRequest
@@ -66,7 +70,6 @@ PROOF_TOOL = ToolSpec("ping", "Report that you are there.", {"type": "object", "
 PROOF_PROMPT = Prompt(
     "", [Message("user", "Call the tool ping.")], [PROOF_TOOL], {"max_tokens": 200}
 )
-ADDING_NODE = "apt-get update && apt-get install -y --no-install-recommends nodejs npm"
 SANDBOX_KINDS = {
     "bubblewrap": Say.sandbox_bubblewrap,
     "landlock": Say.sandbox_landlock,
@@ -97,6 +100,7 @@ class Doctor:
         self._context = replace(context, settings=self._settings)
         self._worker, self._is_deep = worker, is_deep
         self._reads_files = context.settings.allows("ENABLE_AGENT_TOOLS")  # In this chat.
+        self._missing_programs: list[str] = []
         self._offered: list[Route] = []  # The checks of the sources fill this in.
 
     async def examine(self) -> None:
@@ -119,6 +123,7 @@ class Doctor:
         await self._check(Say.check_budgets, self._budgets())
         await self._check_each(Say.check_shell, self._shell, models, shell_aspect)
         await self._check(Say.check_libraries, self._libraries())
+        await self._check(Say.check_programs, self._programs())
         await self._check(Say.check_renderers, self._renderers())
         if self._context.host.files.can_store and self._reads_files:
             await self._check(Say.check_retrieval, self._retrieval())
@@ -300,10 +305,23 @@ class Doctor:
         )
 
     async def _libraries(self) -> Finding:
-        if not (missing := await in_thread(missing_libraries)):
+        sandbox = await self._worker.shared(Sandboxes).find(self._settings)
+        missing, self._missing_programs = await lacking_in(sandbox, self._settings.state_dir)
+        if not missing:
             return Finding("✅", Text(Say.libraries_present))
-        command = code_span(f"{sys.executable} -m pip install {' '.join(missing)}")
-        return Finding("❌", Text(Say.libraries_missing, command=command))
+        return Finding("❌", Text(Say.libraries_missing, command=pip_command(*missing)))
+
+    async def _programs(self) -> Finding:
+        uses = {"git": Say.for_git, "pandoc": Say.for_pandoc, "npm": Say.for_node}
+        found = [Text(uses[name]) for name in self._missing_programs]
+        if found:
+            command = apt_command(map(SYSTEM_PACKAGES.__getitem__, self._missing_programs))
+            found.append(Text(Say.add_as_root, command=command))
+        if not has_pip():
+            found.append(Text(Say.no_pip, command=pip_command("pip")))
+        return (
+            Finding("❔", sentences(*found)) if found else Finding("✅", Text(Say.programs_present))
+        )
 
     async def _renderers(self) -> Finding:
         has_office = await in_thread(has_libreoffice)
@@ -313,17 +331,17 @@ class Doctor:
             return Finding("✅", sentences(drawer, Text(Say.renderers_present)))
         allowed = read_packages(self._settings.admin.PACKAGE_INSTALLS)
         is_allowed = all(may_fetch_library(allowed, name) for name in missing)
-        pins = " ".join(map(pin_of, missing))
-        command = code_span(f"{sys.executable} -m pip install --no-deps {pins}")
-        if is_allowed and not self._context.host.server.is_offline():
+        command = pip_command("--no-deps", *map(pin_of, missing))
+        if is_allowed and has_pip() and not self._context.host.server.is_offline():
             return Finding("✅", sentences(drawer, Text(Say.renderers_fetched, command=command)))
         return Finding("❌", sentences(drawer, Text(Say.renderers_missing, command=command)))
 
     async def _retrieval(self) -> Finding:
         capabilities = as_object(self._context.request.model_metadata.get("capabilities"))
-        if capabilities.get("file_context", True):
-            return Finding("❔", Text(Say.retrieval_on))
-        return Finding("✅", Text(Say.retrieval_off))
+        is_searched = capabilities.get("file_context", True)
+        found = [Text(Say.retrieval_on if is_searched else Say.retrieval_off)]
+        found += [Text(Say.uploads_indexed)] * await self._context.host.server.indexes_uploads()
+        return Finding("❔" if is_searched else "✅", sentences(*found))
 
     async def _shell(self, settings: Settings, has_exceptions: bool) -> Finding:
         (access, *_), others = shell_aspect(settings), exceptions_remark(has_exceptions)
@@ -349,8 +367,6 @@ class Doctor:
         found.append(
             Text(Say.reaches_public if settings.admin.SANDBOX_NETWORK else reach, hosts=hosts)
         )
-        if not await in_thread(shutil.which, "npm", path=SHOWN_PATH):
-            found.append(Text(Say.no_node, command=code_span(ADDING_NODE)))
         return Finding("✅", sentences(*found))
 
 

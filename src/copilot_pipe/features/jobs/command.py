@@ -63,7 +63,7 @@ async def jobs_command(invocation: Invocation) -> None:
         minutes, chat = int(time.time() - record.started_at) // 60, quote(record.place.chat_id)
         key = Say.job_here if record.place.chat_id == request.chat_id else Say.job_elsewhere
         origin = reply.render(Text(key, minutes=minutes, url=f"/c/{chat}"))
-        reply.text(f"{line} {origin}{report.removeprefix(line)}\n\n")
+        reply.text(f"{line}  \n{origin}{report.removeprefix(line)}\n\n")
     if running_count or not jobs:
         reply.say(Text(Say.jobs_advice if jobs else Say.no_jobs))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from copilot_pipe.config.package_names import EVERY_PACKAGE, only_allowed
 from copilot_pipe.core.concurrency import in_thread_if_large
 from copilot_pipe.features.sandbox.access import Sandbox
+from copilot_pipe.features.sandbox.libraries import has_pip
 from copilot_pipe.features.sandbox.network.proxy import SandboxProxy
 
 NETWORK_ERROR = (
@@ -52,7 +53,9 @@ class SandboxLimits:
             no_modes = ["chmod has no effect."] * (self.sandbox.kind == "landlock without a uid")
             return [*facts, f"The shell has no network{lacks}.", *no_modes]
         facts += ["A reply's commands share a private localhost."]
-        if allowed := self.proxy.mirror.allowed:
+        if not has_pip():
+            facts += ["Python has no pip, except in a new venv."]
+        elif allowed := self.proxy.mirror.allowed:
             only = "" if EVERY_PACKAGE in allowed else f" {only_allowed(allowed)}"
             facts += [f"pip install{' and npm install work' if has_npm else ' works'}.{only}"]
         return [*facts, self._reach]

@@ -21,11 +21,14 @@ from copilot_pipe.features.sandbox.access import (
 )
 from copilot_pipe.features.sandbox.bash_tools import bash_tools
 from copilot_pipe.features.sandbox.explanations import SandboxLimits
-from copilot_pipe.features.sandbox.libraries import USEFUL_PROGRAMS, installed_on_server
+from copilot_pipe.features.sandbox.libraries import USEFUL_PROGRAMS, has_pip, installed_on_server
 from copilot_pipe.features.sandbox.network.mirror import Mirror
 from copilot_pipe.features.sandbox.network.outbound import Outbound, listed_hosts, may_download
 from copilot_pipe.features.sandbox.network.proxy import SandboxProxy
-from copilot_pipe.features.sandbox.packages import install_packages_tool, installable_names
+from copilot_pipe.features.sandbox.packages import (
+    UserPackages,
+    installable_names,
+)
 from copilot_pipe.features.sandbox.reply_shell import ReplyShell
 from copilot_pipe.openwebui.context import RequestContext
 from copilot_pipe.openwebui.server import HostServer
@@ -81,11 +84,12 @@ async def sandbox_feature(
     shell, sandbox, access = computer.shell, computer.sandbox, computer.access
     if access == "none":
         return Contribution(facts="" if is_brief else "You have no shell.", clean_up=shell.aclose)
-    can_install = access == "sandboxed" and bool(installable_names(context, server))
+    can_install = access == "sandboxed" and bool(installable_names(context, server)) and has_pip()
     limits = SandboxLimits(sandbox, computer.proxy, can_install, may_download(context, server))
     tools = bash_tools(context, shell, access, limits.explain)
     if can_install:
-        tools.append(install_packages_tool(context, server, sandbox, computer.packages))
+        tools.append((packages := UserPackages(context, server, sandbox, computer.packages)).tool())
+        shell.prepare = packages.restore
     libraries, programs = await in_thread(installed_on_server, int(time.monotonic() // 60))
     lines = [f"The shell has Python{' with ' * bool(libraries)}{', '.join(libraries)}."]
     absent = [name for name in ("pytest", *USEFUL_PROGRAMS) if name not in programs + libraries]

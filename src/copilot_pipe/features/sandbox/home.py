@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import site
 import sys
 import sysconfig
 from functools import cache
 from pathlib import Path
 
-from copilot_pipe.core.disk import system_tool
+from copilot_pipe.core.disk import remove_folder, system_tool
 from copilot_pipe.core.errors import ToolError
+from copilot_pipe.features.sandbox.libraries import server_libraries
 from copilot_pipe.workspace.paths import HOME_FOLDER, open_inside, parent_inside
 
 CHAT_PATHS = (Path(__file__).parents[2] / "programs/chat_paths.py").read_text()
@@ -32,6 +32,13 @@ def libraries_in(prefix: Path) -> str:
     return sysconfig.get_path("purelib", "venv", {"base": str(prefix)})
 
 
+def outdated_libraries(prefix: Path) -> list[Path]:
+    """Give the folders that another version of Python has left. None is reached by a link."""
+    current = Path(libraries_in(prefix)).parent
+    found = (one for one in prefix.glob("lib/python3.*") if one != current)
+    return [one for one in found if os.path.realpath(one) == str(one)]
+
+
 @cache
 def plot_settings() -> str:
     """Give a matplotlibrc with only the installed fonts, since Matplotlib warns of missing ones."""
@@ -44,7 +51,7 @@ def plot_settings() -> str:
 
 
 def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str, str]:
-    servers = [p for p in sys.path if p in (*site.getsitepackages(), site.getusersitepackages())]
+    servers = server_libraries()
     own, users = libraries_in(workspace / OWN_PREFIX), libraries_in(packages) if packages else ""
     return {
         f"{HOME_FOLDER}/.config/matplotlib/matplotlibrc": plot_settings(),
@@ -64,6 +71,8 @@ def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str
 def furnish_home(workspace: Path, packages: Path | None) -> None:
     """It blocks. Where the agent has put a link or a folder in a file's place, that stays."""
     python = Path(sys.executable).resolve()
+    for outdated in outdated_libraries(workspace / OWN_PREFIX):
+        remove_folder(outdated)
     for path, text in home_files(workspace, packages, python).items():
         with contextlib.suppress(OSError, ToolError):
             descriptor = open_inside(workspace, path, os.O_RDWR | os.O_CREAT, 0o755)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shutil
+import sys
 from functools import lru_cache
 from importlib.util import find_spec
 
-# The file's requirements include these libraries.
-NEEDED_LIBRARIES = (
-    "matplotlib mammoth pypdfium2 openpyxl xlrd pypdf python-docx python-pptx chardet"
-)
 USEFUL_LIBRARIES = "pandas scipy sklearn matplotlib PIL openpyxl docx pptx pypdf fpdf bs4 pytest"
 USEFUL_PROGRAMS = (
     "git",
@@ -34,5 +32,13 @@ def installed_on_server(minute: int) -> tuple[list[str], list[str]]:
     return list(filter(find_spec, USEFUL_LIBRARIES.split())), programs
 
 
-def missing_libraries() -> list[str]:
-    return [n for n in NEEDED_LIBRARIES.split() if not find_spec(n.removeprefix("python-"))]
+def server_libraries() -> list[str]:
+    """Give the folders of the server's packages. uv and pip's user site put some outside Python."""
+    return [
+        path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")
+    ]
+
+
+def has_pip() -> bool:
+    """An installation by uv has none: https://github.com/open-webui/open-webui/issues/12858"""
+    return bool(find_spec("pip"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import site
 import subprocess
 import sys
 import tempfile
@@ -88,6 +89,9 @@ class OwnProgram:
         resources, scratch = self.confinement.resources, str(self.confinement.folders.scratch)
         output, errors = (resources.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         plain = {"PATH": SYSTEM_PATH, "HOME": scratch, "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
+        plain["PYTHONUSERBASE"] = (
+            site.getuserbase()
+        )  # A server that is not root has libraries there.
         env = {**(self.variables or plain), "TMPDIR": scratch}
         limits = {"CORE": 0, "DATA": PROGRAM_MEMORY, "FSIZE": self.largest_file}
         streams = (stdin or subprocess.DEVNULL, output, errors)

@@ -28,7 +28,7 @@ from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import ToolOutput
 from copilot_pipe.core.text import Text
 from copilot_pipe.features.sandbox.access import Sandbox
-from copilot_pipe.features.sandbox.home import OWN_PREFIX, libraries_in
+from copilot_pipe.features.sandbox.home import OWN_PREFIX, libraries_in, outdated_libraries
 from copilot_pipe.features.sandbox.launcher import Confinement, SandboxFolders
 from copilot_pipe.features.sandbox.own_programs import OwnProgram, scratch_folder
 from copilot_pipe.openwebui.server import HostServer
@@ -160,38 +160,90 @@ class Installation:
             raise pip_failure(errors)
 
 
-def install_packages_tool(
-    context: ToolContext, server: HostServer, sandbox: Sandbox, prefix: Path
-) -> AgentTool:
-    state_dir, allowed = context.settings.state_dir, installable_names(context, server)
-    storage = replace(context.workspace.storage, user=prefix.name)  # The chat may be another's.
-    options = download_options(server)
+class UserPackages:
+    """The packages that all of one user's chats import."""
 
-    async def install(given: InstallPackages) -> ToolOutput:
+    def __init__(
+        self, context: ToolContext, server: HostServer, sandbox: Sandbox, prefix: Path
+    ) -> None:
+        self._context, self._sandbox, self._prefix = context, sandbox, prefix
+        self._state_dir, self._options = context.settings.state_dir, download_options(server)
+        self._storage = replace(
+            context.workspace.storage, user=prefix.name
+        )  # The chat may be another's.
+        self._allowed = installable_names(context, server)
+        self._lock_file = self._state_dir / "locks" / f"packages-{prefix.name}"
+
+    def tool(self) -> AgentTool:
+        description = "Install Python packages for all of the user's chats."
+        if EVERY_PACKAGE not in self._allowed:
+            description += f" Allowed: {', '.join(sorted(self._allowed))}."
+        details = "" if self._sandbox.has_localhost else "Use it instead of pip."
+        return typed_tool(
+            "install_packages", description, InstallPackages, self._run, details=details
+        )
+
+    async def restore(self) -> str:
+        """Install again what an earlier Python had, and free its room. Name what is lost."""
+        if not await in_thread(lambda: outdated_libraries(self._prefix.resolve())):
+            return ""
+        async with file_lock(self._lock_file):
+            for folder in await in_thread(outdated_libraries, prefix := self._prefix.resolve()):
+                had = await in_thread(whole_packages, prefix, str(folder / "site-packages"))
+                if lost := await self._reinstall(had):
+                    return (
+                        f"\n[The server's Python has changed, and these did not come back: {lost}]"
+                    )
+                await in_thread(remove_folder, folder)
+                await in_thread(self._storage.measure, self._prefix)
+        return ""
+
+    async def _reinstall(self, had: dict[str, str]) -> str:
+        """The same versions are tried first. An old one may have no wheel for this Python."""
+        names = [
+            name
+            for name in had
+            if {EVERY_PACKAGE, name} & self._allowed and REQUIREMENT.fullmatch(name)
+        ]
+        versions = {name: re.findall(r"(?m)^Version: ([\w.+!]+)", had[name]) for name in names}
+        pins, failure = ["==".join([name, *versions[name][:1]]) for name in names], ""
+        for requirements in (pins, names) if names else ():
+            try:
+                await self._install(requirements)
+            except ToolError as error:
+                failure = f"{', '.join(names)}. {error}"
+            else:
+                return ""
+        return failure
+
+    async def _run(self, given: InstallPackages) -> ToolOutput:
         requirements = [part for text in given.packages for part in NEXT_NAME.split(text.strip())]
         for requirement in requirements:
-            check_requirement(requirement, allowed)
-        lock = file_lock(state_dir / "locks" / f"packages-{prefix.name}")
-        async with lock, scratch_folder(state_dir) as folder:
+            check_requirement(requirement, self._allowed)
+        async with file_lock(self._lock_file):
             if given.reset:  # The folder itself stays, because running sandboxes hold it.
-                await in_thread(lambda: list(map(remove_folder, prefix.glob("*"))))
-                await in_thread(storage.measure, prefix)
+                await in_thread(lambda: list(map(remove_folder, self._prefix.glob("*"))))
+                await in_thread(self._storage.measure, self._prefix)
             if not requirements:
                 return ToolOutput("They are removed." if given.reset else "No package was named.")
-            context.reply.progress(Text(Say.fetching_packages, names=", ".join(requirements)))
-            job = Installation(folder, (await in_thread(storage.free_space)).size, options)
-            job.require_room(BLOCK_BYTES)
-            await in_thread(write_records, prefix, folder)
-            await job.fetch("install", "--dry-run", "--report", folder / "report", *requirements)
-            note = await in_thread(shadow_note, await context.workspace.path(), requirements)
-            if not (pins := await in_thread(needed_pins, folder / "report")):
-                return ToolOutput(f"They are installed already.{note}")
-            await job.fetch("download", "--no-deps", "--dest", folder, *pins)
-            context.reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
-            await job.install(sandbox, prefix, storage)
-        return ToolOutput(f"Installed {', '.join(pins)}, for all of this user's chats.{note}")
+            pins = await self._install(requirements)
+        note = await in_thread(shadow_note, await self._context.workspace.path(), requirements)
+        done = f"Installed {', '.join(pins)}, for all of this user's chats."
+        return ToolOutput((done if pins else "They are installed already.") + note)
 
-    description = "Install Python packages for all of the user's chats."
-    description += "" if EVERY_PACKAGE in allowed else f" Allowed: {', '.join(sorted(allowed))}."
-    details = "" if sandbox.has_localhost else "Use it instead of pip."
-    return typed_tool("install_packages", description, InstallPackages, install, details=details)
+    async def _install(self, requirements: list[str]) -> list[str]:
+        """Give the pins of what had to be installed."""
+        reply = self._context.reply
+        async with scratch_folder(self._state_dir) as folder:
+            reply.progress(Text(Say.fetching_packages, names=", ".join(requirements)))
+            job = Installation(
+                folder, (await in_thread(self._storage.free_space)).size, self._options
+            )
+            job.require_room(BLOCK_BYTES)
+            await in_thread(write_records, self._prefix, folder)
+            await job.fetch("install", "--dry-run", "--report", folder / "report", *requirements)
+            if pins := await in_thread(needed_pins, folder / "report"):
+                await job.fetch("download", "--no-deps", "--dest", folder, *pins)
+                reply.progress(Text(Say.installing_packages, names=", ".join(pins)))
+                await job.install(self._sandbox, self._prefix, self._storage)
+        return pins

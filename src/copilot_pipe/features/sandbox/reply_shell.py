@@ -53,6 +53,10 @@ class ReplyShell:
         self._mark = uuid.uuid4().hex
         self.find_author: Callable[[], Awaitable[str]] | None = None  # Commits get this address.
         self._author = NOBODYS_ADDRESS
+        self.prepare: Callable[[], Awaitable[str]] | None = (
+            None  # It runs before the first command.
+        )
+        self._note = ""
 
     @property
     def is_running(self) -> bool:
@@ -87,6 +91,8 @@ class ReplyShell:
             raise ToolError(
                 f"A command can have {LONGEST_COMMAND_LINE:,} bytes. Put it into a file."
             )
+        if self.prepare:
+            self._note, self.prepare = await self.prepare(), None
         if self.find_author and "git" in command:
             self._author, self.find_author = await self.find_author(), None
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
@@ -123,7 +129,10 @@ class ReplyShell:
         else:
             state = self.ending(shell_id)
         failed = watching.done() and bool(command.exit_code or command.verdict)
-        text = f"{command.output}\n<shellId: {shell_id} {state}>".lstrip("\n")
+        text, self._note = (
+            f"{command.output}\n<shellId: {shell_id} {state}>{self._note}".lstrip("\n"),
+            "",
+        )
         return ToolOutput(text, failed=failed, is_waiting=not watching.done())
 
     def latest_output(self, shell_id: str) -> Callable[[], str]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import site
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from copilot_pipe.config.settings import Settings
+from copilot_pipe.features.sandbox.libraries import server_libraries
 
 SYSTEM_FOLDERS = (
     "/usr",
@@ -62,7 +62,7 @@ def visible_paths(settings: Settings) -> VisiblePaths:
     links = {path: os.readlink(path) for path in system if path.is_symlink()}
     roots = [path for path in system if path not in links]
     python = {prefix / part for prefix in prefixes for part in ("bin", "lib", "pyvenv.cfg")}
-    python |= {Path(site.getusersitepackages())} if site.ENABLE_USER_SITE else set()
+    python |= {Path(p) for p in server_libraries() if not any(map(Path(p).is_relative_to, python))}
     roots += [path for path in sorted(python) if not any(map(path.is_relative_to, system))]
     roots = [
         root for root in (*roots, *(Path("/etc", name) for name in PUBLIC_ETC)) if root.exists()
