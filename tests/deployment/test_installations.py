@@ -41,7 +41,7 @@ def does_a_job(admin, provider):
     )
     assert command.startswith("3 12\n") and "The supplier is not liable" in document
     report = admin.chat().say("/doctor").text
-    assert "✅ **Documents and charts" in report and "✅ **Shell" in report
+    assert "✅ **Documents and charts" in report and "✅ **Shell" in report, report
     return report
 
 
