@@ -40,15 +40,15 @@ WebUI gets replies, titles, published files, files saved to a folder, task lists
 price in a shared model's name. Three tables in its database, copilot_pipe_*, hold spending and the
 spenders' names. With AUDIT_LOG, its log gets each tool call. A terminal gets attachments, and for
 one reply the files of a folder, a knowledge base or a referenced chat. No key is stored, except the
-GitHub token of a user who sends /login, encrypted with the server's secret.
+GitHub token of a user who signs in, encrypted with the server's secret.
 
 What it deletes. A chat's state and workspace go a day after the chat was deleted or, if it is
-unsaved, at most a day after its last use. Old versions of files go at a storage limit. A deleted
-user's sign-in, packages and published files go, and /logout removes a sign-in. The agent can delete
-its workspace's files, its user's packages, and skills that its user may delete. When it replaces a
-folder's file, the old entry goes and the file itself stays. Packages of an earlier Python go once
-they are installed again. The pipe clears its own caches and temporary copies, and deletes nothing
-else that was there before it.
+unsaved, at most a day after its last use. A job's record goes after seven days. Old versions of
+files go at a storage limit. A deleted user's sign-in, packages and published files go, and /logout
+removes a sign-in. The agent can delete its workspace's files, its user's packages, and skills that
+its user may delete. When it replaces a folder's file, the old entry goes and the file itself stays.
+Packages of an earlier Python go once they are installed again. The pipe clears its own caches and
+temporary copies, and deletes nothing else that was there before it.
 
 It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 """
@@ -414,8 +414,10 @@ class AdminValves(ForgivingValves):
     BYOK_CONTEXT_WINDOW: str = valve(
         "", "Window in tokens: `32k`, or `model=size` pairs. Blank reads it from the model list.", ADMINS_CHOICE
     )
-    COMPACTION_THRESHOLD: float = valve(0.8, "Share of the window at which a summary starts.", ADMINS_CHOICE)
-    BUFFER_THRESHOLD: float = valve(0.95, "Share of the window at which the agent waits for it.", ADMINS_CHOICE)
+    COMPACTION_THRESHOLD: float = valve(
+        0.8, "Share of the chat's room in the window at which a summary starts.", ADMINS_CHOICE
+    )
+    BUFFER_THRESHOLD: float = valve(0.95, "Share of that room at which the agent waits for it.", ADMINS_CHOICE)
 
     SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(
         "autopilot",
@@ -760,7 +762,6 @@ class Say(Phrase):
         "Your Copilot plan lacks {model}, or your organisation has turned it off. Choose "
         'another model; "/models" lists yours.'
     )
-    choice_withdrawn = 'Your account no longer has {model}, so "auto" answers. "/models" chooses another.'
     model_notice = "GitHub on {model}: {words}"
     long_context = (
         "{model} has its long window of {window:,} tokens (LONG_CONTEXT). Beyond the usual window it costs {price}."
@@ -783,6 +784,7 @@ class Say(Phrase):
     whole_change = "**The whole change against the base**"
     each_commit = "**Each commit that is pushed**"
     finish_on_github = "The branch is pushed, but GitHub refused the pull request. [Finish it on GitHub]({url})."
+    choice_withdrawn = 'Your last choice, {model}, can no longer be used, so "auto" answers. "/models" chooses another.'
     sign_in_expired = 'The code has expired. Send "/login" for a new one.'
     sign_in_refused = 'The sign-in was cancelled on GitHub. Send "/login" to try again.'
     sign_in_failed = (
@@ -1036,7 +1038,7 @@ class Say(Phrase):
     # Commands
     help = (
         "- `/context`: the model, who pays, the window's use and this chat's totals.\n"
-        "- `/compact now` or `/compact <what to keep>`: summarise the chat. This is paid for.\n"
+        "- `/compact now` or `/compact <what to keep>`: shorten the chat. A summary is paid for.\n"
         "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
         "- `/usage`: what you have spent, and what is left. Admins: `/usage all`, `/usage all last "
         "month`.\n"
@@ -13208,10 +13210,10 @@ class Runtime:
         return model if model in self._model_names[token] else MODEL_ALIAS + model
 
     def _explain_listing(self, error: Exception, token: str) -> PipeError:
-        failure = self.gateway.listing_failures.pop(token, None) or self.explain(error, token)
-        if not isinstance(failure, RuntimeCallError):
+        if not isinstance(failure := self.explain(error, token), RuntimeCallError):
             return failure
-        return UnreachableError(Say.copilot_listing, CopilotAccount.label, detail=failure.detail)
+        unexplained = UnreachableError(Say.copilot_listing, CopilotAccount.label, detail=failure.detail)
+        return self.gateway.listing_failures.get(token, unexplained)
 
     async def stop(self) -> None:
         """Stop the process by force. That loses nothing, because its sessions are deleted too."""
@@ -14884,7 +14886,9 @@ class Router:
         if name := await last_choice(self.settings, self.context.request.user_id):
             try:
                 route = await self._official(name)
-            except NoModelError:
+                if refusal := rejection_reason(self.settings, account, route.model):
+                    raise refusal
+            except (NoModelError, SpendError):
                 self.context.reply.notice(Text(Say.choice_withdrawn, model=name))
             else:
                 if route.model != AUTO_MODEL:
@@ -18480,10 +18484,10 @@ class Broker:
         if ready.get(self.listener, 0) & select.EPOLLIN:
             self.serve(Call(self.listener, self.names))
 
-    def run(self, child: int) -> None:
+    def run(self, child: int, child_handle: int) -> None:
         """End as the command ends."""
         libc.prctl(PR_SET_NAME, b"broker")
-        for fd in (self.listener, os.pidfd_open(child)):
+        for fd in (self.listener, child_handle):
             self.events.register(fd, select.EPOLLIN)
         while True:
             try:  # noqa: SIM105  Importing contextlib would slow every command's start.
@@ -18497,10 +18501,12 @@ class Broker:
 
 
 def run_broker(plan: dict[str, int], channel: _socket.socket, child: int) -> None:
+    # The Pythons of conda and uv lack os.pidfd_open.
+    child_handle = call("syscall", plan["pidfd_open"], child, 0)
     if (listener := receive(channel)[1]) < 0:  # The command has failed to start, and said why.
         sys.exit(1)
     names = {number: name[4:] for name, number in plan.items() if name.startswith("sys_")}
-    Broker(listener, plan["switch"], names).run(child)
+    Broker(listener, plan["switch"], names).run(child, child_handle)
 '''
 CREATE_RULESET, ADD_RULE = 444, 445  # These system calls have one number on every processor.
 ASK_VERSION, RULE_PATH_BENEATH, SCOPE_SOCKETS_AND_SIGNALS = 1, 1, 0b11
@@ -18553,7 +18559,7 @@ class Landlock(Confinement):
 
         plan = {"ruleset": self._ruleset(version), "dac": int(keeps_dac)}
         plan["filter"] = filter_for("brokered" if self.folders.has_localhost else "closed")
-        plan["seccomp"] = call_number("seccomp")
+        plan |= {name: call_number(name) for name in ("seccomp", "pidfd_open")}
         if self.folders.has_localhost:
             self._entrance, theirs = map(self.resources.enter_context, new_channel())
             plan |= {f"sys_{name}": call_number(name) for name in BROKERED_CALLS}
@@ -19985,7 +19991,7 @@ class ReplyShell:
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
             raise ToolError(
                 f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
-                f"user, {MAX_COMMANDS} for the server), jobs included. Wait for one, or stop one."
+                f"user, {MAX_COMMANDS} in all), jobs included. Wait for one, or stop one."
             )
 
         async def launch() -> str:
@@ -21464,12 +21470,11 @@ def may_fetch_library(allowed: set[str], name: str) -> bool:
 
 
 def unpack_library(scratch: Path, target: Path) -> None:
-    """It appears whole or not at all. Older pins make room. It blocks."""
+    """It appears whole or not at all. Its other versions and copies make room. It blocks."""
     shutil.unpack_archive(next(scratch.glob("*.whl")), draft := scratch / "unpacked", "zip")
     target.parent.mkdir(parents=True, exist_ok=True)
     for older in target.parent.parent.glob(f"*/{target.name.partition('=')[0]}==*"):
-        if older.name != target.name:
-            remove_folder(older)
+        remove_folder(older)
     draft.rename(target)
     complaint_of("chmod", "-R", "a+rX", target.parent.parent)  # Sandboxes have other user ids.
 
@@ -28575,7 +28580,8 @@ MOST_LISTED_MODELS = 200
 async def models_command(invocation: Invocation) -> None:
     context, name = invocation.context, chosen_name(invocation.argument)
     if invocation.argument and not name:
-        await keep_choice(context.settings, context.request.user_id, "")
+        if context.request.model_id in PLACEHOLDER_IDS:  # Here the last choice is the default.
+            await keep_choice(context.settings, context.request.user_id, "")
         context.reply.say(Text(Say.own_model_left))
     else:
         await show_own_models(invocation, name)
@@ -29300,7 +29306,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.mend_rule: "仓库规则不允许此操作。仓库管理员可说明允许的做法。",
     Say.mend_client: "GitHub 不再接受此版本的客户端。Open WebUI 管理员须更新此函数。",
     Say.not_in_plan: ("你的 Copilot 计划不含 {model}，或组织已将其关闭。请选择其他模型；“/models”可列出你的模型。"),
-    Say.choice_withdrawn: "你的账户已不再提供 {model}，因此由“auto”回答。可用“/models”另选。",
     Say.model_notice: "GitHub 关于 {model} 的通知：{words}",
     Say.long_context: ("{model} 正使用 {window:,} token 的长窗口（LONG_CONTEXT）。超出常规窗口后价格为 {price}。"),
     Say.auto_moved_on: "“auto”现在选择了 {model}，智能体已暂停。发送“继续”即可用它继续。",
@@ -29321,6 +29326,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.whole_change: "**相对于基础分支的全部更改**",
     Say.each_commit: "**将推送的每个提交**",
     Say.finish_on_github: ("分支已推送，但 GitHub 拒绝了拉取请求。[前往 GitHub 完成]({url})。"),
+    Say.choice_withdrawn: ("你上次选择的 {model} 已不可用，因此由“auto”回答。可用“/models”另选。"),
     Say.sign_in_expired: "代码已过期。请发送“/login”获取新代码。",
     Say.sign_in_refused: "登录已在 GitHub 上被取消。发送“/login”可重试。",
     Say.sign_in_failed: "登录失败（{detail}）。请管理员检查 GH_CLIENT_ID、GH_HOST 及设备流设置。",

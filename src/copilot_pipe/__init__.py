@@ -40,15 +40,15 @@ WebUI gets replies, titles, published files, files saved to a folder, task lists
 price in a shared model's name. Three tables in its database, copilot_pipe_*, hold spending and the
 spenders' names. With AUDIT_LOG, its log gets each tool call. A terminal gets attachments, and for
 one reply the files of a folder, a knowledge base or a referenced chat. No key is stored, except the
-GitHub token of a user who sends /login, encrypted with the server's secret.
+GitHub token of a user who signs in, encrypted with the server's secret.
 
 What it deletes. A chat's state and workspace go a day after the chat was deleted or, if it is
-unsaved, at most a day after its last use. Old versions of files go at a storage limit. A deleted
-user's sign-in, packages and published files go, and /logout removes a sign-in. The agent can delete
-its workspace's files, its user's packages, and skills that its user may delete. When it replaces a
-folder's file, the old entry goes and the file itself stays. Packages of an earlier Python go once
-they are installed again. The pipe clears its own caches and temporary copies, and deletes nothing
-else that was there before it.
+unsaved, at most a day after its last use. A job's record goes after seven days. Old versions of
+files go at a storage limit. A deleted user's sign-in, packages and published files go, and /logout
+removes a sign-in. The agent can delete its workspace's files, its user's packages, and skills that
+its user may delete. When it replaces a folder's file, the old entry goes and the file itself stays.
+Packages of an earlier Python go once they are installed again. The pipe clears its own caches and
+temporary copies, and deletes nothing else that was there before it.
 
 It keeps the interface of the Copilot SDK pipe in Fu-Jie/openwebui-extensions.
 """

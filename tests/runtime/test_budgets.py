@@ -281,7 +281,7 @@ async def test_fifty_chats_overshoot_by_no_more_than_those_in_flight(make_pipe, 
     provider.answer = billed(calls=LOOKUP)  # each agent would go on for ever
     chats = [DirectChat(workers[n % 2], user=f"user{n % 10}") for n in range(50)]
     answers = await asyncio.gather(*(chat.say("hi") for chat in chats))
-    assert all("TOTAL_BUDGET of $120.00 a day" in answer.error for answer in answers)
+    assert [a.error for a in answers if "TOTAL_BUDGET of $120.00 a day" not in a.error] == []
     sent = len(provider.requests)
     assert 120 <= sent < 120 + 50
     assert await ledger.rows("COUNT(*), SUM(nano_usd)") == [(sent, sent * 10**9)]

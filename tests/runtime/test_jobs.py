@@ -99,7 +99,9 @@ async def test_a_job_keeps_its_limits_and_ends_with_its_right(make_pipe, run):
     pipe.valves = pipe.valves.model_copy(update={"ENABLE_JOBS": False})
     await eventually(lambda: not gated())
     assert "turned off" in (await run(chat, job("true")))[0]
-    assert "saved chat" in (await run(DirectChat(make_pipe(), chat_id=""), job("true")))[0]
+    assert (
+        "saved chat" in (await run(DirectChat(make_pipe(), chat_id="temporary:a"), job("true")))[0]
+    )
 
 
 async def test_a_link_that_a_job_swaps_in_leaks_nothing(module, tmp_path):

@@ -239,7 +239,7 @@ async def test_streams_that_break_after_text_are_not_repeated(pipe, provider):
     provider.answer = Reply("half of it", end="cut")
     answers = await asyncio.gather(*(DirectChat(pipe).say("hi") for _ in range(20)))
     await asyncio.sleep(0.5)
-    assert all(a.text == "half of it" and "broke off" in a.error for a in answers)
+    assert [a.error for a in answers if a.text != "half of it" or "broke off" not in a.error] == []
     assert len(provider.requests) == 20
 
 

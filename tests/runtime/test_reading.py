@@ -271,7 +271,7 @@ async def test_documents_reach_the_model(run, workspace, provider):
     )
     assert sheets[0] == sheets[1] and "## Sheet Old (hidden)\n[It is given as an" in sheets[0]
     assert "The supplier is not liable" in word and export == "1\t<table>1</table>"
-    assert "given as an image" in scan and len(provider.last.images) == 1
+    assert "given as an image" in scan and len(provider.last.images) == 3
     assert "locked.pdf cannot be read: it is locked with a password" in locked
 
 

@@ -89,7 +89,7 @@ async def test_links_are_found_however_the_answer_is_cut(seed):
         names = {"chart.png": "1", "r (2).docx": "2"}
         if not (id := names.get(path.removeprefix("./"))):
             raise FileNotFoundError(2, "No such file")
-        return StoredFile(id, path, 1, "", [])
+        return StoredFile(id, path, 1, "", "", {})
 
     chance, reply = random.Random(seed), ShownReply(ChatRequest({}))
     parts = chance.choices([*LINKS, *UNTOUCHED], k=12)

@@ -11,7 +11,14 @@ from copilot_pipe.catalog.model_lists import ModelLists
 from copilot_pipe.config.parsing import read_list, tidy
 from copilot_pipe.config.settings import Settings
 from copilot_pipe.core.concurrency import in_thread
-from copilot_pipe.core.errors import AccessError, NoModelError, PipeError, SignInNeededError, log
+from copilot_pipe.core.errors import (
+    AccessError,
+    NoModelError,
+    PipeError,
+    SignInNeededError,
+    SpendError,
+    log,
+)
 from copilot_pipe.core.json_values import as_object
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.messages import Message
@@ -236,7 +243,9 @@ class Router:
         if name := await last_choice(self.settings, self.context.request.user_id):
             try:
                 route = await self._official(name)
-            except NoModelError:
+                if refusal := rejection_reason(self.settings, account, route.model):
+                    raise refusal
+            except (NoModelError, SpendError):
                 self.context.reply.notice(Text(Say.choice_withdrawn, model=name))
             else:
                 if route.model != AUTO_MODEL:

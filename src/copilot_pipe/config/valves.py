@@ -237,10 +237,10 @@ class AdminValves(ForgivingValves):
         ADMINS_CHOICE,
     )
     COMPACTION_THRESHOLD: float = valve(
-        0.8, "Share of the window at which a summary starts.", ADMINS_CHOICE
+        0.8, "Share of the chat's room in the window at which a summary starts.", ADMINS_CHOICE
     )
     BUFFER_THRESHOLD: float = valve(
-        0.95, "Share of the window at which the agent waits for it.", ADMINS_CHOICE
+        0.95, "Share of that room at which the agent waits for it.", ADMINS_CHOICE
     )
 
     SESSION_MODE: Literal["autopilot", "interactive", "plan"] = valve(

@@ -424,10 +424,10 @@ class Broker:
         if ready.get(self.listener, 0) & select.EPOLLIN:
             self.serve(Call(self.listener, self.names))
 
-    def run(self, child: int) -> None:
+    def run(self, child: int, child_handle: int) -> None:
         """End as the command ends."""
         libc.prctl(PR_SET_NAME, b"broker")
-        for fd in (self.listener, os.pidfd_open(child)):
+        for fd in (self.listener, child_handle):
             self.events.register(fd, select.EPOLLIN)
         while True:
             try:  # noqa: SIM105  Importing contextlib would slow every command's start.
@@ -441,7 +441,9 @@ class Broker:
 
 
 def run_broker(plan: dict[str, int], channel: _socket.socket, child: int) -> None:
+    # The Pythons of conda and uv lack os.pidfd_open.
+    child_handle = call("syscall", plan["pidfd_open"], child, 0)
     if (listener := receive(channel)[1]) < 0:  # The command has failed to start, and said why.
         sys.exit(1)
     names = {number: name[4:] for name, number in plan.items() if name.startswith("sys_")}
-    Broker(listener, plan["switch"], names).run(child)
+    Broker(listener, plan["switch"], names).run(child, child_handle)

@@ -246,10 +246,12 @@ class Runtime:
         return model if model in self._model_names[token] else MODEL_ALIAS + model
 
     def _explain_listing(self, error: Exception, token: str) -> PipeError:
-        failure = self.gateway.listing_failures.pop(token, None) or self.explain(error, token)
-        if not isinstance(failure, RuntimeCallError):
+        if not isinstance(failure := self.explain(error, token), RuntimeCallError):
             return failure
-        return UnreachableError(Say.copilot_listing, CopilotAccount.label, detail=failure.detail)
+        unexplained = UnreachableError(
+            Say.copilot_listing, CopilotAccount.label, detail=failure.detail
+        )
+        return self.gateway.listing_failures.get(token, unexplained)
 
     async def stop(self) -> None:
         """Stop the process by force. That loses nothing, because its sessions are deleted too."""

@@ -140,7 +140,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.not_in_plan: (
         "你的 Copilot 计划不含 {model}，或组织已将其关闭。请选择其他模型；“/models”可列出你的模型。"
     ),
-    Say.choice_withdrawn: "你的账户已不再提供 {model}，因此由“auto”回答。可用“/models”另选。",
     Say.model_notice: "GitHub 关于 {model} 的通知：{words}",
     Say.long_context: (
         "{model} 正使用 {window:,} token 的长窗口（LONG_CONTEXT）。超出常规窗口后价格为 {price}。"
@@ -163,6 +162,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.whole_change: "**相对于基础分支的全部更改**",
     Say.each_commit: "**将推送的每个提交**",
     Say.finish_on_github: ("分支已推送，但 GitHub 拒绝了拉取请求。[前往 GitHub 完成]({url})。"),
+    Say.choice_withdrawn: ("你上次选择的 {model} 已不可用，因此由“auto”回答。可用“/models”另选。"),
     Say.sign_in_expired: "代码已过期。请发送“/login”获取新代码。",
     Say.sign_in_refused: "登录已在 GitHub 上被取消。发送“/login”可重试。",
     Say.sign_in_failed: "登录失败（{detail}）。请管理员检查 GH_CLIENT_ID、GH_HOST 及设备流设置。",

@@ -251,9 +251,6 @@ class Say(Phrase):
         "Your Copilot plan lacks {model}, or your organisation has turned it off. Choose "
         'another model; "/models" lists yours.'
     )
-    choice_withdrawn = (
-        'Your account no longer has {model}, so "auto" answers. "/models" chooses another.'
-    )
     model_notice = "GitHub on {model}: {words}"
     long_context = (
         "{model} has its long window of {window:,} tokens (LONG_CONTEXT). Beyond the usual "
@@ -280,6 +277,10 @@ class Say(Phrase):
     each_commit = "**Each commit that is pushed**"
     finish_on_github = (
         "The branch is pushed, but GitHub refused the pull request. [Finish it on GitHub]({url})."
+    )
+    choice_withdrawn = (
+        'Your last choice, {model}, can no longer be used, so "auto" answers. "/models" '
+        "chooses another."
     )
     sign_in_expired = 'The code has expired. Send "/login" for a new one.'
     sign_in_refused = 'The sign-in was cancelled on GitHub. Send "/login" to try again.'
@@ -579,7 +580,7 @@ class Say(Phrase):
     # Commands
     help = (
         "- `/context`: the model, who pays, the window's use and this chat's totals.\n"
-        "- `/compact now` or `/compact <what to keep>`: summarise the chat. This is paid for.\n"
+        "- `/compact now` or `/compact <what to keep>`: shorten the chat. A summary is paid for.\n"
         "- `/summary`: show the summary in use. Also `/summary add <note>` and `/summary drop`.\n"
         "- `/usage`: what you have spent, and what is left. Admins: `/usage all`, `/usage all last "
         "month`.\n"

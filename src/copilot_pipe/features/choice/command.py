@@ -12,7 +12,7 @@ from copilot_pipe.core.text import Text
 from copilot_pipe.features.choice.model_choice import chosen_name, record_choice
 from copilot_pipe.providers.copilot_models import in_chosen_tier, official_price
 from copilot_pipe.providers.credentials import own_account
-from copilot_pipe.providers.model_ids import OFFICIAL_PREFIXES
+from copilot_pipe.providers.model_ids import OFFICIAL_PREFIXES, PLACEHOLDER_IDS
 from copilot_pipe.providers.sources import CopilotAccount, Endpoint
 from copilot_pipe.spend.ceilings import rejection_reason
 
@@ -22,7 +22,8 @@ MOST_LISTED_MODELS = 200
 async def models_command(invocation: Invocation) -> None:
     context, name = invocation.context, chosen_name(invocation.argument)
     if invocation.argument and not name:
-        await keep_choice(context.settings, context.request.user_id, "")
+        if context.request.model_id in PLACEHOLDER_IDS:  # Here the last choice is the default.
+            await keep_choice(context.settings, context.request.user_id, "")
         context.reply.say(Text(Say.own_model_left))
     else:
         await show_own_models(invocation, name)

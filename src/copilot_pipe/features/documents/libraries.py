@@ -67,12 +67,11 @@ def may_fetch_library(allowed: set[str], name: str) -> bool:
 
 
 def unpack_library(scratch: Path, target: Path) -> None:
-    """It appears whole or not at all. Older pins make room. It blocks."""
+    """It appears whole or not at all. Its other versions and copies make room. It blocks."""
     shutil.unpack_archive(next(scratch.glob("*.whl")), draft := scratch / "unpacked", "zip")
     target.parent.mkdir(parents=True, exist_ok=True)
     for older in target.parent.parent.glob(f"*/{target.name.partition('=')[0]}==*"):
-        if older.name != target.name:
-            remove_folder(older)
+        remove_folder(older)
     draft.rename(target)
     complaint_of("chmod", "-R", "a+rX", target.parent.parent)  # Sandboxes have other user ids.
 

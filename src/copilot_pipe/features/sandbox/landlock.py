@@ -86,7 +86,7 @@ class Landlock(Confinement):
 
         plan = {"ruleset": self._ruleset(version), "dac": int(keeps_dac)}
         plan["filter"] = filter_for("brokered" if self.folders.has_localhost else "closed")
-        plan["seccomp"] = call_number("seccomp")
+        plan |= {name: call_number(name) for name in ("seccomp", "pidfd_open")}
         if self.folders.has_localhost:
             self._entrance, theirs = map(self.resources.enter_context, new_channel())
             plan |= {f"sys_{name}": call_number(name) for name in BROKERED_CALLS}

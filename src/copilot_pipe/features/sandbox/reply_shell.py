@@ -98,7 +98,7 @@ class ReplyShell:
         if self._running[user] >= MAX_COMMANDS_PER_USER or self._running.total() >= MAX_COMMANDS:
             raise ToolError(
                 f"The limit of commands running at once is reached ({MAX_COMMANDS_PER_USER} for a "
-                f"user, {MAX_COMMANDS} for the server), jobs included. Wait for one, or stop one."
+                f"user, {MAX_COMMANDS} in all), jobs included. Wait for one, or stop one."
             )
 
         async def launch() -> str:
