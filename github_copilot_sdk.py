@@ -1008,7 +1008,6 @@ class Say(Phrase):
     job_finished = "has finished"
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
-    job_wakes = "The job {id} has ended."
     job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
     jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
@@ -1017,6 +1016,8 @@ class Say(Phrase):
     job_lost = "has ended, because the server stopped, and its files are kept"
     job_ended = "has ended (it {detail})"
     job_here = "It began here {minutes:,} min ago."
+    job_wakes = "The job {id} {state}."
+    job_conflicts = "A job and the chat both changed some files. The job's are here: {names}."
     files_recovered = 'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
     recovered_advice = "\n\n`/files recovered <path>` or `/files recovered all` gives a download."
     version_removed = (
@@ -9336,15 +9337,34 @@ def open_unsaved_store(storage: UserStorage, opening: str, previous_reply: str =
 # ==== workspace/merging.py: Adding a job's changes to a branch that has moved on meanwhile. Every function blocks.
 
 
+def differing(before: Tree, after: Tree) -> list[str]:
+    return [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]
+
+
+def git_states(paths: Iterable[str]) -> dict[str, set[str]]:
+    """Group the paths by repository. Its branches and its index make sense only together."""
+    states = defaultdict[str, set[str]](set)
+    for path in paths:
+        if found := re.match(r"((?:.*?/)??\.git/)(?!objects/)", path):
+            states[found[1]].add(path)
+    return states
+
+
 def merged_tree(tree: Tree, before: Tree, after: Tree, job_id: str) -> Tree:
     """Where both have changed a path, the job's file goes into a folder that is named after it."""
     tree = dict(tree)
-    changed = [p for p in before.keys() | after.keys() if before.get(p) != after.get(p)]
+    changed = differing(before, after)
     contested = {
         path
         for path in changed
         if without_date(tree.get(path)) not in map(without_date, (before.get(path), after.get(path)))
     }
+    own_states = git_states(differing(before, tree))
+    for state, theirs in git_states(changed).items():
+        own, index = own_states.get(state), {f"{state}index"}  # Even `git status` writes this.
+        if own and theirs == index:
+            changed.remove(*index)
+        contested = contested | theirs if own and own != index else contested - theirs
     for path in set(changed) - contested:
         tree.pop(path, None)
     for path in list(tree):  # A folder stays while the branch has something in it.
@@ -9523,6 +9543,19 @@ class VersionRepository:
         """Put the changes of ended jobs among the files of a running reply."""
         present = scan_folder(self.job, checkout.path, self.trees, Scan(), None).tree
         self.trees.restore(self.job, checkout.path, present, with_jobs(self.store, present, jobs))
+        self.move_from_jobs(checkout, [path for one in jobs.values() for path in one.unversioned])
+
+    def move_from_jobs(self, checkout: Checkout, unversioned: Sequence[str]) -> None:
+        """What no version holds still lies in the folder in which its job ran."""
+        for other in Checkout.all_of(self.store) if unversioned else ():
+            with contextlib.ExitStack() as resources:
+                is_jobs = any(key.startswith(JOB_MARK) for key in other.state().keys)
+                if not (is_jobs and other.lock(resources)):
+                    continue
+                for path in unversioned:
+                    if stamp_of(other.path, path) and is_vacant(checkout.path / path):
+                        shutil.move(other.path / path, checkout.path / path)
+                        self.job.storage.measure(other.path)
 
     def bring_back(self, root: Path, version: Version) -> None:
         """Restore each missing unversioned file from the first later version that holds it."""
@@ -10025,6 +10058,7 @@ class BranchWorkspace:
                 is_ready = state.tree == self.version.tree
                 if not (is_ready or repository.switch(checkout, self.version, self.touched)):
                     continue
+                repository.move_from_jobs(checkout, self.version.unversioned)
                 repository.bring_back(checkout.path, self.version)
                 checkout.record(self._working_state())
                 self._resources.enter_context(resources.pop_all())
@@ -11628,7 +11662,7 @@ class HostLater:
         """Add a note to the end of the reply's branch, and notify the user as a reply would."""
 
     async def wake(self, request: ChatRequest, text: str, job_id: str) -> bool:
-        """Send a message at the end of the reply's branch. Tell whether that was possible."""
+        """Send a message on the reply's branch, if that is on screen. Tell whether it was sent."""
         return False
 
     async def restore_reply(self, place: ReplyPlace, output: list[Json], words: str) -> None:
@@ -11663,7 +11697,9 @@ class WebUILater(WebUIPart, HostLater):
     async def wake(self, request: ChatRequest, text: str, job_id: str) -> bool:
         from starlette.requests import Request
 
-        _, last = await self._last_message(place_of_reply(request))
+        chat, last = await self._last_message(place := place_of_reply(request))
+        if not chat or last.get("id") != as_object(chat.chat.get("history")).get("currentId"):
+            return False  # The user has left that branch.
         user, given = await webui.Users.get_user_by_id(request.user_id), request.metadata
         if not (last.get("role") == "assistant" and user and user.role in webui.VERIFIED_USER_ROLES):
             return False
@@ -11688,6 +11724,8 @@ class WebUILater(WebUIPart, HostLater):
         scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": []}
         http = Request(scope | {"app": self._app, "state": state, "server": ("127.0.0.1", 80)})
         await self._app.state.CHAT_COMPLETION_HANDLER(http, copy.deepcopy(form), user=user)
+        # An open page knows no such message.
+        await self._emit(place, str(form["id"]), "chat:reload", {})
         return True
 
     @host_query
@@ -20818,7 +20856,8 @@ async def sandbox_feature(context: ToolContext, computer: Computer, server: Host
 JOB_ID = re.compile(rf"{JOB_MARK}[0-9a-f]{{6}}")
 JOB_STOPPED = "is stopped"
 SERVER_DIED = "was ended, because the server stopped"
-JobSignal = Literal["stop", "seen"]  # "seen" means that the model has read the job's end.
+# The model has "seen" its end, Stop has "paused" it, or Stop has made its end "quiet".
+JobSignal = Literal["stop", "seen", "paused", "quiet"]
 
 
 class JobRecord(BaseModel):
@@ -20873,6 +20912,9 @@ class JobFolder:
     def signal(self, signal: JobSignal) -> None:
         (self.path / signal).touch()
 
+    def unsignal(self, signal: JobSignal) -> None:
+        (self.path / signal).unlink(missing_ok=True)
+
     def has(self, signal: JobSignal) -> bool:
         return (self.path / signal).exists()
 
@@ -20897,6 +20939,12 @@ class JobFolder:
 def find_job(parent: Path, job_id: str) -> tuple[JobFolder, JobRecord] | None:
     record = JobFolder(parent / job_id).record() if JOB_ID.fullmatch(job_id) else None
     return (JobFolder(parent / job_id), record) if record else None
+
+
+def open_jobs(parent: Path, chat_id: str) -> list[tuple[JobFolder, JobRecord]]:
+    """Give the chat's jobs that run, or whose end is still to be told."""
+    found = filter(None, (find_job(parent, mark.parent.name) for mark in parent.glob("*/open")))
+    return [(job, record) for job, record in found if record.place.chat_id == chat_id]
 
 
 def requests_so_far(parent: Path, origin: str) -> int:
@@ -20941,7 +20989,8 @@ def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) ->
 def may_wake(job: EndedJob, settings: Settings) -> bool:
     limit = settings.admin.MAX_REQUESTS_PER_TURN
     is_spent = 0 < limit <= requests_so_far(job.folder.path.parent, job.record.origin)
-    return job.record.wakes and settings.admin.ENABLE_JOB_WAKING and not is_spent
+    is_wanted = job.record.wakes and not job.folder.has("quiet")
+    return is_wanted and settings.admin.ENABLE_JOB_WAKING and not is_spent
 
 
 async def tell_user(job: JobFolder, record: JobRecord, later: HostLater) -> None:
@@ -20972,9 +21021,9 @@ async def woken(job: EndedJob, worker: Worker, request: ChatRequest, settings: S
     if not await in_thread(may_wake, job, settings):
         return False
     # Nothing that the job wrote may pass for the user's words, so the model gets that apart.
-    text = Text(Say.job_wakes, id=job.folder.id).render(job.record.place.language)
+    text = Text(Say.job_wakes, id=job.folder.id, state=ending_text(job.record.ending))
     try:
-        return await worker.host.later.wake(request, text, job.folder.id)
+        return await worker.host.later.wake(request, text.render(job.record.place.language), job.folder.id)
     except Exception as error:  # The host refuses, as when the user has lost the model.
         log.warning("A job could not wake its chat: %r", error)
         return False
@@ -21131,8 +21180,11 @@ class JobKeeper:
             else:
                 await self._shell.set_paused(True, self._shell.running)
                 self._workspace.holder, self._is_handing_over = self, True
+            for job in self._ended if is_stopped else ():
+                job.record.wakes = False
             for job in self._jobs if is_stopped else ():
                 job.needs_reply, job.paused_at = True, time.monotonic()
+                await in_thread(job.folder.signal, "paused")
         self._has_news.set()
         return [] if may_steer else list(others.values())
 
@@ -21206,6 +21258,7 @@ class JobKeeper:
         if is_taken == bool(job.paused_at):
             job.paused_at = 0 if is_taken else time.monotonic()
             await self._shell.set_paused(not is_taken, [job.shell_id])
+            await in_thread(job.folder.unsignal if is_taken else job.folder.signal, "paused")
         job.needs_reply = not (is_taken and job.record.is_detached)
         if is_taken or (waited := time.monotonic() - job.paused_at) < STEERING_SECONDS:
             return True
@@ -21294,11 +21347,19 @@ class ReplyJobs:
 
     async def begin(self, messages: list[Message]) -> None:
         """The notes follow the user's message, so that the start of the prompt stays as it is."""
-        if not (self._context.request.waking_job or self._context.workspace.version.awaits):
-            return
-        if notes := await in_thread(lambda: [*self._woken(), *self._take_over()]):
+        request, workspace = self._context.request, self._context.workspace
+        notes, unwanted = await in_thread(self._take_over)
+        notes += await in_thread(list, self._woken()) if request.waking_job else []
+        if unwanted:
+            await asyncio.gather(*map(stop_job, unwanted))
+            await workspace.receive_jobs()
+        if notes:
             question = messages[place := last_question(messages)]
             messages[place] = replace(question, text="\n\n".join([question.text, *notes]))
+        if names := first_names([p for p in workspace.version.changes if JOB_ID.match(p)]):
+            self._note = f"\n[A job and you changed the same files. The job's are: {names}]"
+            if await in_thread(workspace.store.first_time, names):
+                self._context.reply.notice(Text(Say.job_conflicts, names=names))
 
     def _woken(self) -> Iterator[str]:
         if found := find_job(self._parent, self._context.request.waking_job):
@@ -21310,19 +21371,31 @@ class ReplyJobs:
             result = job_result(job, record.ending, LONGEST_TOLD_OUTPUT)
             yield f"[The user has not written. The job's latest output:\n{result}]"
 
-    def _take_over(self) -> Iterator[str]:
-        awaited = (find_job(self._parent, job_id) for job_id in self._context.workspace.version.awaits)
-        for job, record in filter(None, awaited):
-            if record.place.chat_id != self._context.request.chat_id or job.ending():
+    def _take_over(self) -> tuple[list[str], list[JobFolder]]:
+        """Give notes on the commands that this message corrects, and those that it has left."""
+        request, notes, unwanted = self._context.request, [], []
+        corrects = not (request.waking_job or request.is_continuation)
+        for job, record in open_jobs(self._parent, request.chat_id):
+            if job.ending() or (record.is_detached and not job.has("paused")) or job.is_taken():
+                continue
+            if not (corrects and job.id in self._context.workspace.version.awaits):
+                unwanted.append(job)
                 continue
             job.take(self._locks)
             self._taken.append((job, record))
-            if not record.is_detached:
-                yield (
-                    f"[This message corrects your interrupted reply, whose command goes on until "
-                    f"your reply ends. Do not run it again:\n{shorten(record.command, 500)}\n"
-                    f"It has printed:\n{job_result(job, '', LONGEST_TOLD_OUTPUT)}]"
-                )
+            notes.append(
+                f"[This message corrects your interrupted reply, whose command goes on"
+                f"{'' if record.is_detached else ' until your reply ends'}. Do not run it again:\n"
+                f"{shorten(record.command, 500)}\n"
+                f"It has printed:\n{job_result(job, '', LONGEST_TOLD_OUTPUT)}]"
+            )
+        return notes, unwanted
+
+    def _quieten_ended(self) -> None:
+        """A waking that waits for this reply would start as soon as the user has stopped it."""
+        for job, _ in open_jobs(self._parent, self._context.request.chat_id):
+            if job.ending():
+                job.signal("quiet")
 
     def tools(self, plain: Sequence[AgentTool]) -> list[AgentTool]:
         """A job's id goes where a command's does."""
@@ -21398,6 +21471,8 @@ class ReplyJobs:
 
     async def aclose(self) -> None:
         reply = self._context.reply
+        if reply.is_over:
+            await in_thread(self._quieten_ended)
         with self._locks:
             ended = await self._keeper.end_reply(is_stopped=reply.is_over)
             for job, record in () if reply.is_over else self._taken:
@@ -27257,7 +27332,7 @@ async def fetch_into(context: GitHubContext, git: Git, url: URL, name: str, give
     return (
         f"Fetched {short} into {name}/, at {shorten(tip, 200)}. "
         f"{await history_note(git, 'copy', ref)} Its own branches and files are as they were: "
-        f"merge or rebase on {short} yourself."
+        f"merge or rebase on {short}, or `git checkout --no-track -b NAME {short}`."
     )
 
 
@@ -27632,6 +27707,10 @@ async def new_proposal(context: GitHubContext, git: Git, given: PullRequest) -> 
         raise ToolError(f"{target.name} is archived, and takes no changes.")
     if given.fork:
         source = await find_repository(context, given.fork)
+        # Any other repository would get the whole history, which the dialog does not show.
+        parents = (as_object(source.facts.get(key)).get("full_name") for key in ("parent", "source"))
+        if target.name not in (source.name, *parents):
+            raise ToolError(f"{source.name} is no fork of {target.name}.")
     elif as_object(target.facts.get("permissions")).get("push") is False:
         source, exists = await target.users_fork()
     pushes = PushRecord(github_folder(context.settings, context.request.user_id), str(source.url))
@@ -29522,7 +29601,6 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.job_finished: "已完成",
     Say.job_failed: "失败，退出码 {code}",
     Say.job_stopped: "已被停止",
-    Say.job_wakes: "任务 {id} 已结束。",
     Say.job_elsewhere: "{minutes:,} 分钟前在[另一个对话]({url})中开始。",
     Say.jobs_advice: ("`/jobs stop <id>` 停止一个任务，`/jobs stop all` 停止全部。"),
     Say.no_jobs: "你没有任务。可以让智能体把耗时的命令作为任务运行。",
@@ -29531,6 +29609,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.job_lost: "因服务器停止而结束，其文件已保留",
     Say.job_ended: "已结束（{detail}）",
     Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
+    Say.job_wakes: "任务 {id} {state}。",
+    Say.job_conflicts: "任务与对话都更改了某些文件。任务的版本位于：{names}。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",
     Say.recovered_advice: "\n\n用 `/files recovered <路径>` 或 `/files recovered all` 下载。",
     Say.version_removed: "为腾出空间，这条消息的文件已被移除。工作区现为更早的文件，或为空。",

@@ -67,7 +67,7 @@ def test_a_job_a_question_a_correction_and_coming_back(ann, provider, open_tab):
     tab.sees("The training is done.")
     tab.screenshot("jobs-woken")
     woken, read = (seen.chat[-1][1] for seen in provider.requests[-2:])
-    assert "has ended" in woken and "ended\n" in woken and read.startswith("go\nexport\n")
+    assert "has finished" in woken and "ended\n" in woken and read.startswith("go\nexport\n")
 
 
 def test_an_end_is_told_for_free_and_reaches_clones_but_no_other_branch(ann, provider, open_tab):
@@ -164,3 +164,27 @@ def test_a_restart_is_named_and_continue_goes_on(tmp_path, provider, browser, en
         assert listing(with_job, provider) == ["half"] and len(provider.requests) == 7
     finally:
         host.stop()
+
+
+def test_an_open_tab_shows_the_woken_reply(ann, provider, open_tab):
+    provider.say(job(wake=True), "Started.", "It is done.")
+    (tab := open_tab(ann)).say("Go", "Started.")
+    release(ann.host)
+    tab.sees("It is done.")
+
+
+@pytest.mark.parametrize("how", ["regenerate", "stop"])
+def test_nobody_is_woken_on_a_branch_that_was_left_or_after_stop(ann, provider, how):
+    provider.say(job(wake=True), "Started")
+    (chat := ann.chat()).say("Go")
+    if how == "stop":
+        provider.say(call("bash", command="sleep 600"))
+        chat.start("More")
+        wait_until(lambda: len(provider.requests) == 3)
+    else:
+        chat.say()
+    release(ann.host)
+    time.sleep(2.5)
+    chat.stop()
+    wait_until(lambda: "has finished" in str(messages(chat)))
+    assert len(provider.requests) == 3

@@ -150,3 +150,17 @@ async def test_stop_alone_halts_at_once_and_then_ends(pipe, provider, run, relea
     await eventually(lambda: not gated(), 5)
     await asyncio.sleep(0.5)
     assert len(provider.requests) == 1 and "No such file" in (await run(chat, bash("cat a")))[0]
+
+
+async def test_regenerating_at_once_ends_the_stopped_command(pipe, provider):
+    await stopped(chat := DirectChat(pipe), provider)
+    provider.say(bash("true"), "Done")
+    assert "copy" not in (await chat.regenerate()).results[0] and not gated()
+
+
+async def test_a_file_that_fits_no_version_arrives_too(make_pipe, run, release):
+    chat = DirectChat(make_pipe(USER_STORAGE_MB=100))
+    await run(chat, job("true", "later"))
+    (second,) = await run(chat, job("head -c 60M /dev/urandom > model.bin"))
+    release()
+    assert "model.bin" in (await run(chat, wait_for(second), bash("ls")))[1]

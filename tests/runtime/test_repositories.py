@@ -101,6 +101,8 @@ async def test_no_branch_of_another_is_touched_whatever_bash_did(chat, github, s
     assert git(sums.folder, "rev-parse", "raced") == git(sums.folder, "rev-parse", "trunk")
 
     chat.approve, sums.writers = lambda: True, []
+    github.add_repository(f"{ANN}/blog", tmp_path, writers=[ANN])
+    assert "no fork of" in (await chat.run(pull(fork=f"{ANN}/blog")))[0]
     assert "pull/8" in (await chat.run(pull(draft=True)))[0] and sums.pulls[0]["draft"]
     fork, shown = github.repositories[f"{ANN}/sums"], chat.dialogs[-1]["message"]
     assert "a fork of it is made" in shown and "draft" in shown and "fix" in fork.branches

@@ -93,9 +93,9 @@ async def test_a_rambling_summary_is_bounded_and_costs_one_request(make_pipe, pr
 
 async def test_doctor_names_the_fix(make_pipe, provider):
     report = (await DirectChat(make_pipe(official=True), role="admin").say("/doctor")).text
-    assert (
-        report.count("✅") == 4 and "sandboxed" in report and "key could not be checked" in report
-    )
+    passed = ("Runtime", "Official models", "Compaction", "Shell")
+    assert all(f"✅ **{name}" in report for name in passed)
+    assert "sandboxed" in report and "key could not be checked" in report
     mistyped = make_pipe(COMPACTION_THRESHOLD=80, BYOK_CONTEXT_WINDOW="my-lama=8k")
     report = (await DirectChat(mistyped, role="admin").say("/doctor")).text
     assert "COMPACTION_THRESHOLD (80" in report and "names `my-lama`" in report

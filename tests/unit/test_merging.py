@@ -17,6 +17,18 @@ def random_change(chance, tree):
     return tree
 
 
+def test_a_repositorys_index_stays_with_its_branches():
+    def tree(index, branch):
+        files = {"r/.git/index": index, "r/.git/main": branch}
+        entries = {path: FileEntry(0, 0, content) for path, content in files.items()}
+        return {"r": "folder", "r/.git": "folder"} | entries
+
+    before, committed, looked = tree("a", "a"), tree("b", "b"), tree("c", "a")
+    assert merged_tree(looked, before, committed, "job-1") == committed
+    assert merged_tree(committed, before, looked, "job-1") == committed
+    assert merged_tree(committed, before, tree("b", "d"), "job-1").items() >= committed.items()
+
+
 def test_every_new_content_survives_in_a_whole_tree():
     chance = random.Random(0)
     for _ in range(3_000):

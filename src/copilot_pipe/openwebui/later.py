@@ -60,7 +60,7 @@ class HostLater:
         """Add a note to the end of the reply's branch, and notify the user as a reply would."""
 
     async def wake(self, request: ChatRequest, text: str, job_id: str) -> bool:
-        """Send a message at the end of the reply's branch. Tell whether that was possible."""
+        """Send a message on the reply's branch, if that is on screen. Tell whether it was sent."""
         return False
 
     async def restore_reply(self, place: ReplyPlace, output: list[Json], words: str) -> None:
@@ -97,7 +97,9 @@ class WebUILater(WebUIPart, HostLater):
     async def wake(self, request: ChatRequest, text: str, job_id: str) -> bool:
         from starlette.requests import Request
 
-        _, last = await self._last_message(place_of_reply(request))
+        chat, last = await self._last_message(place := place_of_reply(request))
+        if not chat or last.get("id") != as_object(chat.chat.get("history")).get("currentId"):
+            return False  # The user has left that branch.
         user, given = await webui.Users.get_user_by_id(request.user_id), request.metadata
         if not (
             last.get("role") == "assistant" and user and user.role in webui.VERIFIED_USER_ROLES
@@ -132,6 +134,8 @@ class WebUILater(WebUIPart, HostLater):
         scope = {"type": "http", "method": "POST", "path": "/", "query_string": b"", "headers": []}
         http = Request(scope | {"app": self._app, "state": state, "server": ("127.0.0.1", 80)})
         await self._app.state.CHAT_COMPLETION_HANDLER(http, copy.deepcopy(form), user=user)
+        # An open page knows no such message.
+        await self._emit(place, str(form["id"]), "chat:reload", {})
         return True
 
     @host_query

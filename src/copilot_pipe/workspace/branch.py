@@ -321,6 +321,7 @@ class BranchWorkspace:
                 is_ready = state.tree == self.version.tree
                 if not (is_ready or repository.switch(checkout, self.version, self.touched)):
                     continue
+                repository.move_from_jobs(checkout, self.version.unversioned)
                 repository.bring_back(checkout.path, self.version)
                 checkout.record(self._working_state())
                 self._resources.enter_context(resources.pop_all())

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.workspace.copies import has_inherited, share_version
@@ -19,16 +21,35 @@ from copilot_pipe.workspace.versions import (
 )
 
 
+def differing(before: Tree, after: Tree) -> list[str]:
+    return [path for path in before.keys() | after.keys() if before.get(path) != after.get(path)]
+
+
+def git_states(paths: Iterable[str]) -> dict[str, set[str]]:
+    """Group the paths by repository. Its branches and its index make sense only together."""
+    states = defaultdict[str, set[str]](set)
+    for path in paths:
+        if found := re.match(r"((?:.*?/)??\.git/)(?!objects/)", path):
+            states[found[1]].add(path)
+    return states
+
+
 def merged_tree(tree: Tree, before: Tree, after: Tree, job_id: str) -> Tree:
     """Where both have changed a path, the job's file goes into a folder that is named after it."""
     tree = dict(tree)
-    changed = [p for p in before.keys() | after.keys() if before.get(p) != after.get(p)]
+    changed = differing(before, after)
     contested = {
         path
         for path in changed
         if without_date(tree.get(path))
         not in map(without_date, (before.get(path), after.get(path)))
     }
+    own_states = git_states(differing(before, tree))
+    for state, theirs in git_states(changed).items():
+        own, index = own_states.get(state), {f"{state}index"}  # Even `git status` writes this.
+        if own and theirs == index:
+            changed.remove(*index)
+        contested = contested | theirs if own and own != index else contested - theirs
     for path in set(changed) - contested:
         tree.pop(path, None)
     for path in list(tree):  # A folder stays while the branch has something in it.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shutil
 import time
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -13,7 +14,7 @@ from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.disk import remove_folder
 from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.workspace.agents_file import read_instructions
-from copilot_pipe.workspace.borrowed import remove_borrowed, unchanged_copies
+from copilot_pipe.workspace.borrowed import remove_borrowed, stamp_of, unchanged_copies
 from copilot_pipe.workspace.checkouts import CheckedOut, Checkout
 from copilot_pipe.workspace.copies import has_inherited, inherit_versions
 from copilot_pipe.workspace.jobs import FileJob
@@ -24,6 +25,7 @@ from copilot_pipe.workspace.quota import FolderSize, NoSpaceError, measure_folde
 from copilot_pipe.workspace.scanning import Scan, scan_folder, top_among
 from copilot_pipe.workspace.trees import FileEntry, Tree, TreeStore
 from copilot_pipe.workspace.versions import (
+    JOB_MARK,
     MOST_NOTED_UNVERSIONED,
     ORIGIN,
     RECOVERED,
@@ -156,6 +158,19 @@ class VersionRepository:
         """Put the changes of ended jobs among the files of a running reply."""
         present = scan_folder(self.job, checkout.path, self.trees, Scan(), None).tree
         self.trees.restore(self.job, checkout.path, present, with_jobs(self.store, present, jobs))
+        self.move_from_jobs(checkout, [path for one in jobs.values() for path in one.unversioned])
+
+    def move_from_jobs(self, checkout: Checkout, unversioned: Sequence[str]) -> None:
+        """What no version holds still lies in the folder in which its job ran."""
+        for other in Checkout.all_of(self.store) if unversioned else ():
+            with contextlib.ExitStack() as resources:
+                is_jobs = any(key.startswith(JOB_MARK) for key in other.state().keys)
+                if not (is_jobs and other.lock(resources)):
+                    continue
+                for path in unversioned:
+                    if stamp_of(other.path, path) and is_vacant(checkout.path / path):
+                        shutil.move(other.path / path, checkout.path / path)
+                        self.job.storage.measure(other.path)
 
     def bring_back(self, root: Path, version: Version) -> None:
         """Restore each missing unversioned file from the first later version that holds it."""

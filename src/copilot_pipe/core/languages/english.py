@@ -546,7 +546,6 @@ class Say(Phrase):
     job_finished = "has finished"
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
-    job_wakes = "The job {id} has ended."
     job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
     jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
@@ -555,6 +554,8 @@ class Say(Phrase):
     job_lost = "has ended, because the server stopped, and its files are kept"
     job_ended = "has ended (it {detail})"
     job_here = "It began here {minutes:,} min ago."
+    job_wakes = "The job {id} {state}."
+    job_conflicts = "A job and the chat both changed some files. The job's are here: {names}."
     files_recovered = (
         'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
     )

@@ -123,7 +123,7 @@ async def fetch_into(context: GitHubContext, git: Git, url: URL, name: str, give
     return (
         f"Fetched {short} into {name}/, at {shorten(tip, 200)}. "
         f"{await history_note(git, 'copy', ref)} Its own branches and files are as they were: "
-        f"merge or rebase on {short} yourself."
+        f"merge or rebase on {short}, or `git checkout --no-track -b NAME {short}`."
     )
 
 

@@ -197,6 +197,12 @@ async def new_proposal(context: GitHubContext, git: Git, given: PullRequest) -> 
         raise ToolError(f"{target.name} is archived, and takes no changes.")
     if given.fork:
         source = await find_repository(context, given.fork)
+        # Any other repository would get the whole history, which the dialog does not show.
+        parents = (
+            as_object(source.facts.get(key)).get("full_name") for key in ("parent", "source")
+        )
+        if target.name not in (source.name, *parents):
+            raise ToolError(f"{source.name} is no fork of {target.name}.")
     elif as_object(target.facts.get("permissions")).get("push") is False:
         source, exists = await target.users_fork()
     pushes = PushRecord(github_folder(context.settings, context.request.user_id), str(source.url))

@@ -67,7 +67,8 @@ def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) ->
 def may_wake(job: EndedJob, settings: Settings) -> bool:
     limit = settings.admin.MAX_REQUESTS_PER_TURN
     is_spent = 0 < limit <= requests_so_far(job.folder.path.parent, job.record.origin)
-    return job.record.wakes and settings.admin.ENABLE_JOB_WAKING and not is_spent
+    is_wanted = job.record.wakes and not job.folder.has("quiet")
+    return is_wanted and settings.admin.ENABLE_JOB_WAKING and not is_spent
 
 
 async def tell_user(job: JobFolder, record: JobRecord, later: HostLater) -> None:
@@ -100,9 +101,11 @@ async def woken(job: EndedJob, worker: Worker, request: ChatRequest, settings: S
     if not await in_thread(may_wake, job, settings):
         return False
     # Nothing that the job wrote may pass for the user's words, so the model gets that apart.
-    text = Text(Say.job_wakes, id=job.folder.id).render(job.record.place.language)
+    text = Text(Say.job_wakes, id=job.folder.id, state=ending_text(job.record.ending))
     try:
-        return await worker.host.later.wake(request, text, job.folder.id)
+        return await worker.host.later.wake(
+            request, text.render(job.record.place.language), job.folder.id
+        )
     except Exception as error:  # The host refuses, as when the user has lost the model.
         log.warning("A job could not wake its chat: %r", error)
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
@@ -28,17 +29,20 @@ from copilot_pipe.features.jobs.command import stop_job, wait_for_end
 from copilot_pipe.features.jobs.endings import short_command
 from copilot_pipe.features.jobs.keeper import JobKeeper
 from copilot_pipe.features.jobs.records import (
+    JOB_ID,
     JobFolder,
     JobRecord,
     RequestCount,
     find_job,
     jobs_folder,
+    open_jobs,
     requests_so_far,
 )
 from copilot_pipe.features.sandbox.bash_tools import LONGEST_READ, Bash, ReadBash, StopBash
 from copilot_pipe.features.sandbox.command import LATEST_OUTPUT_BYTES
 from copilot_pipe.features.sandbox.reply_shell import ReplyShell
 from copilot_pipe.openwebui.context import RequestContext
+from copilot_pipe.workspace.versions import first_names
 
 QUICK_END_SECONDS = 0.5  # A command that ends this soon needs no job.
 LONGEST_TOLD_OUTPUT = 4_000
@@ -79,11 +83,19 @@ class ReplyJobs:
 
     async def begin(self, messages: list[Message]) -> None:
         """The notes follow the user's message, so that the start of the prompt stays as it is."""
-        if not (self._context.request.waking_job or self._context.workspace.version.awaits):
-            return
-        if notes := await in_thread(lambda: [*self._woken(), *self._take_over()]):
+        request, workspace = self._context.request, self._context.workspace
+        notes, unwanted = await in_thread(self._take_over)
+        notes += await in_thread(list, self._woken()) if request.waking_job else []
+        if unwanted:
+            await asyncio.gather(*map(stop_job, unwanted))
+            await workspace.receive_jobs()
+        if notes:
             question = messages[place := last_question(messages)]
             messages[place] = replace(question, text="\n\n".join([question.text, *notes]))
+        if names := first_names([p for p in workspace.version.changes if JOB_ID.match(p)]):
+            self._note = f"\n[A job and you changed the same files. The job's are: {names}]"
+            if await in_thread(workspace.store.first_time, names):
+                self._context.reply.notice(Text(Say.job_conflicts, names=names))
 
     def _woken(self) -> Iterator[str]:
         if found := find_job(self._parent, self._context.request.waking_job):
@@ -95,21 +107,31 @@ class ReplyJobs:
             result = job_result(job, record.ending, LONGEST_TOLD_OUTPUT)
             yield f"[The user has not written. The job's latest output:\n{result}]"
 
-    def _take_over(self) -> Iterator[str]:
-        awaited = (
-            find_job(self._parent, job_id) for job_id in self._context.workspace.version.awaits
-        )
-        for job, record in filter(None, awaited):
-            if record.place.chat_id != self._context.request.chat_id or job.ending():
+    def _take_over(self) -> tuple[list[str], list[JobFolder]]:
+        """Give notes on the commands that this message corrects, and those that it has left."""
+        request, notes, unwanted = self._context.request, [], []
+        corrects = not (request.waking_job or request.is_continuation)
+        for job, record in open_jobs(self._parent, request.chat_id):
+            if job.ending() or (record.is_detached and not job.has("paused")) or job.is_taken():
+                continue
+            if not (corrects and job.id in self._context.workspace.version.awaits):
+                unwanted.append(job)
                 continue
             job.take(self._locks)
             self._taken.append((job, record))
-            if not record.is_detached:
-                yield (
-                    f"[This message corrects your interrupted reply, whose command goes on until "
-                    f"your reply ends. Do not run it again:\n{shorten(record.command, 500)}\n"
-                    f"It has printed:\n{job_result(job, '', LONGEST_TOLD_OUTPUT)}]"
-                )
+            notes.append(
+                f"[This message corrects your interrupted reply, whose command goes on"
+                f"{'' if record.is_detached else ' until your reply ends'}. Do not run it again:\n"
+                f"{shorten(record.command, 500)}\n"
+                f"It has printed:\n{job_result(job, '', LONGEST_TOLD_OUTPUT)}]"
+            )
+        return notes, unwanted
+
+    def _quieten_ended(self) -> None:
+        """A waking that waits for this reply would start as soon as the user has stopped it."""
+        for job, _ in open_jobs(self._parent, self._context.request.chat_id):
+            if job.ending():
+                job.signal("quiet")
 
     def tools(self, plain: Sequence[AgentTool]) -> list[AgentTool]:
         """A job's id goes where a command's does."""
@@ -189,6 +211,8 @@ class ReplyJobs:
 
     async def aclose(self) -> None:
         reply = self._context.reply
+        if reply.is_over:
+            await in_thread(self._quieten_ended)
         with self._locks:
             ended = await self._keeper.end_reply(is_stopped=reply.is_over)
             for job, record in () if reply.is_over else self._taken:

@@ -114,8 +114,11 @@ class JobKeeper:
             else:
                 await self._shell.set_paused(True, self._shell.running)
                 self._workspace.holder, self._is_handing_over = self, True
+            for job in self._ended if is_stopped else ():
+                job.record.wakes = False
             for job in self._jobs if is_stopped else ():
                 job.needs_reply, job.paused_at = True, time.monotonic()
+                await in_thread(job.folder.signal, "paused")
         self._has_news.set()
         return [] if may_steer else list(others.values())
 
@@ -193,6 +196,7 @@ class JobKeeper:
         if is_taken == bool(job.paused_at):
             job.paused_at = 0 if is_taken else time.monotonic()
             await self._shell.set_paused(not is_taken, [job.shell_id])
+            await in_thread(job.folder.unsignal if is_taken else job.folder.signal, "paused")
         job.needs_reply = not (is_taken and job.record.is_detached)
         if is_taken or (waited := time.monotonic() - job.paused_at) < STEERING_SECONDS:
             return True

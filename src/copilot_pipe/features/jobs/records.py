@@ -30,7 +30,8 @@ from copilot_pipe.workspace.versions import JOB_MARK
 JOB_ID = re.compile(rf"{JOB_MARK}[0-9a-f]{{6}}")
 JOB_STOPPED = "is stopped"
 SERVER_DIED = "was ended, because the server stopped"
-JobSignal = Literal["stop", "seen"]  # "seen" means that the model has read the job's end.
+# The model has "seen" its end, Stop has "paused" it, or Stop has made its end "quiet".
+JobSignal = Literal["stop", "seen", "paused", "quiet"]
 
 
 class JobRecord(BaseModel):
@@ -85,6 +86,9 @@ class JobFolder:
     def signal(self, signal: JobSignal) -> None:
         (self.path / signal).touch()
 
+    def unsignal(self, signal: JobSignal) -> None:
+        (self.path / signal).unlink(missing_ok=True)
+
     def has(self, signal: JobSignal) -> bool:
         return (self.path / signal).exists()
 
@@ -109,6 +113,12 @@ class JobFolder:
 def find_job(parent: Path, job_id: str) -> tuple[JobFolder, JobRecord] | None:
     record = JobFolder(parent / job_id).record() if JOB_ID.fullmatch(job_id) else None
     return (JobFolder(parent / job_id), record) if record else None
+
+
+def open_jobs(parent: Path, chat_id: str) -> list[tuple[JobFolder, JobRecord]]:
+    """Give the chat's jobs that run, or whose end is still to be told."""
+    found = filter(None, (find_job(parent, mark.parent.name) for mark in parent.glob("*/open")))
+    return [(job, record) for job, record in found if record.place.chat_id == chat_id]
 
 
 def requests_so_far(parent: Path, origin: str) -> int:
