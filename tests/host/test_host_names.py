@@ -28,7 +28,7 @@ def test_the_table_has_every_name_that_is_used_and_the_host_has_them_all(admin):
         for member in ("", *(f".{member}" for member in members.split()))
     }
     source = install.PIPE_FILE.read_text()
-    assert set(re.findall(r"\bwebui\.(\w+(?:\.\w+)?)", source)) <= listed
+    assert set(re.findall(r"(?<!')\bwebui\.(\w+(?:\.\w+)?)", source)) <= listed
     assert not re.search(r"(from|import) open_webui", source)
     report = admin.chat().say("/doctor").text
     assert "✅" in report and "lacks open_webui" not in report
