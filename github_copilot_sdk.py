@@ -1009,7 +1009,7 @@ class Say(Phrase):
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
     job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
-    jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
+    jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` stops them all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
     which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
     job_line = "**Job** {id} {state}: {command}"
@@ -1106,7 +1106,7 @@ class Say(Phrase):
     check_copilot_unset = "none is shared; set GH_TOKEN to add them, or GH_CLIENT_ID for own seats."
     check_own_seats = "users bring their own seats. Send `/login` to try GH_CLIENT_ID."
     check_libraries = "Documents and charts"
-    libraries_present = "all their libraries are installed."
+    libraries_present = "the function's requirements are installed."
     libraries_missing = (
         "some libraries are missing, and with them only their own formats or charts. Run "
         "{command} on the server. For a read-only or offline image, add that to its Dockerfile."
@@ -1129,8 +1129,8 @@ class Say(Phrase):
         "under Admin Panel > Settings > Documents."
     )
     renderers_missing = (
-        "Some libraries are missing, and OFFLINE_MODE, PACKAGE_INSTALLS or the lack of pip "
-        "forbids fetching them. Run this, or add it to the image: {command}"
+        "Some libraries that compute formulas, check slides or read rare formats are missing, and "
+        "cannot be fetched ({cause}). Run this, or add it to the image: {command}"
     )
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
@@ -1235,7 +1235,7 @@ class Say(Phrase):
     download_link = "[Download]({url}) {name}"
 
     # The menu, where a name has about 35 characters
-    menu_unset = "Set GH_TOKEN or BYOK_BASE_URL"
+    menu_unset = "Not set up yet: ask me how"
     menu_unreachable = "unreachable"
     menu_waiting = "no answer yet"
     menu_key = "key refused"
@@ -5337,7 +5337,8 @@ SELECTABLE = {"model_picker_enabled": True, "policy": {"state": "enabled"}}
 
 def official_model(entry: Json) -> Model | None:
     capabilities, billing = as_object(entry.get("capabilities")), as_object(entry.get("billing"))
-    supports, limits = (as_object(capabilities.get("supports")), as_object(capabilities.get("limits")))
+    supports = as_object(capabilities.get("supports"))
+    limits = as_object(capabilities.get("limits"))
     if (
         entry.get("model_picker_enabled") is False
         or entry["id"] == "auto"
@@ -7127,7 +7128,8 @@ def budget_refusal(
 def ways_to_need_less(statuses: Sequence[BudgetStatus], request: ModelRequest) -> list[Text]:
     """The fewest changes after which the request would fit, if any would do."""
     prompt = request.prompt
-    size, plain = (max(prompt_tokens(prompt), 1), replace(prompt, system=request.hosts_system, tools=()))
+    size = max(prompt_tokens(prompt), 1)
+    plain = replace(prompt, system=request.hosts_system, tools=())
     fewer_tools = Say.send_fewer_tools if prompt.needs_tools else Say.turn_off_tools
     for keys, smaller in (
         ([Say.shorten_chat], replace(prompt, messages=SHORT_CHAT)),
@@ -7502,7 +7504,8 @@ def end_for_images(budget: ContextBudget) -> int | None:
 def end_when_asked(budget: ContextBudget) -> int:
     """The questions at the chat's end have had no reply, and stay whole as far as they fit."""
     messages = budget.messages
-    end, room = (len(messages), budget.window - budget.size_of([Summary(0, "", "", budget.notes).message]))
+    end = len(messages)
+    room = budget.window - budget.size_of([Summary(0, "", "", budget.notes).message])
     while end > budget.start and messages[end - 1].role == "user":
         room -= round(message_tokens(messages[end - 1]) * budget.scale.rate)
         # An earlier question's images may be the very ones that the provider refuses.
@@ -7548,7 +7551,8 @@ def plan_summary(budget: ContextBudget, gate: InfiniteSessionConfig, occasion: O
         return end_for_images(budget)
     needed = 1.0
     if occasion in (Occasion.AFTER_REPLY, Occasion.BEFORE_REQUEST):
-        start_at, wait_at = (gate["background_compaction_threshold"], gate["buffer_exhaustion_threshold"])
+        start_at = gate["background_compaction_threshold"]
+        wait_at = gate["buffer_exhaustion_threshold"]
         threshold = start_at if occasion is Occasion.AFTER_REPLY else wait_at
         if budget.size < budget.limit * threshold:
             return None
@@ -9753,7 +9757,10 @@ def users_with_files(data_dir: Path, state_dir: Path) -> set[str]:
 
 def stores_of(storage: UserStorage) -> list[ChatStore]:
     """List the user's saved chats, also those of which only a workspace of ours is left."""
-    ids = {mark.read_text() for mark in (storage.data_dir / OWN_WORKSPACES / storage.user).glob("*")}
+    ids = set()
+    for mark in (storage.data_dir / OWN_WORKSPACES / storage.user).glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # A draft, or a mark that was just removed.
+            ids.add(mark.read_text())
     for folder in (storage.state_dir / "chats" / storage.user).glob("*"):
         if record := read_record(folder / "chat.json", ChatRecord):
             ids.add(record.id)
@@ -12399,7 +12406,8 @@ class Journal:
     """Its folder is locked while the reply's worker lives."""
 
     def __init__(self, state_dir: Path, place: ReplyPlace, shown: Callable[[], Callable[[], list[Json]]]) -> None:
-        self._folder, self._place, self._shown = (journals_folder(state_dir) / uuid.uuid4().hex, place, shown)
+        self._folder = journals_folder(state_dir) / uuid.uuid4().hex
+        self._place, self._shown = place, shown
         self._resources, self._lock = contextlib.ExitStack(), asyncio.Lock()
         self._size = 0
 
@@ -12497,8 +12505,10 @@ class ReplyStream:
         if not (self.request.is_saved and self.request.is_displayed):
             yield
             return
-        journal, reply = (Journal(state_dir, place_of_reply(self.request), self._shown_so_far), self.reply)
-        following, reply.write_journal = (asyncio.create_task(journal.follow(lambda: reply.count)), journal.write)
+        reply = self.reply
+        journal = Journal(state_dir, place_of_reply(self.request), self._shown_so_far)
+        reply.write_journal = journal.write
+        following = asyncio.create_task(journal.follow(lambda: reply.count))
         try:
             yield
         finally:
@@ -12572,7 +12582,7 @@ class ReplyStream:
             await self._chats.update_reply(self.request, usage)
             await self._chats.emit_unstored(self.request, "chat:completion", usage)
         if self.reply.open_cards:
-            self._background.add(self._mark_interrupted())
+            self._background.add(self._mark_interrupted(self._shown_so_far()))
         self.reply.show_stopped()
         for kind, value in self.reply.pending:
             if kind in EVENT_KINDS:
@@ -12590,11 +12600,11 @@ class ReplyStream:
         earlier, printed = as_objects(self._earlier.get("output")), dict(self.reply.printed)
         return lambda: as_interrupted([*earlier, *joined(parts)[2]], printed)
 
-    async def _mark_interrupted(self) -> None:
+    async def _mark_interrupted(self, shown: Callable[[], list[Json]]) -> None:
         """After Stop the host shows a running call as a success, and drops it from the history."""
         if not self.request.is_saved and not self.request.is_continuation:
             await asyncio.sleep(UNSAVED_STOP_SECONDS)
-            return await self._show_output(self._shown_so_far()())
+            return await self._show_output(shown())
         for _ in range(STORING_POLLS):
             await asyncio.sleep(0.1)
             if (stored := await self._chats.stored_reply(self.request)).get("done"):
@@ -20060,7 +20070,8 @@ class ReplyShell:
         else:
             state = self.ending(shell_id)
         failed = watching.done() and bool(command.exit_code or command.verdict)
-        text, self._note = (f"{command.output}\n<shellId: {shell_id} {state}>{self._note}".lstrip("\n"), "")
+        text = f"{command.output}\n<shellId: {shell_id} {state}>{self._note}".lstrip("\n")
+        self._note = ""
         return ToolOutput(text, failed=failed, is_waiting=not watching.done())
 
     def latest_output(self, shell_id: str) -> Callable[[], str]:
@@ -21082,7 +21093,8 @@ async def jobs_command(invocation: Invocation) -> None:
     reply, request = context.reply, context.request
     jobs = await in_thread(listed_jobs, jobs_folder(context.settings.state_dir, request.user_id))
     if invocation.argument:
-        name, running = (unquoted(invocation.argument[len("stop") :]).lower(), [j for j in jobs if not j[2]])
+        name = unquoted(invocation.argument[len("stop") :]).lower()
+        running = [j for j in jobs if not j[2]]
         is_all = name == "all" or (not name and len(running) == 1)
         chosen = running if is_all else [j for j in jobs if j[0].id in (name, JOB_MARK + name)]
         if not chosen:
@@ -21158,7 +21170,8 @@ class JobKeeper:
             wakes=wakes,
             started_at=time.time(),
         )
-        parent, lock = (jobs_folder(self._given.settings.state_dir, self._place.user_id), contextlib.ExitStack())
+        parent = jobs_folder(self._given.settings.state_dir, self._place.user_id)
+        lock = contextlib.ExitStack()
         self._jobs.append(LiveJob(await in_thread(JobFolder.new, parent, record, lock), record, shell_id, lock))
         if not self._keeping or self._keeping.done():
             self._keeping = self._worker.long_work.add(self._keep())
@@ -22094,10 +22107,8 @@ class Book:
         from openpyxl.worksheet._reader import WorkSheetParser
 
         closing = b"</%bsheetData></%bworksheet>" % (sheet.prefix, sheet.prefix)
-        source, book = (
-            io.BytesIO(sheet.head + sheet.content[block[2] : block[3]] + closing),
-            self.book,
-        )
+        source = io.BytesIO(sheet.head + sheet.content[block[2] : block[3]] + closing)
+        book = self.book
         formats = book._date_formats, book._timedelta_formats
         parser = WorkSheetParser(source, self.strings, as_values, book.epoch, *formats)
         parser.row_counter = block[0] - 1
@@ -27739,7 +27750,9 @@ async def listed(proposal: Proposal, form: str, *span: str) -> str:
 
 
 async def push_question(reply: Reply, proposal: Proposal) -> tuple[Text, str]:
-    head, wanted, span = (f"{proposal.source.name}:{proposal.branch}", proposal.wanted, proposal.not_in_base)
+    head = f"{proposal.source.name}:{proposal.branch}"
+    wanted = proposal.wanted
+    span = proposal.not_in_base
     parts = [reply.render(Text(Say.will_fork))] * (not proposal.source_exists)
     if proposal.is_rewrite:
         replaced = await listed(proposal, "%h %s", proposal.tip, f"^{proposal.commit}")
@@ -27976,7 +27989,8 @@ def host_tools_feature(context: HostToolContext, runner: ToolRunner, to_come: in
                 tool_schema(tool["spec"].get("parameters")),
             )
             taken.add(spec.name)
-            run, effect = (partial(run_host_tool, context, offered, name), host_tool_effect(name, tool))
+            run = partial(run_host_tool, context, offered, name)
+            effect = host_tool_effect(name, tool)
             chosen = others if is_rarely_needed(name, tool, context.request) else direct
             chosen.append(AgentTool(spec, run, effect, uses_computer=is_terminal_tool(tool)))
     room = MAX_TOOLS - len(toolset.specs) - to_come
@@ -29064,9 +29078,15 @@ class Doctor:
         allowed = read_packages(self._settings.admin.PACKAGE_INSTALLS)
         is_allowed = all(may_fetch_library(allowed, name) for name in missing)
         command = pip_command("--no-deps", *map(pin_of, missing))
-        if is_allowed and has_pip() and not self._context.host.server.is_offline():
+        obstacles = {
+            "OFFLINE_MODE": self._context.host.server.is_offline(),
+            "PACKAGE_INSTALLS": not is_allowed,
+            "No module named pip": not has_pip(),
+        }
+        if not (cause := ", ".join(name for name, holds in obstacles.items() if holds)):
             return Finding("✅", sentences(drawer, Text(Say.renderers_fetched, command=command)))
-        return Finding("❌", sentences(drawer, Text(Say.renderers_missing, command=command)))
+        advice = Text(Say.renderers_missing, cause=cause, command=command)
+        return Finding("❌", sentences(drawer, advice))
 
     async def _retrieval(self) -> Finding:
         capabilities = as_object(self._context.request.model_metadata.get("capabilities"))
@@ -29164,7 +29184,8 @@ async def all_features(
         yield await skills_feature(skills, has_tools=False)
         if transport:
             yield await projects_feature(projects, worker.chats, has_tools=False)
-    recall, plan = (recall_feature(chat, runner.toolset), plan_mode(context, is_asked_for=chat.is_planning))
+    recall = recall_feature(chat, runner.toolset)
+    plan = plan_mode(context, is_asked_for=chat.is_planning)
     hosts = HostToolContext(**vars(context), files=host.files, chats=host.chats)
     yield host_tools_feature(hosts, runner, len(recall.tools) + len(plan.tools))
     yield recall
@@ -29712,7 +29733,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "员面板 > 设置 > 文档”中开启“绕过嵌入和检索”。"
     ),
     Say.renderers_missing: (
-        "缺少部分库，而 OFFLINE_MODE、PACKAGE_INSTALLS 或缺少 pip 导致无法获取。请运行此命令，或将其加入镜像：{command}"
+        "缺少部分用于计算公式、检查幻灯片或读取少见格式的库，且无法获取（{cause}）。"
+        "请运行此命令，或将其加入镜像：{command}"
     ),
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
@@ -29811,7 +29833,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.nothing_listed: "{source} 没有列出任何对话模型。",
     Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
     Say.download_link: "[下载]({url}) {name}",
-    Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
+    Say.menu_unset: "尚未设置：发消息查看方法",
     Say.menu_unreachable: "无法连接",
     Say.menu_waiting: "尚未响应",
     Say.menu_key: "密钥被拒绝",

@@ -35,6 +35,8 @@ def main():
         env["CORS_ALLOW_ORIGIN"] = f"http://127.0.0.1:{port};http://localhost:{port}"
         # It has no embedding model; the agent reads attachments from its workspace.
         env |= {"ENABLE_PERSISTENT_CONFIG": "false", "BYPASS_EMBEDDING_AND_RETRIEVAL": "true"}
+        # The tests' hosts are offline, but here the agent may install packages.
+        env["OFFLINE_MODE"] = os.environ.get("OFFLINE_MODE", "false")
         if is_local:
             model = start_local_model(folder)
             running.callback(model.stop)

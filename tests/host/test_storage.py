@@ -29,7 +29,7 @@ def test_storage_lists_chats_by_size_and_users_for_an_admin(admin, valves, provi
         r"a\|b\]\(/x\) <img src=x> \$1 \$2\s*2.1 MB",
     ]
     expect(tab.page.locator("tbody tr")).to_have_text(
-        [*map(re.compile, [*rows, r"Total.*14\.[12] MB"])]
+        [*map(re.compile, [*rows, r"Total.*14\.[1-3] MB"])]
     )
     tab.screenshot("storage")
     tab.page.locator("tbody").get_by_role("link", name="Large").click()

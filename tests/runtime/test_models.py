@@ -17,7 +17,7 @@ async def test_blank_valves_start_nothing_and_say_what_to_set(make_pipe, runtime
     pipe = make_pipe(BYOK_BASE_URL="")
     for _ in range(20):
         entries = await menu(pipe)
-    assert list(entries) == ["no_credentials"] and "GH_TOKEN" in entries["no_credentials"]
+    assert list(entries) == ["no_credentials"] and "Not set up" in entries["no_credentials"]
     assert "BYOK_BASE_URL" in (await DirectChat(pipe, "no_credentials").say("hi")).error
     assert runtimes() == []
 

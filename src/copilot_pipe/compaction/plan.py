@@ -159,10 +159,8 @@ def end_for_images(budget: ContextBudget) -> int | None:
 def end_when_asked(budget: ContextBudget) -> int:
     """The questions at the chat's end have had no reply, and stay whole as far as they fit."""
     messages = budget.messages
-    end, room = (
-        len(messages),
-        budget.window - budget.size_of([Summary(0, "", "", budget.notes).message]),
-    )
+    end = len(messages)
+    room = budget.window - budget.size_of([Summary(0, "", "", budget.notes).message])
     while end > budget.start and messages[end - 1].role == "user":
         room -= round(message_tokens(messages[end - 1]) * budget.scale.rate)
         # An earlier question's images may be the very ones that the provider refuses.
@@ -210,10 +208,8 @@ def plan_summary(
         return end_for_images(budget)
     needed = 1.0
     if occasion in (Occasion.AFTER_REPLY, Occasion.BEFORE_REQUEST):
-        start_at, wait_at = (
-            gate["background_compaction_threshold"],
-            gate["buffer_exhaustion_threshold"],
-        )
+        start_at = gate["background_compaction_threshold"]
+        wait_at = gate["buffer_exhaustion_threshold"]
         threshold = start_at if occasion is Occasion.AFTER_REPLY else wait_at
         if budget.size < budget.limit * threshold:
             return None

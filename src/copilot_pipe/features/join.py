@@ -94,10 +94,8 @@ async def all_features(
         yield await skills_feature(skills, has_tools=False)
         if transport:
             yield await projects_feature(projects, worker.chats, has_tools=False)
-    recall, plan = (
-        recall_feature(chat, runner.toolset),
-        plan_mode(context, is_asked_for=chat.is_planning),
-    )
+    recall = recall_feature(chat, runner.toolset)
+    plan = plan_mode(context, is_asked_for=chat.is_planning)
     hosts = HostToolContext(**vars(context), files=host.files, chats=host.chats)
     yield host_tools_feature(hosts, runner, len(recall.tools) + len(plan.tools))
     yield recall

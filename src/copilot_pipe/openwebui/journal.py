@@ -46,11 +46,8 @@ class Journal:
     def __init__(
         self, state_dir: Path, place: ReplyPlace, shown: Callable[[], Callable[[], list[Json]]]
     ) -> None:
-        self._folder, self._place, self._shown = (
-            journals_folder(state_dir) / uuid.uuid4().hex,
-            place,
-            shown,
-        )
+        self._folder = journals_folder(state_dir) / uuid.uuid4().hex
+        self._place, self._shown = place, shown
         self._resources, self._lock = contextlib.ExitStack(), asyncio.Lock()
         self._size = 0
 

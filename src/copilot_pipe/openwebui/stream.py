@@ -71,14 +71,10 @@ class ReplyStream:
         if not (self.request.is_saved and self.request.is_displayed):
             yield
             return
-        journal, reply = (
-            Journal(state_dir, place_of_reply(self.request), self._shown_so_far),
-            self.reply,
-        )
-        following, reply.write_journal = (
-            asyncio.create_task(journal.follow(lambda: reply.count)),
-            journal.write,
-        )
+        reply = self.reply
+        journal = Journal(state_dir, place_of_reply(self.request), self._shown_so_far)
+        reply.write_journal = journal.write
+        following = asyncio.create_task(journal.follow(lambda: reply.count))
         try:
             yield
         finally:
@@ -154,7 +150,7 @@ class ReplyStream:
             await self._chats.update_reply(self.request, usage)
             await self._chats.emit_unstored(self.request, "chat:completion", usage)
         if self.reply.open_cards:
-            self._background.add(self._mark_interrupted())
+            self._background.add(self._mark_interrupted(self._shown_so_far()))
         self.reply.show_stopped()
         for kind, value in self.reply.pending:
             if kind in EVENT_KINDS:
@@ -172,11 +168,11 @@ class ReplyStream:
         earlier, printed = as_objects(self._earlier.get("output")), dict(self.reply.printed)
         return lambda: as_interrupted([*earlier, *joined(parts)[2]], printed)
 
-    async def _mark_interrupted(self) -> None:
+    async def _mark_interrupted(self, shown: Callable[[], list[Json]]) -> None:
         """After Stop the host shows a running call as a success, and drops it from the history."""
         if not self.request.is_saved and not self.request.is_continuation:
             await asyncio.sleep(UNSAVED_STOP_SECONDS)
-            return await self._show_output(self._shown_so_far()())
+            return await self._show_output(shown())
         for _ in range(STORING_POLLS):
             await asyncio.sleep(0.1)
             if (stored := await self._chats.stored_reply(self.request)).get("done"):

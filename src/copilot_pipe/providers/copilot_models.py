@@ -27,10 +27,8 @@ SELECTABLE = {"model_picker_enabled": True, "policy": {"state": "enabled"}}
 
 def official_model(entry: Json) -> Model | None:
     capabilities, billing = as_object(entry.get("capabilities")), as_object(entry.get("billing"))
-    supports, limits = (
-        as_object(capabilities.get("supports")),
-        as_object(capabilities.get("limits")),
-    )
+    supports = as_object(capabilities.get("supports"))
+    limits = as_object(capabilities.get("limits"))
     if (
         entry.get("model_picker_enabled") is False
         or entry["id"] == "auto"

@@ -42,10 +42,8 @@ def budget_refusal(
 def ways_to_need_less(statuses: Sequence[BudgetStatus], request: ModelRequest) -> list[Text]:
     """The fewest changes after which the request would fit, if any would do."""
     prompt = request.prompt
-    size, plain = (
-        max(prompt_tokens(prompt), 1),
-        replace(prompt, system=request.hosts_system, tools=()),
-    )
+    size = max(prompt_tokens(prompt), 1)
+    plain = replace(prompt, system=request.hosts_system, tools=())
     fewer_tools = Say.send_fewer_tools if prompt.needs_tools else Say.turn_off_tools
     for keys, smaller in (
         ([Say.shorten_chat], replace(prompt, messages=SHORT_CHAT)),

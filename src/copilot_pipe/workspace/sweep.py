@@ -67,9 +67,10 @@ def users_with_files(data_dir: Path, state_dir: Path) -> set[str]:
 
 def stores_of(storage: UserStorage) -> list[ChatStore]:
     """List the user's saved chats, also those of which only a workspace of ours is left."""
-    ids = {
-        mark.read_text() for mark in (storage.data_dir / OWN_WORKSPACES / storage.user).glob("*")
-    }
+    ids = set()
+    for mark in (storage.data_dir / OWN_WORKSPACES / storage.user).glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # A draft, or a mark that was just removed.
+            ids.add(mark.read_text())
     for folder in (storage.state_dir / "chats" / storage.user).glob("*"):
         if record := read_record(folder / "chat.json", ChatRecord):
             ids.add(record.id)

@@ -509,8 +509,8 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
         "员面板 > 设置 > 文档”中开启“绕过嵌入和检索”。"
     ),
     Say.renderers_missing: (
-        "缺少部分库，而 OFFLINE_MODE、PACKAGE_INSTALLS 或缺少 pi"
-        "p 导致无法获取。请运行此命令，或将其加入镜像：{command}"
+        "缺少部分用于计算公式、检查幻灯片或读取少见格式的库，且无法获取（{cause}）。"
+        "请运行此命令，或将其加入镜像：{command}"
     ),
     Say.check_endpoint_unset: "未设置 BYOK_BASE_URL。",
     Say.runtime_works: "{version}（SDK {sdk}），位于 {path}。",
@@ -615,7 +615,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.nothing_listed: "{source} 没有列出任何对话模型。",
     Say.unknown_summary_model: "COMPACTION_MODEL 中的 {model} 未被提供，请检查拼写。",
     Say.download_link: "[下载]({url}) {name}",
-    Say.menu_unset: "请设置 GH_TOKEN 或 BYOK_BASE_URL",
+    Say.menu_unset: "尚未设置：发消息查看方法",
     Say.menu_unreachable: "无法连接",
     Say.menu_waiting: "尚未响应",
     Say.menu_key: "密钥被拒绝",

@@ -547,7 +547,7 @@ class Say(Phrase):
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
     job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
-    jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` all."
+    jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` stops them all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
     which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
     job_line = "**Job** {id} {state}: {command}"
@@ -648,7 +648,7 @@ class Say(Phrase):
     check_copilot_unset = "none is shared; set GH_TOKEN to add them, or GH_CLIENT_ID for own seats."
     check_own_seats = "users bring their own seats. Send `/login` to try GH_CLIENT_ID."
     check_libraries = "Documents and charts"
-    libraries_present = "all their libraries are installed."
+    libraries_present = "the function's requirements are installed."
     libraries_missing = (
         "some libraries are missing, and with them only their own formats or charts. Run "
         "{command} on the server. For a read-only or offline image, add that to its Dockerfile."
@@ -671,8 +671,8 @@ class Say(Phrase):
         "under Admin Panel > Settings > Documents."
     )
     renderers_missing = (
-        "Some libraries are missing, and OFFLINE_MODE, PACKAGE_INSTALLS or the lack of pip "
-        "forbids fetching them. Run this, or add it to the image: {command}"
+        "Some libraries that compute formulas, check slides or read rare formats are missing, and "
+        "cannot be fetched ({cause}). Run this, or add it to the image: {command}"
     )
     check_endpoint_unset = "BYOK_BASE_URL is not set."
     runtime_works = "{version} with SDK {sdk}, at {path}."
@@ -798,7 +798,7 @@ class Say(Phrase):
     download_link = "[Download]({url}) {name}"
 
     # The menu, where a name has about 35 characters
-    menu_unset = "Set GH_TOKEN or BYOK_BASE_URL"
+    menu_unset = "Not set up yet: ask me how"
     menu_unreachable = "unreachable"
     menu_waiting = "no answer yet"
     menu_key = "key refused"

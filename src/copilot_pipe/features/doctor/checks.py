@@ -332,9 +332,15 @@ class Doctor:
         allowed = read_packages(self._settings.admin.PACKAGE_INSTALLS)
         is_allowed = all(may_fetch_library(allowed, name) for name in missing)
         command = pip_command("--no-deps", *map(pin_of, missing))
-        if is_allowed and has_pip() and not self._context.host.server.is_offline():
+        obstacles = {
+            "OFFLINE_MODE": self._context.host.server.is_offline(),
+            "PACKAGE_INSTALLS": not is_allowed,
+            "No module named pip": not has_pip(),
+        }
+        if not (cause := ", ".join(name for name, holds in obstacles.items() if holds)):
             return Finding("✅", sentences(drawer, Text(Say.renderers_fetched, command=command)))
-        return Finding("❌", sentences(drawer, Text(Say.renderers_missing, command=command)))
+        advice = Text(Say.renderers_missing, cause=cause, command=command)
+        return Finding("❌", sentences(drawer, advice))
 
     async def _retrieval(self) -> Finding:
         capabilities = as_object(self._context.request.model_metadata.get("capabilities"))

@@ -33,11 +33,9 @@ async def listed(proposal: Proposal, form: str, *span: str) -> str:
 
 
 async def push_question(reply: Reply, proposal: Proposal) -> tuple[Text, str]:
-    head, wanted, span = (
-        f"{proposal.source.name}:{proposal.branch}",
-        proposal.wanted,
-        proposal.not_in_base,
-    )
+    head = f"{proposal.source.name}:{proposal.branch}"
+    wanted = proposal.wanted
+    span = proposal.not_in_base
     parts = [reply.render(Text(Say.will_fork))] * (not proposal.source_exists)
     if proposal.is_rewrite:
         replaced = await listed(proposal, "%h %s", proposal.tip, f"^{proposal.commit}")

@@ -98,10 +98,8 @@ def host_tools_feature(context: HostToolContext, runner: ToolRunner, to_come: in
                 tool_schema(tool["spec"].get("parameters")),
             )
             taken.add(spec.name)
-            run, effect = (
-                partial(run_host_tool, context, offered, name),
-                host_tool_effect(name, tool),
-            )
+            run = partial(run_host_tool, context, offered, name)
+            effect = host_tool_effect(name, tool)
             chosen = others if is_rarely_needed(name, tool, context.request) else direct
             chosen.append(AgentTool(spec, run, effect, uses_computer=is_terminal_tool(tool)))
     room = MAX_TOOLS - len(toolset.specs) - to_come

@@ -45,10 +45,8 @@ async def jobs_command(invocation: Invocation) -> None:
     reply, request = context.reply, context.request
     jobs = await in_thread(listed_jobs, jobs_folder(context.settings.state_dir, request.user_id))
     if invocation.argument:
-        name, running = (
-            unquoted(invocation.argument[len("stop") :]).lower(),
-            [j for j in jobs if not j[2]],
-        )
+        name = unquoted(invocation.argument[len("stop") :]).lower()
+        running = [j for j in jobs if not j[2]]
         is_all = name == "all" or (not name and len(running) == 1)
         chosen = running if is_all else [j for j in jobs if j[0].id in (name, JOB_MARK + name)]
         if not chosen:

@@ -83,10 +83,8 @@ class JobKeeper:
             wakes=wakes,
             started_at=time.time(),
         )
-        parent, lock = (
-            jobs_folder(self._given.settings.state_dir, self._place.user_id),
-            contextlib.ExitStack(),
-        )
+        parent = jobs_folder(self._given.settings.state_dir, self._place.user_id)
+        lock = contextlib.ExitStack()
         self._jobs.append(
             LiveJob(await in_thread(JobFolder.new, parent, record, lock), record, shell_id, lock)
         )

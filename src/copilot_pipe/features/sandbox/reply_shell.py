@@ -129,10 +129,8 @@ class ReplyShell:
         else:
             state = self.ending(shell_id)
         failed = watching.done() and bool(command.exit_code or command.verdict)
-        text, self._note = (
-            f"{command.output}\n<shellId: {shell_id} {state}>{self._note}".lstrip("\n"),
-            "",
-        )
+        text = f"{command.output}\n<shellId: {shell_id} {state}>{self._note}".lstrip("\n")
+        self._note = ""
         return ToolOutput(text, failed=failed, is_waiting=not watching.done())
 
     def latest_output(self, shell_id: str) -> Callable[[], str]:

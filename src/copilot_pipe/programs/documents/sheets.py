@@ -93,10 +93,8 @@ class Book:
         from openpyxl.worksheet._reader import WorkSheetParser
 
         closing = b"</%bsheetData></%bworksheet>" % (sheet.prefix, sheet.prefix)
-        source, book = (
-            io.BytesIO(sheet.head + sheet.content[block[2] : block[3]] + closing),
-            self.book,
-        )
+        source = io.BytesIO(sheet.head + sheet.content[block[2] : block[3]] + closing)
+        book = self.book
         formats = book._date_formats, book._timedelta_formats
         parser = WorkSheetParser(source, self.strings, as_values, book.epoch, *formats)
         parser.row_counter = block[0] - 1
