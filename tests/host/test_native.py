@@ -305,7 +305,7 @@ def test_published_files_show_at_once_and_stay(ann, provider, open_tab):
     tab.sees("Does it look right?")
     expect(frame.locator("img")).to_have_js_property("naturalWidth", 200)
     expect(frame.locator("html")).to_have_css("background-color", "rgb(255, 255, 255)")
-    expect(frame.locator("th").first).to_have_css("color", "rgb(31, 41, 55)")
+    expect(frame.locator("th").first).to_have_css("color", "rgb(0, 0, 0)")
     tab.screenshots("ours-published")
     answer(tab, "Yes")
     tab.sees("Good.")
