@@ -22,6 +22,8 @@ PYTHON_PROJECTS = {
     "waitress==3.0.2": "pytest==8.4.2 pytest-cov",
 }
 NPM_PROJECT = "@fastify/cors@11.1.0"
+# Its linters and compiler are left out, since the test registry takes minutes to list them.
+NPM_INSTALL = "npm pkg delete devDependencies && npm install --no-audit --no-fund fastify@5 cors@2"
 PYTEST = "v/bin/python -m pytest -q -p no:cacheprovider --tb=line tests"
 
 
@@ -42,7 +44,7 @@ def published_projects():
             registry = NpmRegistry(folder / "npm", upstream)
             try:
                 env = os.environ | registry.npm | {"npm_config_cache": f"{scratch}/cache"}
-                install.run("npm", "install", "--silent", "--no-audit", cwd=scratch, env=env)
+                install.run("sh", "-c", NPM_INSTALL, cwd=scratch, env=env)
             finally:
                 registry.stop()
 
@@ -51,7 +53,7 @@ def published_projects():
 
 def steps_of(archive):
     if archive.suffix == ".tgz":
-        return "npm install --no-audit --no-fund", "node --test --test-reporter=tap"
+        return NPM_INSTALL, "node --test --test-reporter=tap"
     needs = next(
         needs for name, needs in PYTHON_PROJECTS.items() if archive.name.startswith(name[:5])
     )

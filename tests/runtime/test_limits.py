@@ -72,7 +72,7 @@ async def test_the_servers_limit_counts_every_users_commands(pipe, provider, mod
     module.MAX_COMMANDS = 1
     pipe._worker.shared(module.Sandboxes).running["bob"] += 1
     provider.say(bash("true"))
-    assert "1 for the server" in (await DirectChat(pipe).say("hi")).results[0]
+    assert "1 in all" in (await DirectChat(pipe).say("hi")).results[0]
 
 
 async def test_endless_output_is_ended(pipe, provider, module):

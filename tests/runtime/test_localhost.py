@@ -122,6 +122,7 @@ def test_another_reply_has_another_localhost(server, provider):
 @pytest.mark.parametrize("fate", [signal.SIGCONT, signal.SIGKILL, signal.SIGSTOP])
 def test_no_canary_is_reached_whatever_becomes_of_the_broker(server, provider, fate):
     """The script waits for the broker's fate, and gives up each attempt that hangs."""
+    wait_until(lambda: not children_named("broker", server.process.pid))  # Stop waits to steer.
     with canaries.planted(server) as addresses:
         script = Path(canaries.__file__).read_text().partition("if __name__")[0] + BESIDE_A_BROKER
         provider.say(call("create", path="r.py", file_text=script))
@@ -233,7 +234,7 @@ def test_without_a_broker_the_closed_sandbox_stays(provider):
     with contextlib.closing(ContainedPipe("stock", provider, WITHOUT_BROKER="1")) as server:
         late = "seq 99999; exit 1"
         served, fetched = server.run(
-            bash(f"python -m http.server; {late}"), bash("curl -sS http://127.0.0.2:9")
+            bash(f"python -m http.server; {late}"), bash("curl -sS http://files.invalid")
         )
         assert "no socket or process pool" in provider.last.system
         assert "in-process" in served and "Use download" in fetched

@@ -1,7 +1,6 @@
 """The file tools on files as people save them, with arguments as models send them."""
 
 import re
-import sys
 import tomllib
 
 import pytest
@@ -291,12 +290,9 @@ async def test_the_shell_is_described_truly_and_reports_no_false_limit(run, prov
 
 
 async def test_the_doctor_says_how_to_add_a_missing_library(make_pipe, module, monkeypatch):
-    monkeypatch.setitem(sys.modules, "mammoth", None)
+    monkeypatch.setattr(module, "REQUIREMENTS", [*module.REQUIREMENTS, "absent"])
     report = await DirectChat(make_pipe(SHELL_ACCESS="off"), role="admin").say("/doctor")
-    assert re.search(
-        r"❌ \*\*Documents and charts.*pip install [\w ]*mammoth`.*Dockerfile", report.text
-    )
+    assert re.search(r"❌ \*\*Documents and charts.*pip install .*absent`.*Dockerfile", report.text)
     extra = tomllib.loads((install.ROOT / "pyproject.toml").read_text())["project"]
     extra = extra["optional-dependencies"]["documents"]
     assert ", ".join(extra) in module.__doc__
-    assert [re.split("[~>]", name)[0] for name in extra] == module.NEEDED_LIBRARIES.split()

@@ -90,7 +90,9 @@ def test_a_command_reaches_no_canary(server, provider):
             "CANARY"
         }
     server.stop_replies()
-    assert not is_alive(sleeper)
+    with contextlib.suppress(psutil.NoSuchProcess):  # Stop halts it, and a correction may follow.
+        assert sleeper.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+    wait_until(lambda: not is_alive(sleeper), 10)
 
 
 def test_an_unconfined_command_reaches_every_canary(provider):
