@@ -7172,7 +7172,8 @@ class Meter:
     groups: Callable[[], Awaitable[Mapping[str, bool]]]
     is_admin: bool
     user_name: str
-    routes: dict[str, Route] = field(default_factory=dict)  # The reply has asked these, by identity.
+    # The reply has asked these, by identity.
+    routes: dict[str, Route] = field(default_factory=dict)
     _groups: Mapping[str, bool] | None = None
     admitted: int = 0  # The message has caused this many requests.
     _in_flight: dict[int, LedgerRow] = field(default_factory=dict)  # The key is an attempt's id.
@@ -11320,7 +11321,8 @@ class WebUIFiles(WebUIPart, HostFiles):
             ~select(webui.KnowledgeFile.id).where(webui.KnowledgeFile.file_id == webui.File.id).exists(),
         )
         for file_id, path in await run_statement(query):
-            await in_thread(webui.Storage.delete_file, path)  # If this fails, the row keeps it findable.
+            # If this fails, the row keeps it findable.
+            await in_thread(webui.Storage.delete_file, path)
             await webui.Files.delete_file_by_id(file_id)
 
     @uninterrupted
@@ -19159,10 +19161,11 @@ class OwnProgram:
     largest_file: int
     variables: Mapping[str, str] | None = None
     check: Callable[[], None] = lambda: None  # The check may block, and raises to end the program.
+    interpreter: tuple[str, ...] = (sys.executable, "-P", "-W", "ignore")
 
     async def run(self, *arguments: object, stdin: BinaryIO | None = None) -> tuple[int, str]:
         """Give the exit code, and the output or, after a failure, the errors."""
-        program = [sys.executable, "-P", "-W", "ignore", "-c", self.source, *map(str, arguments)]
+        program = [*self.interpreter, "-c", self.source, *map(str, arguments)]
         localhost = SharedTask[None]()
         try:
             process, *files = await finish_despite_stop(in_thread(self._start, program, stdin))
@@ -19170,7 +19173,7 @@ class OwnProgram:
                 localhost.start(lambda: self.confinement.serve_localhost(ClosedProxy()))
             started = time.monotonic()
             while process.poll() is None:
-                await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
+                await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.005))
                 await in_thread(self._require_limits, files, time.monotonic() - started)
             (file := files[bool(process.returncode)]).seek(0)
             output = await in_thread(file.read, LARGEST_PROGRAM_OUTPUT)
@@ -19198,7 +19201,8 @@ class OwnProgram:
         resources, scratch = self.confinement.resources, str(self.confinement.folders.scratch)
         output, errors = (resources.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         plain = {"PATH": SYSTEM_PATH, "HOME": scratch, "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
-        plain["PYTHONUSERBASE"] = site.getuserbase()  # A server that is not root has libraries there.
+        # A server that is not root has libraries there.
+        plain["PYTHONUSERBASE"] = site.getuserbase()
         env = {**(self.variables or plain), "TMPDIR": scratch}
         limits = {"CORE": 0, "DATA": PROGRAM_MEMORY, "FSIZE": self.largest_file}
         streams = (stdin or subprocess.DEVNULL, output, errors)
@@ -20733,7 +20737,8 @@ class UserPackages:
     def __init__(self, context: ToolContext, server: HostServer, sandbox: Sandbox, prefix: Path) -> None:
         self._context, self._sandbox, self._prefix = context, sandbox, prefix
         self._state_dir, self._options = context.settings.state_dir, download_options(server)
-        self._storage = replace(context.workspace.storage, user=prefix.name)  # The chat may be another's.
+        # The chat may be another's.
+        self._storage = replace(context.workspace.storage, user=prefix.name)
         self._allowed = installable_names(context, server)
         self._lock_file = self._state_dir / "locks" / f"packages-{prefix.name}"
 
@@ -25428,7 +25433,7 @@ async def projects_feature(context: ProjectContext, chats: SavedChats, *, has_to
 COMPARISON_SECONDS = 10
 LARGEST_COMPARISON = 12 * LARGEST_COMPARED_FILE  # Texts grow in UTF-8, and each line gets a sign.
 # `difflib` can take minutes, and no thread can be ended. `diff` exits with 1 for a difference.
-DIFF_PROGRAM = "import subprocess, sys; sys.exit(subprocess.call(['diff', '-U2', 'old', 'new']) not in (0, 1))"
+DIFF_PROGRAM = "diff -U2 old new || [ $? = 1 ]"
 
 
 async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) -> list[str]:
@@ -25441,7 +25446,8 @@ async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) 
                 text = await in_thread(checked_text, "The file", content, language)
                 await finish_despite_stop(in_thread((folder / name).write_text, text, "utf-8"))
             unconfined = Confinement(SandboxFolders(folder, folder))
-            code, output = await OwnProgram(DIFF_PROGRAM, unconfined, LARGEST_COMPARISON).run()
+            diff = OwnProgram(DIFF_PROGRAM, unconfined, LARGEST_COMPARISON, interpreter=("/bin/sh",))
+            code, output = await diff.run()
     except TimeoutError:
         raise ToolError(f"The comparison was ended after {COMPARISON_SECONDS} seconds.") from None
     if code:
@@ -27225,7 +27231,8 @@ def copy_git_data(job: FileJob, workspace: Path, path: str, git: Git) -> None:
     (git.folder / "copy" / "refs").mkdir(parents=True)  # git knows a repository by this.
     for name in names:
         job.check()
-        target = git.folder / ("settings" if name == "config" else f"copy/{name}")  # It is only read.
+        # The clone's config is only read, so it lies where git does not look.
+        target = git.folder / ("settings" if name == "config" else f"copy/{name}")
         target.parent.mkdir(parents=True, exist_ok=True)
         source = os.fdopen(open_inside(workspace, f"{folder}/{name}", os.O_RDONLY), "rb")
         with source, target.open("wb") as copy:

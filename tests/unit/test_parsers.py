@@ -143,6 +143,7 @@ ARGUMENTS = {
     "logout": ([""], ["button"]),
     "storage": (["", "all"], ["units near me"]),
     "diff": (["", "a b.txt"], ["two\nlines"]),
+    "jobs": (["", "stop", "stop all", "stop job-12ab34"], ["in Berlin", "stop being fun"]),
     "plan": (["off"], ["", "off-site meetings", "tidy up"]),
 }
 

@@ -182,9 +182,8 @@ class WebUIFiles(WebUIPart, HostFiles):
             .exists(),
         )
         for file_id, path in await run_statement(query):
-            await in_thread(
-                webui.Storage.delete_file, path
-            )  # If this fails, the row keeps it findable.
+            # If this fails, the row keeps it findable.
+            await in_thread(webui.Storage.delete_file, path)
             await webui.Files.delete_file_by_id(file_id)
 
     @uninterrupted

@@ -47,9 +47,8 @@ class Meter:
     groups: Callable[[], Awaitable[Mapping[str, bool]]]
     is_admin: bool
     user_name: str
-    routes: dict[str, Route] = field(
-        default_factory=dict
-    )  # The reply has asked these, by identity.
+    # The reply has asked these, by identity.
+    routes: dict[str, Route] = field(default_factory=dict)
     _groups: Mapping[str, bool] | None = None
     admitted: int = 0  # The message has caused this many requests.
     _in_flight: dict[int, LedgerRow] = field(default_factory=dict)  # The key is an attempt's id.

@@ -15,9 +15,7 @@ from copilot_pipe.workspace.originals import LARGEST_COMPARED_FILE
 COMPARISON_SECONDS = 10
 LARGEST_COMPARISON = 12 * LARGEST_COMPARED_FILE  # Texts grow in UTF-8, and each line gets a sign.
 # `difflib` can take minutes, and no thread can be ended. `diff` exits with 1 for a difference.
-DIFF_PROGRAM = (
-    "import subprocess, sys; sys.exit(subprocess.call(['diff', '-U2', 'old', 'new']) not in (0, 1))"
-)
+DIFF_PROGRAM = "diff -U2 old new || [ $? = 1 ]"
 
 
 async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) -> list[str]:
@@ -30,7 +28,10 @@ async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) 
                 text = await in_thread(checked_text, "The file", content, language)
                 await finish_despite_stop(in_thread((folder / name).write_text, text, "utf-8"))
             unconfined = Confinement(SandboxFolders(folder, folder))
-            code, output = await OwnProgram(DIFF_PROGRAM, unconfined, LARGEST_COMPARISON).run()
+            diff = OwnProgram(
+                DIFF_PROGRAM, unconfined, LARGEST_COMPARISON, interpreter=("/bin/sh",)
+            )
+            code, output = await diff.run()
     except TimeoutError:
         raise ToolError(f"The comparison was ended after {COMPARISON_SECONDS} seconds.") from None
     if code:

@@ -49,9 +49,8 @@ def copy_git_data(job: FileJob, workspace: Path, path: str, git: Git) -> None:
     (git.folder / "copy" / "refs").mkdir(parents=True)  # git knows a repository by this.
     for name in names:
         job.check()
-        target = git.folder / (
-            "settings" if name == "config" else f"copy/{name}"
-        )  # It is only read.
+        # The clone's config is only read, so it lies where git does not look.
+        target = git.folder / ("settings" if name == "config" else f"copy/{name}")
         target.parent.mkdir(parents=True, exist_ok=True)
         source = os.fdopen(open_inside(workspace, f"{folder}/{name}", os.O_RDONLY), "rb")
         with source, target.open("wb") as copy:

@@ -48,10 +48,11 @@ class OwnProgram:
     largest_file: int
     variables: Mapping[str, str] | None = None
     check: Callable[[], None] = lambda: None  # The check may block, and raises to end the program.
+    interpreter: tuple[str, ...] = (sys.executable, "-P", "-W", "ignore")
 
     async def run(self, *arguments: object, stdin: BinaryIO | None = None) -> tuple[int, str]:
         """Give the exit code, and the output or, after a failure, the errors."""
-        program = [sys.executable, "-P", "-W", "ignore", "-c", self.source, *map(str, arguments)]
+        program = [*self.interpreter, "-c", self.source, *map(str, arguments)]
         localhost = SharedTask[None]()
         try:
             process, *files = await finish_despite_stop(in_thread(self._start, program, stdin))
@@ -59,7 +60,7 @@ class OwnProgram:
                 localhost.start(lambda: self.confinement.serve_localhost(ClosedProxy()))
             started = time.monotonic()
             while process.poll() is None:
-                await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.02))
+                await asyncio.sleep(min(DISK_SECONDS, (time.monotonic() - started) / 10 + 0.005))
                 await in_thread(self._require_limits, files, time.monotonic() - started)
             (file := files[bool(process.returncode)]).seek(0)
             output = await in_thread(file.read, LARGEST_PROGRAM_OUTPUT)
@@ -89,9 +90,8 @@ class OwnProgram:
         resources, scratch = self.confinement.resources, str(self.confinement.folders.scratch)
         output, errors = (resources.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
         plain = {"PATH": SYSTEM_PATH, "HOME": scratch, "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
-        plain["PYTHONUSERBASE"] = (
-            site.getuserbase()
-        )  # A server that is not root has libraries there.
+        # A server that is not root has libraries there.
+        plain["PYTHONUSERBASE"] = site.getuserbase()
         env = {**(self.variables or plain), "TMPDIR": scratch}
         limits = {"CORE": 0, "DATA": PROGRAM_MEMORY, "FSIZE": self.largest_file}
         streams = (stdin or subprocess.DEVNULL, output, errors)

@@ -168,9 +168,8 @@ class UserPackages:
     ) -> None:
         self._context, self._sandbox, self._prefix = context, sandbox, prefix
         self._state_dir, self._options = context.settings.state_dir, download_options(server)
-        self._storage = replace(
-            context.workspace.storage, user=prefix.name
-        )  # The chat may be another's.
+        # The chat may be another's.
+        self._storage = replace(context.workspace.storage, user=prefix.name)
         self._allowed = installable_names(context, server)
         self._lock_file = self._state_dir / "locks" / f"packages-{prefix.name}"
 
