@@ -6,7 +6,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Coroutine, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -15,9 +15,34 @@ from copilot_pipe.core.errors import log
 Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
 LARGE_BYTES = 200_000
-# The host signs users in on asyncio's default pool. This one starts a thread only when none is
-# idle, and has room for every reply, so that no user's work waits in line behind another's.
-PIPE_THREADS = ThreadPoolExecutor(1024, thread_name_prefix="copilot-pipe")
+
+
+class ElasticPool(Executor):
+    """A thread starts only when none is idle, so no user's work waits in line behind another's.
+
+    Python 3.12's own pool loses count of its idle threads, and so grows to its limit.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[ThreadPoolExecutor] = []
+
+    def submit(
+        self,
+        work: Callable[Parameters, Result],
+        /,
+        *args: Parameters.args,
+        **kwargs: Parameters.kwargs,
+    ) -> Future[Result]:
+        try:
+            thread = self._idle.pop()
+        except IndexError:
+            thread = ThreadPoolExecutor(1, thread_name_prefix="copilot-pipe")
+        future = thread.submit(work, *args, **kwargs)
+        future.add_done_callback(lambda _: self._idle.append(thread))
+        return future
+
+
+PIPE_THREADS = ElasticPool()  # The host signs users in on asyncio's default pool.
 
 
 async def in_thread(
