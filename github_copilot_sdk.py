@@ -17503,6 +17503,10 @@ class ClosedProxy:
 
     pace: Pace = field(default_factory=Pace, kw_only=True)
 
+    @property
+    def leads_out(self) -> bool:
+        return False
+
     def accept(self, accepted: socket.socket) -> None:
         accepted.close()
 
@@ -17974,7 +17978,7 @@ SYSTEM_FOLDERS = (
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
     *("mime.types", "localtime", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
-    *("libreoffice", "papersize"),
+    *("libreoffice", "papersize", "services", "protocols"),
     # pip fails if it finds one of these and cannot read it.
     *("os-release", "debian_version", "lsb-release", "redhat-release", "alpine-release"),
 )
@@ -19620,6 +19624,8 @@ if __spec__ and "pip-build-env" not in os.environ.get("PYTHONPATH", ""):
 '''
 OWN_PREFIX = f"{HOME_FOLDER}/.local"
 STARTUP_FOLDER = f"{OWN_PREFIX}/startup"
+PROXY_ADDRESS = f"http://127.0.0.1:{PROXY_PORT}"
+LOCAL_NAMES = "localhost,127.0.0.1,::1,0.0.0.0"
 WITHOUT_SYSTEM_SITE = "include-system-site-packages = false\n"
 PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 LONGEST_FONT_LIST = 4 << 20
@@ -19663,6 +19669,7 @@ def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str
         f"{OWN_PREFIX}/bin/pip": PIP_SCRIPT,
         f"{OWN_PREFIX}/bin/pip3": PIP_SCRIPT,
         f"{STARTUP_FOLDER}/places": "\n".join([str(workspace), own, users, sys.prefix, *servers]),
+        f"{STARTUP_FOLDER}/.curlrc": f"proxy = {PROXY_ADDRESS}\nnoproxy = {LOCAL_NAMES}\n",
         f"{STARTUP_FOLDER}/chat_paths.py": CHAT_PATHS,
         # Other Pythons find this file by PYTHONPATH. The chat's own needs no variable.
         f"{STARTUP_FOLDER}/sitecustomize.py": "import chat_paths\n",
@@ -19952,10 +19959,11 @@ class Mirror:
 # ==== features/sandbox/environment.py: A command's variables.
 
 NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
-PROXY_ADDRESS = f"http://127.0.0.1:{PROXY_PORT}"
+# These break tests that set or read a proxy of their own, so they wait until a host is allowed.
+OUTBOUND_VARIABLES = {**dict.fromkeys(PROXY_VARIABLES, PROXY_ADDRESS), "no_proxy": LOCAL_NAMES}
 LOCALHOST_VARIABLES = {
-    **dict.fromkeys(PROXY_VARIABLES, PROXY_ADDRESS),
-    **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,0.0.0.0"),
+    "HTTPS_PROXY": PROXY_ADDRESS,
+    "NO_PROXY": LOCAL_NAMES,
     "NODE_USE_ENV_PROXY": 1,
     **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{PROXY_ADDRESS}{PYTHON_INDEX}"),
     "NPM_CONFIG_REGISTRY": PROXY_ADDRESS,
@@ -19968,7 +19976,7 @@ CLOSED_VARIABLES = dict.fromkeys(("PIP_RETRIES", "NPM_CONFIG_FETCH_RETRIES"), 0)
 
 
 def shell_environment(
-    base: dict[str, str], confinement: Confinement, request: ChatRequest, address: str
+    base: dict[str, str], confinement: Confinement, request: ChatRequest, address: str, proxy: ClosedProxy | None
 ) -> dict[str, str]:
     """Give a command the server's Python and a private home, but none of the server's variables."""
     folders = confinement.folders
@@ -19993,6 +20001,10 @@ def shell_environment(
     variables.update(PIP_DISABLE_PIP_VERSION_CHECK=1, NPM_CONFIG_UPDATE_NOTIFIER="false")
     if confinement.plan:
         variables |= LOCALHOST_VARIABLES if folders.has_localhost else CLOSED_VARIABLES
+    if confinement.plan and proxy:
+        # Curl asks the proxy either way, so that a host that it wants is named to the user.
+        curl = {"CURL_HOME": str(folders.workspace / STARTUP_FOLDER)}
+        variables |= OUTBOUND_VARIABLES if proxy.leads_out else curl
     programs = (prefix / "bin" for prefix in (own, folders.packages) if prefix)
     path = [*programs, Path(sys.executable).parent, base["PATH"]]
     variables["PATH"] = os.pathsep.join(map(str, path))
@@ -20144,7 +20156,7 @@ class ReplyShell:
     def _spawn(self, workspace: Path, command: str) -> ShellCommand:
         confinement = self._opened(workspace)
         base = agent_environment(self._settings) | {COMMAND_MARK: self._mark}
-        env = shell_environment(base, confinement, self._request, self._author)
+        env = shell_environment(base, confinement, self._request, self._author, self._proxy)
         return ShellCommand(command, env, confinement, self._settings, self._storage)
 
 
@@ -20369,6 +20381,10 @@ class SandboxProxy(ClosedProxy):
     _audited: set[tuple[str, str]] = field(default_factory=set)
     _told: set[str] = field(default_factory=set)
     _troubles: dict[str, None] = field(default_factory=dict)
+
+    @property
+    def leads_out(self) -> bool:
+        return self.outbound.is_open or bool(self.outbound.listed.entries)
 
     def accept(self, accepted: socket.socket) -> None:
         if self.pace.connections >= MOST_CONNECTIONS:
@@ -22741,6 +22757,7 @@ def open_cell(cell: Any) -> str:
 
 def open_rows(table: Any) -> Lines:
     table.optimize_width()
+    table.rstrip(aggressive=True)  # A million empty rows can follow the last value.
     return (csv_line(map(open_cell, row.iter_cells())) for row in table.iter_rows())
 
 

@@ -14,7 +14,7 @@ from harness.wires import call
 
 FUZZER = """
 import os, random, socket
-chance, port = random.Random(1), int(os.environ["HTTP_PROXY"].rpartition(":")[2])
+chance, port = random.Random(1), int(os.environ["HTTPS_PROXY"].rpartition(":")[2])
 pieces = [b"GET ", b"CONNECT ", b"http://", b"/-/python/", b"/-/", b"..", b"%2f", b"%00", b"[",
           b"@", b":", b"99999", b"a", b"/", b"\\xff", b"xn--", b".tgz", b"#", b"?"]
 for _ in range(300):

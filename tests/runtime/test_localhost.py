@@ -230,6 +230,15 @@ def test_only_listed_hosts_are_reached(server, provider, site):
     assert site.seen[0][2] == b"posted" and site.seen[0][1]["Host"] == site.host
 
 
+@pytest.mark.parametrize("server", KINDS[:1], indirect=True)
+def test_a_projects_tests_meet_no_http_proxy_until_a_host_is_allowed(server):
+    script = (
+        "import socket, urllib.request as r; print(*r.getproxies(), socket.getservbyname('http'))"
+    )
+    printed = server.run(bash(python(script)))[0].split()
+    assert {"https", "80"} <= set(printed) and "http" not in printed
+
+
 def test_without_a_broker_the_closed_sandbox_stays(provider):
     with contextlib.closing(ContainedPipe("stock", provider, WITHOUT_BROKER="1")) as server:
         late = "seq 99999; exit 1"

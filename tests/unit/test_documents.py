@@ -175,6 +175,11 @@ def test_other_programs_formats_are_read(read, libreoffice, programs):
             assert part in read(documents.converted(content, source, target), programs=programs)[0]
 
 
+def test_an_open_sheet_ends_at_its_last_value(read, libreoffice):
+    content = documents.converted(documents.long_workbook(100), "xlsx", "ods")
+    assert read(content, room=200_000)[0].endswith("100.5")
+
+
 def test_libreoffice_reads_office_2003(read, libreoffice):
     content = documents.converted(documents.long_report(2), "docx", "doc")
     assert "# Chapter 2" in read(content, programs=["soffice"])[0]

@@ -7,18 +7,24 @@ import sys
 from pathlib import Path
 
 from copilot_pipe.config.environment import PROXY_VARIABLES
-from copilot_pipe.features.sandbox.home import OWN_PREFIX, STARTUP_FOLDER
+from copilot_pipe.features.sandbox.home import (
+    LOCAL_NAMES,
+    OWN_PREFIX,
+    PROXY_ADDRESS,
+    STARTUP_FOLDER,
+)
 from copilot_pipe.features.sandbox.launcher import Confinement
 from copilot_pipe.features.sandbox.network.mirror import PYTHON_INDEX
-from copilot_pipe.features.sandbox.network.switch import PROXY_PORT
+from copilot_pipe.features.sandbox.network.switch import ClosedProxy
 from copilot_pipe.openwebui.request import ChatRequest
 from copilot_pipe.workspace.paths import HOME_FOLDER
 
 NOBODYS_ADDRESS = "agent@copilot.invalid"  # Nobody can register a name under .invalid.
-PROXY_ADDRESS = f"http://127.0.0.1:{PROXY_PORT}"
+# These break tests that set or read a proxy of their own, so they wait until a host is allowed.
+OUTBOUND_VARIABLES = {**dict.fromkeys(PROXY_VARIABLES, PROXY_ADDRESS), "no_proxy": LOCAL_NAMES}
 LOCALHOST_VARIABLES = {
-    **dict.fromkeys(PROXY_VARIABLES, PROXY_ADDRESS),
-    **dict.fromkeys(("NO_PROXY", "no_proxy"), "localhost,127.0.0.1,::1,0.0.0.0"),
+    "HTTPS_PROXY": PROXY_ADDRESS,
+    "NO_PROXY": LOCAL_NAMES,
     "NODE_USE_ENV_PROXY": 1,
     **dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), f"{PROXY_ADDRESS}{PYTHON_INDEX}"),
     "NPM_CONFIG_REGISTRY": PROXY_ADDRESS,
@@ -31,7 +37,11 @@ CLOSED_VARIABLES = dict.fromkeys(("PIP_RETRIES", "NPM_CONFIG_FETCH_RETRIES"), 0)
 
 
 def shell_environment(
-    base: dict[str, str], confinement: Confinement, request: ChatRequest, address: str
+    base: dict[str, str],
+    confinement: Confinement,
+    request: ChatRequest,
+    address: str,
+    proxy: ClosedProxy | None,
 ) -> dict[str, str]:
     """Give a command the server's Python and a private home, but none of the server's variables."""
     folders = confinement.folders
@@ -56,6 +66,10 @@ def shell_environment(
     variables.update(PIP_DISABLE_PIP_VERSION_CHECK=1, NPM_CONFIG_UPDATE_NOTIFIER="false")
     if confinement.plan:
         variables |= LOCALHOST_VARIABLES if folders.has_localhost else CLOSED_VARIABLES
+    if confinement.plan and proxy:
+        # Curl asks the proxy either way, so that a host that it wants is named to the user.
+        curl = {"CURL_HOME": str(folders.workspace / STARTUP_FOLDER)}
+        variables |= OUTBOUND_VARIABLES if proxy.leads_out else curl
     programs = (prefix / "bin" for prefix in (own, folders.packages) if prefix)
     path = [*programs, Path(sys.executable).parent, base["PATH"]]
     variables["PATH"] = os.pathsep.join(map(str, path))

@@ -13,11 +13,14 @@ from pathlib import Path
 from copilot_pipe.core.disk import remove_folder, system_tool
 from copilot_pipe.core.errors import ToolError
 from copilot_pipe.features.sandbox.libraries import server_libraries
+from copilot_pipe.features.sandbox.network.switch import PROXY_PORT
 from copilot_pipe.workspace.paths import HOME_FOLDER, open_inside, parent_inside
 
 CHAT_PATHS = (Path(__file__).parents[2] / "programs/chat_paths.py").read_text()
 OWN_PREFIX = f"{HOME_FOLDER}/.local"
 STARTUP_FOLDER = f"{OWN_PREFIX}/startup"
+PROXY_ADDRESS = f"http://127.0.0.1:{PROXY_PORT}"
+LOCAL_NAMES = "localhost,127.0.0.1,::1,0.0.0.0"
 WITHOUT_SYSTEM_SITE = "include-system-site-packages = false\n"
 PIP_SCRIPT = '#!/bin/sh\nexec "${0%/*}/python" -m pip "$@"\n'
 LONGEST_FONT_LIST = 4 << 20
@@ -61,6 +64,7 @@ def home_files(workspace: Path, packages: Path | None, python: Path) -> dict[str
         f"{OWN_PREFIX}/bin/pip": PIP_SCRIPT,
         f"{OWN_PREFIX}/bin/pip3": PIP_SCRIPT,
         f"{STARTUP_FOLDER}/places": "\n".join([str(workspace), own, users, sys.prefix, *servers]),
+        f"{STARTUP_FOLDER}/.curlrc": f"proxy = {PROXY_ADDRESS}\nnoproxy = {LOCAL_NAMES}\n",
         f"{STARTUP_FOLDER}/chat_paths.py": CHAT_PATHS,
         # Other Pythons find this file by PYTHONPATH. The chat's own needs no variable.
         f"{STARTUP_FOLDER}/sitecustomize.py": "import chat_paths\n",

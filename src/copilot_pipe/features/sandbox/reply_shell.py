@@ -186,5 +186,5 @@ class ReplyShell:
     def _spawn(self, workspace: Path, command: str) -> ShellCommand:
         confinement = self._opened(workspace)
         base = agent_environment(self._settings) | {COMMAND_MARK: self._mark}
-        env = shell_environment(base, confinement, self._request, self._author)
+        env = shell_environment(base, confinement, self._request, self._author, self._proxy)
         return ShellCommand(command, env, confinement, self._settings, self._storage)

@@ -25,7 +25,7 @@ SYSTEM_FOLDERS = (
 PUBLIC_ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "hosts", "nsswitch.conf", "fonts"),
     *("mime.types", "localtime", "ssl/certs", "ssl/openssl.cnf", "pki/tls/certs", "pki/ca-trust"),
-    *("libreoffice", "papersize"),
+    *("libreoffice", "papersize", "services", "protocols"),
     # pip fails if it finds one of these and cannot read it.
     *("os-release", "debian_version", "lsb-release", "redhat-release", "alpine-release"),
 )

@@ -57,6 +57,7 @@ def open_cell(cell: Any) -> str:
 
 def open_rows(table: Any) -> Lines:
     table.optimize_width()
+    table.rstrip(aggressive=True)  # A million empty rows can follow the last value.
     return (csv_line(map(open_cell, row.iter_cells())) for row in table.iter_rows())
 
 

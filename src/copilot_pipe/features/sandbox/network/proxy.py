@@ -79,6 +79,10 @@ class SandboxProxy(ClosedProxy):
     _told: set[str] = field(default_factory=set)
     _troubles: dict[str, None] = field(default_factory=dict)
 
+    @property
+    def leads_out(self) -> bool:
+        return self.outbound.is_open or bool(self.outbound.listed.entries)
+
     def accept(self, accepted: socket.socket) -> None:
         if self.pace.connections >= MOST_CONNECTIONS:
             self._note(f"A user can have {MOST_CONNECTIONS} connections to the proxy at once")

@@ -29,6 +29,10 @@ class ClosedProxy:
 
     pace: Pace = field(default_factory=Pace, kw_only=True)
 
+    @property
+    def leads_out(self) -> bool:
+        return False
+
     def accept(self, accepted: socket.socket) -> None:
         accepted.close()
 
