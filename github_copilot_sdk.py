@@ -1008,14 +1008,15 @@ class Say(Phrase):
     job_finished = "has finished"
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
-    job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
+    job_elsewhere = "It began in [another chat]({url}) {minutes} min ago."
     jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` stops them all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
     which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
     job_line = "**Job** {id} {state}: {command}"
     job_lost = "has ended, because the server stopped, and its files are kept"
     job_ended = "has ended (it {detail})"
-    job_here = "It began here {minutes:,} min ago."
+    job_here = "It began here {minutes} min ago."
+    job_files = "It wrote {names}. In its chat, `/files <path>` downloads a file."
     job_wakes = "The job {id} {state}."
     job_conflicts = "A job and the chat both changed some files. The job's are here: {names}."
     files_recovered = 'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
@@ -1162,6 +1163,7 @@ class Say(Phrase):
     check_host_models = "Open WebUI's connections"
     source_unlisted = "{source} has no model list, so its address, key and model names could not be checked."
     key_unchecked = "{source} lists its models to anyone, so the key could not be checked. Models offered: {count}."
+    key_not_given = "{source} is given no key. Only a request shows whether it needs one. Models offered: {count}."
     nothing_offered = "none of the models of {source} is offered."
     unknown_named_model = "{valve} names {model}, which {source} does not list. Check its spelling."
     unknown_host_pattern = "{pattern} in HOST_MODELS matches no model."
@@ -1184,10 +1186,11 @@ class Say(Phrase):
     diff_empty = "No reply on this branch has left a change to show."
     diff_removed = "The version before this change was removed to make room."
     diff_maybe_removed = "No such change is among the versions that are left. Others were removed to make room."
-    diff_not_compared = (
-        " (not compared: it is not text, is too large, differs too much, has no changed line, or "
-        "its earlier content was not kept)"
-    )
+    diff_not_text = " (not compared: it is not text)"
+    diff_too_large = " (not compared: it is too large, or differs too much)"
+    diff_not_kept = " (not compared: its earlier content was not kept)"
+    diff_failed = " (the comparison failed)"
+    diff_no_line = " (no line differs)"
     diff_left_out = " (left out here: `/diff <path>` shows it)"
     diff_more_lines = "{count:,} more lines are left out."
     instructions_unreadable = "The folder's {name} is not text, so it does not apply."
@@ -17837,7 +17840,7 @@ SOCKET_CALLS = (
 )
 MODE_CALLS = ("chmod", "fchmod", "fchmodat")
 BROKERED_CALLS = (
-    *(*SOCKET_CALLS, *MODE_CALLS, "recvfrom"),
+    *(*SOCKET_CALLS, *MODE_CALLS, "recvfrom", "sendto"),
     *("openat", "link", "linkat", "unlink", "unlinkat", "utimensat"),
 )
 OWNERS_CALLS = (*MODE_CALLS, "chown", "fchown", "lchown", "fchownat")
@@ -17862,6 +17865,7 @@ def brokered_rules(ignored: tuple[str, ...]) -> Iterator[tuple[str, list[Compari
     yield from ((call, []) for call in (*SOCKET_CALLS, *set(MODE_CALLS).intersection(ignored)))
     # Python's ssl reads one byte from an unconnected socket, and demands ENOTCONN.
     yield "recvfrom", [Comparison(2, EQUAL, 1), Comparison(3, EQUAL, 0)]
+    yield "sendto", [Comparison(4, EQUAL, 0)]  # Without an address, it is a stream's `send`.
     # The C library makes the next calls on /dev/shm.
     by_path = Comparison(0, MASKED_EQUAL, LOW_32_BITS, AT_FDCWD)
     yield "openat", [by_path, Comparison(2, MASKED_EQUAL, os.O_ACCMODE, os.O_RDWR)]
@@ -18163,6 +18167,7 @@ IPV6_PORTS = 100_000  # At the switch, an IPv6 port has this added.
 SO_TYPE, SO_ERROR, SO_ACCEPTCONN, SO_DOMAIN, IP_OPTIONS = 3, 4, 30, 39, (0, 4)
 REAL_OPTIONS = (SO_ERROR, 7, 8, 16, 17, 20, 21)  # A pair has buffers, a peer and timeouts itself.
 MOST_SOCKETS, MOST_OPTIONS, LONGEST_PATH = 20_000, 64, 4096
+EPOLL_CTL_ADD, MOST_NUMBERS = 1, 1 << 30
 PASS, ANSWERED = 1, 2  # Any other result of a call is 0 or a negative error number.
 
 
@@ -18260,9 +18265,9 @@ class Call:
         call("ioctl", self.listener, ADD_FD, request)
         return ANSWERED
 
-    def answer(self, result: int) -> None:
+    def answer(self, result: int, value: int = 0) -> None:
         goes_on = result == PASS and self.name != "socket"  # This is the second rule.
-        reply = pack("QqiI", self.id, 0, min(result, 0), goes_on)
+        reply = pack("QqiI", self.id, value, min(result, 0), goes_on)
         libc.ioctl(self.listener, word(SEND), reply)  # It fails if the caller has gone.
 
 
@@ -18312,6 +18317,7 @@ class Socket:
         self.options: dict[tuple[int, int], bytes] = {}
         self.queue: list[tuple[bytes, int]] = []
         self.waiting: list[Call] = []
+        self.number = 0  # A TCP socket has its own until it cannot send any more.
 
 
 class Broker:
@@ -18321,6 +18327,7 @@ class Broker:
         self.listener, self.entrance, self.names = listener, entrance, names
         self.switch: _socket.socket | None = None
         self.events, self.port = select.epoll(), 0
+        self.ends, self.count = select.epoll(), 0  # It watches the command's ends, and holds none.
         self.sockets: dict[tuple[int, int], Socket] = {}
         self.held: dict[int, Socket] = {}  # The key is its far end.
         self.listening: dict[int, Socket] = {}  # The key is its door.
@@ -18335,6 +18342,11 @@ class Broker:
 
     def remember(self, fd: int, sock: Socket) -> None:
         self.sockets[identity(fd)] = sock
+        if sock.family != AF_UNIX and not sock.door:
+            self.count = sock.number = self.count % MOST_NUMBERS + 1
+            # The number lies at the second place on x86-64, and at the third on arm64.
+            event = pack("4I", 0, sock.number, sock.number, 0)
+            libc.epoll_ctl(self.ends.fileno(), EPOLL_CTL_ADD, fd, event)
         if len(self.sockets) > MOST_SOCKETS:  # Nothing tells the broker that a connection closed.
             del self.sockets[next(iter(self.sockets))]
 
@@ -18481,6 +18493,8 @@ class Broker:
 
     def shutdown(self, c: Call, sock: Socket) -> int:
         if not self.is_listening(sock):
+            if sock.peer and c.args[1] & LOW_32_BITS != _socket.SHUT_RD:
+                sock.number = 0
             return PASS if sock.peer else -errno.ENOTCONN
         self.release(sock)
         return 0
@@ -18493,6 +18507,14 @@ class Broker:
 
     def recvfrom(self, c: Call, sock: Socket) -> int:
         return PASS if sock.peer else -errno.ENOTCONN
+
+    def sendto(self, c: Call, sock: Socket) -> int:
+        """TCP takes one more send after its peer has closed, while a pair would refuse it."""
+        if not (sock.peer and (sock.number, select.EPOLLHUP) in self.ends.poll(0)):
+            return PASS
+        sock.number = 0
+        c.answer(0, c.args[2])
+        return ANSWERED
 
     def is_real_option(self, c: Call, sock: Socket) -> bool:
         is_pairs = c.args[1] & LOW_32_BITS == SOL_SOCKET and c.args[2] & LOW_32_BITS in REAL_OPTIONS
@@ -18529,6 +18551,8 @@ class Broker:
             return change_file(c)
         if "link" in c.name or c.name == "openat":
             return shared_memory(c)
+        if c.name == "sendto" and not self.ends.poll(0, 1):  # Most sends need no look-up.
+            return PASS
         try:
             key = identity(f"/proc/{c.pid}/fd/{c.fd}")
             sock = self.sockets[key] = self.sockets.pop(key)
@@ -20922,6 +20946,7 @@ class JobRecord(BaseModel):
     wakes: bool
     started_at: float
     ending: str = ""  # It is set once the job's files have arrived.
+    files: list[str] = []  # It has added or changed these.
 
 
 class RequestCount(BaseModel):
@@ -21031,12 +21056,21 @@ def ending_text(ending: str) -> Text:
     return Text(known.get(ending, Say.job_ended), detail=as_markdown(ending))
 
 
+def written_files(store: ChatStore, job_id: str) -> list[str]:
+    """One more than is named shows that there are others. It blocks."""
+    changes = (read_version(store, job_id) or Version()).changes
+    return [path for path in changes if changes[path] != "deleted"][: MOST_NAMED_FILES + 1]
+
+
 def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) -> tuple[str, str]:
-    """Give one line for the user, and that line with the latest output. It blocks."""
+    """Give one line for the user, and that line with its output and files. It blocks."""
     names = {"id": code_span(job.id), "command": short_command(record.command)}
     line = Text(Say.job_line, **names, state=ending_text(ending)).render(language)
-    lines = latest_lines(job.output())
-    return line, f"{line}\n\n{fenced(lines, 'text')}" if lines else line
+    parts = [line, fenced(lines, "text")] if (lines := latest_lines(job.output())) else [line]
+    if files := list(map(code_span, record.files)):
+        files[MOST_NAMED_FILES:] = ["…"] * (len(files) > MOST_NAMED_FILES)
+        parts.append(Text(Say.job_files, names=", ".join(files)).render(language))
+    return line, "\n\n".join(parts)
 
 
 def may_wake(job: EndedJob, settings: Settings) -> bool:
@@ -21089,6 +21123,7 @@ async def recover_jobs(worker: Worker, settings: Settings) -> None:
         if (store := saved_store(job.storage, record.place.chat_id)).folder.exists():
             VersionRepository(job, store).settle()
             deliver_job(job, store, job_id)
+            record.files = written_files(store, job_id)
 
     for mark in await in_thread(lambda: list((settings.state_dir / "jobs").glob("*/*/open"))):
         job = JobFolder(mark.parent)
@@ -21148,7 +21183,7 @@ async def jobs_command(invocation: Invocation) -> None:
         line, report = await in_thread(job_report, job, record, ending, request.language)
         minutes, chat = int(time.time() - record.started_at) // 60, quote(record.place.chat_id)
         key = Say.job_here if record.place.chat_id == request.chat_id else Say.job_elsewhere
-        origin = reply.render(Text(key, minutes=minutes, url=f"/c/{chat}"))
+        origin = reply.render(Text(key, minutes=minutes or "<1", url=f"/c/{chat}"))
         reply.text(f"{line}  \n{origin}{report.removeprefix(line)}\n\n")
     if running_count or not jobs:
         reply.say(Text(Say.jobs_advice if jobs else Say.no_jobs))
@@ -21336,6 +21371,9 @@ class JobKeeper:
         try:
             if self._is_released:
                 await self._hand_in([job.folder.id for job in jobs])
+                for job in jobs:
+                    store = self._workspace.store
+                    job.record.files = await in_thread(written_files, store, job.folder.id)
         finally:
             for job in jobs:
                 await in_thread(self._exchange, job, self._shell.latest_output(job.shell_id)())
@@ -25474,23 +25512,27 @@ LARGEST_COMPARISON = 12 * LARGEST_COMPARED_FILE  # Texts grow in UTF-8, and each
 DIFF_PROGRAM = "diff -U2 old new || [ $? = 1 ]"
 
 
-async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) -> list[str]:
-    """Give the lines of a unified diff, without its header. A `ToolError` says why not."""
+async def compare_texts(state_dir: Path, old: bytes, new: bytes, language: str) -> list[str] | Say:
+    """Give the lines of a unified diff without its header, or the reason why there are none."""
     if max(len(old), len(new)) > LARGEST_COMPARED_FILE:
-        raise ToolError("The file is too large to compare.")
+        return Say.diff_too_large
     try:
         async with asyncio.timeout(COMPARISON_SECONDS), scratch_folder(state_dir) as folder:
             for name, content in (("old", old), ("new", new)):
-                text = await in_thread(checked_text, "The file", content, language)
+                if "\0" in (text := await in_thread(decode_text, content, language)):
+                    return Say.diff_not_text
                 await finish_despite_stop(in_thread((folder / name).write_text, text, "utf-8"))
             unconfined = Confinement(SandboxFolders(folder, folder))
             diff = OwnProgram(DIFF_PROGRAM, unconfined, LARGEST_COMPARISON, interpreter=("/bin/sh",))
             code, output = await diff.run()
     except TimeoutError:
-        raise ToolError(f"The comparison was ended after {COMPARISON_SECONDS} seconds.") from None
+        return Say.diff_too_large
+    except ToolError as error:
+        code, output = 1, str(error)
     if code:
-        raise ToolError(f"The comparison failed: {output.strip()[-200:]}")
-    return await in_thread(lambda: output.replace("\r", "").split("\n")[2:-1])
+        log.warning("A comparison failed: %s", output.strip()[-200:])
+        return Say.diff_failed
+    return await in_thread(lambda: output.replace("\r", "").split("\n")[2:-1]) or Say.diff_no_line
 
 
 # ==== features/files/listing.py: `/files`: what this branch's workspace holds, and downloads of it. It asks no model.
@@ -25638,24 +25680,25 @@ class DiffPage:
             page.append(change_line(self.reply, path, change))
             if change == "cloned":
                 continue
+            found: list[str] | Say = Say.diff_not_kept
             if self._room <= 0 or time.monotonic() > deadline:
-                page[-1] += self.reply.render(Text(Say.diff_left_out))
-            elif (path in before or change == "added") and (
-                lines := await self._compare(before.get(path), after.get(path))
-            ):
-                page += self._excerpt(lines, most_lines)
+                found = Say.diff_left_out
+            elif path in before or change == "added":
+                found = await self._compare(before.get(path), after.get(path))
+            if isinstance(found, Say):
+                page[-1] += self.reply.render(Text(found))
             else:
-                page[-1] += self.reply.render(Text(Say.diff_not_compared))
+                page += self._excerpt(found, most_lines)
         if (more := version.changed - len(version.changes)) > 0:
             page.append(self.reply.render(Text(Say.more_files, count=more)))
         return "\n\n".join(page)
 
-    async def _compare(self, old: Entry | None, new: Entry | None) -> list[str]:
+    async def _compare(self, old: Entry | None, new: Entry | None) -> list[str] | Say:
         try:
             first, second = [await in_thread(compared_content, self.trees, e) for e in (old, new)]
-            return await compare_texts(self.state_dir, first, second, self.reply.request.language)
-        except (ToolError, FileNotFoundError):
-            return []
+        except FileNotFoundError:
+            return Say.diff_not_kept
+        return await compare_texts(self.state_dir, first, second, self.reply.request.language)
 
     def _excerpt(self, lines: list[str], most: int) -> list[str]:
         shown = []
@@ -29017,6 +29060,8 @@ class Doctor:
             return await self._prove(Route.to(models[offered[0]], endpoint))
         if listed is None:
             return Finding("❔", Text(Say.source_unlisted, source=source))
+        if not endpoint.headers:
+            return Finding("❔", Text(Say.key_not_given, source=source, count=len(offered)))
         if await self._lists_for_anyone(endpoint):
             return Finding("❔", Text(Say.key_unchecked, source=source, count=len(offered)))
         return Finding("✅", Text(Say.source_works, source=source, count=len(offered)))
@@ -29667,14 +29712,15 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.job_finished: "已完成",
     Say.job_failed: "失败，退出码 {code}",
     Say.job_stopped: "已被停止",
-    Say.job_elsewhere: "{minutes:,} 分钟前在[另一个对话]({url})中开始。",
+    Say.job_elsewhere: "{minutes} 分钟前在[另一个对话]({url})中开始。",
     Say.jobs_advice: ("`/jobs stop <id>` 停止一个任务，`/jobs stop all` 停止全部。"),
     Say.no_jobs: "你没有任务。可以让智能体把耗时的命令作为任务运行。",
     Say.which_job: "这不是你正在运行的任务。“/jobs”可列出任务及其 ID。",
     Say.job_line: "**任务** {id} {state}：{command}",
     Say.job_lost: "因服务器停止而结束，其文件已保留",
     Say.job_ended: "已结束（{detail}）",
-    Say.job_here: "{minutes:,} 分钟前在本对话中开始。",
+    Say.job_here: "{minutes} 分钟前在本对话中开始。",
+    Say.job_files: "它写入了 {names}。在它所在的对话中，可用 `/files <路径>` 下载文件。",
     Say.job_wakes: "任务 {id} {state}。",
     Say.job_conflicts: "任务与对话都更改了某些文件。任务的版本位于：{names}。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",
@@ -29807,6 +29853,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.check_host_models: "Open WebUI 的外部连接",
     Say.source_unlisted: "{source} 没有模型列表，因此无法检查其地址、密钥和模型名称。",
     Say.key_unchecked: "{source} 向任何人列出模型，因此无法检查密钥。可用模型：{count} 个。",
+    Say.key_not_given: "{source} 未设置密钥，只有发出请求才能知道是否需要。可用模型：{count} 个。",
     Say.nothing_offered: "{source} 的模型均未提供。",
     Say.unknown_named_model: "{valve} 中的 {model} 不在 {source} 的列表中，请检查拼写。",
     Say.unknown_host_pattern: "HOST_MODELS 中的 {pattern} 未匹配任何模型。",
@@ -29828,7 +29875,11 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.diff_empty: "此分支上没有回复对工作区做过这样的改动。",
     Say.diff_removed: "为腾出空间，此改动之前的版本已被删除。",
     Say.diff_maybe_removed: "现存的版本中没有这样的改动。其他版本已为腾出空间而删除。",
-    Say.diff_not_compared: "（未比较：不是文本、文件过大、差异过多、没有改动的行，或未保留原内容）",
+    Say.diff_not_text: "（未比较：不是文本）",
+    Say.diff_too_large: "（未比较：文件过大或差异过多）",
+    Say.diff_not_kept: "（未比较：未保留原内容）",
+    Say.diff_failed: "（比较失败）",
+    Say.diff_no_line: "（没有改动的行）",
     Say.diff_left_out: "（此处未显示，可用 `/diff <路径>` 查看）",
     Say.diff_more_lines: "另有 {count:,} 行未显示。",
     Say.instructions_unreadable: "文件夹中的 {name} 不是文本，因此未生效。",

@@ -83,7 +83,9 @@ def test_an_end_is_told_for_free_and_reaches_clones_but_no_other_branch(ann, pro
     release(ann.host)
     tab.is_told("has finished")
     tab.screenshot("jobs-toast")
-    assert "has finished" in str(messages(chat)[started]) and len(provider.requests) == asked
+    note = str(messages(chat)[started])
+    assert "has finished" in note and "It wrote `go.txt`" in note
+    assert len(provider.requests) == asked
     assert listing(chat, provider) == [] and listing(clone, provider) == ["go.txt"]
     chat.leaf = started
     assert listing(chat, provider) == ["go.txt"] and "has finished" not in str(provider.last.body)

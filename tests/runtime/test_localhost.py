@@ -6,6 +6,8 @@ import os
 import shlex
 import signal
 import ssl
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,25 @@ for attempt, port in ports.items():
         attempt(("127.0.0.1", port))
     except OSError as error:
         print(error.errno)
+"""
+CLOSED_PEER = """
+import socket, time
+
+def outcome(sock):
+    time.sleep(0.05)
+    try:
+        return sock.send(b"late")
+    except OSError as error:
+        return type(error).__name__
+
+server = socket.create_server(("127.0.0.1", 0))
+for first in ("client", "server", "shut down"):
+    ends = [socket.create_connection(server.getsockname()), server.accept()[0]]
+    closed, left = ends[::-1] if first == "server" else ends
+    if first == "shut down":
+        left.shutdown(socket.SHUT_WR)
+    closed.close()
+    print(outcome(left), outcome(left))
 """
 NODE = (
     "const s = require('http').createServer((q, r) => r.end('served')).listen(0, async () => {"
@@ -105,6 +126,12 @@ def test_commands_serve_and_reach_their_own_sockets(server, provider):
     assert page.startswith("served") and node.startswith("served")
     assert streams.startswith("echo\necho\n[1, 2]\n98\n111\n")
     assert "private localhost" in provider.last.system
+
+
+def test_tcp_takes_one_send_after_its_peer_has_closed(server):
+    outside = subprocess.check_output([sys.executable, "-c", CLOSED_PEER], text=True)
+    assert outside.startswith("4 BrokenPipeError")
+    assert server.run(bash(python(CLOSED_PEER)))[0].startswith(outside)
 
 
 def test_another_reply_has_another_localhost(server, provider):

@@ -215,6 +215,7 @@ async def test_an_invented_key_does_not_widen_a_keyless_endpoint(make_plain, pro
 
 
 async def test_doctor_says_what_it_could_not_check(make_plain, provider, other_provider):
+    assert "is given no key" in await verdict(make_plain(BYOK_API_KEY=""))
     pipe = make_plain()
     assert "❔" in (said := await verdict(pipe)) and "key could not be checked" in said
     provider.listing_key = "sk-admin-key"

@@ -137,7 +137,8 @@ async def test_a_reply_counts_its_changes_and_diff_shows_them(pipe, provider):
     provider.say(bash("ls"), "done")
     assert not (await chat.say("look")).notices
     requests, page = len(provider.requests), (await chat.say("/diff")).text
-    assert "-Köln,1\n+Köln,2\n" in page and "`gone`: deleted" in page and "not compared" in page
+    assert "-Köln,1\n+Köln,2\n" in page and "`gone`: deleted" in page
+    assert "(not compared: it is not text)" in page
     assert "+66\n```" in page and "pycache" not in page
     one = (await chat.say("/diff `./long`")).text
     assert (await chat.say("/diff “long”")).text == one

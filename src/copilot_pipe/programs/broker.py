@@ -28,6 +28,7 @@ IPV6_PORTS = 100_000  # At the switch, an IPv6 port has this added.
 SO_TYPE, SO_ERROR, SO_ACCEPTCONN, SO_DOMAIN, IP_OPTIONS = 3, 4, 30, 39, (0, 4)
 REAL_OPTIONS = (SO_ERROR, 7, 8, 16, 17, 20, 21)  # A pair has buffers, a peer and timeouts itself.
 MOST_SOCKETS, MOST_OPTIONS, LONGEST_PATH = 20_000, 64, 4096
+EPOLL_CTL_ADD, MOST_NUMBERS = 1, 1 << 30
 PASS, ANSWERED = 1, 2  # Any other result of a call is 0 or a negative error number.
 
 
@@ -125,9 +126,9 @@ class Call:
         call("ioctl", self.listener, ADD_FD, request)
         return ANSWERED
 
-    def answer(self, result: int) -> None:
+    def answer(self, result: int, value: int = 0) -> None:
         goes_on = result == PASS and self.name != "socket"  # This is the second rule.
-        reply = pack("QqiI", self.id, 0, min(result, 0), goes_on)
+        reply = pack("QqiI", self.id, value, min(result, 0), goes_on)
         libc.ioctl(self.listener, word(SEND), reply)  # It fails if the caller has gone.
 
 
@@ -177,6 +178,7 @@ class Socket:
         self.options: dict[tuple[int, int], bytes] = {}
         self.queue: list[tuple[bytes, int]] = []
         self.waiting: list[Call] = []
+        self.number = 0  # A TCP socket has its own until it cannot send any more.
 
 
 class Broker:
@@ -186,6 +188,7 @@ class Broker:
         self.listener, self.entrance, self.names = listener, entrance, names
         self.switch: _socket.socket | None = None
         self.events, self.port = select.epoll(), 0
+        self.ends, self.count = select.epoll(), 0  # It watches the command's ends, and holds none.
         self.sockets: dict[tuple[int, int], Socket] = {}
         self.held: dict[int, Socket] = {}  # The key is its far end.
         self.listening: dict[int, Socket] = {}  # The key is its door.
@@ -200,6 +203,11 @@ class Broker:
 
     def remember(self, fd: int, sock: Socket) -> None:
         self.sockets[identity(fd)] = sock
+        if sock.family != AF_UNIX and not sock.door:
+            self.count = sock.number = self.count % MOST_NUMBERS + 1
+            # The number lies at the second place on x86-64, and at the third on arm64.
+            event = pack("4I", 0, sock.number, sock.number, 0)
+            libc.epoll_ctl(self.ends.fileno(), EPOLL_CTL_ADD, fd, event)
         if len(self.sockets) > MOST_SOCKETS:  # Nothing tells the broker that a connection closed.
             del self.sockets[next(iter(self.sockets))]
 
@@ -346,6 +354,8 @@ class Broker:
 
     def shutdown(self, c: Call, sock: Socket) -> int:
         if not self.is_listening(sock):
+            if sock.peer and c.args[1] & LOW_32_BITS != _socket.SHUT_RD:
+                sock.number = 0
             return PASS if sock.peer else -errno.ENOTCONN
         self.release(sock)
         return 0
@@ -358,6 +368,14 @@ class Broker:
 
     def recvfrom(self, c: Call, sock: Socket) -> int:
         return PASS if sock.peer else -errno.ENOTCONN
+
+    def sendto(self, c: Call, sock: Socket) -> int:
+        """TCP takes one more send after its peer has closed, while a pair would refuse it."""
+        if not (sock.peer and (sock.number, select.EPOLLHUP) in self.ends.poll(0)):
+            return PASS
+        sock.number = 0
+        c.answer(0, c.args[2])
+        return ANSWERED
 
     def is_real_option(self, c: Call, sock: Socket) -> bool:
         is_pairs = c.args[1] & LOW_32_BITS == SOL_SOCKET and c.args[2] & LOW_32_BITS in REAL_OPTIONS
@@ -394,6 +412,8 @@ class Broker:
             return change_file(c)
         if "link" in c.name or c.name == "openat":
             return shared_memory(c)
+        if c.name == "sendto" and not self.ends.poll(0, 1):  # Most sends need no look-up.
+            return PASS
         try:
             key = identity(f"/proc/{c.pid}/fd/{c.fd}")
             sock = self.sockets[key] = self.sockets.pop(key)

@@ -546,14 +546,15 @@ class Say(Phrase):
     job_finished = "has finished"
     job_failed = "has failed with exit code {code}"
     job_stopped = "was stopped"
-    job_elsewhere = "It began in [another chat]({url}) {minutes:,} min ago."
+    job_elsewhere = "It began in [another chat]({url}) {minutes} min ago."
     jobs_advice = "`/jobs stop <id>` stops one, and `/jobs stop all` stops them all."
     no_jobs = "You have no jobs. Ask the agent to run a long command as one."
     which_job = 'That names none of your running jobs. "/jobs" lists them with their ids.'
     job_line = "**Job** {id} {state}: {command}"
     job_lost = "has ended, because the server stopped, and its files are kept"
     job_ended = "has ended (it {detail})"
-    job_here = "It began here {minutes:,} min ago."
+    job_here = "It began here {minutes} min ago."
+    job_files = "It wrote {names}. In its chat, `/files <path>` downloads a file."
     job_wakes = "The job {id} {state}."
     job_conflicts = "A job and the chat both changed some files. The job's are here: {names}."
     files_recovered = (
@@ -714,6 +715,10 @@ class Say(Phrase):
         "{source} lists its models to anyone, so the key could not be checked. Models offered: "
         "{count}."
     )
+    key_not_given = (
+        "{source} is given no key. Only a request shows whether it needs one. Models offered: "
+        "{count}."
+    )
     nothing_offered = "none of the models of {source} is offered."
     unknown_named_model = "{valve} names {model}, which {source} does not list. Check its spelling."
     unknown_host_pattern = "{pattern} in HOST_MODELS matches no model."
@@ -738,10 +743,11 @@ class Say(Phrase):
     diff_maybe_removed = (
         "No such change is among the versions that are left. Others were removed to make room."
     )
-    diff_not_compared = (
-        " (not compared: it is not text, is too large, differs too much, has no changed line, or "
-        "its earlier content was not kept)"
-    )
+    diff_not_text = " (not compared: it is not text)"
+    diff_too_large = " (not compared: it is too large, or differs too much)"
+    diff_not_kept = " (not compared: its earlier content was not kept)"
+    diff_failed = " (the comparison failed)"
+    diff_no_line = " (no line differs)"
     diff_left_out = " (left out here: `/diff <path>` shows it)"
     diff_more_lines = "{count:,} more lines are left out."
     instructions_unreadable = "The folder's {name} is not text, so it does not apply."

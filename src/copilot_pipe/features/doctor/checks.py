@@ -220,6 +220,8 @@ class Doctor:
             return await self._prove(Route.to(models[offered[0]], endpoint))
         if listed is None:
             return Finding("❔", Text(Say.source_unlisted, source=source))
+        if not endpoint.headers:
+            return Finding("❔", Text(Say.key_not_given, source=source, count=len(offered)))
         if await self._lists_for_anyone(endpoint):
             return Finding("❔", Text(Say.key_unchecked, source=source, count=len(offered)))
         return Finding("✅", Text(Say.source_works, source=source, count=len(offered)))

@@ -10,7 +10,6 @@ from pathlib import Path
 from copilot_pipe.chat.command import Invocation
 from copilot_pipe.config.parsing import unquoted
 from copilot_pipe.core.concurrency import in_thread
-from copilot_pipe.core.errors import ToolError
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.markup import fenced
 from copilot_pipe.core.text import Text
@@ -51,24 +50,25 @@ class DiffPage:
             page.append(change_line(self.reply, path, change))
             if change == "cloned":
                 continue
+            found: list[str] | Say = Say.diff_not_kept
             if self._room <= 0 or time.monotonic() > deadline:
-                page[-1] += self.reply.render(Text(Say.diff_left_out))
-            elif (path in before or change == "added") and (
-                lines := await self._compare(before.get(path), after.get(path))
-            ):
-                page += self._excerpt(lines, most_lines)
+                found = Say.diff_left_out
+            elif path in before or change == "added":
+                found = await self._compare(before.get(path), after.get(path))
+            if isinstance(found, Say):
+                page[-1] += self.reply.render(Text(found))
             else:
-                page[-1] += self.reply.render(Text(Say.diff_not_compared))
+                page += self._excerpt(found, most_lines)
         if (more := version.changed - len(version.changes)) > 0:
             page.append(self.reply.render(Text(Say.more_files, count=more)))
         return "\n\n".join(page)
 
-    async def _compare(self, old: Entry | None, new: Entry | None) -> list[str]:
+    async def _compare(self, old: Entry | None, new: Entry | None) -> list[str] | Say:
         try:
             first, second = [await in_thread(compared_content, self.trees, e) for e in (old, new)]
-            return await compare_texts(self.state_dir, first, second, self.reply.request.language)
-        except (ToolError, FileNotFoundError):
-            return []
+        except FileNotFoundError:
+            return Say.diff_not_kept
+        return await compare_texts(self.state_dir, first, second, self.reply.request.language)
 
     def _excerpt(self, lines: list[str], most: int) -> list[str]:
         shown = []

@@ -60,7 +60,7 @@ async def jobs_command(invocation: Invocation) -> None:
         line, report = await in_thread(job_report, job, record, ending, request.language)
         minutes, chat = int(time.time() - record.started_at) // 60, quote(record.place.chat_id)
         key = Say.job_here if record.place.chat_id == request.chat_id else Say.job_elsewhere
-        origin = reply.render(Text(key, minutes=minutes, url=f"/c/{chat}"))
+        origin = reply.render(Text(key, minutes=minutes or "<1", url=f"/c/{chat}"))
         reply.text(f"{line}  \n{origin}{report.removeprefix(line)}\n\n")
     if running_count or not jobs:
         reply.say(Text(Say.jobs_advice if jobs else Say.no_jobs))

@@ -11,6 +11,7 @@ from functools import partial
 from copilot_pipe.chat.chat_state import user_storage
 from copilot_pipe.chat.worker import Worker
 from copilot_pipe.config.settings import Settings
+from copilot_pipe.core.chat_store import ChatStore
 from copilot_pipe.core.concurrency import in_thread
 from copilot_pipe.core.disk import file_lock, short_digest, try_lock
 from copilot_pipe.core.errors import log
@@ -31,6 +32,7 @@ from copilot_pipe.workspace.jobs import FileJob, run_job
 from copilot_pipe.workspace.merging import deliver_job
 from copilot_pipe.workspace.places import saved_store
 from copilot_pipe.workspace.repository import VersionRepository
+from copilot_pipe.workspace.versions import MOST_NAMED_FILES, Version, read_version
 
 BUSY_POLL_SECONDS, LONGEST_BUSY_WAIT = 1, 3_600
 LONGEST_SHOWN_COMMAND = 80
@@ -56,12 +58,21 @@ def ending_text(ending: str) -> Text:
     return Text(known.get(ending, Say.job_ended), detail=as_markdown(ending))
 
 
+def written_files(store: ChatStore, job_id: str) -> list[str]:
+    """One more than is named shows that there are others. It blocks."""
+    changes = (read_version(store, job_id) or Version()).changes
+    return [path for path in changes if changes[path] != "deleted"][: MOST_NAMED_FILES + 1]
+
+
 def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) -> tuple[str, str]:
-    """Give one line for the user, and that line with the latest output. It blocks."""
+    """Give one line for the user, and that line with its output and files. It blocks."""
     names = {"id": code_span(job.id), "command": short_command(record.command)}
     line = Text(Say.job_line, **names, state=ending_text(ending)).render(language)
-    lines = latest_lines(job.output())
-    return line, f"{line}\n\n{fenced(lines, 'text')}" if lines else line
+    parts = [line, fenced(lines, "text")] if (lines := latest_lines(job.output())) else [line]
+    if files := list(map(code_span, record.files)):
+        files[MOST_NAMED_FILES:] = ["…"] * (len(files) > MOST_NAMED_FILES)
+        parts.append(Text(Say.job_files, names=", ".join(files)).render(language))
+    return line, "\n\n".join(parts)
 
 
 def may_wake(job: EndedJob, settings: Settings) -> bool:
@@ -118,6 +129,7 @@ async def recover_jobs(worker: Worker, settings: Settings) -> None:
         if (store := saved_store(job.storage, record.place.chat_id)).folder.exists():
             VersionRepository(job, store).settle()
             deliver_job(job, store, job_id)
+            record.files = written_files(store, job_id)
 
     for mark in await in_thread(lambda: list((settings.state_dir / "jobs").glob("*/*/open"))):
         job = JobFolder(mark.parent)

@@ -19,7 +19,7 @@ from copilot_pipe.core.errors import PipeError, RightEndedError, log
 from copilot_pipe.core.json_values import well_formed
 from copilot_pipe.core.languages.english import Say
 from copilot_pipe.core.usage import Usage
-from copilot_pipe.features.jobs.endings import EndedJob, announce_end
+from copilot_pipe.features.jobs.endings import EndedJob, announce_end, written_files
 from copilot_pipe.features.jobs.records import SERVER_DIED, JobFolder, JobRecord, jobs_folder
 from copilot_pipe.features.sandbox.reply_shell import ReplyShell
 from copilot_pipe.openwebui.context import RequestContext
@@ -217,6 +217,9 @@ class JobKeeper:
         try:
             if self._is_released:
                 await self._hand_in([job.folder.id for job in jobs])
+                for job in jobs:
+                    store = self._workspace.store
+                    job.record.files = await in_thread(written_files, store, job.folder.id)
         finally:
             for job in jobs:
                 await in_thread(self._exchange, job, self._shell.latest_output(job.shell_id)())

@@ -43,6 +43,7 @@ class JobRecord(BaseModel):
     wakes: bool
     started_at: float
     ending: str = ""  # It is set once the job's files have arrived.
+    files: list[str] = []  # It has added or changed these.
 
 
 class RequestCount(BaseModel):

@@ -58,7 +58,7 @@ SOCKET_CALLS = (
 )
 MODE_CALLS = ("chmod", "fchmod", "fchmodat")
 BROKERED_CALLS = (
-    *(*SOCKET_CALLS, *MODE_CALLS, "recvfrom"),
+    *(*SOCKET_CALLS, *MODE_CALLS, "recvfrom", "sendto"),
     *("openat", "link", "linkat", "unlink", "unlinkat", "utimensat"),
 )
 OWNERS_CALLS = (*MODE_CALLS, "chown", "fchown", "lchown", "fchownat")
@@ -88,6 +88,7 @@ def brokered_rules(ignored: tuple[str, ...]) -> Iterator[tuple[str, list[Compari
     yield from ((call, []) for call in (*SOCKET_CALLS, *set(MODE_CALLS).intersection(ignored)))
     # Python's ssl reads one byte from an unconnected socket, and demands ENOTCONN.
     yield "recvfrom", [Comparison(2, EQUAL, 1), Comparison(3, EQUAL, 0)]
+    yield "sendto", [Comparison(4, EQUAL, 0)]  # Without an address, it is a stream's `send`.
     # The C library makes the next calls on /dev/shm.
     by_path = Comparison(0, MASKED_EQUAL, LOW_32_BITS, AT_FDCWD)
     yield "openat", [by_path, Comparison(2, MASKED_EQUAL, os.O_ACCMODE, os.O_RDWR)]
