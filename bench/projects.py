@@ -44,7 +44,8 @@ def published_projects():
             registry = NpmRegistry(folder / "npm", upstream)
             try:
                 env = os.environ | registry.npm | {"npm_config_cache": f"{scratch}/cache"}
-                install.run("sh", "-c", NPM_INSTALL, cwd=scratch, env=env)
+                # Dash would drop the token's variable, whose name has slashes.
+                install.run("bash", "-c", NPM_INSTALL, cwd=scratch, env=env)
             finally:
                 registry.stop()
 
