@@ -8893,15 +8893,21 @@ class Originals:
 
     def keep_file(self, job: FileJob, path: str) -> None:
         self.folder.mkdir(exist_ok=True)
-        self._note([(path, self._copy(job, path))])
+        with read_inside(self.root, path) as file:
+            self._note([(path, self._copy(job, file, spare_disk(self.folder)))])
 
     def keep_clone(self, job: FileJob, name: str) -> None:
         self.folder.mkdir(exist_ok=True)
         entries: Tree = {name: "folder"}
+        room = spare_disk(self.folder)
         for inner, facts in list_folder(job, self.root / name, [".git"]).facts.items():
             path = f"{name}/{inner}"
             if stat.S_ISREG(facts.st_mode):
-                entries[path] = self._copy(job, path)
+                # The listing followed no link, so there is no path to resolve.
+                with open(open_inside(self.root, path, os.O_RDONLY), "rb") as file:
+                    entries[path] = self._copy(job, file, room)
+                if facts.st_size <= min(room, LARGEST_COMPARED_FILE):
+                    room -= real_size(facts.st_size)
             elif stat.S_ISLNK(facts.st_mode):
                 entries[path] = LinkEntry(os.readlink(self.root / path))
         self._note(entries.items())
@@ -8936,14 +8942,13 @@ class Originals:
     def remove(self) -> None:
         remove_folder(self.folder)
 
-    def _copy(self, job: FileJob, path: str) -> FileEntry:
+    def _copy(self, job: FileJob, file: BinaryIO, room: int) -> FileEntry:
         job.check()
-        with read_inside(self.root, path) as file:
-            digest = hashlib.sha256(start := file.read(LARGEST_COMPARED_FILE + 1))
-            for chunk in job.chunks(file):
-                digest.update(chunk)
-            facts = os.fstat(file.fileno())
-        if is_comparable(start) and len(start) < spare_disk(self.folder):
+        facts = os.fstat(file.fileno())
+        digest = hashlib.sha256(start := file.read(min(facts.st_size, LARGEST_COMPARED_FILE) + 1))
+        for chunk in job.chunks(file):
+            digest.update(chunk)
+        if is_comparable(start) and len(start) == facts.st_size < room:
             (draft := self.folder / "draft").write_bytes(start)
             draft.replace(self.folder / digest.hexdigest())
         return FileEntry(facts.st_mode & 0o777, facts.st_mtime_ns, digest.hexdigest())
