@@ -153,6 +153,9 @@ def runtime():
 def python_of(version):
     def install(folder):
         conda_install(folder / "env", f"python {version}.*")
+        # Its bytecode arrives stale, and a sandbox could never renew it.
+        python, library = (folder / f"env/{part}/python{version}" for part in ("bin", "lib"))
+        run(python, "-m", "compileall", "-q", "-j0", "-x", "/tests?/", library)
 
     return once(f"python-{version}", f"Python {version}", install) / f"env/bin/python{version}"
 
