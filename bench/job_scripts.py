@@ -1,11 +1,10 @@
 """Three jobs as a model would do them, step by step, on Python's own sources and documentation."""
 
-import sysconfig
-from pathlib import Path
 from pydoc_data.topics import topics
 from typing import NamedTuple
 
-STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+from harness.install import HOST_PYTHON, python_of
+
 PAGES = dict(sorted(item for item in topics.items() if 1_500 < len(item[1]) < 16_000))
 MAKE_SALES = """\
 import csv, random
@@ -42,7 +41,9 @@ def bash(command, needs=None):
 def code_job():
     """Read a package's modules, and then mark each one, with a check after each change."""
     names = "charset encoders message generator header iterators parser policy quoprimime utils"
-    steps, views = [bash(f"cp -r {STANDARD_LIBRARY}/email mail && ls mail")], {}
+    # The sandbox shows only Open WebUI's Python.
+    library = python_of(HOST_PYTHON).resolve().parents[1] / f"lib/python{HOST_PYTHON}"
+    steps, views = [bash(f"cp -r {library}/email mail && ls mail")], {}
     for name in names.split():
         search = {"pattern": f"import.*{name}|{name}\\.", "output_mode": "content", "-n": True}
         steps.append(Step("grep", search | {"glob": "*.py", "head_limit": 30}))

@@ -180,6 +180,11 @@ def test_an_open_sheet_ends_at_its_last_value(read, libreoffice):
     assert read(content, room=200_000)[0].endswith("100.5")
 
 
+def test_an_open_sheet_keeps_repeated_and_empty_rows(read, libreoffice):
+    sheet = documents.sheet_of([1, None, 2], [], [], [], ["a"], ["a"], ["z"])
+    assert read(documents.converted(sheet, "xlsx", "ods"))[0].endswith("1,,2\n\n\n\na\na\nz")
+
+
 def test_libreoffice_reads_office_2003(read, libreoffice):
     content = documents.converted(documents.long_report(2), "docx", "doc")
     assert "# Chapter 2" in read(content, programs=["soffice"])[0]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import os
 import time
 from collections.abc import Iterator
@@ -96,7 +97,7 @@ def measure_folder(folder: Path) -> FolderSize:
 
 def disk_space(folder: Path) -> DiskSpace:
     """A disk is also full when it has no inode left, so the scarcer of the two counts."""
-    disk = os.statvfs(next(filter(Path.exists, (folder, *folder.parents))))
+    disk = os.statvfs(next(filter(Path.exists, itertools.chain([folder], folder.parents))))
     total, free = disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize
     if disk.f_files:  # Some file systems have no fixed number of them.
         free = min(free, total * disk.f_favail // disk.f_files)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import bisect
 import email.policy
 import io
+import itertools
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .cells import cell_text
 from .common import Lines, Unreadable, chosen, csv_line, require
+from .sheets import row_blocks
 
 PANDOC_OUTPUT = "gfm-raw_html+footnotes"
 MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
 OUTLOOK_HEADERS = {"From": 0x0C1A, "Sender": 0x0C1F, "To": 0x0E04, "Cc": 0x0E03}
+# Groups of rows can nest, while a row inside a cell belongs to another table.
+OPEN_ROWS = ".//table:table-row[count(ancestor::table:table) = {depth}]"
 ReadAttached = Callable[[str, bytes], Lines]
 
 
@@ -56,9 +61,18 @@ def open_cell(cell: Any) -> str:
 
 
 def open_rows(table: Any) -> Lines:
-    table.optimize_width()
-    table.rstrip(aggressive=True)  # A million empty rows can follow the last value.
-    return (csv_line(map(open_cell, row.iter_cells())) for row in table.iter_rows())
+    """A million empty rows can follow the last value, and a thousand empty cells each row's."""
+    depth = len(table.get_elements("ancestor-or-self::table:table"))
+    rows = table.get_elements(OPEN_ROWS.format(depth=depth))
+    while rows and rows[-1].is_empty(aggressive=True):
+        rows.pop()
+    ends = list(itertools.accumulate(row.repeated or 1 for row in rows))
+
+    def shown(number: int) -> Iterator[str]:
+        (row := rows[bisect.bisect(ends, number)]).rstrip(aggressive=True)
+        return map(open_cell, row.iter_cells())
+
+    return row_blocks(ends[-1] if ends else 0, shown)
 
 
 def open_text(element: Any) -> Lines:
