@@ -11,7 +11,7 @@ from harness import install
 from harness.needs import RELEASES, released_file
 from harness.openwebui import Host
 
-ROUNDS = 2
+ROUNDS = 5
 
 
 def saving():
@@ -31,7 +31,7 @@ def compare_saves(admin, host):
 
     files = (install.PIPE_FILE.read_text(), released_file(RELEASES[1]))
     rounds = [[cpu_seconds(code) for code in files] for _ in range(ROUNDS)]
-    ours, released = map(statistics.mean, zip(*rounds, strict=True))
+    ours, released = map(statistics.median, zip(*rounds, strict=True))
     table("Saving the function", "This file", "Release 1.1", "Ratio", "Target")
     row("Lines", *(f"{len(code.splitlines()):,}" for code in files), "", "")
     row(
