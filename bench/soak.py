@@ -127,9 +127,8 @@ class Soak:
         if question.kind == "sub-agent" and reply.calls:
             return call("task", **reply.calls[0][1] | {"prompt": marks[-1]})
         if question.kind == "job" and reply.calls:
-            return call(
-                "bash", command=reply.calls[0][1]["command"].replace("MARK", marks[-1]), detach=True
-            )
+            command = reply.calls[0][1]["command"].replace("MARK", file_of(marks[-1]))
+            return call("bash", command=command, detach=True)
         return reply
 
     def ask(self, chat, kind, stop_after=None):
@@ -218,7 +217,7 @@ class Soak:
     def lost_files(self):
         for (_, mark), chat in self.jobs.items():
             chat.user = self.users[0]
-            if "Download" not in chat.say(f"/files {mark}").text:
+            if "Download" not in chat.say(f"/files {file_of(mark)}").text:
                 yield mark
 
     def still_frozen(self):
@@ -252,6 +251,11 @@ class Soak:
                 self.over.set()
         for job in jobs:
             job.result()
+
+
+def file_of(mark):
+    """A stopped command is quoted in the next message, where it must not pass for a question."""
+    return mark.replace("question", "written")
 
 
 def outcome_of(reply):
@@ -295,7 +299,7 @@ def soak_rows(folder, minutes, database):
             "none lost",
         )
         marked = (
-            p for p in psutil.process_iter(["cmdline"]) if "> question-" in str(p.info["cmdline"])
+            p for p in psutil.process_iter(["cmdline"]) if "> written-" in str(p.info["cmdline"])
         )
         yield "Jobs' processes left", len([*marked]), "0"
         yield "Unasked requests", counted(soak.unasked), "0"
