@@ -1016,7 +1016,7 @@ class Say(Phrase):
     job_lost = "has ended, because the server stopped, and its files are kept"
     job_ended = "has ended (it {detail})"
     job_here = "It began here {minutes} min ago."
-    job_files = "It wrote {names}. In its chat, `/files <path>` downloads a file."
+    job_files = "In its chat, `/files <path>` downloads what it wrote: {names}"
     job_wakes = "The job {id} {state}."
     job_conflicts = "A job and the chat both changed some files. The job's are here: {names}."
     files_recovered = 'Files of an interrupted reply were recovered: {names}. See "/files recovered".'
@@ -29739,7 +29739,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.job_lost: "因服务器停止而结束，其文件已保留",
     Say.job_ended: "已结束（{detail}）",
     Say.job_here: "{minutes} 分钟前在本对话中开始。",
-    Say.job_files: "它写入了 {names}。在它所在的对话中，可用 `/files <路径>` 下载文件。",
+    Say.job_files: "在它所在的对话中，可用 `/files <路径>` 下载它写入的文件：{names}",
     Say.job_wakes: "任务 {id} {state}。",
     Say.job_conflicts: "任务与对话都更改了某些文件。任务的版本位于：{names}。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",

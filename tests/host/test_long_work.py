@@ -84,7 +84,7 @@ def test_an_end_is_told_for_free_and_reaches_clones_but_no_other_branch(ann, pro
     tab.is_told("has finished")
     tab.screenshot("jobs-toast")
     note = str(messages(chat)[started])
-    assert "has finished" in note and "It wrote `go.txt`" in note
+    assert "has finished" in note and "it wrote: `go.txt`" in note
     assert len(provider.requests) == asked
     assert listing(chat, provider) == [] and listing(clone, provider) == ["go.txt"]
     chat.leaf = started

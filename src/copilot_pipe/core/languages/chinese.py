@@ -404,7 +404,7 @@ SIMPLIFIED_CHINESE: dict[Say, str] = {
     Say.job_lost: "因服务器停止而结束，其文件已保留",
     Say.job_ended: "已结束（{detail}）",
     Say.job_here: "{minutes} 分钟前在本对话中开始。",
-    Say.job_files: "它写入了 {names}。在它所在的对话中，可用 `/files <路径>` 下载文件。",
+    Say.job_files: "在它所在的对话中，可用 `/files <路径>` 下载它写入的文件：{names}",
     Say.job_wakes: "任务 {id} {state}。",
     Say.job_conflicts: "任务与对话都更改了某些文件。任务的版本位于：{names}。",
     Say.files_recovered: "已恢复一条被中断的回复的文件：{names}。用“/files recovered”查看。",

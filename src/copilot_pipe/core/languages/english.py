@@ -554,7 +554,7 @@ class Say(Phrase):
     job_lost = "has ended, because the server stopped, and its files are kept"
     job_ended = "has ended (it {detail})"
     job_here = "It began here {minutes} min ago."
-    job_files = "It wrote {names}. In its chat, `/files <path>` downloads a file."
+    job_files = "In its chat, `/files <path>` downloads what it wrote: {names}"
     job_wakes = "The job {id} {state}."
     job_conflicts = "A job and the chat both changed some files. The job's are here: {names}."
     files_recovered = (
