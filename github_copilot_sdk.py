@@ -9043,8 +9043,12 @@ def own_files_first(path: str) -> tuple[bool, str]:
     return "/." in f"/{path}" or not REBUILDABLE_NAMES.isdisjoint(path.split("/")), path
 
 
-def first_names(paths: Sequence[str]) -> str:
-    names = [well_formed(path)[-60:] for path in paths[:MOST_NAMED_FILES]]
+def path_ending(path: str) -> str:
+    return well_formed(path)[-60:]
+
+
+def first_names(paths: Sequence[str], show: Callable[[str], str] = path_ending) -> str:
+    names = [show(path) for path in paths[:MOST_NAMED_FILES]]
     return ", ".join(names + ["…"] * (len(paths) > len(names)))
 
 
@@ -21072,9 +21076,8 @@ def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) ->
     names = {"id": code_span(job.id), "command": short_command(record.command)}
     line = Text(Say.job_line, **names, state=ending_text(ending)).render(language)
     parts = [line, fenced(lines, "text")] if (lines := latest_lines(job.output())) else [line]
-    if files := list(map(code_span, record.files)):
-        files[MOST_NAMED_FILES:] = ["…"] * (len(files) > MOST_NAMED_FILES)
-        parts.append(Text(Say.job_files, names=", ".join(files)).render(language))
+    if files := first_names(record.files, code_span):
+        parts.append(Text(Say.job_files, names=files).render(language))
     return line, "\n\n".join(parts)
 
 

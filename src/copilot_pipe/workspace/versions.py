@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import heapq
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -90,8 +90,12 @@ def own_files_first(path: str) -> tuple[bool, str]:
     return "/." in f"/{path}" or not REBUILDABLE_NAMES.isdisjoint(path.split("/")), path
 
 
-def first_names(paths: Sequence[str]) -> str:
-    names = [well_formed(path)[-60:] for path in paths[:MOST_NAMED_FILES]]
+def path_ending(path: str) -> str:
+    return well_formed(path)[-60:]
+
+
+def first_names(paths: Sequence[str], show: Callable[[str], str] = path_ending) -> str:
+    names = [show(path) for path in paths[:MOST_NAMED_FILES]]
     return ", ".join(names + ["…"] * (len(paths) > len(names)))
 
 

@@ -32,7 +32,7 @@ from copilot_pipe.workspace.jobs import FileJob, run_job
 from copilot_pipe.workspace.merging import deliver_job
 from copilot_pipe.workspace.places import saved_store
 from copilot_pipe.workspace.repository import VersionRepository
-from copilot_pipe.workspace.versions import MOST_NAMED_FILES, Version, read_version
+from copilot_pipe.workspace.versions import MOST_NAMED_FILES, Version, first_names, read_version
 
 BUSY_POLL_SECONDS, LONGEST_BUSY_WAIT = 1, 3_600
 LONGEST_SHOWN_COMMAND = 80
@@ -69,9 +69,8 @@ def job_report(job: JobFolder, record: JobRecord, ending: str, language: str) ->
     names = {"id": code_span(job.id), "command": short_command(record.command)}
     line = Text(Say.job_line, **names, state=ending_text(ending)).render(language)
     parts = [line, fenced(lines, "text")] if (lines := latest_lines(job.output())) else [line]
-    if files := list(map(code_span, record.files)):
-        files[MOST_NAMED_FILES:] = ["…"] * (len(files) > MOST_NAMED_FILES)
-        parts.append(Text(Say.job_files, names=", ".join(files)).render(language))
+    if files := first_names(record.files, code_span):
+        parts.append(Text(Say.job_files, names=files).render(language))
     return line, "\n\n".join(parts)
 
 
